@@ -1,0 +1,1 @@
+"""Bayesian generalized additive (mixed) models."""

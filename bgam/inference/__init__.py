@@ -1,0 +1,1 @@
+"""Fitting: empirical Bayes, NUTS and the PyMC model."""
