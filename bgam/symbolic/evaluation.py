@@ -1,0 +1,58 @@
+"""Graphs as NumPy functions."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from bgam.symbolic.expression import Expr, Value
+from bgam.symbolic.operations import NUMPY
+from bgam.symbolic.program import allocate
+
+# Long vectors are taken in blocks whose temporaries stay in the processor's cache.
+_BLOCK = 8192
+
+
+def evaluator(outputs: Sequence[Value], inputs: Sequence[Expr]) -> Callable[..., list[Any]]:
+    """Make a NumPy function of the inputs, in order, that returns the outputs as a list.
+
+    Arguments broadcast, and each output has the shape of the inputs that it depends on, so a
+    constant is a float. An output may be one of the arguments, or another output, and not a
+    copy. Floating-point warnings are off.
+    """
+    steps, count, results = allocate(outputs, inputs)
+    calls = [
+        (NUMPY[node.op] if operands else np.float64(node.value).copy, target, operands)
+        for node, target, operands in steps
+    ]
+    spare = [None] * (count - len(inputs))
+
+    def run(values: list[Any]) -> list[Any]:
+        registers = values + spare
+        read = registers.__getitem__
+        for function, target, operands in calls:
+            registers[target] = function(*map(read, operands))
+        return [registers[result] for result in results]
+
+    def run_in_blocks(values: list[Any], size: int) -> list[Any]:
+        whole: list[Any] = []
+        for start in range(0, size, _BLOCK):
+            rows = slice(start, start + _BLOCK)
+            parts = run([value[rows] if value.ndim else value for value in values])
+            whole = whole or [np.empty(size) if np.ndim(part) else part for part in parts]
+            for output, part in zip(whole, parts, strict=True):
+                if np.ndim(part):
+                    output[rows] = part
+        return whole
+
+    def evaluate(*arguments: Any) -> list[Any]:
+        if len(arguments) != len(inputs):
+            raise TypeError(f"Expected {len(inputs)} arguments, not {len(arguments)}.")
+        values = [np.asarray(argument, np.float64)[()] for argument in arguments]
+        shape, *others = {value.shape for value in values} - {()} or {()}
+        with np.errstate(all="ignore"):
+            if len(shape) == 1 and not others and shape[0] > 2 * _BLOCK:
+                return run_in_blocks(values, shape[0])
+            return run(values)
+
+    return evaluate

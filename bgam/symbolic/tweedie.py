@@ -1,0 +1,73 @@
+"""The series in the Tweedie density and its derivatives, in NumPy.
+
+The function is ``T(u, a) = log sum_j exp(j u - log j! - log Gamma(a j))`` over ``j >= 1`` (Dunn
+and Smyth 2005). Its derivatives are moments of ``j`` and ``-j digamma(a j)`` under those weights.
+"""
+
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from bgam.arrays import Floats
+
+# Each part is named by the arguments in which T is differentiated.
+VALUE, BY_U, BY_A, BY_UU, BY_UA, BY_AA = range(6)
+_BLOCK = 2048
+
+
+def window(u: Any, a: Any) -> tuple[Any, Any, Any]:
+    """Return the first index, the stride and the number of the terms that matter.
+
+    The terms are a smooth bump. Taking only every few of a wide one is the trapezoid rule, whose
+    error at 1.5 points per SD is below rounding, so the cost does not grow with the response.
+    """
+    peak = np.exp((u - a * np.log(a)) / (1.0 + a))
+    sd = np.sqrt(peak / (1.0 + a))
+    stride = np.maximum(np.floor(sd / 1.5), 1.0)
+    first = np.maximum(np.floor(peak - 9.0 * sd), 1.0)
+    last = peak + 9.0 * sd + 2.0 + 14.0 / (1.0 + a)
+    return first, stride, np.floor((last - first) / stride) + 2.0
+
+
+def _block(u: Floats, a: Floats, part: int) -> Floats:
+    first, stride, count = window(u, a)
+    valid = count < 1000
+    steps = np.arange(count.max(initial=1, where=valid))[:, None]
+    j = np.where(valid, first, 1.0) + np.where(valid, stride, 1.0) * steps
+    # With one power for all rows, the special functions are needed only once for each index.
+    grid, shape, at = j, a, np.s_[:]
+    if j.max() < j.size and (a == a[0]).all():
+        grid, shape, at = np.arange(1.0, j.max() + 1), a[0], j.astype(np.intp) - 1  # type: ignore[assignment]
+
+    terms = j * u - (special.gammaln(grid + 1) + special.gammaln(shape * grid))[at]
+    top = np.where(valid, terms.max(axis=0), np.nan)
+    weights = np.exp(terms - top)
+    total = weights.sum(axis=0)
+    if part == VALUE:
+        return top + np.log(total * stride)
+
+    def mean(values: Floats) -> Floats:
+        return np.einsum("ji,ji->i", weights, values) / total
+
+    if part == BY_U:
+        return mean(j)
+    if part == BY_UU:
+        return mean((j - mean(j)) ** 2)
+    score = (-grid * special.digamma(shape * grid))[at]
+    if part == BY_A:
+        return mean(score)
+    score -= mean(score)
+    if part == BY_UA:
+        return mean((j - mean(j)) * score)
+    return mean(score**2 - (grid**2 * special.zeta(2, shape * grid))[at])
+
+
+def series(u: Any, a: Any, part: float) -> Any:
+    """Return ``T(u, a)`` or the derivative that `part` names."""
+    u, a = np.broadcast_arrays(u, a)
+    result = np.empty(u.size)
+    for start in range(0, u.size, _BLOCK):
+        rows = slice(start, start + _BLOCK)
+        result[rows] = _block(u.flat[rows], a.flat[rows], int(part))
+    return result.reshape(u.shape)[()]
