@@ -1,0 +1,101 @@
+"""The data sets that ship with the package, and where each came from."""
+
+from pathlib import Path
+
+import pandas as pd
+
+from bgam.errors import unknown
+
+_DESCRIPTIONS = {
+    "binary_trial": (
+        "Simulated. A binary outcome (y) at 8 irregular visits (week) of 300 subjects (id) in "
+        "two arms (arm), with a subject intercept SD of 1.5 on the logit scale."
+    ),
+    "bp24": (
+        "Simulated, with invented parameters. Half-hourly (hour) log diastolic blood pressure "
+        "(log_dbp) of 222 children (id, age), 87 of them with sleep apnoea (group); 10% of the "
+        "readings are missing. Subject SD 0.06, serial SD 0.09 with a range of 1.5 hours, noise "
+        "SD 0.10. The design is that of 'Semiparametric Mixed Models for Medical Monitoring "
+        "Data: An Overview', whose data are private."
+    ),
+    "co2": (
+        "Measured by Potvin, Lechowicz and Tardif (1990), as in R's CO2. Carbon dioxide uptake "
+        "(uptake) of 12 grass plants (plant) from two origins (type), chilled or not "
+        "(treatment), at 7 concentrations (conc)."
+    ),
+    "factor_additive": (
+        "Simulated with mgcv's gamSim(5), as drawn in QCBS R Workshop 8. A response (y), a "
+        "factor of four levels (x0) and three covariates (x1, x2, x3), of which x3 has no effect."
+    ),
+    "four_normal": (
+        "Simulated with mgcv's gamSim(1), from the Gu and Wahba test functions. A Gaussian "
+        "response (y) and four covariates (x0 to x3), of which x3 has no effect."
+    ),
+    "four_poisson": (
+        "Simulated with mgcv's gamSim(1), from the Gu and Wahba test functions. A count (y) "
+        "and four covariates (x0 to x3), of which x3 has no effect."
+    ),
+    "nottem": (
+        "Measured; from Anderson (1976), as in R's nottem. Mean air temperature at Nottingham "
+        "in degrees Fahrenheit (temp) for each month (month) of 1920 to 1939 (year)."
+    ),
+    "saturating": (
+        "Simulated by the recipe of QCBS R Workshop 8, and equal to its first example. A "
+        "response (y) that rises with a covariate (x) and levels off."
+    ),
+    "subject_curves": (
+        "Simulated. A response (y) at 30 times (t) for 40 subjects (id), each with its own curve."
+    ),
+    "tumour_oxygen": (
+        "Simulated by the recipe of Mundo et al. (2022), doi:10.1002/sim.9505, and equal to the "
+        "data of their Appendix A. Tumour oxygen saturation (StO2) on 5 days (Day) for 10 "
+        "subjects (subject) in each of two groups (Group), floored at 0.0001."
+    ),
+}
+
+# Reference levels of the published analysis; sorting would put the other level first.
+CO2_LEVELS = {"type": ("Quebec", "Mississippi"), "treatment": ("nonchilled", "chilled")}
+
+
+def names() -> tuple[str, ...]:
+    """List the data sets that `load` knows."""
+    return tuple(_DESCRIPTIONS)
+
+
+def describe(name: str) -> str:
+    """Say what a data set holds, whether it is measured or simulated, and whose it is.
+
+    Parameters
+    ----------
+    name : str
+        One of `names()`.
+    """
+    if name not in names():
+        raise unknown("data set", name, names())
+    return _DESCRIPTIONS[name]
+
+
+def load(name: str) -> pd.DataFrame:
+    """Read a bundled data set.
+
+    Parameters
+    ----------
+    name : str
+        One of `names()`. `describe(name)` gives its columns and its credit.
+
+    Returns
+    -------
+    pandas.DataFrame
+        A fresh copy.
+
+    Examples
+    --------
+    >>> load("tumour_oxygen").shape
+    (100, 4)
+    """
+    if name not in names():
+        raise unknown("data set", name, names())
+    data = pd.read_csv(Path(__file__).parent / "data" / f"{name}.csv", float_precision="round_trip")
+    if name == "co2":
+        data = data.astype({c: pd.CategoricalDtype(levels) for c, levels in CO2_LEVELS.items()})
+    return data
