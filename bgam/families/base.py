@@ -1,0 +1,273 @@
+"""What every family shares: reading the response, weights and censoring."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from bgam import symbolic as sym
+from bgam.arrays import Floats
+from bgam.errors import BgamError, listing
+from bgam.families.links import Link
+from bgam.families.response import RawResponse, Response, Rows
+from bgam.priors import Parameter, Report
+from bgam.symbolic import Value
+
+#: The family's other parameters by key, on their natural scale: numbers, arrays or symbols.
+type Extras = Mapping[str, Any]
+#: A PyMC distribution class and its keyword arguments.
+type Distribution = tuple[Any, dict[str, Any]]
+
+
+@dataclass(frozen=True)
+class Family(ABC):
+    """A distribution for the response, given the linear predictor `eta` and the extras `p`.
+
+    A subclass describes one exactly observed row in its ``row_`` methods. This class adds
+    censoring and case weights. All arguments broadcast, as draws by rows for example.
+    """
+
+    link: Link
+
+    name: ClassVar[str]
+    #: The links it takes; the first is the default.
+    links: ClassVar[tuple[str, ...]]
+    #: The extras that may have a formula.
+    predictable: ClassVar[tuple[str, ...]] = ()
+    #: The key of the extra that sets an exponential family's scale.
+    dispersion: ClassVar[str | None] = None
+    discrete: ClassVar[bool] = False
+    #: Whether it defines `row_log_tail`.
+    censorable: ClassVar[bool] = False
+    #: True if a weight divides the row's variance, in the ``row_`` methods themselves.
+    #: False if it is a case weight, which multiplies the row's log density.
+    precision_weights: ClassVar[bool] = False
+
+    # Reading the response
+
+    def prepare(self, raw: RawResponse) -> tuple[Self, Response]:
+        """Check the response, and return it with the family as fitted to it."""
+        if raw.failures is not None:
+            raise BgamError(
+                f"Response {raw.label!r} holds successes and failures, which family "
+                f"{self.name!r} cannot take. Use family='binomial'."
+            )
+        if raw.levels is not None:
+            raise BgamError(
+                f"Response {raw.label!r} holds labels ({listing(raw.levels, 5)}), and family "
+                f"{self.name!r} needs numbers. Convert it with pandas.to_numeric, or use "
+                "family='binomial' for two labels or family='ordinal' for ordered ones."
+            )
+        response = self._response(raw, raw.values)
+        self.check_support(raw)
+        if not self.discrete and np.ptp(raw.values) == 0:
+            raise BgamError(
+                f"Response {raw.label!r} is {raw.values[0]:g} in every row, so family "
+                f"{self.name!r} has no spread to estimate. Check the column."
+            )
+        return self, response
+
+    def _response(
+        self, raw: RawResponse, y: Floats, levels: tuple[str, ...] | None = None
+    ) -> Response:
+        """Attach checked weights and censoring to the values `y`."""
+        ones = np.ones(len(y))
+        weights = ones if raw.weights is None else raw.weights
+        raw.refuse(
+            weights <= 0,
+            "weights must be positive",
+            "Drop the rows that should not count.",
+            weights,
+        )
+        if raw.status is not None and not self.censorable:
+            from bgam.families.registry import FAMILIES
+
+            able = [name for name, family in FAMILIES.items() if family.censorable]
+            raise BgamError(
+                f"Response {raw.label!r} is censored, which family {self.name!r} cannot take. "
+                f"Use one of {listing(able)}."
+            )
+        status = raw.status if raw.status is not None and raw.status.any() else None
+        if status is not None and status.all():
+            raise BgamError(
+                f"Response {raw.label!r} is censored in every row. The status of an exactly "
+                "observed row must be 'none'; with no such row, use family='binomial'."
+            )
+        return Response(raw.label, y, weights, ones, status, levels)
+
+    def check_support(self, raw: RawResponse) -> None:  # noqa: B027 (any number, by default)
+        """Refuse numbers that the family cannot produce."""
+
+    def start(self, response: Response) -> Floats:
+        """Return starting values of the linear predictor."""
+        return self.link.link(response.y)
+
+    def prior_scale(self, response: Response) -> float:
+        """Return the size of a large effect on the link scale."""
+        if self.link.unitless:
+            return 1.0
+        start = self.start(response)
+        return float(np.std(start, ddof=1) if np.ptp(start) > 0 else abs(start[0]))
+
+    def describe(self, response: Response) -> str:
+        """Return one line on the family, its link and how the response was read."""
+        text = f"{self.name}, {self.link.name} link"
+        if response.status is not None:
+            for side, code in (("left", -1), ("right", 1)):
+                if count := np.count_nonzero(response.status == code):
+                    text += f"; {count} {side}-censored"
+        return text
+
+    def normal_response(self, response: Response) -> Floats | None:
+        """Return the vector that is exactly Normal(eta, sigma^2 / weights), if there is one."""
+        return None
+
+    # The extra parameters
+
+    def parameters(self, response: Response) -> tuple[Parameter, ...]:
+        """Return the extras, with their default priors and starting values."""
+        return ()
+
+    def report(self, values: Extras) -> Report:
+        """Return the extras as users see them. `values` holds those without a formula."""
+        return {key: (None, np.asarray(values[key])) for key in self.predictable if key in values}
+
+    def to_scale(self, value: Any) -> Any:
+        """Convert the `dispersion` parameter to the exponential family's scale."""
+        return value
+
+    def from_scale(self, phi: Any) -> Any:
+        """Convert the exponential family's scale to the `dispersion` parameter."""
+        return phi
+
+    # Symbolic or numeric
+
+    def log_density(self, rows: Rows, eta: Value, p: Extras) -> Value:
+        """Return each row's normalised log density, with its weight and censoring."""
+        with np.errstate(all="ignore"):
+            value = self.row_log_density(rows, eta, p)
+            if rows.status is not None:
+                exact = sym.equal(rows.status, 0.0)
+                value = sym.where(exact, value, self.row_log_tail(rows, eta, p))
+            return self.case_weights(rows) * value
+
+    def information(self, rows: Rows, eta: Value, p: Extras) -> Value | None:
+        """Return each row's expected information about eta, or None to use the observed one."""
+        value = self.row_information(rows, eta, p) if rows.status is None else None
+        return None if value is None else rows.weights * value
+
+    def mean(self, eta: Value, p: Extras) -> Value:
+        """Return the expected response."""
+        return self.link.inverse(eta)
+
+    def case_weights(self, rows: Rows) -> Any:
+        """Return how many times each row counts."""
+        return 1.0 if self.precision_weights else rows.weights
+
+    # Numeric only
+
+    def variance(self, rows: Rows, eta: Floats, p: Extras) -> Floats:
+        """Return the variance of what `draw` gives. Case weights do not enter it."""
+        return self.row_variance(rows, eta, p) + np.zeros(_shape(rows, eta, p))
+
+    def cdf(self, rows: Rows, eta: Floats, p: Extras) -> tuple[Floats, Floats]:
+        """Return the probabilities of a response below the observed one, and up to it.
+
+        The interval of a censored row reaches 0 or 1.
+        """
+        below, at = self.row_cdf(rows, eta, p)
+        if rows.status is None:
+            return below, at
+        return np.where(rows.status < 0, 0.0, below), np.where(rows.status > 0, 1.0, at)
+
+    def draw(self, rng: np.random.Generator, rows: Rows, eta: Floats, p: Extras) -> Floats:
+        """Draw uncensored responses on the scale of `y`; NaN where the mean is impossible."""
+        shape = _shape(rows, eta, p)
+        with np.errstate(all="ignore"):
+            valid = self.row_variance(rows, eta, p) + 0 * self.mean(eta, p) >= 0
+            if np.all(valid):
+                return np.asarray(self.row_draw(rng, rows, eta, p, shape), dtype=float)
+            valid = np.broadcast_to(valid, shape)
+
+            def kept(values: Any) -> Floats:
+                return np.broadcast_to(values, shape)[valid]
+
+            out = np.full(shape, np.nan)
+            out[valid] = self.row_draw(
+                rng,
+                Rows(None, kept(rows.weights), kept(rows.trials)),
+                kept(eta),
+                {key: kept(value) for key, value in p.items()},
+                (np.count_nonzero(valid),),
+            )
+        return out
+
+    def deviance(self, rows: Rows, eta: Floats, p: Extras) -> Floats:
+        """Return each row's weighted deviance.
+
+        It is not divided by an exponential family's scale, unless the response is censored.
+        """
+        value = rows.weights * np.maximum(self.row_deviance(rows, eta, p), 0.0)
+        if rows.status is None:
+            return value
+        if self.dispersion is not None:
+            value = value / self.to_scale(p[self.dispersion])
+        return np.where(rows.status == 0, value, -2 * self.log_density(rows, eta, p))
+
+    # PyMC
+
+    def observe(self, name: str, response: Response, eta: Any, p: Extras, dims: Any) -> Any:
+        """Add the observed variable to the PyMC model in context."""
+        from bgam.families.observed import observe
+
+        kind, arguments = self.distribution(response, eta, p)
+        weights = self.case_weights(response.rows)
+        return observe(
+            name, kind, arguments, self.observed(response), weights, response.status, dims
+        )
+
+    def observed(self, response: Response) -> np.ndarray:
+        """Return the response as `distribution` codes it."""
+        return response.y.astype(np.int64) if self.discrete else response.y
+
+    # What a family supplies
+
+    @abstractmethod
+    def row_log_density(self, rows: Rows, eta: Value, p: Extras) -> Value:
+        """Return the log density of an exact row, in symbolic operations."""
+
+    def row_log_tail(self, rows: Rows, eta: Value, p: Extras) -> Value:
+        """Return log P(Y <= y) where the status is -1 and log P(Y >= y) where it is 1."""
+        raise NotImplementedError
+
+    def row_information(self, rows: Rows, eta: Value, p: Extras) -> Value | None:
+        """Return the expected information about eta at weight 1, in symbolic operations."""
+        return None
+
+    @abstractmethod
+    def row_deviance(self, rows: Rows, eta: Floats, p: Extras) -> Any:
+        """Return the unit deviance at weight 1."""
+
+    @abstractmethod
+    def row_variance(self, rows: Rows, eta: Floats, p: Extras) -> Any:
+        """Return the variance: NaN or negative if the mean is impossible."""
+
+    @abstractmethod
+    def row_cdf(self, rows: Rows, eta: Floats, p: Extras) -> tuple[Floats, Floats]:
+        """Return P(Y < y) and P(Y <= y)."""
+
+    @abstractmethod
+    def row_draw(
+        self, rng: np.random.Generator, rows: Rows, eta: Floats, p: Extras, size: tuple[int, ...]
+    ) -> Any:
+        """Draw an array of responses of shape `size`."""
+
+    @abstractmethod
+    def distribution(self, response: Response, eta: Any, p: Extras) -> Distribution:
+        """Return PyMC's distribution and its arguments, for tensors `eta` and `p`."""
+
+
+def _shape(rows: Rows, eta: Floats, p: Extras) -> tuple[int, ...]:
+    return np.broadcast_shapes(*map(np.shape, (eta, rows.weights, rows.trials, *p.values())))

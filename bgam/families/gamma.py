@@ -1,0 +1,90 @@
+"""The gamma distribution."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from bgam import symbolic as sym
+from bgam.arrays import Floats
+from bgam.families.base import Distribution, Extras, Family
+from bgam.families.response import RawResponse, Response, Rows
+from bgam.priors import Parameter, Prior
+from bgam.symbolic import Value
+
+
+@dataclass(frozen=True)
+class Gamma(Family):
+    """Positive amounts with variance ``mu**2 / (shape * weight)``."""
+
+    name = "gamma"
+    links = ("log", "inverse", "identity", "sqrt")
+    predictable = ("shape",)
+    dispersion = "shape"
+    censorable = True
+    precision_weights = True
+
+    def check_support(self, raw: RawResponse) -> None:
+        raw.refuse(
+            raw.values <= 0,
+            "family 'gamma' needs positive values",
+            "For exact zeros use family='tweedie'; for values below a detection limit, "
+            "censored(y, status) with y at the limit.",
+        )
+
+    def parameters(self, response: Response) -> tuple[Parameter, ...]:
+        weight = float(response.weights.mean())
+        start = 2 / float(np.var(response.y / response.y.mean())) / weight
+        prior = Prior("LogNormal", mu=2 - float(np.log(weight)), sigma=3)
+        return (Parameter(name="shape", prior=prior, start=start),)
+
+    def to_scale(self, value: Any) -> Any:
+        return 1 / value
+
+    def from_scale(self, phi: Any) -> Any:
+        return 1 / phi
+
+    def _log_ratio(self, rows: Rows, eta: Value) -> Value:
+        """Return log(y / mu)."""
+        return sym.log(rows.y) - self.link.log_inverse(eta)
+
+    def row_log_density(self, rows: Rows, eta: Value, p: Extras) -> Value:
+        shape, ratio = p["shape"] * rows.weights, self._log_ratio(rows, eta)
+        constant = shape * sym.log(shape) - sym.gammaln(shape)
+        return constant - sym.log(rows.y) + shape * (ratio - sym.exp(ratio))
+
+    def row_log_tail(self, rows: Rows, eta: Value, p: Extras) -> Value:
+        shape = p["shape"] * rows.weights
+        x = shape * sym.exp(self._log_ratio(rows, eta))
+        left = sym.less(rows.status, 0.0)
+        return sym.where(left, sym.log_gammainc(shape, x), sym.log_gammaincc(shape, x))
+
+    def row_information(self, rows: Rows, eta: Value, p: Extras) -> Value:
+        return p["shape"] * self.link.relative_slope(eta) ** 2
+
+    def row_deviance(self, rows: Rows, eta: Floats, p: Extras) -> Any:
+        ratio = self._log_ratio(rows, eta)
+        return 2 * (sym.expm1(ratio) - ratio)
+
+    def row_variance(self, rows: Rows, eta: Floats, p: Extras) -> Any:
+        return sym.exp(2 * self.link.log_inverse(eta)) / (p["shape"] * rows.weights)
+
+    def row_cdf(self, rows: Rows, eta: Floats, p: Extras) -> tuple[Floats, Floats]:
+        shape = p["shape"] * rows.weights
+        at = special.gammainc(shape, shape * sym.exp(self._log_ratio(rows, eta)))
+        return at, at
+
+    def row_draw(
+        self, rng: np.random.Generator, rows: Rows, eta: Floats, p: Extras, size: tuple[int, ...]
+    ) -> Any:
+        shape = p["shape"] * rows.weights
+        # A very small shape underflows to 0, which is outside the support.
+        draws = self.link.inverse(eta) * rng.standard_gamma(shape, size) / shape
+        return np.maximum(draws, np.finfo(float).tiny)
+
+    def distribution(self, response: Response, eta: Any, p: Extras) -> Distribution:
+        import pymc as pm
+
+        shape = p["shape"] * response.weights
+        return pm.Gamma, {"alpha": shape, "beta": shape / self.link.tensor(eta)}

@@ -1,0 +1,110 @@
+"""The normal distribution."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from bgam import symbolic as sym
+from bgam.arrays import Floats
+from bgam.errors import BgamError
+from bgam.families.base import Distribution, Extras, Family
+from bgam.families.response import RawResponse, Response, Rows
+from bgam.priors import Parameter, Prior
+from bgam.symbolic import Value
+
+
+@dataclass(frozen=True)
+class LocationScale(Family):
+    """A family on the whole real line, with a location and a scale `sigma`."""
+
+    links = ("identity", "log", "inverse")
+    censorable = True
+
+    def check_support(self, raw: RawResponse) -> None:
+        """Refuse a response that a positive mean cannot describe."""
+        if self.link.name != "identity" and raw.values.max() <= 0:
+            raise BgamError(
+                f"Response {raw.label!r} has no positive value, so link={self.link.name!r} "
+                "cannot describe it. Use link='identity', or change its sign."
+            )
+
+    def start(self, response: Response) -> Floats:
+        """Start at the data, with a small positive mean where the link needs one."""
+        y = response.y
+        if self.link.name == "identity":
+            return y
+        return self.link.link(np.where(y > 0, y, 0.1 * y[y > 0].mean()))
+
+
+def sigma_parameter(spread: float) -> Parameter:
+    """Return `sigma` with its default prior, for a response whose SD is `spread`."""
+    prior = Prior("HalfStudentT", nu=3, sigma=2.5 * spread)
+    return Parameter(name="sigma", prior=prior, start=0.7 * spread)
+
+
+@dataclass(frozen=True)
+class Gaussian(LocationScale):
+    """Normal errors with variance ``sigma**2 / weight``."""
+
+    name = "gaussian"
+    predictable = ("sigma",)
+    dispersion = "sigma"
+    precision_weights = True
+
+    def normal_part(self, y: Any) -> Any:
+        """Return the function of the response that is normal."""
+        return y
+
+    def location(self, eta: Value) -> Value:
+        """Return the mean of `normal_part`."""
+        return self.link.inverse(eta)
+
+    def normal_response(self, response: Response) -> Floats | None:
+        return response.y if self.link.name == "identity" and response.status is None else None
+
+    def parameters(self, response: Response) -> tuple[Parameter, ...]:
+        # sigma is the SD of a row of weight 1, so its prior follows the weights' units too.
+        spread = np.std(self.normal_part(response.y), ddof=1) * np.sqrt(response.weights.mean())
+        return (sigma_parameter(float(spread)),)
+
+    def to_scale(self, value: Any) -> Any:
+        return value * value
+
+    def from_scale(self, phi: Any) -> Any:
+        return phi**0.5
+
+    def _standardised(self, rows: Rows, eta: Value, p: Extras) -> Value:
+        return (self.normal_part(rows.y) - self.location(eta)) * sym.sqrt(rows.weights) / p["sigma"]
+
+    def row_log_density(self, rows: Rows, eta: Value, p: Extras) -> Value:
+        constant = 0.5 * sym.log(rows.weights / (2 * np.pi))
+        return constant - sym.log(p["sigma"]) - 0.5 * sym.square(self._standardised(rows, eta, p))
+
+    def row_log_tail(self, rows: Rows, eta: Value, p: Extras) -> Value:
+        return sym.log_ndtr(-rows.status * self._standardised(rows, eta, p))
+
+    def row_information(self, rows: Rows, eta: Value, p: Extras) -> Value:
+        return sym.square(self.link.slope(eta) / p["sigma"])
+
+    def row_deviance(self, rows: Rows, eta: Floats, p: Extras) -> Any:
+        return (self.normal_part(rows.y) - self.location(eta)) ** 2
+
+    def row_variance(self, rows: Rows, eta: Floats, p: Extras) -> Any:
+        return p["sigma"] ** 2 / rows.weights
+
+    def row_cdf(self, rows: Rows, eta: Floats, p: Extras) -> tuple[Floats, Floats]:
+        at = special.ndtr(self._standardised(rows, eta, p))
+        return at, at
+
+    def row_draw(
+        self, rng: np.random.Generator, rows: Rows, eta: Floats, p: Extras, size: tuple[int, ...]
+    ) -> Any:
+        return self.location(eta) + p["sigma"] / np.sqrt(rows.weights) * rng.standard_normal(size)
+
+    def distribution(self, response: Response, eta: Any, p: Extras) -> Distribution:
+        import pymc as pm
+
+        sigma = p["sigma"] / np.sqrt(response.weights)
+        return pm.Normal, {"mu": self.link.tensor(eta), "sigma": sigma}

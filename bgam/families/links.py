@@ -1,0 +1,276 @@
+"""Link functions.
+
+Densities ask a link for the logarithm of the mean, never take it themselves. That keeps them
+accurate far out on the link scale, and makes them NaN wherever the mean is impossible.
+"""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+from scipy import special
+
+from bgam import symbolic as sym
+from bgam.arrays import Floats
+from bgam.symbolic import Value
+
+
+@dataclass(frozen=True)
+class Link(ABC):
+    """A map from the mean `mu` to the linear predictor `eta`."""
+
+    name: ClassVar[str]
+    #: Whether differences on the link scale are free of the response's units.
+    unitless: ClassVar[bool] = True
+
+    @abstractmethod
+    def link(self, mu: Floats) -> Floats:
+        """Return eta."""
+
+    @abstractmethod
+    def inverse(self, eta: Value) -> Value:
+        """Return mu."""
+
+    @abstractmethod
+    def slope(self, eta: Value) -> Value:
+        """Return d mu / d eta."""
+
+    def tensor(self, eta: Any) -> Any:
+        """Return mu for a PyTensor eta."""
+        return self.inverse(eta)
+
+    def log_inverse(self, eta: Value) -> Value:
+        """Return log mu."""
+        return sym.log(self.inverse(eta))
+
+    def log_complement(self, eta: Value) -> Value:
+        """Return log(1 - mu)."""
+        return sym.log1p(-self.inverse(eta))
+
+    def relative_slope(self, eta: Value) -> Value:
+        """Return d log mu / d eta."""
+        return self.slope(eta) / self.inverse(eta)
+
+    def odds_slope(self, eta: Value) -> Value:
+        """Return d logit(mu) / d eta."""
+        return self.relative_slope(eta) * sym.exp(-self.log_complement(eta))
+
+    def bernoulli(self, y: Value, eta: Value) -> Value:
+        """Return y log mu + (1 - y) log(1 - mu)."""
+        return y * self.log_inverse(eta) + (1 - y) * self.log_complement(eta)
+
+
+@dataclass(frozen=True)
+class _Identity(Link):
+    name = "identity"
+    unitless = False
+
+    def link(self, mu: Floats) -> Floats:
+        return mu
+
+    def inverse(self, eta: Value) -> Value:
+        return eta
+
+    def slope(self, eta: Value) -> Value:
+        return 1.0
+
+
+@dataclass(frozen=True)
+class _Inverse(Link):
+    name = "inverse"
+    unitless = False
+
+    def link(self, mu: Floats) -> Floats:
+        return 1 / mu
+
+    def inverse(self, eta: Value) -> Value:
+        return 1 / eta
+
+    def slope(self, eta: Value) -> Value:
+        return -1 / sym.square(eta)
+
+
+@dataclass(frozen=True)
+class _Sqrt(Link):
+    name = "sqrt"
+    unitless = False
+
+    def link(self, mu: Floats) -> Floats:
+        return np.sqrt(mu)
+
+    def inverse(self, eta: Value) -> Value:
+        return sym.square(eta)
+
+    def slope(self, eta: Value) -> Value:
+        return 2 * eta
+
+    # Both refuse a negative eta, which would give every fit a mirror image.
+    def log_inverse(self, eta: Value) -> Value:
+        return 2 * sym.log(eta)
+
+    def tensor(self, eta: Any) -> Any:
+        return eta * abs(eta)
+
+
+@dataclass(frozen=True)
+class _Log(Link):
+    name = "log"
+
+    def link(self, mu: Floats) -> Floats:
+        return np.log(mu)
+
+    def inverse(self, eta: Value) -> Value:
+        return sym.exp(eta)
+
+    def slope(self, eta: Value) -> Value:
+        return sym.exp(eta)
+
+    def tensor(self, eta: Any) -> Any:
+        return eta.exp()
+
+    def log_inverse(self, eta: Value) -> Value:
+        return eta
+
+    def log_complement(self, eta: Value) -> Value:
+        return sym.log(-sym.expm1(eta))
+
+    def relative_slope(self, eta: Value) -> Value:
+        return 1.0
+
+
+@dataclass(frozen=True)
+class _Logit(Link):
+    name = "logit"
+
+    def link(self, mu: Floats) -> Floats:
+        return special.logit(mu)
+
+    def inverse(self, eta: Value) -> Value:
+        return sym.expit(eta)
+
+    def slope(self, eta: Value) -> Value:
+        return sym.expit(eta) * sym.expit(-eta)
+
+    def tensor(self, eta: Any) -> Any:
+        import pytensor.tensor as pt
+
+        return pt.sigmoid(eta)
+
+    def log_inverse(self, eta: Value) -> Value:
+        return -sym.softplus(-eta)
+
+    def log_complement(self, eta: Value) -> Value:
+        return -sym.softplus(eta)
+
+    def odds_slope(self, eta: Value) -> Value:
+        return 1.0
+
+    def bernoulli(self, y: Value, eta: Value) -> Value:
+        return y * eta - sym.softplus(eta)
+
+
+@dataclass(frozen=True)
+class _Probit(Link):
+    name = "probit"
+
+    def link(self, mu: Floats) -> Floats:
+        return special.ndtri(mu)
+
+    def inverse(self, eta: Value) -> Value:
+        return sym.exp(sym.log_ndtr(eta))
+
+    def slope(self, eta: Value) -> Value:
+        return sym.exp(normal_log_density(eta))
+
+    def tensor(self, eta: Any) -> Any:
+        import pytensor.tensor as pt
+
+        return 0.5 * pt.erfc(-eta / np.sqrt(2.0))
+
+    def log_inverse(self, eta: Value) -> Value:
+        return sym.log_ndtr(eta)
+
+    def log_complement(self, eta: Value) -> Value:
+        return sym.log_ndtr(-eta)
+
+    def odds_slope(self, eta: Value) -> Value:
+        return sym.exp(normal_log_density(eta) - sym.log_ndtr(eta) - sym.log_ndtr(-eta))
+
+
+@dataclass(frozen=True)
+class _Cloglog(Link):
+    name = "cloglog"
+
+    def link(self, mu: Floats) -> Floats:
+        return np.log(-np.log1p(-mu))
+
+    def inverse(self, eta: Value) -> Value:
+        return -sym.expm1(-sym.exp(eta))
+
+    def slope(self, eta: Value) -> Value:
+        return sym.exp(eta - sym.exp(eta))
+
+    def tensor(self, eta: Any) -> Any:
+        return -(-eta.exp()).expm1()
+
+    def log_inverse(self, eta: Value) -> Value:
+        # Both limits are exact to rounding, and spare the derivatives an overflow.
+        middle = sym.where(sym.less(eta, 6.0), sym.log(self.inverse(eta)), 0.0)
+        return sym.where(sym.less(eta, -20.0), eta - 0.5 * sym.exp(eta), middle)
+
+    def log_complement(self, eta: Value) -> Value:
+        return -sym.exp(eta)
+
+    def odds_slope(self, eta: Value) -> Value:
+        return sym.exp(eta - self.log_inverse(eta))
+
+
+@dataclass(frozen=True)
+class _Cauchit(Link):
+    name = "cauchit"
+
+    def link(self, mu: Floats) -> Floats:
+        return np.tan(np.pi * (mu - 0.5))
+
+    def inverse(self, eta: Value) -> Value:
+        return sym.exp(self.log_inverse(eta))
+
+    def slope(self, eta: Value) -> Value:
+        return (1 / np.pi) / (1 + sym.square(eta))
+
+    def tensor(self, eta: Any) -> Any:
+        return 0.5 + eta.arctan() / np.pi
+
+    def log_inverse(self, eta: Value) -> Value:
+        return student_log_cdf(eta, 1.0)
+
+    def log_complement(self, eta: Value) -> Value:
+        return student_log_cdf(-eta, 1.0)
+
+
+def normal_log_density(z: Value) -> Value:
+    """Return the log density of the standard normal distribution."""
+    return -0.5 * sym.square(z) - 0.5 * np.log(2 * np.pi)
+
+
+def student_log_cdf(t: Value, nu: Value) -> Value:
+    """Return the log distribution function of Student's t, in a form that is smooth at t = 0."""
+    root = sym.sqrt(nu + sym.square(t))
+    x = sym.where(sym.less(t, 0.0), nu / (root - t), root + t) / (2 * root)
+    return sym.log_betainc(0.5 * nu, 0.5 * nu, x)
+
+
+LINKS: dict[str, Link] = {
+    link.name: link
+    for link in (
+        _Identity(),
+        _Log(),
+        _Logit(),
+        _Probit(),
+        _Cloglog(),
+        _Cauchit(),
+        _Inverse(),
+        _Sqrt(),
+    )
+}

@@ -1,0 +1,65 @@
+"""The log-normal distribution."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from bgam import symbolic as sym
+from bgam.arrays import Floats
+from bgam.families.base import Distribution, Extras
+from bgam.families.gaussian import Gaussian
+from bgam.families.response import RawResponse, Response, Rows
+from bgam.symbolic import Value
+
+
+@dataclass(frozen=True)
+class LogNormal(Gaussian):
+    """``log y`` is normal with mean eta and variance ``sigma**2 / weight``.
+
+    The link therefore acts on the median of y.
+    """
+
+    name = "lognormal"
+    links = ("log",)
+
+    def check_support(self, raw: RawResponse) -> None:
+        raw.refuse(
+            raw.values <= 0,
+            "family 'lognormal' needs positive values",
+            "For exact zeros use family='tweedie'; for values below a detection limit, "
+            "censored(y, status) with y at the limit.",
+        )
+
+    def normal_part(self, y: Any) -> Any:
+        return sym.log(y)
+
+    def location(self, eta: Value) -> Value:
+        return eta
+
+    def normal_response(self, response: Response) -> Floats | None:
+        return np.log(response.y) if response.status is None else None
+
+    def mean(self, eta: Value, p: Extras) -> Value:
+        """Return the expected response of a row of weight 1."""
+        return sym.exp(eta + 0.5 * sym.square(p["sigma"]))
+
+    def row_log_density(self, rows: Rows, eta: Value, p: Extras) -> Value:
+        return super().row_log_density(rows, eta, p) - sym.log(rows.y)
+
+    def row_information(self, rows: Rows, eta: Value, p: Extras) -> Value:
+        return 1 / sym.square(p["sigma"])
+
+    def row_variance(self, rows: Rows, eta: Floats, p: Extras) -> Any:
+        log_variance = super().row_variance(rows, eta, p)
+        return np.expm1(log_variance) * np.exp(2 * eta + log_variance)
+
+    def row_draw(
+        self, rng: np.random.Generator, rows: Rows, eta: Floats, p: Extras, size: tuple[int, ...]
+    ) -> Any:
+        return np.exp(super().row_draw(rng, rows, eta, p, size))
+
+    def distribution(self, response: Response, eta: Any, p: Extras) -> Distribution:
+        import pymc as pm
+
+        return pm.LogNormal, {"mu": eta, "sigma": p["sigma"] / np.sqrt(response.weights)}

@@ -1,0 +1,72 @@
+"""The negative binomial distribution."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from bgam import symbolic as sym
+from bgam.arrays import Floats
+from bgam.families.base import Distribution, Extras
+from bgam.families.counts import Counts, poisson_draw
+from bgam.families.response import Response, Rows
+from bgam.priors import Parameter, Prior
+from bgam.symbolic import Value
+
+
+@dataclass(frozen=True)
+class NegativeBinomial(Counts):
+    """Counts with variance ``mu + mu**2 / theta``."""
+
+    name = "negative_binomial"
+    predictable = ("theta",)
+    censorable = True
+
+    def parameters(self, response: Response) -> tuple[Parameter, ...]:
+        mean, variance = response.y.mean(), response.y.var()
+        # The moment estimate ignores the covariates, so it is too small.
+        start = 2 * mean**2 / (variance - mean) if variance > mean else np.inf
+        prior = Prior("LogNormal", mu=1.5, sigma=2.5)
+        return (Parameter(name="theta", prior=prior, start=float(np.clip(start, 0.2, 20.0))),)
+
+    def _log_odds(self, eta: Value, p: Extras) -> Value:
+        """Return log(mu / theta)."""
+        return self.link.log_inverse(eta) - sym.log(p["theta"])
+
+    def row_log_density(self, rows: Rows, eta: Value, p: Extras) -> Value:
+        y, theta, odds = rows.y, p["theta"], self._log_odds(eta, p)
+        constant = sym.gammaln(y + theta) - sym.gammaln(theta) - sym.gammaln(y + 1)
+        return constant + (y * odds - (y + theta) * sym.softplus(odds))
+
+    def row_log_tail(self, rows: Rows, eta: Value, p: Extras) -> Value:
+        y, theta, left = rows.y, p["theta"], sym.less(rows.status, 0.0)
+        x = sym.expit(rows.status * self._log_odds(eta, p))
+        tail = sym.log_betainc(sym.where(left, theta, y), sym.where(left, y + 1, theta), x)
+        # A count of "0 or more" is certain, wherever the mean is possible.
+        return sym.where(sym.equal(y + left, 0.0), x - x, tail)
+
+    def row_information(self, rows: Rows, eta: Value, p: Extras) -> Value:
+        return p["theta"] * sym.expit(self._log_odds(eta, p)) * self.link.relative_slope(eta) ** 2
+
+    def row_deviance(self, rows: Rows, eta: Floats, p: Extras) -> Any:
+        y, theta, odds = rows.y, p["theta"], self._log_odds(eta, p)
+        gap = sym.softplus(odds) - np.log1p(y / theta)
+        return 2 * (special.xlogy(y, y / theta) - y * odds + (y + theta) * gap)
+
+    def row_variance(self, rows: Rows, eta: Floats, p: Extras) -> Any:
+        mu = self.rate(eta)
+        return mu + mu**2 / p["theta"]
+
+    def at_most(self, count: Floats, eta: Floats, p: Extras) -> Floats:
+        return special.betainc(p["theta"], count + 1, special.expit(-self._log_odds(eta, p)))
+
+    def row_draw(
+        self, rng: np.random.Generator, rows: Rows, eta: Floats, p: Extras, size: tuple[int, ...]
+    ) -> Any:
+        return poisson_draw(rng, self.rate(eta) * rng.gamma(p["theta"], 1 / p["theta"], size), size)
+
+    def distribution(self, response: Response, eta: Any, p: Extras) -> Distribution:
+        import pymc as pm
+
+        return pm.NegativeBinomial, {"mu": self.link.tensor(eta), "alpha": p["theta"]}

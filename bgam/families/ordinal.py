@@ -1,0 +1,162 @@
+"""Ordered categories, by the cumulative logit model."""
+
+from dataclasses import dataclass, replace
+from itertools import accumulate, pairwise
+from typing import Any, Self
+
+import numpy as np
+from scipy import special
+
+from bgam import symbolic as sym
+from bgam.arrays import Floats
+from bgam.errors import BgamError, listing
+from bgam.families.base import Distribution, Extras, Family
+from bgam.families.response import RawResponse, Response, Rows
+from bgam.priors import Parameter, Prior, Report
+from bgam.symbolic import Value
+
+MOST_LEVELS = 50
+FIRST_CUTPOINT = -1.0
+
+
+@dataclass(frozen=True)
+class Ordinal(Family):
+    """Categories 1 to K, with ``P(y <= k) = expit(cutpoint[k] - eta)``.
+
+    The first cutpoint is fixed, so that the model keeps its intercept. The free parameters are
+    the gaps between cutpoints, one for each inner category.
+    """
+
+    levels: tuple[str, ...] = ()
+
+    name = "ordinal"
+    links = ("logit",)
+    discrete = True
+
+    def prepare(self, raw: RawResponse) -> tuple[Self, Response]:
+        """Read an ordered Categorical or integers, and number the categories in use from 1."""
+        if raw.levels is None:
+            super().prepare(raw)
+        elif not raw.ordered:
+            raise BgamError(
+                f"Response {raw.label!r} has labels in no stated order ({listing(raw.levels, 6)}). "
+                "Give the order with pandas.Categorical(values, categories=[lowest, ..., highest], "
+                "ordered=True), or code them as integers."
+            )
+        values, codes = np.unique(raw.values, return_inverse=True)
+        levels = tuple(raw.levels[int(v)] if raw.levels else str(int(v)) for v in values)
+        if not 2 <= len(levels) <= MOST_LEVELS:
+            raise BgamError(
+                f"Family 'ordinal' takes 2 to {MOST_LEVELS} categories, and response {raw.label!r} "
+                f"has {len(levels)} ({listing(levels, 5)}). Check the column, merge categories, "
+                "or use a family for numbers."
+            )
+        return replace(self, levels=levels), self._response(raw, codes + 1.0, levels)
+
+    def check_support(self, raw: RawResponse) -> None:
+        raw.refuse(
+            raw.values != np.round(raw.values),
+            "family 'ordinal' needs integers or an ordered Categorical",
+            "Convert it with pandas.Categorical(values, ordered=True).",
+        )
+
+    def _shares(self, response: Response) -> Floats:
+        """Return the share of rows in categories up to 0, 1, ..., K; never flat, for subsets."""
+        counts = np.bincount(response.y.astype(np.int64) - 1, minlength=len(self.levels)) + 0.5
+        return np.concatenate([[0.0], np.cumsum(counts) / counts.sum()])
+
+    def start(self, response: Response) -> Floats:
+        shares = self._shares(response)
+        middles = special.logit(0.5 * (shares[1:] + shares[:-1]))
+        shift = FIRST_CUTPOINT - special.logit(shares[1])
+        return middles[response.y.astype(np.int64) - 1] + shift
+
+    def describe(self, response: Response) -> str:
+        return (
+            f"{super().describe(response)}; {' < '.join(self.levels)} count as 1 to "
+            f"{len(self.levels)}; the first cutpoint is {FIRST_CUTPOINT:g}"
+        )
+
+    def parameters(self, response: Response) -> tuple[Parameter, ...]:
+        gaps = np.diff(special.logit(self._shares(response)[1:-1]))
+        prior = Prior("LogNormal", mu=0, sigma=1.5)
+        return tuple(
+            Parameter(name="gap", label=level, prior=prior, start=float(gap))
+            for level, gap in zip(self.levels[1:-1], gaps, strict=True)
+        )
+
+    def report(self, values: Extras) -> Report:
+        """Report the free cutpoints, each labelled by the categories that it separates."""
+        if len(self.levels) == 2:
+            return {}
+        labels = tuple(f"{a}|{b}" for a, b in pairwise(self.levels[1:]))
+        return {"cutpoint": (labels, np.stack(self.cutpoints(values)[1:], axis=-1))}
+
+    def _gaps(self, p: Extras) -> list[Any]:
+        return [p[f"gap[{level}]"] for level in self.levels[1:-1]]
+
+    def cutpoints(self, p: Extras) -> list[Any]:
+        """Return the K - 1 cutpoints."""
+        return list(accumulate(self._gaps(p), initial=FIRST_CUTPOINT))
+
+    def probabilities(self, eta: Floats, p: Extras) -> Floats:
+        """Return the probability of each category, along a new last axis."""
+        each = [self.row_log_density(Rows(k + 1.0), eta, p) for k in range(len(self.levels))]
+        return np.exp(np.stack(np.broadcast_arrays(*each), axis=-1))
+
+    def mean(self, eta: Value, p: Extras) -> Value:
+        """Return the expected category, from 1 to K."""
+        return sum((sym.expit(eta - cut) for cut in self.cutpoints(p)), start=1.0)
+
+    def _interval(self, y: Value, p: Extras) -> tuple[Any, Any]:
+        """Return the cutpoints below and above y; finite stand-ins beyond the end categories."""
+        lower: Any = FIRST_CUTPOINT
+        width: Any = 0.0
+        for k, gap in enumerate(self._gaps(p), start=2):
+            lower = lower + sym.less(float(k), y) * gap
+            width = width + sym.equal(y, float(k)) * gap
+        return lower, lower + width
+
+    def row_log_density(self, rows: Rows, eta: Value, p: Extras) -> Value:
+        # expit(b) - expit(a) = expit(b) * expit(-a) * (1 - exp(a - b)), with no cancellation.
+        y = rows.y
+        lower, upper = self._interval(y, p)
+        value = -sym.less(1.0, y) * sym.softplus(lower - eta)
+        value = value - sym.less(y, float(len(self.levels))) * sym.softplus(eta - upper)
+        for k, gap in enumerate(self._gaps(p), start=2):
+            value = value + sym.equal(y, float(k)) * sym.log(-sym.expm1(-gap))
+        return value
+
+    def row_deviance(self, rows: Rows, eta: Floats, p: Extras) -> Any:
+        return -2 * self.row_log_density(rows, eta, p)
+
+    def row_variance(self, rows: Rows, eta: Floats, p: Extras) -> Any:
+        mean = self.mean(eta, p)
+        return sum(
+            (k - mean) ** 2 * sym.exp(self.row_log_density(Rows(float(k)), eta, p))
+            for k in range(1, len(self.levels) + 1)
+        )
+
+    def row_cdf(self, rows: Rows, eta: Floats, p: Extras) -> tuple[Floats, Floats]:
+        lower, upper = self._interval(rows.y, p)
+        below = np.where(rows.y == 1, 0.0, special.expit(lower - eta))
+        return below, np.where(rows.y == len(self.levels), 1.0, special.expit(upper - eta))
+
+    def row_draw(
+        self, rng: np.random.Generator, rows: Rows, eta: Floats, p: Extras, size: tuple[int, ...]
+    ) -> Any:
+        latent = eta + rng.logistic(size=size)
+        return sum((latent > cut for cut in self.cutpoints(p)), start=1.0)
+
+    def observed(self, response: Response) -> np.ndarray:
+        """Return the categories numbered from 0."""
+        return response.y.astype(np.int64) - 1
+
+    def distribution(self, response: Response, eta: Any, p: Extras) -> Distribution:
+        import pymc as pm
+        import pytensor.tensor as pt
+
+        cuts = pt.stack([pt.as_tensor(cut, dtype="float64") for cut in self.cutpoints(p)])
+        below = pt.sigmoid(cuts - eta[:, None])
+        ones = pt.ones_like(eta)[:, None]
+        return pm.Categorical, {"p": pt.diff(pt.concatenate([0 * ones, below, ones], axis=1))}

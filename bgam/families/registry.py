@@ -1,0 +1,75 @@
+"""The families by name."""
+
+from bgam.errors import BgamError, listing, unknown
+from bgam.families.base import Family
+from bgam.families.beta import Beta
+from bgam.families.binomial import Binomial
+from bgam.families.gamma import Gamma
+from bgam.families.gaussian import Gaussian
+from bgam.families.links import LINKS
+from bgam.families.lognormal import LogNormal
+from bgam.families.negative_binomial import NegativeBinomial
+from bgam.families.ordinal import Ordinal
+from bgam.families.poisson import Poisson
+from bgam.families.student_t import StudentT
+from bgam.families.tweedie import Tweedie
+from bgam.families.zero_inflated import ZeroInflatedNegativeBinomial, ZeroInflatedPoisson
+
+FAMILIES: dict[str, type[Family]] = {
+    "gaussian": Gaussian,
+    "binomial": Binomial,
+    "bernoulli": Binomial,
+    "poisson": Poisson,
+    "gamma": Gamma,
+    "negative_binomial": NegativeBinomial,
+    "beta": Beta,
+    "student_t": StudentT,
+    "lognormal": LogNormal,
+    "tweedie": Tweedie,
+    "ordinal": Ordinal,
+    "zero_inflated_poisson": ZeroInflatedPoisson,
+    "zero_inflated_negative_binomial": ZeroInflatedNegativeBinomial,
+}
+
+# What to write for the names of R, mgcv and brms. They are not aliases, since some differ in
+# their default link or their parameters.
+_ELSEWHERE = {
+    **{name: f"family={name!r}" for name in FAMILIES},
+    "gamma": "family='gamma', whose default link is 'log'; R's default is link='inverse'",
+    "normal": "family='gaussian'",
+    "nb": "family='negative_binomial'",
+    "negbin": "family='negative_binomial'",
+    "negbinomial": "family='negative_binomial'",
+    "betar": "family='beta'",
+    "scat": "family='student_t'",
+    "student": "family='student_t'",
+    "t": "family='student_t'",
+    "tw": "family='tweedie'",
+    "ocat": "family='ordinal'",
+    "cumulative": "family='ordinal'",
+    "zip": "family='zero_inflated_poisson', a mixture where mgcv's is a hurdle model",
+    "ziplss": "family='zero_inflated_poisson' with a second formula, 'zi ~ ...'",
+    "zero_inflated_negbinomial": "family='zero_inflated_negative_binomial'",
+    "gaulss": "family='gaussian' with a second formula, 'sigma ~ ...'",
+    "gammals": "family='gamma' with a second formula, 'shape ~ ...'",
+    "cnorm": "family='gaussian' with the response censored(y, status)",
+    "cpois": "family='poisson' with the response censored(y, status)",
+    "quasipoisson": "family='negative_binomial' for overdispersed counts",
+    "quasibinomial": "family='binomial' with a random intercept for each row, or family='beta'",
+}
+
+
+def get_family(name: str, link: str | None = None) -> Family:
+    """Return the family called `name`, with its default link unless `link` names another."""
+    if not isinstance(name, str) or name not in FAMILIES:
+        stem, bracket, _ = str(name).partition("(")
+        if advice := _ELSEWHERE.get(stem.strip().lower()):
+            also = " A link goes in link=." if bracket else ""
+            raise BgamError(f"Unknown family {name!r}. Use {advice}.{also}")
+        raise unknown("family", name, FAMILIES)
+    kind = FAMILIES[name]
+    if link is None:
+        link = kind.links[0]
+    if not isinstance(link, str) or link not in kind.links:
+        raise BgamError(f"Family {name!r} has no link {link!r}. Choose from {listing(kind.links)}.")
+    return kind(LINKS[link])

@@ -1,0 +1,122 @@
+"""The Tweedie distribution: a Poisson number of gamma amounts."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from scipy import special
+
+from bgam import symbolic as sym
+from bgam.arrays import Floats
+from bgam.families.base import Distribution, Extras, Family
+from bgam.families.counts import poisson_draw
+from bgam.families.response import RawResponse, Response, Rows
+from bgam.priors import Parameter, Prior, Report
+from bgam.symbolic import Value
+
+
+@dataclass(frozen=True)
+class Tweedie(Family):
+    """Amounts of 0 or more with variance ``phi * mu**power``.
+
+    The units of `phi` depend on `power`, so no prior on it alone could follow a change of the
+    response's units. The free parameter is ``relative_phi = phi * unit**(power - 2)``, the
+    `phi` of ``y / unit``, where `unit` is the mean response.
+    """
+
+    unit: float = 1.0
+
+    name = "tweedie"
+    links = ("log", "identity", "inverse", "sqrt")
+    dispersion = "relative_phi"
+
+    def prepare(self, raw: RawResponse) -> tuple[Self, Response]:
+        _, response = super().prepare(raw)
+        return replace(self, unit=float(response.y.mean())), response
+
+    def check_support(self, raw: RawResponse) -> None:
+        raw.refuse(
+            raw.values < 0,
+            "family 'tweedie' needs values of 0 or more",
+            "Use family='gaussian' or 'student_t' for a response of either sign.",
+        )
+
+    def start(self, response: Response) -> Floats:
+        return self.link.link(0.9 * response.y + 0.1 * self.unit)
+
+    def parameters(self, response: Response) -> tuple[Parameter, ...]:
+        start = 0.5 * float(np.var(response.y / self.unit))
+        power = Prior("Beta", alpha=2, beta=2)
+        return (
+            Parameter(name="relative_phi", prior=Prior("LogNormal", mu=0, sigma=3), start=start),
+            Parameter(name="power", lower=1.01, upper=1.99, prior=power, start=1.5),
+        )
+
+    def report(self, values: Extras) -> Report:
+        relative, power = np.asarray(values["relative_phi"]), np.asarray(values["power"])
+        return {
+            "phi": (None, relative * self.unit ** (2 - power)),
+            "power": (None, power),
+            "relative_phi": (None, relative),
+        }
+
+    def _log_mean(self, eta: Value) -> Value:
+        """Return log(mu / unit)."""
+        return self.link.log_inverse(eta) - np.log(self.unit)
+
+    def _kernel(self, y: Value, log_mu: Value, power: Value) -> Value:
+        """Return the part of the log density that depends on the mean, at scale 1."""
+        low, high = 1 - power, 2 - power
+        return y * sym.exp(low * log_mu) / low - sym.exp(high * log_mu) / high
+
+    def row_log_density(self, rows: Rows, eta: Value, p: Extras) -> Value:
+        y, phi, power = rows.y / self.unit, p["relative_phi"], p["power"]
+        log_y = sym.where(sym.equal(rows.y, 0.0), 0.0, sym.log(rows.y))
+        constant = sym.tweedie_series(y, phi, power) - log_y
+        return constant + self._kernel(y, self._log_mean(eta), power) / phi
+
+    def row_information(self, rows: Rows, eta: Value, p: Extras) -> Value:
+        size = sym.exp((2 - p["power"]) * self._log_mean(eta)) / p["relative_phi"]
+        return size * self.link.relative_slope(eta) ** 2
+
+    def row_deviance(self, rows: Rows, eta: Floats, p: Extras) -> Any:
+        y, power = rows.y, p["power"]
+        saturated = y ** (2 - power) / ((1 - power) * (2 - power))
+        return 2 * (saturated - self._kernel(y, self.link.log_inverse(eta), power))
+
+    def row_variance(self, rows: Rows, eta: Floats, p: Extras) -> Any:
+        return p["relative_phi"] * self.unit**2 * sym.exp(p["power"] * self._log_mean(eta))
+
+    def _compound(self, mu: Any, p: Extras) -> dict[str, Any]:
+        """Return the Poisson rate, and the shape and scale of one gamma amount."""
+        mu, phi, power = mu / self.unit, p["relative_phi"], p["power"]
+        return {
+            "rate": mu ** (2 - power) / (phi * (2 - power)),
+            "amount_shape": (2 - power) / (power - 1),
+            "amount_scale": self.unit * phi * (power - 1) * mu ** (power - 1),
+        }
+
+    def row_cdf(self, rows: Rows, eta: Floats, p: Extras) -> tuple[Floats, Floats]:
+        rate, shape, scale = self._compound(sym.exp(self.link.log_inverse(eta)), p).values()
+        # Sum over the number of amounts. Where the terms vary slowly, every few of them suffice.
+        step = np.maximum(np.floor(0.4 * np.sqrt(rate / (1 + shape))), 1.0)
+        count = np.maximum(np.floor(rate - 8 * np.sqrt(rate)), 1.0)
+        terms = np.nan_to_num((16 * np.sqrt(rate) + 12) / step, posinf=0.0)
+        at, log_rate = np.exp(-rate), np.log(rate)
+        for _ in range(int(np.max(terms, initial=0)) + 1):
+            share = step * np.exp(count * log_rate - rate - special.gammaln(count + 1))
+            at = at + share * special.gammainc(count * shape, rows.y / scale)
+            count = count + step
+        at = np.minimum(at, 1.0)
+        return (rows.y > 0) * at, at
+
+    def row_draw(
+        self, rng: np.random.Generator, rows: Rows, eta: Floats, p: Extras, size: tuple[int, ...]
+    ) -> Any:
+        rate, shape, scale = self._compound(self.link.inverse(eta), p).values()
+        return scale * rng.standard_gamma(poisson_draw(rng, rate, size) * shape)
+
+    def distribution(self, response: Response, eta: Any, p: Extras) -> Distribution:
+        from bgam.families.observed import CompoundPoisson
+
+        return CompoundPoisson, self._compound(self.link.tensor(eta), p)
