@@ -1,0 +1,63 @@
+"""Rows of data, encoded as plain arrays."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from bgam.arrays import Bools, Floats, Ints
+
+
+class Labels(NamedTuple):
+    """Each row's label, as a position in `names`; -1 where it is missing."""
+
+    codes: Ints
+    names: tuple[str, ...]
+
+    def recode(self, levels: tuple[str, ...]) -> Ints:
+        """Give each row's position in `levels`; -1 if its label is missing or not there."""
+        if levels == self.names:
+            return self.codes
+        position = {level: i for i, level in enumerate(levels)}
+        lookup = [*(position.get(name, -1) for name in self.names), -1]
+        return np.array(lookup, dtype=np.int64)[self.codes]
+
+    def present(self) -> tuple[str, ...]:
+        """List the names that some row has, in order."""
+        counts = np.bincount(self.codes + 1, minlength=len(self.names) + 1)[1:]
+        return tuple(self.names[i] for i in np.flatnonzero(counts))
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """Encoded rows. A column that serves as a number and as a factor appears in both forms.
+
+    Attributes
+    ----------
+    numbers
+        Float columns; dates and durations are in days.
+    missing
+        The rows that lack a value in some column.
+    index
+        The user's row labels, for messages.
+    """
+
+    numbers: dict[str, Floats]
+    labels: dict[str, Labels]
+    missing: Bools
+    index: pd.Index
+
+    def __len__(self) -> int:
+        return len(self.missing)
+
+    def take(self, rows: slice | Ints | Bools) -> Table:
+        """Select rows by position."""
+        return Table(
+            {name: values[rows] for name, values in self.numbers.items()},
+            {name: Labels(codes[rows], names) for name, (codes, names) in self.labels.items()},
+            self.missing[rows],
+            self.index[rows],
+        )

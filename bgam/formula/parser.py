@@ -1,0 +1,189 @@
+"""Read a formula with formulae's operator grammar, extended to the rest of R's."""
+
+from collections.abc import Callable
+from typing import Any
+
+from formulae.expr import Binary, Unary
+from formulae.parser import Parser
+
+from bgam import limits
+from bgam.errors import BgamError
+from bgam.formula.nodes import Node, Place
+from bgam.formula.tokens import Token, scan
+
+_TOO_DEEP = (
+    f"The formula nests more than {limits.NESTING} deep. Compute this part as a column of the data."
+)
+
+
+def parse_formula(formula: str) -> tuple[Node, Node]:
+    """Read ``left ~ right``, using every token."""
+    reader = _Reader(formula)
+    if reader.check(["TILDE", "EOF"]):
+        raise reader.refusal(
+            "A formula starts with the response, as in 'y ~ s(x)', or with the parameter that "
+            "it is for, as in 'sigma ~ s(x)'."
+        )
+    left = reader.node(reader.random_effect())
+    if not reader.match("TILDE"):
+        raise reader.refusal("Expected '~' after the response, as in 'y ~ s(x)'.")
+    right = reader.node(reader.addition())
+    if not reader.at_end():
+        raise reader.unexpected("the end of the formula")
+    return left, right
+
+
+def parse_expression(text: str) -> Node:
+    """Read one of the package's own expressions."""
+    reader = _Reader(text)
+    return reader.node(reader.random_effect())
+
+
+class _Reader(Parser):
+    """formulae supplies ``|``, comparisons, ``+ - * /`` and ``:``, with R's precedence.
+
+    The overrides add ``& ! %in%``, lists and dictionaries, and make powers bind as they do in R
+    and Python: formulae reads ``-x**2`` as ``(-x)**2`` and ``2**3**2`` as 64.
+    """
+
+    def __init__(self, formula: str) -> None:
+        super().__init__(scan(formula))
+        self.formula = formula
+        self.depth = 0
+        self.position = {token.start: i for i, token in enumerate(self.tokens)}
+        self.position_of_end = {token.end: i for i, token in enumerate(self.tokens[:-1])}
+
+    def refusal(self, message: str) -> BgamError:
+        return Place(self.formula, self.peek().start, self.peek().end).error(message)
+
+    def unexpected(self, wanted: str) -> BgamError:
+        token = self.peek()
+        if token.kind == "EOF":
+            return self.refusal(f"The formula ends where {wanted} should follow.")
+        hint = ""
+        if token.kind in ("NAME", "QUOTED", "NUMBER", "STRING", "WORD", "("):
+            hint = (
+                " Is an operator or a comma missing? A column name with spaces or a leading "
+                "digit goes in backquotes: `my column`."
+            )
+        elif token.kind == "PIPE":
+            hint = " A random effect goes in parentheses: (1 + x | g)."
+        return self.refusal(f"Expected {wanted}, found {token.lexeme!r}.{hint}")
+
+    def comparison(self) -> Any:
+        return self._chain("AND", self._negation)
+
+    def _negation(self) -> Any:
+        if self.match("BANG"):
+            return Unary(self.previous(), self._deeper(self._negation))
+        return super().comparison()
+
+    def interaction(self) -> Any:
+        return self._chain("SPECIAL", super().interaction)
+
+    def multiple_interaction(self) -> Any:
+        if self.match(["PLUS", "MINUS"]):
+            return Unary(self.previous(), self._deeper(self.multiple_interaction))
+        base = self.primary()
+        if self.match("STAR_STAR"):
+            return Binary(base, self.previous(), self._deeper(self.multiple_interaction))
+        return base
+
+    def primary(self) -> Node:
+        token = self.peek()
+        if self.match(["NUMBER", "STRING", "WORD"]):
+            return self._since(token, "constant", token.literal)
+        if self.match("QUOTED"):
+            return self._since(token, "name", token.literal)
+        if self.match("NAME"):
+            if not self.match("("):
+                return self._since(token, "name", token.literal)
+            function = token.literal.rpartition("::")[2].removeprefix("np.").removeprefix("numpy.")
+            return self._since(token, "call", function, self._arguments(")"))
+        if self.match("["):
+            return self._since(token, "call", "c", self._arguments("]"))
+        if self.match("{"):
+            return self._since(token, "call", "list", self._arguments("}"))
+        if self.match("("):
+            args = self._arguments(")")
+            grouped = len(args) == 1 and args[0].kind != "keyword"
+            return self._since(token, "call", "(" if grouped else "c", args)
+        raise self.unexpected("a column, a number or a function")
+
+    def _arguments(self, closing: str) -> tuple[Node, ...]:
+        args: list[Node] = []
+        keywords = set()
+        while not self.match(closing):
+            token = self.peek()
+            keyed = token.kind in ("NAME", "QUOTED", "STRING", "NUMBER") and (
+                self.tokens[self.current + 1].kind == ("COLON" if closing == "}" else "EQUAL")
+            )
+            if keyed:
+                if token.literal in keywords:
+                    raise self.refusal(f"The argument {token.lexeme} is given twice.")
+                keywords.add(token.literal)
+                self.current += 2
+            arg = self.node(self._deeper(self.random_effect))
+            args.append(self._since(token, "keyword", str(token.literal), (arg,)) if keyed else arg)
+            if not self.match(",") and not self.check(closing):
+                raise self.unexpected(f"',' or {closing!r}")
+        return tuple(args)
+
+    def _chain(self, kind: str, operand: Callable[[], Any]) -> Any:
+        tree = operand()
+        while self.match(kind):
+            tree = Binary(tree, self.previous(), operand())
+        return tree
+
+    def _deeper(self, read: Callable[[], Any]) -> Any:
+        self.depth += 1
+        if self.depth > limits.NESTING:
+            raise self.refusal(_TOO_DEEP)
+        tree = read()
+        self.depth -= 1
+        return tree
+
+    def node(self, tree: Any, depth: int = 0) -> Node:
+        """Turn formulae's operator tree, whose leaves are already nodes, into a node."""
+        if isinstance(tree, Node):
+            return tree
+        operator = tree.operator
+        if depth > limits.NESTING:
+            raise Place(self.formula, operator.start, operator.end).error(_TOO_DEEP)
+        if isinstance(tree, Unary):
+            return self._applied(operator.literal, [self.node(tree.right, depth + 1)], operator)
+        if operator.kind not in ("PLUS", "MINUS"):
+            sides = [self.node(side, depth + 1) for side in (tree.left, tree.right)]
+            return self._applied(operator.literal, sides)
+        # A long sum is a deep tree: walk it in a loop and keep it flat.
+        parts = []
+        while isinstance(tree, Binary) and tree.operator.kind in ("PLUS", "MINUS"):
+            part = self.node(tree.right, depth + 1)
+            negated = tree.operator.kind == "MINUS"
+            parts.append(self._applied("-", [part], tree.operator) if negated else part)
+            tree = tree.left
+        return self._applied("+", [self.node(tree, depth + 1), *reversed(parts)])
+
+    def _applied(self, operator: str, args: list[Node], prefix: Token | None = None) -> Node:
+        first, last = args[0].place, args[-1].place
+        assert first and last
+        start = prefix.start if prefix else first.start
+        return self._spanning(start, last.end, "call", operator, tuple(args))
+
+    def _since(self, token: Token, kind: str, value: Any, args: tuple[Node, ...] = ()) -> Node:
+        return self._spanning(token.start, self.previous().end, kind, value, args)
+
+    def _spanning(self, start: int, end: int, kind: str, value: Any, args: Any) -> Node:
+        tokens = self.tokens[self.position[start] : self.position_of_end[end] + 1]
+        label = "".join([token.lexeme for token in tokens])
+        node = Node(kind, value, args, label, Place(self.formula, start, end))
+        if _height(node) > limits.NESTING:
+            raise node.error(_TOO_DEEP)
+        return node
+
+
+def _height(node: Node) -> int:
+    height, layer = 0, list(node.args)
+    while layer:
+        height, layer = height + 1, [arg for parent in layer for arg in parent.args]
+    return height

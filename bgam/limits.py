@@ -1,0 +1,54 @@
+"""The sizes past which a model is refused before anything large is allocated."""
+
+from bgam.errors import BgamError
+
+FORMULA_LENGTH = 20_000
+NESTING = 40
+TERMS = 1_000
+BASIS_SIZE = 2_000
+POLYNOMIAL_DEGREE = 25
+DENSE_COEFFICIENTS = 10_000
+MEMORY = 16 * 2**30
+
+
+def check_size(rows: int, blocks: list[tuple[str, int, int, str | None]]) -> None:
+    """Refuse a model that is too large to fit.
+
+    Parameters
+    ----------
+    rows
+        The number of rows in use.
+    blocks
+        For each term its label, its number of columns, its number of levels, and the label of
+        its grouping. A term without a grouping has one level and None.
+    """
+    grouped: dict[str, int] = {}
+    for _, width, levels, grouping in blocks:
+        if grouping is not None:
+            grouped[grouping] = grouped.get(grouping, 0) + width * levels
+    # The largest grouping is eliminated level by level; everything else shares a dense matrix.
+    largest = max(grouped, key=grouped.__getitem__, default=None)
+    others = [
+        (width * levels, label)
+        for label, width, levels, grouping in blocks
+        if grouping is None or grouping != largest
+    ]
+    dense = sum(size for size, _ in others)
+    if dense > DENSE_COEFFICIENTS:
+        size, label = max(others)
+        raise BgamError(
+            f"The model has {dense:,} coefficients outside its largest grouping factor, {size:,} "
+            f"of them in {label}; the limit is {DENSE_COEFFICIENTS:,}. Lower k, or write a factor "
+            'with many levels as a random effect: (1 | g), or s(x, g, bs="fs") for curves.'
+        )
+    columns = sum(width for _, width, _, _ in blocks)
+    per_level = sum(width for _, width, _, grouping in blocks if grouping and grouping == largest)
+    eliminated = max(grouped.values(), default=0)
+    memory = 8 * (3 * rows * columns + 6 * dense**2 + 3 * eliminated * (dense + per_level))
+    if memory > MEMORY:
+        label = max(blocks, key=lambda block: block[1])[0]
+        raise BgamError(
+            f"A fit of {rows:,} rows and {columns:,} columns needs about {memory / 2**30:,.1f} "
+            f"GiB; the limit is {MEMORY / 2**30:,.1f} GiB. Use fewer rows or shrink {label}, the "
+            "widest term. If the machine has the memory, raise bgam.limits.MEMORY (in bytes)."
+        )
