@@ -95,7 +95,7 @@ def load(name: str) -> pd.DataFrame:
     """
     if name not in names():
         raise unknown("data set", name, names())
-    data = pd.read_csv(Path(__file__).parent / "data" / f"{name}.csv", float_precision="round_trip")
+    data = pd.read_csv(Path(__file__).parent / "data" / f"{name}.csv")
     if name == "co2":
         data = data.astype({c: pd.CategoricalDtype(levels) for c, levels in CO2_LEVELS.items()})
     return data
