@@ -13,6 +13,8 @@ from bgam.arrays import Floats
 
 # Each part is named by the arguments in which T is differentiated.
 VALUE, BY_U, BY_A, BY_UU, BY_UA, BY_AA = range(6)
+# No finite arguments need this many; a count that fails the test is NaN or infinite.
+MOST_TERMS = 1000
 _BLOCK = 2048
 
 
@@ -32,7 +34,7 @@ def window(u: Any, a: Any) -> tuple[Any, Any, Any]:
 
 def _block(u: Floats, a: Floats, part: int) -> Floats:
     first, stride, count = window(u, a)
-    valid = count < 1000
+    valid = count < MOST_TERMS
     steps = np.arange(count.max(initial=1, where=valid))[:, None]
     j = np.where(valid, first, 1.0) + np.where(valid, stride, 1.0) * steps
     # With one power for all rows, the special functions are needed only once for each index.
