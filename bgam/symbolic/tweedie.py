@@ -22,11 +22,11 @@ def window(u: Any, a: Any) -> tuple[Any, Any, Any]:
     """Return the first index, the stride and the number of the terms that matter.
 
     The terms are a smooth bump. Taking only every few of a wide one is the trapezoid rule, whose
-    error at 1.5 points per SD is below rounding, so the cost does not grow with the response.
+    error at two points per SD is that of rounding, so the cost does not grow with the response.
     """
     peak = np.exp((u - a * np.log(a)) / (1.0 + a))
     sd = np.sqrt(peak / (1.0 + a))
-    stride = np.maximum(np.floor(sd / 1.5), 1.0)
+    stride = np.maximum(np.floor(sd / 2.0), 1.0)
     first = np.maximum(np.floor(peak - 9.0 * sd), 1.0)
     last = peak + 9.0 * sd + 2.0 + 14.0 / (1.0 + a)
     return first, stride, np.floor((last - first) / stride) + 2.0
