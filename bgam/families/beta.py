@@ -1,7 +1,7 @@
 """The beta distribution, for proportions that are not counts."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, override
 
 import numpy as np
 from scipy import special
@@ -24,6 +24,7 @@ class Beta(Family):
     links = ("logit", "probit", "cloglog", "cauchit")
     predictable = ("phi",)
 
+    @override
     def check_support(self, raw: RawResponse) -> None:
         raw.refuse(
             (raw.values <= 0) | (raw.values >= 1),
@@ -32,10 +33,12 @@ class Beta(Family):
             "for n rows, or use family='binomial' for successes out of trials.",
         )
 
+    @override
     def start(self, response: Response) -> Floats:
         # Values next to 0 or 1 are common at a low precision, and would be wild on the link scale.
         return self.link.link(0.9 * response.y + 0.1 * response.y.mean())
 
+    @override
     def parameters(self, response: Response) -> tuple[Parameter, ...]:
         mean = response.y.mean()
         start = float(mean * (1 - mean) / response.y.var())
@@ -47,6 +50,7 @@ class Beta(Family):
             self.link.log_complement(eta)
         )
 
+    @override
     def row_log_density(self, rows: Rows, eta: Value, p: Extras) -> Value:
         (a, b), phi = self._shapes(eta, p), p["phi"]
         log_y, log_rest = sym.log(rows.y), sym.log1p(-rows.y)
@@ -56,25 +60,30 @@ class Beta(Family):
         kernel = a * log_y + b * log_rest - sym.gammaln(a + 1) - sym.gammaln(b + 1)
         return constant + log_shapes + kernel
 
+    @override
     def row_information(self, rows: Rows, eta: Value, p: Extras) -> Value:
         (a, b), phi = self._shapes(eta, p), p["phi"]
         # trigamma(a) = trigamma(a + 1) + 1 / a**2, with the pole cancelled by hand.
         smooth = sym.square(self.link.slope(eta) * phi) * (_trigamma(a + 1) + _trigamma(b + 1))
         return smooth + sym.square(self.link.odds_slope(eta) / phi) * (a * a + b * b)
 
+    @override
     def row_deviance(self, rows: Rows, eta: Floats, p: Extras) -> Any:
         a, b = _best_shapes(rows.y, p["phi"])
         saturated = (a - 1) * np.log(rows.y) + (b - 1) * np.log1p(-rows.y) - special.betaln(a, b)
         return 2 * (saturated - self.row_log_density(rows, eta, p))
 
+    @override
     def row_variance(self, rows: Rows, eta: Floats, p: Extras) -> Any:
         a, b = self._shapes(eta, p)
         return a * b / (p["phi"] ** 2 * (1 + p["phi"]))
 
+    @override
     def row_cdf(self, rows: Rows, eta: Floats, p: Extras) -> tuple[Floats, Floats]:
         at = special.betainc(*self._shapes(eta, p), rows.y)
         return at, at
 
+    @override
     def row_draw(
         self, rng: np.random.Generator, rows: Rows, eta: Floats, p: Extras, size: tuple[int, ...]
     ) -> Any:
@@ -83,6 +92,7 @@ class Beta(Family):
         a, b = (np.maximum(shape, limits.tiny) for shape in self._shapes(eta, p))
         return np.clip(rng.beta(a, b, size), limits.tiny, 1 - limits.epsneg)
 
+    @override
     def distribution(self, response: Response, eta: Any, p: Extras) -> Distribution:
         import pymc as pm
 

@@ -1,7 +1,7 @@
 """The binomial distribution, for binary outcomes and proportions."""
 
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, Self, override
 
 import numpy as np
 from scipy import special
@@ -25,6 +25,7 @@ class Binomial(Family):
     links = ("logit", "probit", "cloglog", "cauchit", "log", "identity")
     discrete = True
 
+    @override
     def prepare(self, raw: RawResponse) -> tuple[Self, Response]:
         """Read two labels, 0/1, ``cbind(successes, failures)`` or a proportion with weights."""
         if raw.levels is not None:
@@ -60,15 +61,18 @@ class Binomial(Family):
         )
         return self, replace(response, y=successes / trials, trials=trials, weights=np.ones(len(y)))
 
+    @override
     def start(self, response: Response) -> Floats:
         return self.link.link((response.trials * response.y + 0.5) / (response.trials + 1))
 
+    @override
     def describe(self, response: Response) -> str:
         if np.any(response.trials != 1):
             return f"{super().describe(response)}; successes in {response.trials.sum():.0f} trials"
         event = repr(response.levels[1]) if response.levels else "1"
         return f"{super().describe(response)}; the event is {response.label} = {event}"
 
+    @override
     def row_log_density(self, rows: Rows, eta: Value, p: Extras) -> Value:
         n, k = rows.trials, rows.trials * rows.y
         kernel = n * self.link.bernoulli(rows.y, eta)
@@ -76,32 +80,39 @@ class Binomial(Family):
             return kernel
         return sym.gammaln(n + 1) - sym.gammaln(k + 1) - sym.gammaln(n - k + 1) + kernel
 
+    @override
     def row_information(self, rows: Rows, eta: Value, p: Extras) -> Value:
         return rows.trials * self.link.slope(eta) * self.link.odds_slope(eta)
 
+    @override
     def row_deviance(self, rows: Rows, eta: Floats, p: Extras) -> Any:
         saturated = special.xlogy(rows.y, rows.y) + special.xlogy(1 - rows.y, 1 - rows.y)
         return 2 * rows.trials * (saturated - self.link.bernoulli(rows.y, eta))
 
+    @override
     def row_variance(self, rows: Rows, eta: Floats, p: Extras) -> Any:
         return self.link.inverse(eta) * np.exp(self.link.log_complement(eta)) / rows.trials
 
+    @override
     def row_cdf(self, rows: Rows, eta: Floats, p: Extras) -> tuple[Floats, Floats]:
         n, k = rows.trials, np.round(rows.trials * rows.y)
         miss = np.exp(self.link.log_complement(eta))
         below = np.where(k == 0, 0.0, special.betainc(n - k + 1, k, miss))
         return below, np.where(k == n, 1.0, special.betainc(n - k, k + 1, miss))
 
+    @override
     def row_draw(
         self, rng: np.random.Generator, rows: Rows, eta: Floats, p: Extras, size: tuple[int, ...]
     ) -> Any:
         trials = np.asarray(rows.trials).astype(np.int64)
         return rng.binomial(trials, self.link.inverse(eta), size) / trials
 
+    @override
     def observed(self, response: Response) -> np.ndarray:
         """Return the numbers of successes."""
         return np.round(response.y * response.trials).astype(np.int64)
 
+    @override
     def distribution(self, response: Response, eta: Any, p: Extras) -> Distribution:
         import pymc as pm
 

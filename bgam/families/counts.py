@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, override
 
 import numpy as np
 
@@ -18,6 +18,7 @@ class Counts(Family):
     links = ("log", "identity", "sqrt")
     discrete = True
 
+    @override
     def check_support(self, raw: RawResponse) -> None:
         raw.refuse(
             (raw.values < 0) | (raw.values != np.round(raw.values)),
@@ -26,6 +27,7 @@ class Counts(Family):
             "family='tweedie' or 'gamma'.",
         )
 
+    @override
     def start(self, response: Response) -> Floats:
         return self.link.link(response.y + 0.1)
 
@@ -37,6 +39,7 @@ class Counts(Family):
     def at_most(self, count: Floats, eta: Floats, p: Extras) -> Floats:
         """Return P(Y <= count) for a count of 0 or more."""
 
+    @override
     def row_cdf(self, rows: Rows, eta: Floats, p: Extras) -> tuple[Floats, Floats]:
         below = (rows.y > 0) * self.at_most(np.maximum(rows.y - 1, 0), eta, p)
         return below, self.at_most(rows.y, eta, p)

@@ -1,7 +1,7 @@
 """The normal distribution."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, override
 
 import numpy as np
 from scipy import special
@@ -22,6 +22,7 @@ class LocationScale(Family):
     links = ("identity", "log", "inverse")
     censorable = True
 
+    @override
     def check_support(self, raw: RawResponse) -> None:
         """Refuse a response that a positive mean cannot describe."""
         if self.link.name != "identity" and raw.values.max() <= 0:
@@ -30,6 +31,7 @@ class LocationScale(Family):
                 "cannot describe it. Use link='identity', or change its sign."
             )
 
+    @override
     def start(self, response: Response) -> Floats:
         """Start at the data, with a small positive mean where the link needs one."""
         y = response.y
@@ -61,48 +63,60 @@ class Gaussian(LocationScale):
         """Return the mean of `normal_part`."""
         return self.link.inverse(eta)
 
+    @override
     def normal_response(self, response: Response) -> Floats | None:
         return response.y if self.link.name == "identity" and response.status is None else None
 
+    @override
     def parameters(self, response: Response) -> tuple[Parameter, ...]:
         # sigma is the SD of a row of weight 1, so its prior follows the weights' units too.
         spread = np.std(self.normal_part(response.y), ddof=1) * np.sqrt(response.weights.mean())
         return (sigma_parameter(float(spread)),)
 
+    @override
     def to_scale(self, value: Any) -> Any:
         return value * value
 
+    @override
     def from_scale(self, phi: Any) -> Any:
         return phi**0.5
 
     def _standardised(self, rows: Rows, eta: Value, p: Extras) -> Value:
         return (self.normal_part(rows.y) - self.location(eta)) * sym.sqrt(rows.weights) / p["sigma"]
 
+    @override
     def row_log_density(self, rows: Rows, eta: Value, p: Extras) -> Value:
         constant = 0.5 * sym.log(rows.weights / (2 * np.pi))
         return constant - sym.log(p["sigma"]) - 0.5 * sym.square(self._standardised(rows, eta, p))
 
+    @override
     def row_log_tail(self, rows: Rows, eta: Value, p: Extras) -> Value:
         return sym.log_ndtr(-rows.status * self._standardised(rows, eta, p))
 
+    @override
     def row_information(self, rows: Rows, eta: Value, p: Extras) -> Value:
         return sym.square(self.link.slope(eta) / p["sigma"])
 
+    @override
     def row_deviance(self, rows: Rows, eta: Floats, p: Extras) -> Any:
         return (self.normal_part(rows.y) - self.location(eta)) ** 2
 
+    @override
     def row_variance(self, rows: Rows, eta: Floats, p: Extras) -> Any:
         return p["sigma"] ** 2 / rows.weights
 
+    @override
     def row_cdf(self, rows: Rows, eta: Floats, p: Extras) -> tuple[Floats, Floats]:
         at = special.ndtr(self._standardised(rows, eta, p))
         return at, at
 
+    @override
     def row_draw(
         self, rng: np.random.Generator, rows: Rows, eta: Floats, p: Extras, size: tuple[int, ...]
     ) -> Any:
         return self.location(eta) + p["sigma"] / np.sqrt(rows.weights) * rng.standard_normal(size)
 
+    @override
     def distribution(self, response: Response, eta: Any, p: Extras) -> Distribution:
         import pymc as pm
 

@@ -1,7 +1,7 @@
 """The log-normal distribution."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, override
 
 import numpy as np
 
@@ -23,6 +23,7 @@ class LogNormal(Gaussian):
     name = "lognormal"
     links = ("log",)
 
+    @override
     def check_support(self, raw: RawResponse) -> None:
         raw.refuse(
             raw.values <= 0,
@@ -31,34 +32,43 @@ class LogNormal(Gaussian):
             "censored(y, status) with y at the limit.",
         )
 
+    @override
     def normal_part(self, y: Any) -> Any:
         return sym.log(y)
 
+    @override
     def location(self, eta: Value) -> Value:
         return eta
 
+    @override
     def normal_response(self, response: Response) -> Floats | None:
         return np.log(response.y) if response.status is None else None
 
+    @override
     def mean(self, eta: Value, p: Extras) -> Value:
         """Return the expected response of a row of weight 1."""
         return sym.exp(eta + 0.5 * sym.square(p["sigma"]))
 
+    @override
     def row_log_density(self, rows: Rows, eta: Value, p: Extras) -> Value:
         return super().row_log_density(rows, eta, p) - sym.log(rows.y)
 
+    @override
     def row_information(self, rows: Rows, eta: Value, p: Extras) -> Value:
         return 1 / sym.square(p["sigma"])
 
+    @override
     def row_variance(self, rows: Rows, eta: Floats, p: Extras) -> Any:
         log_variance = super().row_variance(rows, eta, p)
         return np.expm1(log_variance) * np.exp(2 * eta + log_variance)
 
+    @override
     def row_draw(
         self, rng: np.random.Generator, rows: Rows, eta: Floats, p: Extras, size: tuple[int, ...]
     ) -> Any:
         return np.exp(super().row_draw(rng, rows, eta, p, size))
 
+    @override
     def distribution(self, response: Response, eta: Any, p: Extras) -> Distribution:
         import pymc as pm
 

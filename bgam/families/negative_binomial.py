@@ -1,7 +1,7 @@
 """The negative binomial distribution."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, override
 
 import numpy as np
 from scipy import special
@@ -23,6 +23,7 @@ class NegativeBinomial(Counts):
     predictable = ("theta",)
     censorable = True
 
+    @override
     def parameters(self, response: Response) -> tuple[Parameter, ...]:
         mean, variance = response.y.mean(), response.y.var()
         # The moment estimate ignores the covariates, so it is too small.
@@ -34,11 +35,13 @@ class NegativeBinomial(Counts):
         """Return log(mu / theta)."""
         return self.link.log_inverse(eta) - sym.log(p["theta"])
 
+    @override
     def row_log_density(self, rows: Rows, eta: Value, p: Extras) -> Value:
         y, theta, odds = rows.y, p["theta"], self._log_odds(eta, p)
         constant = sym.gammaln(y + theta) - sym.gammaln(theta) - sym.gammaln(y + 1)
         return constant + (y * odds - (y + theta) * sym.softplus(odds))
 
+    @override
     def row_log_tail(self, rows: Rows, eta: Value, p: Extras) -> Value:
         y, theta, left = rows.y, p["theta"], sym.less(rows.status, 0.0)
         x = sym.expit(rows.status * self._log_odds(eta, p))
@@ -46,26 +49,32 @@ class NegativeBinomial(Counts):
         # A count of "0 or more" is certain, wherever the mean is possible.
         return sym.where(sym.equal(y + left, 0.0), x - x, tail)
 
+    @override
     def row_information(self, rows: Rows, eta: Value, p: Extras) -> Value:
         return p["theta"] * sym.expit(self._log_odds(eta, p)) * self.link.relative_slope(eta) ** 2
 
+    @override
     def row_deviance(self, rows: Rows, eta: Floats, p: Extras) -> Any:
         y, theta, odds = rows.y, p["theta"], self._log_odds(eta, p)
         gap = sym.softplus(odds) - np.log1p(y / theta)
         return 2 * (special.xlogy(y, y / theta) - y * odds + (y + theta) * gap)
 
+    @override
     def row_variance(self, rows: Rows, eta: Floats, p: Extras) -> Any:
         mu = self.rate(eta)
         return mu + mu**2 / p["theta"]
 
+    @override
     def at_most(self, count: Floats, eta: Floats, p: Extras) -> Floats:
         return special.betainc(p["theta"], count + 1, special.expit(-self._log_odds(eta, p)))
 
+    @override
     def row_draw(
         self, rng: np.random.Generator, rows: Rows, eta: Floats, p: Extras, size: tuple[int, ...]
     ) -> Any:
         return poisson_draw(rng, self.rate(eta) * rng.gamma(p["theta"], 1 / p["theta"], size), size)
 
+    @override
     def distribution(self, response: Response, eta: Any, p: Extras) -> Distribution:
         import pymc as pm
 

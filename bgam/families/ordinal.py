@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
-from typing import Any, Self
+from typing import Any, Self, override
 
 import numpy as np
 from scipy import special
@@ -33,6 +33,7 @@ class Ordinal(Family):
     links = ("logit",)
     discrete = True
 
+    @override
     def prepare(self, raw: RawResponse) -> tuple[Self, Response]:
         """Read an ordered Categorical or integers, and number the categories in use from 1."""
         if raw.levels is None:
@@ -53,6 +54,7 @@ class Ordinal(Family):
             )
         return replace(self, levels=levels), self._response(raw, codes + 1.0, levels)
 
+    @override
     def check_support(self, raw: RawResponse) -> None:
         raw.refuse(
             raw.values != np.round(raw.values),
@@ -65,18 +67,21 @@ class Ordinal(Family):
         counts = np.bincount(response.y.astype(np.int64) - 1, minlength=len(self.levels)) + 0.5
         return np.concatenate([[0.0], np.cumsum(counts) / counts.sum()])
 
+    @override
     def start(self, response: Response) -> Floats:
         shares = self._shares(response)
         middles = special.logit(0.5 * (shares[1:] + shares[:-1]))
         shift = FIRST_CUTPOINT - special.logit(shares[1])
         return middles[response.y.astype(np.int64) - 1] + shift
 
+    @override
     def describe(self, response: Response) -> str:
         return (
             f"{super().describe(response)}; {' < '.join(self.levels)} count as 1 to "
             f"{len(self.levels)}; the first cutpoint is {FIRST_CUTPOINT:g}"
         )
 
+    @override
     def parameters(self, response: Response) -> tuple[Parameter, ...]:
         gaps = np.diff(special.logit(self._shares(response)[1:-1]))
         prior = Prior("LogNormal", mu=0, sigma=1.5)
@@ -85,6 +90,7 @@ class Ordinal(Family):
             for level, gap in zip(self.levels[1:-1], gaps, strict=True)
         )
 
+    @override
     def report(self, values: Extras) -> Report:
         """Report the free cutpoints, each labelled by the categories that it separates."""
         if len(self.levels) == 2:
@@ -104,6 +110,7 @@ class Ordinal(Family):
         each = [self.row_log_density(Rows(k + 1.0), eta, p) for k in range(len(self.levels))]
         return np.exp(np.stack(np.broadcast_arrays(*each), axis=-1))
 
+    @override
     def mean(self, eta: Value, p: Extras) -> Value:
         """Return the expected category, from 1 to K."""
         return sum((sym.expit(eta - cut) for cut in self.cutpoints(p)), start=1.0)
@@ -117,6 +124,7 @@ class Ordinal(Family):
             width = width + sym.equal(y, float(k)) * gap
         return lower, lower + width
 
+    @override
     def row_log_density(self, rows: Rows, eta: Value, p: Extras) -> Value:
         # expit(b) - expit(a) = expit(b) * expit(-a) * (1 - exp(a - b)), with no cancellation.
         y = rows.y
@@ -127,9 +135,11 @@ class Ordinal(Family):
             value = value + sym.equal(y, float(k)) * sym.log(-sym.expm1(-gap))
         return value
 
+    @override
     def row_deviance(self, rows: Rows, eta: Floats, p: Extras) -> Any:
         return -2 * self.row_log_density(rows, eta, p)
 
+    @override
     def row_variance(self, rows: Rows, eta: Floats, p: Extras) -> Any:
         mean = self.mean(eta, p)
         return sum(
@@ -137,21 +147,25 @@ class Ordinal(Family):
             for k in range(1, len(self.levels) + 1)
         )
 
+    @override
     def row_cdf(self, rows: Rows, eta: Floats, p: Extras) -> tuple[Floats, Floats]:
         lower, upper = self._interval(rows.y, p)
         below = np.where(rows.y == 1, 0.0, special.expit(lower - eta))
         return below, np.where(rows.y == len(self.levels), 1.0, special.expit(upper - eta))
 
+    @override
     def row_draw(
         self, rng: np.random.Generator, rows: Rows, eta: Floats, p: Extras, size: tuple[int, ...]
     ) -> Any:
         latent = eta + rng.logistic(size=size)
         return sum((latent > cut for cut in self.cutpoints(p)), start=1.0)
 
+    @override
     def observed(self, response: Response) -> np.ndarray:
         """Return the categories numbered from 0."""
         return response.y.astype(np.int64) - 1
 
+    @override
     def distribution(self, response: Response, eta: Any, p: Extras) -> Distribution:
         import pymc as pm
         import pytensor.tensor as pt

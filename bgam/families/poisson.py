@@ -1,7 +1,7 @@
 """The Poisson distribution."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, override
 
 import numpy as np
 from scipy import special
@@ -21,10 +21,12 @@ class Poisson(Counts):
     name = "poisson"
     censorable = True
 
+    @override
     def row_log_density(self, rows: Rows, eta: Value, p: Extras) -> Value:
         kernel = rows.y * self.link.log_inverse(eta) - self.link.inverse(eta)
         return kernel - sym.gammaln(rows.y + 1)
 
+    @override
     def row_log_tail(self, rows: Rows, eta: Value, p: Extras) -> Value:
         log_mu = self.link.log_inverse(eta)
         mu = sym.exp(log_mu)
@@ -32,24 +34,30 @@ class Poisson(Counts):
         right = sym.where(sym.equal(rows.y, 0.0), mu - mu, sym.log_gammainc(rows.y, mu))
         return sym.where(sym.less(rows.status, 0.0), sym.log_gammaincc(rows.y + 1, mu), right)
 
+    @override
     def row_information(self, rows: Rows, eta: Value, p: Extras) -> Value:
         return self.link.slope(eta) * self.link.relative_slope(eta)
 
+    @override
     def row_deviance(self, rows: Rows, eta: Floats, p: Extras) -> Any:
         y = rows.y
         return 2 * (special.xlogy(y, y) - y * self.link.log_inverse(eta) - y + self.rate(eta))
 
+    @override
     def row_variance(self, rows: Rows, eta: Floats, p: Extras) -> Any:
         return self.rate(eta)
 
+    @override
     def at_most(self, count: Floats, eta: Floats, p: Extras) -> Floats:
         return special.gammaincc(count + 1, self.rate(eta))
 
+    @override
     def row_draw(
         self, rng: np.random.Generator, rows: Rows, eta: Floats, p: Extras, size: tuple[int, ...]
     ) -> Any:
         return poisson_draw(rng, self.rate(eta), size)
 
+    @override
     def distribution(self, response: Response, eta: Any, p: Extras) -> Distribution:
         import pymc as pm
 

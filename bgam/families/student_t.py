@@ -1,7 +1,7 @@
 """The scaled t distribution."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, override
 
 import numpy as np
 from scipy import special
@@ -23,6 +23,7 @@ class StudentT(LocationScale):
     name = "student_t"
     predictable = ("sigma", "nu")
 
+    @override
     def parameters(self, response: Response) -> tuple[Parameter, ...]:
         return (
             sigma_parameter(float(np.std(response.y, ddof=1))),
@@ -32,32 +33,40 @@ class StudentT(LocationScale):
     def _standardised(self, rows: Rows, eta: Value, p: Extras) -> Value:
         return (rows.y - self.link.inverse(eta)) / p["sigma"]
 
+    @override
     def row_log_density(self, rows: Rows, eta: Value, p: Extras) -> Value:
         nu = p["nu"]
         constant = sym.gammaln(0.5 * (nu + 1)) - sym.gammaln(0.5 * nu) - 0.5 * sym.log(np.pi * nu)
         return constant - sym.log(p["sigma"]) - 0.5 * self.row_deviance(rows, eta, p)
 
+    @override
     def row_log_tail(self, rows: Rows, eta: Value, p: Extras) -> Value:
         return student_log_cdf(-rows.status * self._standardised(rows, eta, p), p["nu"])
 
+    @override
     def row_information(self, rows: Rows, eta: Value, p: Extras) -> Value:
         return (p["nu"] + 1) / (p["nu"] + 3) * sym.square(self.link.slope(eta) / p["sigma"])
 
+    @override
     def row_deviance(self, rows: Rows, eta: Value, p: Extras) -> Any:
         return (p["nu"] + 1) * sym.log1p(sym.square(self._standardised(rows, eta, p)) / p["nu"])
 
+    @override
     def row_variance(self, rows: Rows, eta: Floats, p: Extras) -> Any:
         return p["sigma"] ** 2 / (1 - 2 / p["nu"])
 
+    @override
     def row_cdf(self, rows: Rows, eta: Floats, p: Extras) -> tuple[Floats, Floats]:
         at = special.stdtr(p["nu"], self._standardised(rows, eta, p))
         return at, at
 
+    @override
     def row_draw(
         self, rng: np.random.Generator, rows: Rows, eta: Floats, p: Extras, size: tuple[int, ...]
     ) -> Any:
         return self.link.inverse(eta) + p["sigma"] * rng.standard_t(p["nu"], size)
 
+    @override
     def distribution(self, response: Response, eta: Any, p: Extras) -> Distribution:
         import pymc as pm
 

@@ -1,7 +1,7 @@
 """The Tweedie distribution: a Poisson number of gamma amounts."""
 
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, Self, override
 
 import numpy as np
 from scipy import special
@@ -30,10 +30,12 @@ class Tweedie(Family):
     links = ("log", "identity", "inverse", "sqrt")
     dispersion = "relative_phi"
 
+    @override
     def prepare(self, raw: RawResponse) -> tuple[Self, Response]:
         _, response = super().prepare(raw)
         return replace(self, unit=float(response.y.mean())), response
 
+    @override
     def check_support(self, raw: RawResponse) -> None:
         raw.refuse(
             raw.values < 0,
@@ -41,9 +43,11 @@ class Tweedie(Family):
             "Use family='gaussian' or 'student_t' for a response of either sign.",
         )
 
+    @override
     def start(self, response: Response) -> Floats:
         return self.link.link(0.9 * response.y + 0.1 * self.unit)
 
+    @override
     def parameters(self, response: Response) -> tuple[Parameter, ...]:
         start = 0.5 * float(np.var(response.y / self.unit))
         power = Prior("Beta", alpha=2, beta=2)
@@ -52,6 +56,7 @@ class Tweedie(Family):
             Parameter(name="power", lower=1.01, upper=1.99, prior=power, start=1.5),
         )
 
+    @override
     def report(self, values: Extras) -> Report:
         relative, power = np.asarray(values["relative_phi"]), np.asarray(values["power"])
         return {
@@ -69,21 +74,25 @@ class Tweedie(Family):
         low, high = 1 - power, 2 - power
         return y * sym.exp(low * log_mu) / low - sym.exp(high * log_mu) / high
 
+    @override
     def row_log_density(self, rows: Rows, eta: Value, p: Extras) -> Value:
         y, phi, power = rows.y / self.unit, p["relative_phi"], p["power"]
         log_y = sym.where(sym.equal(rows.y, 0.0), 0.0, sym.log(rows.y))
         constant = sym.tweedie_series(y, phi, power) - log_y
         return constant + self._kernel(y, self._log_mean(eta), power) / phi
 
+    @override
     def row_information(self, rows: Rows, eta: Value, p: Extras) -> Value:
         size = sym.exp((2 - p["power"]) * self._log_mean(eta)) / p["relative_phi"]
         return size * self.link.relative_slope(eta) ** 2
 
+    @override
     def row_deviance(self, rows: Rows, eta: Floats, p: Extras) -> Any:
         y, power = rows.y, p["power"]
         saturated = y ** (2 - power) / ((1 - power) * (2 - power))
         return 2 * (saturated - self._kernel(y, self.link.log_inverse(eta), power))
 
+    @override
     def row_variance(self, rows: Rows, eta: Floats, p: Extras) -> Any:
         return p["relative_phi"] * self.unit**2 * sym.exp(p["power"] * self._log_mean(eta))
 
@@ -96,6 +105,7 @@ class Tweedie(Family):
             "amount_scale": self.unit * phi * (power - 1) * mu ** (power - 1),
         }
 
+    @override
     def row_cdf(self, rows: Rows, eta: Floats, p: Extras) -> tuple[Floats, Floats]:
         rate, shape, scale = self._compound(sym.exp(self.link.log_inverse(eta)), p).values()
         # Sum over the number of amounts. Where the terms vary slowly, every few of them suffice.
@@ -110,12 +120,14 @@ class Tweedie(Family):
         at = np.minimum(at, 1.0)
         return (rows.y > 0) * at, at
 
+    @override
     def row_draw(
         self, rng: np.random.Generator, rows: Rows, eta: Floats, p: Extras, size: tuple[int, ...]
     ) -> Any:
         rate, shape, scale = self._compound(self.link.inverse(eta), p).values()
         return scale * rng.standard_gamma(poisson_draw(rng, rate, size) * shape)
 
+    @override
     def distribution(self, response: Response, eta: Any, p: Extras) -> Distribution:
         from bgam.families.observed import CompoundPoisson
 
