@@ -200,7 +200,7 @@ class Family(ABC):
                 Rows(None, kept(rows.weights), kept(rows.trials)),
                 kept(eta),
                 {key: kept(value) for key, value in p.items()},
-                (np.count_nonzero(valid),),
+                (int(valid.sum()),),
             )
         return out
 

@@ -1,7 +1,7 @@
 """The normal distribution."""
 
 from dataclasses import dataclass
-from typing import Any, override
+from typing import Any, ClassVar, override
 
 import numpy as np
 from scipy import special
@@ -19,7 +19,7 @@ from bgam.symbolic import Value
 class LocationScale(Family):
     """A family on the whole real line, with a location and a scale `sigma`."""
 
-    links = ("identity", "log", "inverse")
+    links: ClassVar[tuple[str, ...]] = ("identity", "log", "inverse")
     censorable = True
 
     @override

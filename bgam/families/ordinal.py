@@ -52,7 +52,7 @@ class Ordinal(Family):
                 f"has {len(levels)} ({listing(levels, 5)}). Check the column, merge categories, "
                 "or use a family for numbers."
             )
-        return replace(self, levels=levels), self._response(raw, codes + 1.0, levels)
+        return replace(self, levels=levels), self._response(raw, codes.astype(float) + 1, levels)
 
     @override
     def check_support(self, raw: RawResponse) -> None:
@@ -105,10 +105,11 @@ class Ordinal(Family):
         """Return the K - 1 cutpoints."""
         return list(accumulate(self._gaps(p), initial=FIRST_CUTPOINT))
 
-    def probabilities(self, eta: Floats, p: Extras) -> Floats:
-        """Return the probability of each category, along a new last axis."""
-        each = [self.row_log_density(Rows(k + 1.0), eta, p) for k in range(len(self.levels))]
-        return np.exp(np.stack(np.broadcast_arrays(*each), axis=-1))
+    def probabilities(self, eta: Value, p: Extras) -> list[Value]:
+        """Return the probability of each category in turn, in symbolic operations."""
+        return [
+            sym.exp(self.row_log_density(Rows(k + 1.0), eta, p)) for k in range(len(self.levels))
+        ]
 
     @override
     def mean(self, eta: Value, p: Extras) -> Value:
@@ -141,11 +142,8 @@ class Ordinal(Family):
 
     @override
     def row_variance(self, rows: Rows, eta: Floats, p: Extras) -> Any:
-        mean = self.mean(eta, p)
-        return sum(
-            (k - mean) ** 2 * sym.exp(self.row_log_density(Rows(float(k)), eta, p))
-            for k in range(1, len(self.levels) + 1)
-        )
+        mean, shares = self.mean(eta, p), self.probabilities(eta, p)
+        return sum((k - mean) ** 2 * share for k, share in enumerate(shares, start=1))
 
     @override
     def row_cdf(self, rows: Rows, eta: Floats, p: Extras) -> tuple[Floats, Floats]:

@@ -152,7 +152,7 @@ def test_beta_deviance_is_zero_at_the_best_mean(y, phi):
 
 def test_ordinal_probabilities_and_cutpoints():
     c = case("ordinal")
-    assert_allclose(c.family.probabilities(c.eta, c.p), c.scipy.shares.T)
+    assert_allclose(c.family.probabilities(c.eta, c.p), c.scipy.shares)
     labels, values = c.family.report(c.p)["cutpoint"]
     assert labels == ("2|3", "3|4")
     assert_allclose(values, [0.2, 1.0])
