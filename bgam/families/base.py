@@ -142,6 +142,10 @@ class Family(ABC):
         """Convert the exponential family's scale to the `dispersion` parameter."""
         return phi
 
+    def scale(self, p: Extras) -> Any:
+        """Return the exponential family's scale in the units of the deviance; 1 if it has none."""
+        return 1.0 if self.dispersion is None else self.to_scale(p[self.dispersion])
+
     # Symbolic or numeric
 
     def log_density(self, rows: Rows, eta: Value, p: Extras) -> Value:
@@ -207,14 +211,14 @@ class Family(ABC):
     def deviance(self, rows: Rows, eta: Floats, p: Extras) -> Floats:
         """Return each row's weighted deviance.
 
-        It is not divided by an exponential family's scale, unless the response is censored.
+        As in R it is not divided by the `scale`, unless that is no common factor: when the
+        response is censored, or the scale has a value for each row.
         """
         value = rows.weights * np.maximum(self.row_deviance(rows, eta, p), 0.0)
-        if rows.status is None:
-            return value
-        if self.dispersion is not None:
-            value = value / self.to_scale(p[self.dispersion])
-        return np.where(rows.status == 0, value, -2 * self.log_density(rows, eta, p))
+        scale = self.scale(p)
+        if rows.status is not None:
+            return np.where(rows.status == 0, value / scale, -2 * self.log_density(rows, eta, p))
+        return value / scale if np.atleast_1d(scale).shape[-1] > 1 else value
 
     # PyMC
 

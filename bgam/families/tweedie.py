@@ -58,12 +58,13 @@ class Tweedie(Family):
 
     @override
     def report(self, values: Extras) -> Report:
-        relative, power = np.asarray(values["relative_phi"]), np.asarray(values["power"])
-        return {
-            "phi": (None, relative * self.unit ** (2 - power)),
-            "power": (None, power),
-            "relative_phi": (None, relative),
-        }
+        shown = {key: values[key] for key in ("power", "relative_phi")}
+        shown = {"phi": self.scale(values), **shown}
+        return {key: (None, np.asarray(value)) for key, value in shown.items()}
+
+    @override
+    def scale(self, p: Extras) -> Any:
+        return p["relative_phi"] * self.unit ** (2 - p["power"])
 
     def _log_mean(self, eta: Value) -> Value:
         """Return log(mu / unit)."""

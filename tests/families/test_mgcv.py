@@ -52,3 +52,14 @@ def test_information_gives_the_standard_errors(name):
 def test_tweedie_reports_phi_in_the_responses_units():
     c, fit = at_mgcvs_fit("tweedie")
     assert_allclose(c.family.report(c.p)["phi"][1], fit["extras"]["phi"])
+
+
+@pytest.mark.parametrize("name", REFERENCE["varying"])
+def test_a_scale_that_varies_by_row_enters_the_deviance(name):
+    fit = REFERENCE["varying"][name]
+    family, response = get_family(name).prepare(raw(fit["y"]))
+    eta = np.array(fit["eta"])[:, 0]
+    p = {key: np.array(values) for key, values in fit["extras"].items()}
+    deviance = family.deviance(response.rows, eta, p)
+    assert_allclose(deviance, np.square(fit["residuals"]), atol=1e-7)
+    assert_allclose(family.log_density(response.rows, eta, p).sum(), fit["loglik"])

@@ -61,5 +61,15 @@ y <- findInterval(eta + rlogis(n), c(-1, 0.3, 1.5)) + 1
 fit <- reml(y, ocat(R = 4))
 cases$ordinal <- record(fit, y, list(cutpoints = theta(fit)))
 
-out <- list(mgcv = as.character(packageVersion("mgcv")), x = x, z = z, cases = cases)
+# A formula for the scale. These families take no weights.
+both <- list(y ~ x, ~z)
+y <- round(rnorm(n, eta, exp(z)), 4)
+fit <- gam(both, family = gaulss(b = 0))
+varying <- list(gaussian = record(fit, y, list(sigma = 1 / fitted(fit)[, 2]), weights = NULL))
+y <- round(rgamma(n, exp(1 + z), exp(1 + z - eta)), 4)
+fit <- gam(both, family = gammals())
+varying$gamma <- record(fit, y, list(shape = exp(-fitted(fit)[, 2])), weights = NULL)
+
+version <- as.character(packageVersion("mgcv"))
+out <- list(mgcv = version, x = x, z = z, cases = cases, varying = varying)
 jsonlite::write_json(out, "families.json", digits = I(10), auto_unbox = TRUE, null = "null")
