@@ -1,0 +1,127 @@
+"""A basis and its penalties on the way to becoming a term, and the algebra that changes them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from bgam.arrays import Floats
+from bgam.bases.basis import Functions
+from bgam.bases.eigen import complement
+
+
+class Roughness(NamedTuple):
+    """A penalty, its rank, and what tells it from the term's other penalties."""
+
+    matrix: Floats
+    rank: int
+    tag: str
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    """The columns ``basis @ transform`` with their penalties.
+
+    `null` has orthonormal columns that span the unpenalised coefficients. It is carried along
+    because a decomposition could not recover it as accurately once the columns are mixed.
+    """
+
+    basis: Functions
+    transform: Floats
+    penalties: tuple[Roughness, ...]
+    null: Floats
+
+    @property
+    def width(self) -> int:
+        """The number of columns."""
+        return self.transform.shape[1]
+
+    def functions(self) -> Functions:
+        """Return the columns as functions."""
+        untouched = np.array_equal(self.transform, np.eye(self.width))
+        return self.basis if untouched else self.basis.combine(self.transform)
+
+    def changed(self, matrix: Floats) -> Block:
+        """Re-express the block in the columns ``columns @ matrix``, for an invertible matrix."""
+        null = np.linalg.qr(np.linalg.solve(matrix, self.null))[0]
+        return Block(self.basis, self.transform @ matrix, self._penalties_in(matrix), null)
+
+    def centred(self, mean: Floats, square: float) -> tuple[Block, Floats]:
+        """Constrain the columns, given their means and summed mean squares, to average zero.
+
+        Returns the new block, and the matrix that takes the old columns to the new.
+        """
+        if mean @ mean < 1e-20 * square:
+            return self, np.eye(self.width)
+        direction = mean / np.linalg.norm(mean)
+        keep = complement(direction[:, None])
+        penalties, along = self._penalties_in(keep), self.null.T @ direction
+        if _meets(along):
+            null = self.null @ complement(along[:, None])
+        else:
+            # The constraint is paid for by each penalty that has no null direction to give up.
+            null = self.null
+            penalties = tuple(
+                new._replace(rank=old.rank - (not _meets(direction @ null_space(*old[:2]))))
+                for old, new in zip(self.penalties, penalties, strict=True)
+            )
+        return Block(self.basis, self.transform @ keep, penalties, keep.T @ null), keep
+
+    def without(self, directions: Floats) -> tuple[Block, Floats]:
+        """Remove the unpenalised coefficients ``null @ directions``; returns as `centred` does."""
+        keep = complement(self.null @ directions)
+        null = keep.T @ self.null @ complement(directions)
+        return Block(self.basis, self.transform @ keep, self._penalties_in(keep), null), keep
+
+    def unpenalised(self) -> Block:
+        """Drop the penalties."""
+        return replace(self, penalties=(), null=np.eye(self.width))
+
+    def with_null_penalty(self) -> Block:
+        """Penalise the null space too, if there is one and the block has penalties at all."""
+        if not self.penalties or not self.null.shape[1]:
+            return self
+        extra = Roughness(self.null @ self.null.T, self.null.shape[1], "null")
+        return replace(self, penalties=(*self.penalties, extra), null=self.null[:, :0])
+
+    def scaled(self, gram: Floats) -> Block:
+        """Scale each penalty so that, as a prior precision alone, it gives a mean square of 1.
+
+        `gram` holds the mean products of the columns over the data.
+        """
+        penalties = []
+        for penalty in self.penalties:
+            root = inverse_root(penalty.matrix, penalty.rank)
+            variance = float(np.sum(root * (gram @ root)))
+            # The variance is zero only if the data never reach the penalised functions.
+            penalties.append(penalty._replace(matrix=penalty.matrix * (variance or 1.0)))
+        return replace(self, penalties=tuple(penalties))
+
+    def _penalties_in(self, matrix: Floats) -> tuple[Roughness, ...]:
+        products = [matrix.T @ penalty.matrix @ matrix for penalty in self.penalties]
+        return tuple(
+            penalty._replace(matrix=(product + product.T) / 2)
+            for penalty, product in zip(self.penalties, products, strict=True)
+        )
+
+
+def _meets(components: Floats) -> bool:
+    return bool(components @ components > 1e-16)
+
+
+def null_space(matrix: Floats, rank: int) -> Floats:
+    """Return an orthonormal basis of the null space of a penalty of known rank."""
+    # Balancing the diagonal keeps very uneven knots from blurring the small eigenvalues.
+    diagonal = matrix.diagonal()
+    scales = np.where(diagonal > 1e-24 * diagonal.max(), diagonal, diagonal.max())[:, None] ** -0.5
+    vectors = np.linalg.eigh(scales * matrix * scales.T)[1][:, : len(matrix) - rank]
+    return np.linalg.qr(scales * vectors)[0]
+
+
+def inverse_root(matrix: Floats, rank: int) -> Floats:
+    """Return the `rank` columns R for which ``R @ R.T`` is a penalty's pseudo-inverse."""
+    values, vectors = np.linalg.eigh(matrix)
+    kept = slice(len(matrix) - rank, None)
+    return vectors[:, kept] / np.sqrt(np.maximum(values[kept], 1e-16 * values[-1]))

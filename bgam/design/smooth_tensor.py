@@ -1,0 +1,145 @@
+"""Tensor-product smooths, ``te`` and ``ti``."""
+
+from collections.abc import Sequence
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from bgam.arrays import Floats
+from bgam.bases import Context
+from bgam.bases.lookup import Lookup
+from bgam.bases.product import Product
+from bgam.design.covariate import Factor
+from bgam.design.smooth_block import Block, Roughness
+from bgam.design.smooth_margin import COMMON, Learner
+from bgam.errors import unknown
+
+_OWN = ("d", "np", "mc", "knots")
+
+
+def tensor_block(learner: Learner) -> Block:
+    """Learn the margins and multiply them, with one set of penalties for each margin."""
+    request = learner.request
+    groups = _margins(learner)
+    names = _per_margin(learner, "bs", len(groups))
+    # As in mgcv, a margin of several covariates is a thin plate unless it names another basis.
+    names = [
+        ("cr" if len(group) == 1 else "tp") if name is None else name
+        for name, group in zip(names, groups, strict=True)
+    ]
+    options = _margin_options(learner, names)
+    fixed = _flags(learner, "fx", len(groups), default=False)
+    centre = _flags(learner, "mc", len(groups), default=request.function == "ti")
+    by_values = _flags(learner, "np", len(groups), default=True)
+    if request.function == "te" and "mc" in request.options:
+        raise request.refuse("mc= belongs to ti(). Use ti(), or leave it out.")
+    margins, tags = [], []
+    for index, (name, group) in enumerate(zip(names, groups, strict=True)):
+        context = learner.context(group, options[index], default_k=5 ** len(group))
+        if name == "re":
+            block = _random_margin(learner, group, context)
+        else:
+            cls = learner.basis_class(name)
+            block = learner.learn(cls, group, context)
+            if centre[index]:
+                block = _centred(block, context)
+            if by_values[index] and len(group) == 1 and not cls.keeps_coordinates:
+                block = _as_values(block, context)
+        margins.append(block.unpenalised() if fixed[index] else block)
+        tags.append(",".join(context.names))
+    context.limit(int(np.prod([margin.width for margin in margins], dtype=object)))
+    return product_block(margins, [len(group) for group in groups], tags)
+
+
+def product_block(
+    margins: Sequence[Block], dimensions: Sequence[int], tags: Sequence[str]
+) -> Block:
+    """Multiply blocks. Each penalty acts along its own margin, as an exact Kronecker product."""
+    widths = [margin.width for margin in margins]
+    penalties = []
+    for index, margin in enumerate(margins):
+        before, after = int(np.prod(widths[:index])), int(np.prod(widths[index + 1 :]))
+        for matrix, rank, tag in margin.penalties:
+            whole = np.kron(np.eye(before), np.kron(matrix / np.abs(matrix).max(), np.eye(after)))
+            label = ",".join(filter(None, [tags[index], tag]))
+            penalties.append(Roughness(whole, before * rank * after, label))
+    functions = Product(tuple(margin.functions() for margin in margins), tuple(dimensions))
+    null = reduce(np.kron, [margin.null for margin in margins])
+    return Block(functions, np.eye(len(null)), tuple(penalties), null)
+
+
+def _margins(learner: Learner) -> list[list[int]]:
+    count = len(learner.request.covariates)
+    given = learner.request.options.get("d", (1,) * count)
+    sizes = given if isinstance(given, tuple) else (given,)
+    if any(size not in range(1, count + 1) for size in sizes) or sum(sizes) != count:
+        raise learner.request.refuse(
+            f"d gives the number of covariates in each margin, so it must be whole numbers that "
+            f"add up to {count}, not {given!r}."
+        )
+    return [part.tolist() for part in np.split(np.arange(count), np.cumsum(sizes, dtype=int)[:-1])]
+
+
+def _per_margin(learner: Learner, name: str, count: int) -> list[Any]:
+    value = learner.request.options.get(name)
+    if not isinstance(value, tuple):
+        return [value] * count
+    if len(value) not in (1, count):
+        raise learner.request.refuse(
+            f"{name} needs one value, or one for each of the {count} margins, not {value!r}."
+        )
+    return list(value) * (count // len(value))
+
+
+def _flags(learner: Learner, name: str, count: int, *, default: bool) -> list[bool]:
+    values = _per_margin(learner, name, count)
+    for value in values:
+        if value not in (None, True, False):
+            raise learner.request.refuse(f"{name} must be TRUE or FALSE, not {value!r}.")
+    return [default if value is None else bool(value) for value in values]
+
+
+def _margin_options(learner: Learner, names: list[Any]) -> list[dict[str, Any]]:
+    """Share the arguments out. A single value goes to the margins whose basis takes it."""
+    request = learner.request
+    takes = [
+        ("k",) if name == "re" else ("k", *learner.basis_class(name).options) for name in names
+    ]
+    valid = dict.fromkeys([*COMMON, *_OWN, "m", *(option for own in takes for option in own)])
+    options: list[dict[str, Any]] = [{} for _ in names]
+    for option, given in request.options.items():
+        if option not in valid:
+            raise request.refuse(str(unknown("argument", option, valid)))
+        if option in _OWN or (option in COMMON and option != "k"):
+            continue
+        shared = not isinstance(given, tuple) and any(option in own for own in takes)
+        for index, value in enumerate(_per_margin(learner, option, len(names))):
+            if value is not None and (option in takes[index] or not shared):
+                options[index][option] = value
+    return options
+
+
+def _random_margin(learner: Learner, group: list[int], context: Context) -> Block:
+    if len(group) > 1 or not isinstance(learner.request.covariates[group[0]], Factor):
+        raise context.refuse(f'a margin with bs="re" is one factor. Write C({context.names[0]}).')
+    identity = np.eye(context.limit(len(context.levels)))
+    return Block(
+        Lookup(identity), identity, (Roughness(identity, len(identity), ""),), identity[:, :0]
+    )
+
+
+def _centred(block: Block, context: Context) -> Block:
+    values = block.basis.evaluate(context.x, (0,) * len(context.names))
+    shares = context.counts / context.counts.sum()
+    return block.centred(shares @ values, float(np.einsum("n,nk,nk->", shares, values, values)))[0]
+
+
+def _as_values(block: Block, context: Context) -> Block:
+    """Make the coefficients the values at evenly spaced points, if those determine them."""
+    points: Floats = np.linspace(context.x[0], context.x[-1], block.width)
+    values = block.basis.evaluate(points, (0,)) @ block.transform
+    left, singular, right = np.linalg.svd(values)
+    if singular[-1] < np.finfo(float).eps ** 0.66 * singular[0]:
+        return block
+    return block.changed((right.T / singular) @ left.T)

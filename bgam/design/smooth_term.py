@@ -1,0 +1,110 @@
+"""A smooth as a formula asks for it, and as a fitted term."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+
+from bgam.arrays import Floats
+from bgam.bases.basis import Functions
+from bgam.design.covariate import Factor, Numeric, chain
+from bgam.design.grouping import Grouping
+from bgam.design.table import Table
+from bgam.design.term import Term
+from bgam.errors import BgamError
+
+
+@dataclass(frozen=True, eq=False)
+class SmoothRequest:
+    """One call of ``s``, ``te`` or ``ti``, with its variables resolved.
+
+    Attributes
+    ----------
+    options
+        The keyword arguments other than ``by``, as literals that nothing has checked yet.
+    grouping
+        The factor of a random smooth, which is then not among `covariates`.
+    text
+        The call as written, for messages.
+    """
+
+    function: Literal["s", "te", "ti"]
+    covariates: tuple[Numeric | Factor, ...]
+    by: Numeric | Factor | None
+    options: dict[str, Any]
+    predictor: str = "mu"
+    grouping: Grouping | None = None
+    text: str = ""
+
+    def refuse(self, reason: str) -> BgamError:
+        """Build an error that names the term."""
+        return BgamError(f"{self.text}: {reason}")
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class SmoothTerm(Term):
+    """One smooth, or one level's smooth under a factor ``by``.
+
+    Attributes
+    ----------
+    level
+        The position in ``by.levels`` of the level that the term belongs to.
+    basis
+        The functions of `covariates` before any constraint.
+    transform
+        Takes the functions of `basis` to the term's columns.
+    null_dimension
+        How many directions no penalty touches.
+    """
+
+    covariates: tuple[Numeric | Factor, ...]
+    by: Numeric | Factor | None = None
+    level: int | None = None
+    basis: Functions
+    transform: Floats
+    null_dimension: int
+
+    @cached_property
+    def functions(self) -> Functions:
+        """The term's columns as functions of `covariates`, before ``by`` is applied."""
+        return self.basis.combine(self.transform)
+
+    def values(self, table: Table, derivative: Mapping[str, int] | None = None) -> Floats:
+        """Evaluate the columns or their derivatives."""
+        numerics = [each for each in self.covariates if isinstance(each, Numeric)]
+        codes = {
+            position: each.codes(table)
+            for position, each in enumerate(self.covariates)
+            if isinstance(each, Factor)
+        }
+        members = self.by.codes(table) == self.level if isinstance(self.by, Factor) else None
+
+        def evaluate(x: Floats, orders: tuple[int, ...]) -> Floats:
+            for position, column in codes.items():
+                x = np.insert(x, position, column[: len(x)], axis=1)
+                orders = (*orders[:position], 0, *orders[position:])
+            if members is not None:
+                rows = np.flatnonzero(members[: len(x)])
+                values = np.zeros((len(x), self.width))
+                values[rows] = self.functions.evaluate(x[rows], orders)
+                return values
+            if self.by is None:
+                return self.functions.evaluate(x, orders)
+            # A numeric `by` is the last covariate, and the term is linear in it.
+            multiplier = x[:, -1:] if orders[-1] == 0 else float(orders[-1] == 1)
+            return self.functions.evaluate(x[:, :-1], orders[:-1]) * multiplier
+
+        by = [self.by] if isinstance(self.by, Numeric) else []
+        return chain(evaluate, numerics + by, table, derivative)
+
+
+def covariate_values(covariates: Sequence[Numeric | Factor], table: Table) -> Floats:
+    """Stack covariates as columns, with a factor as the codes of its levels."""
+    x = np.empty((len(table), len(covariates)), order="F")
+    for position, each in enumerate(covariates):
+        x[:, position] = each.values(table) if isinstance(each, Numeric) else each.codes(table)
+    return x
