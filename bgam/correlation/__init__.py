@@ -1,0 +1,24 @@
+"""Correlation within series of repeated measures, for ``Model(correlation=...)``.
+
+A `Structure` says what the user wants. Binding it to rows gives a `Series`, which does the
+algebra: by a Kalman filter for the Markov structures, otherwise by a Cholesky factor for each
+distinct set of times. numba is imported when that algebra is first used.
+"""
+
+from bgam.correlation.arma import ARMA
+from bgam.correlation.compound_symmetry import CompoundSymmetry
+from bgam.correlation.exponential import Exponential
+from bgam.correlation.gaussian import Gaussian
+from bgam.correlation.series import Series
+from bgam.correlation.structure import Structure
+from bgam.correlation.unstructured import Unstructured
+
+__all__ = [
+    "ARMA",
+    "CompoundSymmetry",
+    "Exponential",
+    "Gaussian",
+    "Series",
+    "Structure",
+    "Unstructured",
+]

@@ -1,0 +1,87 @@
+"""The engine for the other structures: one Cholesky factor for each distinct set of times."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+from typing import ClassVar
+
+import numpy as np
+
+from bgam.arrays import Floats, Ints
+from bgam.compiling import announce
+from bgam.correlation.series import LEAST_VARIANCE, Root, Series
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class DenseSeries(Series):
+    """A series whose correlation matrix is factored directly.
+
+    If `tabulated`, times are 0, 1, ... and the natural parameters are the correlations of the
+    pairs (1, 0), (2, 0), (2, 1) and so on. Otherwise they are ``rate, share``, and the
+    correlation is ``share * exp(-(rate * lag)**2)``.
+    """
+
+    tabulated: ClassVar[bool] = False
+
+    @cached_property
+    def _patterns(self) -> tuple[Floats, Ints, Ints]:
+        """The distinct sets of times end to end, where each one ends, and each row's slot there."""
+        layout = self.layout
+        begins: dict[bytes, int] = {}
+        times, ends, offsets = [np.empty(0)], [np.empty(0, np.int64)], []
+        used = 0
+        for start, stop in pairwise(layout.bounds.tolist()):
+            own = layout.times[start:stop]
+            if not self.tabulated:
+                own = own - own[0]
+            begin = begins.setdefault(own.tobytes(), used)
+            if begin == used:
+                used += len(own)
+                times.append(own)
+                ends.append(np.full(len(own), used))
+            offsets.append(begin - start)
+        slots = np.arange(len(layout.order)) + np.repeat(np.array(offsets, np.int64), layout.sizes)
+        return np.concatenate(times), np.concatenate(ends), slots
+
+    def _root(self, natural: Floats) -> Root:
+        from bgam.correlation import cholesky
+
+        times, ends, slots = self._patterns
+        columns, entries = cholesky.fill(times, ends, natural, self.tabulated)
+        variances = cholesky.factor(columns, entries, LEAST_VARIANCE)
+        return _CholeskyRoot(self.layout.order, slots, columns, entries, variances[slots])
+
+    def kernel(self) -> tuple[int, Ints, Floats]:
+        """Return the address of the compiled log density, and its first two arguments."""
+        from bgam.correlation import callback, cholesky
+
+        times, ends, slots = self._patterns
+        count = len(self.parameters) if self.tabulated else 2
+        header = [len(slots), len(times), count, self.tabulated]
+        with announce():
+            address = callback.compiled(cholesky.density).address
+        ints = np.concatenate([header, self.layout.order, slots, ends], dtype=np.int64)
+        return address, ints, times
+
+
+@dataclass(frozen=True, eq=False)
+class _CholeskyRoot(Root):
+    order: Ints
+    slots: Ints
+    columns: Ints
+    entries: Floats
+    variances: Floats
+
+    def apply(self, matrix: Floats, *, solve: bool, transpose: bool) -> Floats:
+        from bgam.correlation import cholesky
+
+        out = matrix.copy()
+        cholesky.sweep(self.order, self.slots, self.columns, self.entries, solve, transpose, out)
+        return out
+
+    def precisions(self) -> Floats:
+        from bgam.correlation import cholesky
+
+        return cholesky.invert(self.columns, self.entries)[self.columns[self.slots]]

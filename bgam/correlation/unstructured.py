@@ -1,0 +1,128 @@
+"""A separate correlation for each pair of visits."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+
+from bgam.arrays import Floats
+from bgam.correlation.dense import DenseSeries
+from bgam.correlation.layout import Layout, arrange, refuse_repeats, refuse_single_rows
+from bgam.correlation.structure import Group, Structure
+from bgam.errors import BgamError, listing
+from bgam.priors import Report, correlation_root, partial_correlations
+from bgam.symbolic import Value
+
+MOST_VISITS = 20
+
+
+@dataclass(frozen=True)
+class Unstructured(Structure):
+    """A correlation ``rho`` for each pair of visits, as nlme's ``corSymm``.
+
+    All visits have one variance. A series may miss any of them. The prior is uniform over
+    correlation matrices, LKJ(1).
+
+    Parameters
+    ----------
+    time : str
+        The column that names the visit, with at most 20 distinct numbers, dates or labels.
+    group : str or list of str
+        The columns that name the series.
+    """
+
+    time: str | None = None
+    group: Group = None
+
+    def __post_init__(self) -> None:
+        self._require_time()
+        super().__post_init__()
+        if not self.group:
+            raise BgamError(
+                "Unstructured needs group=, the column that names the series: its correlations "
+                "are estimated across many of them."
+            )
+
+    @property
+    def factors(self) -> tuple[str, ...]:
+        """The columns that are read as labels, the visit among them."""
+        return (*super().factors, str(self.time))
+
+    @property
+    def numerics(self) -> tuple[str, ...]:
+        """None: the distance between visits plays no part."""
+        return ()
+
+    def bind(self, data: pd.DataFrame, time: Floats | None) -> UnstructuredSeries:
+        """Sort rows into series, and list the visits."""
+        visits = pd.Index(pd.Categorical(data[self.time]).remove_unused_categories().categories)
+        if len(visits) > MOST_VISITS:
+            raise BgamError(
+                f"Unstructured takes up to {MOST_VISITS} visits, but {self.time!r} has "
+                f"{len(visits)} distinct values. Give a column of visit numbers, or use "
+                "Exponential or ARMA."
+            )
+        layout = self._arrange(data, visits)
+        refuse_single_rows(layout, self.group)
+        labels = [label.removesuffix(".0") for label in visits.astype(str)]
+        seen = np.zeros((len(layout.sizes), len(visits)))
+        seen[layout.codes[layout.order], layout.times.astype(np.int64)] = 1.0
+        if len(apart := np.argwhere(seen.T @ seen == 0)):
+            raise BgamError(
+                f"No series has both of the visits {listing(labels[i] for i in apart[0])} of "
+                f"{self.time!r}, so Unstructured cannot estimate their correlation. Merge "
+                "visits, or use Exponential or ARMA."
+            )
+        parameters = partial_correlations("rho_partial", labels)
+        return UnstructuredSeries(
+            structure=self, layout=layout, parameters=parameters, visits=visits
+        )
+
+    def _arrange(self, data: pd.DataFrame, visits: pd.Index) -> Layout:
+        column = data[self.time]
+        codes = visits.get_indexer(pd.Index(column))
+        if (codes < 0).any():
+            raise BgamError(
+                f"Unstructured has no correlations for {self.time}="
+                f"{listing(column[codes < 0].unique())}. Its visits are {listing(visits, 20)}."
+            )
+        layout = arrange(data, self.group, self.time, codes.astype(float))
+        refuse_repeats(layout, data, self.group, self.time, "average the repeated rows")
+        return layout
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class UnstructuredSeries(DenseSeries):
+    """`Unstructured` on some rows. The layout's times are positions in `visits`."""
+
+    structure: Unstructured
+    visits: pd.Index
+    tabulated: ClassVar[bool] = True
+
+    def rebind(self, data: pd.DataFrame, time: Floats | None) -> Self:
+        """Return the same process on other rows, which must be at its visits."""
+        return replace(self, layout=self.structure._arrange(data, self.visits))
+
+    def natural(self, values: Mapping[str, Any]) -> list[Value]:
+        """Return the correlations of the pairs (1, 0), (2, 0), (2, 1) and so on."""
+        root = correlation_root(self._own(values), len(self.visits))
+        return [
+            sum(root[i][k] * root[j][k] for k in range(j + 1))
+            for i in range(len(root))
+            for j in range(i)
+        ]
+
+    def _report(self, values: Mapping[str, Any]) -> Report:
+        labels = tuple(str(parameter.label) for parameter in self.parameters)
+        return {"rho": (labels, np.stack(np.broadcast_arrays(*self.natural(values)), axis=-1))}
+
+    def _tensor(self, values: Mapping[str, Any], first: Floats, second: Floats) -> Any:
+        import pytensor.tensor as pt
+
+        later, earlier = np.maximum(first, second), np.minimum(first, second)
+        pairs = np.where(later > earlier, later * (later - 1) / 2 + earlier, 0)
+        return pt.stack(self.natural(values))[pairs.astype(np.int64)]
