@@ -109,7 +109,7 @@ def chain(
                     parts.setdefault(raised, []).append(call("*", weight, slope))
         weights = {orders: call("+", *summands) for orders, summands in parts.items()}
     if not weights:
-        return np.zeros((len(table), evaluate(x[:1], plain).shape[1]))
+        return np.zeros((len(table), evaluate(x, plain).shape[1]))
     label = f"The derivative of {', '.join(covariate.label for covariate in covariates)}"
     first, *rest = (
         Numeric(label, weight).values(table)[:, None] * evaluate(x, orders)

@@ -1,7 +1,12 @@
 """Evaluate frozen expressions of columns, as numbers or as labels.
 
 A frozen expression holds column names, constants and row-wise functions only. Whatever was
-learned from the data, such as the mean in ``scale(x)``, has become a constant.
+learned from the data, such as the mean in ``scale(x)``, has become a constant. Beside the
+functions of `bgam.formula.functions` it may hold these, which work on labels:
+
+- ``%in%(labels, names)`` and ``lookup(labels, names, scores)`` give numbers;
+- ``interaction(labels, ...)``, ``choose(test, labels, labels)``, ``rename(labels, old, new)``
+  and ``cut(numbers, breaks, names, right, closed)`` give labels.
 """
 
 from typing import Any
@@ -42,6 +47,9 @@ def _numbers(node: Node, table: Table) -> Any:
     if node.function == "%in%":
         found = labels(node.args[0], table)
         return np.where(found.codes < 0, np.nan, found.recode(node.args[1].value) >= 0)
+    if node.function == "lookup":
+        names, scores = (arg.value for arg in node.args[1:])
+        return np.array([*scores, np.nan])[labels(node.args[0], table).recode(names)]
     args = [_numbers(arg, table) for arg in node.args]
     if node.function == "+":
         return sum(args[1:], args[0])

@@ -1,0 +1,221 @@
+"""From formulas and data to a `Design`."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from bgam import limits
+from bgam.arrays import Floats
+from bgam.design.covariate import Numeric
+from bgam.design.design import Design
+from bgam.design.effects import Effect, Groupings
+from bgam.design.frames import Frame
+from bgam.design.predictor import Predictor
+from bgam.design.response import Outcome, read_outcome
+from bgam.design.roles import Roles
+from bgam.design.sample import Sample
+from bgam.design.smooth import build_smooths
+from bgam.design.smooth_term import SmoothRequest
+from bgam.design.term import Term
+from bgam.design.variables import Variables
+from bgam.errors import BgamError, listing, unknown
+from bgam.families.response import RawResponse
+from bgam.formula.algebra import Terms, expand
+from bgam.formula.arguments import CONSTANTS
+from bgam.formula.nodes import Node
+from bgam.formula.parser import parse_formula
+
+
+def build_design(
+    formula: str | Sequence[str],
+    data: Any,
+    *,
+    weights: str | None = None,
+    knots: Mapping[str, Any] | None = None,
+    select: bool = False,
+    factors: Sequence[str] = (),
+    numerics: Sequence[str] = (),
+) -> tuple[Design, RawResponse]:
+    """Read the formulas against the data, and learn every term.
+
+    Parameters
+    ----------
+    formula
+        One formula, or a list whose later entries are for other parameters of the family.
+    weights
+        The name of a column of prior weights.
+    knots
+        Knots by covariate, in the covariate's own units.
+    select
+        Whether the null space of each smooth is penalised too.
+    factors, numerics
+        Further columns in use, which join the mask of missing values.
+    """
+    _check_arguments(formula, weights, knots, select)
+    formulas = (formula,) if isinstance(formula, str) else tuple(formula)
+    frame = Frame(data)
+    numerics = [*numerics, *([] if weights is None else [weights])]
+    left, sides = _expand(formulas, frame, [*factors, *numerics])
+    sample = _sample(frame, left, sides, factors, numerics)
+    variables = Variables(sample)
+    outcome = read_outcome(left, variables)
+    _check_response_apart(outcome, sides["mu"])
+
+    roles = Roles(Groupings(variables))
+    predictors = [Predictor(name, terms, roles) for name, terms in sides.items()]
+    for predictor in predictors:
+        predictor.survey()
+    for predictor in predictors:
+        predictor.read()
+    offsets = {name: tuple(map(variables.numeric, terms.offsets)) for name, terms in sides.items()}
+    limits.check_size(len(sample.table), [size for each in predictors for size in each.sizes()])
+    built = _learn(predictors, roles, knots or {}, bool(select))
+
+    design = Design(
+        formulas=formulas,
+        terms=tuple(term for term, _ in built),
+        predictors=tuple(sides),
+        outcome=outcome,
+        offsets=offsets,
+        data=sample.data,
+        columns=sample.columns,
+        weights=weights,
+        dropped=sample.dropped,
+        dropped_rows=sample.dropped_rows,
+        notes=tuple(sample.notes),
+    )
+    # Seed the caches, so that nothing is evaluated twice.
+    vars(design).update(table=sample.table, training=tuple(values for _, values in built))
+    _check_names(design.terms)
+    return design, outcome.read(sample.table, weights)
+
+
+def _check_arguments(formula: Any, weights: Any, knots: Any, select: Any) -> None:
+    several = isinstance(formula, list | tuple) and len(formula) > 0
+    if not all(isinstance(text, str) for text in (formula if several else [formula])):
+        raise BgamError(
+            "The formula must be a string such as 'y ~ s(x)', or a list of strings; "
+            f"got {type(formula).__name__}."
+        )
+    if not isinstance(weights, str | None):
+        raise BgamError(
+            f"weights must be a column's name; got {type(weights).__name__}. "
+            "Put the weights in the data."
+        )
+    if not isinstance(knots, Mapping | None):
+        raise BgamError("knots must be a dictionary by covariate, as in {'month': [0.5, 12.5]}.")
+    if not isinstance(select, bool | np.bool_):
+        raise BgamError(f"select must be True or False; got {select!r}.")
+
+
+def _expand(
+    formulas: tuple[str, ...], frame: Frame, reserved: Sequence[str]
+) -> tuple[Node, dict[str, Terms]]:
+    """Give the response, and the terms of each predictor."""
+    (response, right), *others = map(parse_formula, formulas)
+    taken = {*reserved, *(name.value for name in response.names())}
+    everything = [name for name in frame.names if name not in taken]
+    sides = {"mu": expand(right, everything)}
+    for left, right in others:
+        if left.kind != "name":
+            raise left.error("A further formula starts with a parameter, as in 'sigma ~ s(x)'.")
+        if left.value in sides:
+            raise left.error(f"There is already a formula for {left.value}. Join the two.")
+        sides[left.value] = expand(right, everything)
+    return response, sides
+
+
+def _sample(
+    frame: Frame,
+    left: Node,
+    sides: dict[str, Terms],
+    factors: Sequence[str],
+    numerics: Sequence[str],
+) -> Sample:
+    series = {}
+    for node in [left, *(node for terms in sides.values() for node in terms.nodes())]:
+        for name in node.names():
+            is_constant = name.value in CONSTANTS and name.value not in frame.names
+            if name.value not in series and (not is_constant or name is node):
+                with name.blamed():
+                    series[name.value] = frame.series(name.value)
+    series |= {name: frame.series(name) for name in (*factors, *numerics)}
+    if not series:
+        raise left.error("The response must be a column. A name with spaces goes in `backquotes`.")
+    sample = Sample(series, frame.index)
+    for column in factors:
+        sample.use_as_factor(column)
+    for column in numerics:
+        if sample.columns[column].kind == "factor":
+            raise BgamError(
+                f"Column {column!r} must hold numbers, but it holds labels such as "
+                f"{listing(sample.table.labels[column].names[:3])}. Convert it with "
+                "pd.to_numeric() or pd.to_datetime()."
+            )
+    return sample
+
+
+def _check_response_apart(outcome: Outcome, terms: Terms) -> None:
+    if len(outcome.columns) > 1:
+        return
+    for name in (name for node in terms.nodes() for name in node.names()):
+        if name.value == outcome.columns[0]:
+            raise name.error(f"{name.label} is the response, so it cannot also be a predictor.")
+
+
+def _learn(
+    predictors: list[Predictor], roles: Roles, knots: Mapping[str, Any], select: bool
+) -> list[tuple[Term, Floats]]:
+    """Make every term, in order, with its values."""
+    sample = roles.sample
+    parametric = {each.name: each.parametric() for each in predictors}
+    requests = [item for p in predictors for item in p.penalised if isinstance(item, SmoothRequest)]
+    roles.check_ids(requests)
+    unpenalised = {
+        name: np.hstack([values for _, values in found])
+        for name, found in parametric.items()
+        if found and requests
+    }
+    smooths, notes = build_smooths(
+        requests, sample.table, unpenalised, knots=_encoded(knots, requests, sample), select=select
+    )
+    sample.notes += notes
+    built, remaining = [], iter(smooths)
+    for each in predictors:
+        built += parametric[each.name]
+        for item in each.penalised:
+            if isinstance(item, Effect):
+                built.append(item.build(sample.table, each.name, each.prefix))
+            else:
+                built += next(remaining)
+    return built
+
+
+def _encoded(
+    knots: Mapping[str, Any], requests: list[SmoothRequest], sample: Sample
+) -> dict[str, Any]:
+    """Key the knots by the covariates' labels, and turn dates and durations into days."""
+    labels = dict.fromkeys(each.label for request in requests for each in request.covariates)
+    numeric = {each.label for r in requests for each in r.covariates if isinstance(each, Numeric)}
+    encoded = {}
+    for key, values in knots.items():
+        label = key if key in labels else "".join(str(key).split())
+        if label not in labels:
+            raise unknown("covariate of a smooth in knots,", key, labels)
+        column = sample.columns.get(label)
+        dated = column is not None and label in numeric and column.kind != "numeric"
+        encoded[label] = column.encode(values) if column and dated else values
+    return encoded
+
+
+def _check_names(terms: Sequence[Term]) -> None:
+    labels = Counter(term.label for term in terms)
+    names = Counter(name for term in terms if term.grouping is None for name in term.names)
+    for name, count in (*labels.items(), *names.items()):
+        if count > 1:
+            raise BgamError(
+                f"Two terms or coefficients would both be called {name!r}. Remove the repeated "
+                "term, or rename the column."
+            )

@@ -1,0 +1,134 @@
+"""A model's terms, with the data that they were learned from."""
+
+import itertools
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bgam.arrays import Floats
+from bgam.design.column import Column
+from bgam.design.covariate import Numeric
+from bgam.design.frames import encode_frame
+from bgam.design.response import Outcome
+from bgam.design.table import Table
+from bgam.design.term import Term
+from bgam.errors import unknown
+from bgam.families.response import RawResponse
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Design:
+    """Everything needed to turn rows, old or new, into columns of the linear predictors.
+
+    Attributes
+    ----------
+    terms
+        Predictor by predictor. Within one: the intercept, the parametric terms, then smooths and
+        random effects in the order written.
+    predictors
+        ``"mu"``, then each family parameter that has a formula.
+    data
+        An own copy of the columns in use, in the rows kept, with the user's index and values.
+    weights
+        The name of the column of prior weights.
+    dropped
+        The number of missing values in each column that has any.
+    notes
+        What the summary should say about how the formula and the data were read.
+    """
+
+    formulas: tuple[str, ...]
+    terms: tuple[Term, ...]
+    predictors: tuple[str, ...]
+    outcome: Outcome
+    offsets: dict[str, tuple[Numeric, ...]]
+    data: pd.DataFrame
+    columns: dict[str, Column]
+    weights: str | None
+    dropped: dict[str, int]
+    dropped_rows: int
+    notes: tuple[str, ...]
+
+    @cached_property
+    def slices(self) -> tuple[slice, ...]:
+        """Each term's place among the coefficients."""
+        ends = itertools.accumulate((term.size for term in self.terms), initial=0)
+        return tuple(itertools.starmap(slice, itertools.pairwise(ends)))
+
+    @cached_property
+    def size(self) -> int:
+        """The number of coefficients."""
+        return sum(term.size for term in self.terms)
+
+    @cached_property
+    def coefficient_names(self) -> tuple[str, ...]:
+        """A unique name for each coefficient."""
+        names: list[str] = []
+        for term in self.terms:
+            if term.grouping is None:
+                names += term.names
+            elif term.width == 1:
+                names += [f"{term.label}[{level}]" for level in term.grouping.levels]
+            else:
+                own = [name.removeprefix(term.label).removeprefix(".") for name in term.names]
+                names += [
+                    f"{term.label}[{g}, {name}]" for g in term.grouping.levels for name in own
+                ]
+        return tuple(names)
+
+    @cached_property
+    def table(self) -> Table:
+        """The model's own rows, encoded."""
+        return self.encode(self.data, self.columns)
+
+    @cached_property
+    def training(self) -> tuple[Floats, ...]:
+        """Each term's values in the model's own rows."""
+        return tuple(term.values(self.table) for term in self.terms)
+
+    @property
+    def response_columns(self) -> tuple[str, ...]:
+        """The data columns that the left side reads."""
+        return self.outcome.columns
+
+    def encode(self, frame: Any, columns: Iterable[str]) -> Table:
+        """Encode some columns of new data as they were encoded for fitting."""
+        return encode_frame(frame, [self.columns[name] for name in dict.fromkeys(columns)])
+
+    def response_of(self, frame: Any) -> RawResponse:
+        """Read the response, and the weights if the model has any, from a frame."""
+        weights = () if self.weights is None else (self.weights,)
+        return self.outcome.read(self.encode(frame, self.response_columns + weights), self.weights)
+
+    def offset(
+        self, table: Table, predictor: str = "mu", derivative: Mapping[str, int] | None = None
+    ) -> Floats:
+        """Evaluate the sum of a predictor's offsets, or its derivative."""
+        parts = (offset.values(table, derivative) for offset in self.offsets[predictor])
+        return sum(parts, np.zeros(len(table)))
+
+    def offset_columns(self, predictor: str = "mu") -> tuple[str, ...]:
+        """List the data columns that a predictor's offsets read."""
+        return tuple(dict.fromkeys(c for offset in self.offsets[predictor] for c in offset.columns))
+
+    def select(self, label: str) -> list[int]:
+        """Find the terms with a label, or with that parent. Spaces and backquotes do not count."""
+        for form in (str, _squeezed):
+            for attribute in ("label", "parent"):
+                found = [
+                    i
+                    for i, term in enumerate(self.terms)
+                    if form(getattr(term, attribute)) == form(label)
+                ]
+                if found:
+                    return found
+        raise unknown("term", label, [term.label for term in self.terms])
+
+
+def _squeezed(label: object) -> str:
+    return re.sub(r"[\s`]", "", str(label))

@@ -1,0 +1,108 @@
+"""Random effects, written ``(1 + x | g)`` or ``s(x, g, bs="re")``."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from bgam.arrays import Floats
+from bgam.design.coding import code_terms, identify
+from bgam.design.covariate import Factor
+from bgam.design.grouping import Grouping
+from bgam.design.linear import LinearTerm, Product
+from bgam.design.table import Table
+from bgam.design.term import Penalty
+from bgam.design.variables import Variables
+from bgam.formula.algebra import RandomEffect
+from bgam.formula.nodes import Node
+
+
+class Groupings:
+    """Makes one `Grouping` for each set of factors, however the formula spells them."""
+
+    def __init__(self, variables: Variables) -> None:
+        self.variables = variables
+        self._known: dict[frozenset[Node], Grouping] = {}
+
+    def read(self, nodes: tuple[Node, ...]) -> Grouping:
+        """Read the grouping by the combinations of some variables."""
+        factors = {f.expression: _plainly(f) for f in map(self.variables.factor, nodes)}
+        if frozenset(factors) not in self._known:
+            label = ":".join(factor.label for factor in factors.values())
+            grouping = Grouping(label or "all", tuple(factors.values()), ())
+            levels = grouping.labels(self.variables.sample.table).present()
+            if nodes and len(levels) < 2:
+                raise nodes[0].error(
+                    f"{label} has only the level {levels[0]!r} in the rows used; a random effect "
+                    "needs at least two. Remove the term."
+                )
+            self._known[frozenset(factors)] = replace(grouping, levels=levels)
+        return self._known[frozenset(factors)]
+
+    def uses(self, column: str) -> bool:
+        """Tell whether a column is a factor of some grouping read so far."""
+        return any(Node("name", column) in factors for factors in self._known)
+
+
+def _plainly(factor: Factor) -> Factor:
+    """Label ``factor(g)`` as ``g``."""
+    plain = factor.expression.kind == "name"
+    return replace(factor, label=factor.expression.value) if plain else factor
+
+
+@dataclass(frozen=True, eq=False)
+class Effect:
+    """A random effect that is read but not yet evaluated.
+
+    `shared` names an SD that other terms have too, and `fixed` is its value if it is set.
+    """
+
+    node: Node
+    label: str
+    parent: str
+    products: tuple[Product, ...]
+    grouping: Grouping
+    correlated: bool = False
+    shared: str | None = None
+    fixed: float | None = None
+
+    def build(self, table: Table, predictor: str, prefix: str) -> tuple[LinearTerm, Floats]:
+        """Make the term, with one SD for each column, and evaluate it."""
+        with self.node.blamed():
+            products, blocks = zip(*identify(self.products, table), strict=True)
+        values, label = np.hstack(blocks), prefix + self.label
+        names = tuple(name for product in products for name in product.names)
+        units = np.sqrt(len(values) / np.einsum("ij,ij->j", values, values))
+        penalties = tuple(
+            Penalty(
+                np.diag(np.arange(len(names)) == i).astype(float),
+                1,
+                f"{label}[{name}]" if len(names) > 1 else self.shared or label,
+                float(units[i]),
+                self.fixed,
+            )
+            for i, name in enumerate(names)
+        )
+        columns = (*(name for p in products for name in p.columns), *self.grouping.columns)
+        term = LinearTerm(
+            label=label,
+            parent=prefix + self.parent,
+            kind="random",
+            predictor=predictor,
+            columns=tuple(dict.fromkeys(columns)),
+            names=names,
+            penalties=penalties,
+            grouping=self.grouping,
+            correlated=self.correlated and len(names) > 1,
+            products=products,
+        )
+        return term, values
+
+
+def read_bar(effect: RandomEffect, groupings: Groupings) -> Effect:
+    """Read ``(effects | grouping)``."""
+    products = code_terms(effect.effects, groupings.variables)
+    grouping = groupings.read(effect.grouping)
+    written = ["1" if effect.effects.intercept else "0", *(p.label for p in products if p.parts)]
+    label = f"({'+'.join(written)}{effect.node.value}{grouping.label})"
+    parent = f"({effect.node.label})"
+    return Effect(effect.node, label, parent, tuple(products), grouping, effect.correlated)

@@ -1,0 +1,158 @@
+"""The terms of one linear predictor, between reading its formula and learning its smooths."""
+
+from dataclasses import dataclass, field
+
+from bgam.arrays import Floats
+from bgam.design.coding import code_terms, identify
+from bgam.design.covariate import Factor
+from bgam.design.effects import Effect, read_bar
+from bgam.design.linear import Indicators, LinearTerm, Product
+from bgam.design.roles import Roles, estimated_width
+from bgam.design.smooth_term import SmoothRequest
+from bgam.design.term import Term
+from bgam.errors import BgamError
+from bgam.formula.algebra import RandomEffect, Terms
+from bgam.formula.nodes import Node
+
+
+@dataclass
+class Predictor:
+    """One formula's right side, read in two passes so that roles can carry across formulas."""
+
+    name: str
+    terms: Terms
+    roles: Roles
+    products: list[Product] = field(default_factory=list)
+    means: list[Product] = field(default_factory=list)
+    penalised: list[SmoothRequest | Effect] = field(default_factory=list)
+
+    @property
+    def prefix(self) -> str:
+        """What the labels of its terms start with."""
+        return "" if self.name == "mu" else f"{self.name}:"
+
+    def survey(self) -> None:
+        """Read the parametric terms, and note which columns serve as factors."""
+        self.products = code_terms(self.terms, self.roles.variables)
+        for item in self.terms.penalised:
+            if isinstance(item, RandomEffect):
+                self.roles.groupings.read(item.grouping)
+            else:
+                self.roles.survey(item)
+
+    def read(self) -> None:
+        """Read the smooths and random effects, and bring in the group means that they imply."""
+        for item in self.terms.penalised:
+            if isinstance(item, RandomEffect):
+                self.penalised.append(read_bar(item, self.roles.groupings))
+            else:
+                found = self.roles.read(item, self.name)
+                self.penalised += found if isinstance(found, list) else [found]
+        self._check_repeats()
+        self._add_group_means()
+
+    def sizes(self) -> list[tuple[str, int, int, str | None]]:
+        """Give each term's label, columns, levels and grouping, without evaluating any."""
+        sizes: list[tuple[str, int, int, str | None]] = [
+            (product.label, product.width, 1, None) for product in self.products + self.means
+        ]
+        for item in self.penalised:
+            if isinstance(item, Effect):
+                label, width = item.label, sum(product.width for product in item.products)
+            else:
+                label, width = item.text, estimated_width(item)
+            group = item.grouping
+            sizes.append((label, width, len(group.levels) if group else 1, group and group.label))
+        return sizes
+
+    def parametric(self) -> list[tuple[Term, Floats]]:
+        """Make the intercept and the parametric terms, with their values."""
+        sample, found = self.roles.sample, []
+        added = {product.label for product in self.means}
+        for product, values in identify(self.products + self.means, sample.table, len(self.means)):
+            label = self.prefix + product.label
+            if product.label in added:
+                sample.notes.append(
+                    f"The group means of {label} were added, as each curve of by={product.label} "
+                    f"is centred. Write '- {product.label}' to leave them out."
+                )
+            elif product.omitted:
+                count = len(product.omitted)
+                sample.notes.append(
+                    f"{label} omits {count} column{'s' * (count > 1)} that the model already spans."
+                )
+            term: Term = LinearTerm(
+                label=label,
+                parent=label,
+                kind="parametric" if product.parts else "intercept",
+                predictor=self.name,
+                columns=product.columns,
+                names=tuple(self.prefix + name for name in product.names),
+                products=(product,),
+            )
+            found.append((term, values))
+        return found
+
+    def _check_repeats(self) -> None:
+        seen: dict[tuple[object, str], Effect] = {}
+        for effect in self.penalised:
+            if isinstance(effect, Effect):
+                for product in effect.products:
+                    first = seen.setdefault((effect.grouping, product.label), effect)
+                    if first is not effect:
+                        raise effect.node.error(
+                            f"{first.label} and {effect.label} both give {effect.grouping.label} a "
+                            f"random {product.label}, and their variances cannot be told apart. "
+                            "Keep one; (0 + x | g) is a slope without an intercept."
+                        )
+
+    def _add_group_means(self) -> None:
+        wanted = {
+            item.by.expression: item.by
+            for item in self.penalised
+            if isinstance(item, SmoothRequest) and isinstance(item.by, Factor)
+        }
+        removed = {node: _unwrapped(node) for node in self.terms.removed}
+        for node in self.terms.unmatched:
+            if not any(_is(removed[node], node, by) for by in wanted.values()):
+                raise node.error(
+                    f"'- {node.label}' removes nothing: it is neither an earlier term nor the "
+                    "factor of a by=."
+                )
+        mains = [
+            part.factor.expression
+            for product in self.products
+            for part in product.parts
+            if isinstance(part, Indicators) and len(product.parts) == 1
+        ]
+        has_constant = self.terms.intercept or bool(mains)
+        for expression, by in wanted.items():
+            left_out = any(_is(plain, node, by) for node, plain in removed.items())
+            if left_out or expression in mains or self._has_random_intercept(expression):
+                continue
+            if len(by.levels) > has_constant:
+                self.means.append(Product((Indicators(by, int(has_constant)),)))
+                has_constant = True
+        if not (self.products or self.penalised):
+            raise BgamError(
+                f"The formula for {self.name} has nothing to estimate. Keep the intercept or add "
+                "a term."
+            )
+
+    def _has_random_intercept(self, factor: Node) -> bool:
+        return any(
+            item.grouping is not None
+            and [each.expression for each in item.grouping.factors] == [factor]
+            and (not item.products[0].parts if isinstance(item, Effect) else item.by is None)
+            for item in self.penalised
+        )
+
+
+def _unwrapped(node: Node) -> Node:
+    """Take ``g`` out of ``C(g)`` and its like."""
+    converts = node.function in ("C", "factor", "as.factor", "ordered", "as.ordered", "relevel")
+    return _unwrapped(node.positional[0]) if converts and node.positional else node
+
+
+def _is(plain: Node, node: Node, by: Factor) -> bool:
+    return plain == by.expression or node.label == by.label

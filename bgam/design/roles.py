@@ -1,0 +1,209 @@
+"""Decide which arguments of ``s``, ``te`` and ``ti`` are numbers and which are factors."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from bgam import limits
+from bgam.design.covariate import Factor, Numeric
+from bgam.design.effects import Effect, Groupings
+from bgam.design.linear import Product
+from bgam.design.smooth_term import SmoothRequest
+from bgam.errors import unknown
+from bgam.formula.arguments import as_tuple, literal
+from bgam.formula.nodes import Node, call, constant
+
+_AMBIGUOUS = 10  # an integer `by` with no more values than this could be a factor
+_EFFECT_OPTIONS = ("bs", "by", "id", "tau", "k")
+
+
+class Roles:
+    """Reads the smooth calls of one model.
+
+    A column of whole numbers takes its role from the rest of the formula, so every call is shown
+    to `survey` before any is read.
+    """
+
+    def __init__(self, groupings: Groupings) -> None:
+        self.groupings = groupings
+        self.variables = groupings.variables
+        self.sample = groupings.variables.sample
+        self._shared: dict[str, str] = {}
+
+    def survey(self, node: Node) -> None:
+        """Note the columns that a call makes into factors beyond doubt."""
+        basis, args = _options(node).get("bs"), node.positional
+        if node.value == "s" and (basis == "fs" or (basis == "re" and len(args) == 1)):
+            self.groupings.read(self._factors(node, basis))
+        by = node.keywords.get("by")
+        if by is not None and by.kind != "constant" and self.variables.holds_labels(by):
+            self.variables.factor(by)
+
+    def read(self, node: Node, predictor: str) -> SmoothRequest | list[Effect]:
+        """Read a call as a smooth, or as random effects if it has ``bs="re"``."""
+        options = _options(node)
+        basis = options.get("bs") if node.value == "s" else None
+        factors = self._factors(node, basis) if node.value == "s" else _margins(node, options)
+        grouping = self.groupings.read(factors) if basis in ("re", "fs") else None
+        covariates = tuple(
+            self.variables.factor(arg) if arg in factors else self.variables.numeric(arg)
+            for arg in node.positional
+            if grouping is None or arg not in factors
+        )
+        assert node.place
+        request = SmoothRequest(
+            node.value, covariates, self._by(node), options, predictor, grouping, node.place.text
+        )
+        return self._effects(node, request) if basis == "re" else request
+
+    def _factors(self, node: Node, basis: Any) -> tuple[Node, ...]:
+        args = node.positional
+        if basis == "mrf":
+            return args
+        if basis not in ("re", "fs", "sz"):
+            return ()
+        labelled = tuple(arg for arg in args if self.variables.holds_labels(arg))
+        if basis == "fs" and len(labelled) > 1:
+            raise node.error('bs="fs" takes one factor. Combine several by interaction(a, b).')
+        if labelled and basis != "re":
+            return labelled
+        whole = tuple(arg for arg in args if arg not in labelled and self._could_group(arg))
+        if basis == "fs" and args[-1] in whole:
+            return args[-1:]
+        known = tuple(arg for arg in whole if self.groupings.uses(arg.value))
+        if labelled or known:
+            return tuple(arg for arg in args if arg in labelled or arg in known)
+        if len(whole) == 1 or (basis == "re" and not whole):
+            return whole
+        raise node.error(
+            f'bs="{basis}" needs a factor, and it is not clear which argument that is. '
+            f"Mark it with C(), as in C({args[-1].label})."
+        )
+
+    def _could_group(self, node: Node) -> bool:
+        column = self.sample.columns.get(node.value) if node.kind == "name" else None
+        return column is not None and (column.kind != "numeric" or self._is_whole(node))
+
+    def _is_whole(self, node: Node) -> bool:
+        """Judge by the values, since a missing one turns an integer column into floats."""
+        values = self.sample.table.numbers[node.value]
+        return bool((values == np.rint(values)).all())
+
+    def _by(self, call_node: Node) -> Numeric | Factor | None:
+        node = call_node.keywords.get("by")
+        if node is None or node == constant(None):
+            return None
+        if not any(name.value in self.sample.columns for name in node.names()):
+            raise node.error("by= takes a column, written without quotes, as in by=g.")
+        if self.variables.holds_labels(node):
+            return self.variables.factor(node)
+        if node.kind == "name" and self.sample.columns[node.value].kind == "numeric":
+            if self._is_whole(node) and self.sample.columns[node.value].levels is not None:
+                return self.variables.factor(node)
+            count = len(np.unique(self.sample.table.numbers[node.value]))
+            if count <= _AMBIGUOUS and self._is_whole(node):
+                assert node.place
+                name = node.place.text
+                raise node.error(
+                    f"by={name} is ambiguous: it holds {count} whole numbers. Write by=C({name}) "
+                    f"for one curve at each value, or by=I({name}) to multiply a curve by it."
+                )
+        return self.variables.numeric(node)
+
+    def _effects(self, node: Node, request: SmoothRequest) -> list[Effect]:
+        options, grouping, by = request.options, request.grouping, request.by
+        assert grouping
+        for name in options:
+            if name not in _EFFECT_OPTIONS:
+                raise node.error(str(unknown('argument for bs="re",', name, _EFFECT_OPTIONS)))
+        tau = options.get("tau")
+        if tau is not None and not (type(tau) in (int, float) and 1e-100 < tau < 1e100):
+            raise node.error(f"tau is the SD of the effects, a positive number, not {tau!r}.")
+        parent = f"s({','.join(arg.label for arg in node.positional)})"
+        parent += f":{by.label}" if by else ""
+        if options.get("k", -1) not in (None, -1, len(grouping.levels)):
+            self.sample.notes.append(f"{parent} has one effect for each level, so k plays no part.")
+        if not grouping.factors:
+            self.sample.notes.append(f"{parent} has no factor, so it is one slope, shrunk to zero.")
+        slopes = tuple(each for each in request.covariates if isinstance(each, Numeric))
+        pieces = {parent: (*slopes, by) if isinstance(by, Numeric) else slopes}
+        if isinstance(by, Factor):
+            pieces = {f"{parent}[{level}]": (*slopes, _indicator(by, level)) for level in by.levels}
+        shared = None
+        if options.get("id") is not None:
+            prefix = "" if request.predictor == "mu" else f"{request.predictor}:"
+            shared = self._shared.setdefault(str(options["id"]), prefix + parent)
+        effect = Effect(node, parent, parent, (), grouping, False, shared, tau and float(tau))
+        return [
+            replace(effect, label=label, products=(Product(parts),))
+            for label, parts in pieces.items()
+        ]
+
+    def check_ids(self, requests: Sequence[SmoothRequest]) -> None:
+        """Refuse an ``id`` that links a smooth with a random effect."""
+        for request in requests:
+            if (other := self._shared.get(str(request.options.get("id")))) is not None:
+                raise request.refuse(f"it cannot share its id with the random effect {other}.")
+
+
+def estimated_width(request: SmoothRequest) -> int:
+    """Estimate a smooth's number of columns from its arguments, before its basis is built."""
+    given = [k for k in as_tuple(request.options.get("k")) if type(k) in (int, float) and k > 0]
+    sizes = [int(min(k, limits.BASIS_SIZE)) for k in given]
+    count = sum(isinstance(each, Numeric) for each in request.covariates)
+    levels = math.prod(len(each.levels) for each in request.covariates if isinstance(each, Factor))
+    if request.function == "s":
+        default = (levels, 10, 30, 110)[min(count, 3)]
+        width = max(sizes, default=default) * (levels if count else 1)
+    elif len(sizes) == 1:
+        width = sizes[0] ** len(as_tuple(request.options.get("d", request.covariates)))
+    else:
+        width = math.prod(sizes) if sizes else 5**count * levels
+    # The basis itself refuses a width past its limit, with the better message.
+    width = min(width, limits.BASIS_SIZE)
+    return width * (len(request.by.levels) if isinstance(request.by, Factor) else 1)
+
+
+def _indicator(factor: Factor, level: str) -> Numeric:
+    scores = constant(tuple(float(each == level) for each in factor.levels))
+    expression = call("lookup", factor.expression, constant(factor.levels), scores)
+    return Numeric(f"{factor.label}[{level}]", expression)
+
+
+def _options(node: Node) -> dict[str, Any]:
+    if node.value == "t2":
+        raise node.error("t2() is not available. Write te(), which takes the same arguments.")
+    if "sp" in node.keywords:
+        raise node.keywords["sp"].error(
+            "sp= is in mgcv's internal units. Fix the SD of the term, on the link scale, by tau=."
+        )
+    if not node.positional:
+        raise node.error(f"{node.value}() needs a covariate, as in {node.value}(x).")
+    for arg in node.positional:
+        if not any(arg.names()):
+            raise arg.error(
+                f"The unnamed arguments of {node.value}() are columns, written without quotes. "
+                'Name the others, as in k=10 or bs="cr".'
+            )
+    if len(set(node.positional)) < len(node.positional):
+        raise node.error("A covariate appears twice. Give each once.")
+    options = {key: literal(value) for key, value in node.keywords.items() if key != "by"}
+    for key, value in options.items():
+        # In R, c(5) is 5.
+        if key in ("bs", "k") and isinstance(value, tuple) and len(value) == 1:
+            options[key] = value[0]
+    return options
+
+
+def _margins(node: Node, options: dict[str, Any]) -> tuple[Node, ...]:
+    """Find the arguments of a tensor product whose margin has a basis for factors."""
+    args, bases = node.positional, as_tuple(options.get("bs"))
+    sizes = as_tuple(options.get("d") or (1,) * len(args))
+    if any(size not in range(1, len(args) + 1) for size in sizes):
+        return ()  # the tensor product refuses these
+    bases = bases * len(sizes) if len(bases) == 1 else bases
+    each = [basis for basis, size in zip(bases, sizes, strict=False) for _ in range(int(size))]
+    return tuple(arg for arg, basis in zip(args, each, strict=False) if basis in ("re", "mrf"))
