@@ -39,7 +39,7 @@ def parameter_gap(fit, name, expected):
     ours = estimates[estimates.index.str.fullmatch(rf"{name}(\[.*\])?")].to_numpy()
     expected = np.sort(np.atleast_1d(expected))
     assert len(ours) == len(expected), f"{name} among {list(estimates.index)}"
-    scale = 1 if name in ("corr", "cutpoints") else expected
+    scale = 1 if name in ("corr", "cutpoint") else expected
     return np.abs((np.sort(ours) - expected) / scale).max()
 
 

@@ -3,6 +3,8 @@
 
 suppressMessages({library(mgcv); library(lme4); library(jsonlite)})
 invisible(Sys.setlocale("LC_COLLATE", "C"))
+# These tolerances are near rounding error, so mgcv warns of failed steps at some optima. Its
+# defaults stop short: on select_normal, at a REML score that is worse by 9.
 tight <- gam.control(epsilon = 1e-10, maxit = 500, mgcv.tol = 1e-12, newton = list(conv.tol = 1e-10))
 lines <- character()
 
@@ -38,7 +40,7 @@ extras <- function(fit, family) {
     beta = list(phi = theta),
     student_t = list(nu = theta[1], sigma = theta[2]),
     tweedie = list(power = theta, phi = fit$sig2),
-    ordinal = list(cutpoints = theta)
+    ordinal = list(cutpoint = theta[-1])
   )
 }
 

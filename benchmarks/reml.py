@@ -1,0 +1,90 @@
+"""Seconds for a REML fit, set-up included: bgam against mgcv's gam, bam and gamm.
+
+Each process has already fitted a simpler formula. bam is discrete, and takes the faster of one
+thread and all. Set RSCRIPT for mgcv.
+"""
+
+import re
+from functools import partial
+
+import harness
+from cases import SIX, Case
+
+import bgam
+
+CONTENDERS = ("bgam", "gam", "bam", "gamm")
+BP24 = Case(
+    partial(bgam.datasets.load, "bp24"),
+    "log_dbp ~ group + age + s(hour, by=group)",
+    "log_dbp ~ s(hour, k=4)",
+    grouped="(1 | id)",
+)
+CASES = SIX | {"bp24": BP24}
+CALLS = {
+    "gam": 'gam({formula}, {family}, data, method="REML")',
+    "bam": "bam({formula}, {family}, data, discrete=TRUE, nthreads=threads)",
+    "gamm": (
+        'gamm({formula}, data=data, random=list(id=~1), method="REML", '
+        "correlation=corExp(form=~hour | id, nugget=TRUE))"
+    ),
+}
+
+
+def time_bgam(case, repeats):
+    data = case.data()
+    correlation = None
+    if case is BP24:
+        correlation = bgam.correlation.Exponential(time="hour", group="id", nugget=True)
+
+    def fit(formula):
+        return bgam.Model(formula, data, case.family, correlation=correlation).fit("reml")
+
+    fit(case.simpler)
+    return harness.median_time(lambda: fit(case.formulas), repeats)
+
+
+def time_mgcv(case, contender, repeats):
+    family = 'Gamma("log")' if case.family == "gamma" else case.family
+    call = partial(CALLS[contender].format, family=family)
+    if contender == "gamm":  # half a minute a fit, which no warm-up or repeat would change
+        job = {"call": call(formula=case.formula), "warm_up": "NULL", "repeats": 1}
+    else:
+        formula = re.sub(r"\(1 \| (\w+)\)", r's(\1, bs="re")', case.mean)
+        job = {"call": call(formula=formula), "warm_up": call(formula=case.simpler)}
+        job["repeats"] = repeats
+    return harness.run_r("calls.R", case.data(), **job)
+
+
+def tabulate(results):
+    rows = []
+    for name, runs in results.items():
+        seconds = {who: run["seconds"] for who, run in runs.items() if "seconds" in run}
+        row = {"case": name} | dict.fromkeys(CONTENDERS) | dict.fromkeys(runs, "failed") | seconds
+        if ours := seconds.pop("bgam", None):
+            row["bgam's first"] = runs["bgam"]["first_seconds"]
+            row |= {f"{who} over bgam": theirs / ours for who, theirs in seconds.items()}
+        rows.append(row)
+    rows.append(harness.geometric_means(rows, "gam over bgam", "bam over bgam"))
+    return f"Median seconds\n\n{harness.table(rows)}"
+
+
+def main():
+    cli = harness.parser(__doc__, CASES, CONTENDERS)
+    cli.add_argument("--repeats", type=int, default=5)
+    options = cli.parse_args()
+    if options.worker:
+        harness.report(time_bgam(CASES[options.cases[0]], options.repeats))
+        return
+    for name in options.cases:
+        for contender in options.contenders:
+            if contender == "bgam":
+                result = harness.run_python(name, contender)
+            elif (contender == "gamm") == (name == "bp24"):
+                result = time_mgcv(CASES[name], contender, options.repeats)
+            else:
+                continue
+            harness.save(options.folder, "reml", name, contender, result, tabulate)
+
+
+if __name__ == "__main__":
+    main()
