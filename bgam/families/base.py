@@ -54,7 +54,7 @@ class Family(ABC):
                 f"Response {raw.label!r} holds successes and failures, which family "
                 f"{self.name!r} cannot take. Use family='binomial'."
             )
-        if raw.levels is not None:
+        if raw.levels is not None and raw.levels != ("False", "True"):
             raise BgamError(
                 f"Response {raw.label!r} holds labels ({listing(raw.levels, 5)}), and family "
                 f"{self.name!r} needs numbers. Convert it with pandas.to_numeric, or use "

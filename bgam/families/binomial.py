@@ -29,7 +29,8 @@ class Binomial(Family):
     def prepare(self, raw: RawResponse) -> tuple[Self, Response]:
         """Read two labels, 0/1, ``cbind(successes, failures)`` or a proportion with weights."""
         if raw.levels is not None:
-            return self, self._response(raw, *_binary(raw, raw.levels))
+            _check_labels(raw.label, raw.levels)
+            return self, self._response(raw, raw.values, raw.levels)
         response = self._response(raw, raw.values)
         if raw.failures is not None:
             for counts in (raw.values, raw.failures):
@@ -119,14 +120,10 @@ class Binomial(Family):
         return pm.Binomial, {"n": response.trials.astype(np.int64), "p": self.link.tensor(eta)}
 
 
-def _binary(raw: RawResponse, levels: tuple[str, ...]) -> tuple[Floats, tuple[str, ...]]:
-    """Code labels as 0 and 1; the second is the event."""
-    if levels in (("False",), ("True",)):
-        return raw.values + (levels[0] == "True"), ("False", "True")
+def _check_labels(label: str, levels: tuple[str, ...]) -> None:
     if len(levels) != 2:
         raise BgamError(
-            f"Response {raw.label!r} has the label{'s' * (len(levels) > 1)} {listing(levels)}, "
+            f"Response {label!r} has the label{'s' * (len(levels) > 1)} {listing(levels)}, "
             "and family 'binomial' needs exactly two. Recode it as 0 and 1, or use "
             "family='ordinal' for ordered categories."
         )
-    return raw.values, levels

@@ -88,7 +88,11 @@ def test_binomial_spellings_agree():
 def test_the_event_is_named():
     family, response = get_family("binomial").prepare(raw([0, 1], levels=("no", "yes")))
     assert "y = 'yes'" in family.describe(response)
-    assert_array_equal(family.prepare(raw([0, 0], levels=("True",)))[1].y, [1, 1])
+
+
+def test_a_bool_response_counts_as_zero_and_one():
+    _, response = get_family("poisson").prepare(raw([1, 0], levels=("False", "True")))
+    assert_array_equal(response.y, [1, 0])
 
 
 def test_weights_on_a_binary_response_multiply_its_log_density():
