@@ -1,0 +1,1 @@
+"""Drawing of tables and arrays that were computed elsewhere."""

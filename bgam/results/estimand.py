@@ -1,0 +1,291 @@
+"""Which mean is asked for: its scale, its parameter, its terms and its random effects."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from bgam import symbolic as sym
+from bgam.design.term import Term
+from bgam.errors import BgamError, unknown
+from bgam.families.response import Rows
+from bgam.inference.posterior import NormalPosterior
+from bgam.results.population import Input, MeanFunction, Rule, depends
+from bgam.results.predictor import Along
+from bgam.specification import Specification
+
+SCALES = ("response", "link", "probability")
+RANDOM = {
+    "fitted": "the subject named in the row",
+    "typical": "a subject whose random effects are all zero",
+    "population": "all subjects, with the random effects integrated out",
+    "new": "a subject not in the data, drawn afresh",
+}
+_SHORT = {"typical": "typical subject", "population": "population average", "new": "new subject"}
+# The links whose inverse increases over the whole line, and how to average through each.
+_RULES: dict[str, Rule] = {
+    "identity": "identity",
+    "log": "log",
+    "probit": "probit",
+    "logit": "logit",
+    "cloglog": "quadrature",
+    "cauchit": "quadrature",
+}
+
+
+def choice(what: str, value: object, valid: Iterable[str]) -> None:
+    """Refuse a value that is not one of the valid strings."""
+    if not isinstance(value, str) or value not in valid:
+        raise unknown(what, value, valid)
+
+
+def names_in(value: object, what: str) -> tuple[str, ...]:
+    """Read an argument that is one name or several."""
+    if value is None:
+        return ()
+    names = tuple(value) if isinstance(value, Iterable) and not isinstance(value, str) else (value,)
+    if not all(isinstance(name, str) for name in names):
+        raise BgamError(f"{what} takes a name or a list of names, not {type(value).__name__}.")
+    if len(set(names)) < len(names):
+        raise BgamError(f"{what}={list(names)} repeats a name. Give each once.")
+    return names
+
+
+def subjects_of(term: Term) -> tuple[str, ...]:
+    """Return the columns that name a term's subjects. A ridge, ``s(x, bs="re")``, has none."""
+    return () if term.grouping is None else term.grouping.columns
+
+
+@dataclass(frozen=True, eq=False)
+class Estimand:
+    """The definition of a mean, apart from the rows at which it is wanted.
+
+    Attributes
+    ----------
+    terms
+        The positions of the design's terms that count.
+    partial
+        Whether only those terms count, without the offset and the latent process.
+    observed
+        Whether observations are to be drawn, which takes every linear predictor.
+    """
+
+    spec: Specification
+    scale: str
+    random: str
+    parameter: str
+    terms: tuple[int, ...]
+    partial: bool = False
+    observed: bool = False
+    _functions: dict[tuple, MeanFunction] = field(default_factory=dict, init=False, repr=False)
+
+    @classmethod
+    def of(
+        cls,
+        spec: Specification,
+        scale: str,
+        random: str,
+        parameter: str,
+        exclude: str | Sequence[str],
+    ) -> Estimand:
+        """Check a user's arguments."""
+        choice("scale", scale, SCALES)
+        choice("value of random", random, RANDOM)
+        choice("parameter with a formula", parameter, spec.design.predictors)
+        if scale == "probability" and (spec.family.name != "ordinal" or parameter != "mu"):
+            raise BgamError(
+                "scale='probability' gives the categories of an ordinal model, but the family is "
+                f"{spec.family.name}. Use scale='response'."
+            )
+        left_out = {i for label in names_in(exclude, "exclude") for i in spec.design.select(label)}
+        terms = tuple(i for i in range(len(spec.design.terms)) if i not in left_out)
+        estimand = cls(spec, scale, random, parameter, terms)
+        if estimand.averaged and estimand.obstacle:
+            raise BgamError(
+                f"The population mean does not exist {estimand.obstacle}. Use random='typical' "
+                "for a subject whose random effects are zero, or scale='link'."
+            )
+        return estimand
+
+    @cached_property
+    def expressions(self) -> list[sym.Value]:
+        """The mean in terms of the predictors and hyperparameters; one for each category."""
+        spec = self.spec
+        etas = {name: Input("eta", name).symbol for name in spec.design.predictors}
+        if self.scale == "link":
+            return [etas[self.parameter]]
+        values = spec.family_values({key: sym.symbol(key) for key in spec.family_keys}, etas)
+        if self.parameter != "mu":
+            return [values[self.parameter]]
+        if self.scale == "probability":
+            categories = range(1, len(spec.response.levels or ()) + 1)
+            rows = (Rows(float(category)) for category in categories)
+            return [sym.exp(spec.family.log_density(row, etas["mu"], values)) for row in rows]
+        return [spec.family.mean(etas["mu"], values)]
+
+    @property
+    def is_identity(self) -> bool:
+        """Whether the mean is the linear predictor itself."""
+        return self.expressions[0] is Input("eta", self.parameter).symbol
+
+    @cached_property
+    def arguments(self) -> tuple[str, ...]:
+        """The predictors that the mean depends on, its own first."""
+        others = [name for name in self.spec.design.predictors if name != self.parameter]
+        matter = depends(self.expressions[0], [Input("eta", name).symbol for name in others])
+        return (self.parameter, *(name for name, used in zip(others, matter, strict=True) if used))
+
+    @property
+    def predictors(self) -> tuple[str, ...]:
+        """The predictors that must be evaluated."""
+        return self.spec.design.predictors if self.observed else self.arguments
+
+    def terms_of(self, predictor: str, *, random: bool) -> list[int]:
+        """Return the random or the other terms that count in a predictor."""
+        terms = self.spec.design.terms
+        return [
+            number
+            for number in self.terms
+            if terms[number].predictor == predictor and bool(subjects_of(terms[number])) == random
+        ]
+
+    def has_latent(self, predictor: str) -> bool:
+        """Tell whether a latent process counts in a predictor."""
+        return self.spec.latent and predictor == "mu" and not self.partial
+
+    @cached_property
+    def varying(self) -> tuple[str, ...]:
+        """The predictors that differ between subjects."""
+        return tuple(
+            name
+            for name in self.predictors
+            if self.terms_of(name, random=True) or self.has_latent(name)
+        )
+
+    @property
+    def averaged(self) -> bool:
+        """Whether integrating the random effects out is asked for and changes anything."""
+        return self.random == "population" and bool(self.varying) and not self.is_identity
+
+    @property
+    def individual(self) -> bool:
+        """Whether each row has a subject of its own."""
+        return self.random in ("fitted", "new") and bool(self.varying)
+
+    @cached_property
+    def obstacle(self) -> str | None:
+        """Why the population mean is undefined or infinite, if it is."""
+        family = self.spec.family
+        if self.scale == "link" or self.parameter != "mu":
+            return None
+        if "mu" in self.varying and family.link.name not in (*_RULES, "sqrt"):
+            return f"under the {family.link.name} link, where a normal effect can reach its pole"
+        if family.name == "lognormal" and "sigma" in self.varying:
+            return "for a lognormal response whose sigma has random effects: it is infinite"
+        return None
+
+    def _rule(self, predictor: str) -> Rule:
+        family = self.spec.family
+        if predictor != "mu":
+            upper = next(p.upper for p in self.spec.modelled if p.key == predictor)
+            return "logit" if np.isfinite(upper) else "log"
+        return _RULES.get(family.link.name, "quadrature")
+
+    def function(self, category: int, along: Along, averaged: bool) -> MeanFunction:
+        """Return the mean or a derivative as a function of the predictors."""
+        key = category, along, averaged
+        if key not in self._functions:
+            terms = self.spec.design.terms
+            names = [name for name in self.arguments if averaged and name in self.varying]
+            reads = {
+                name: {c for i in self.terms_of(name, random=True) for c in terms[i].columns}
+                for name in names
+            }
+            rules = {name: self._rule(name) for name in names}
+            self._functions[key] = MeanFunction.build(
+                self.expressions[category],
+                self.arguments,
+                self.spec.family_keys,
+                rules,
+                reads,
+                along,
+            )
+        return self._functions[key]
+
+    def is_monotone(self, posterior: NormalPosterior) -> bool:
+        """Tell whether the mean is one increasing function of its predictor in every draw."""
+        moving = [sym.symbol(key) for key in self.spec.family_keys if key in posterior.loadings]
+        return (
+            self.scale == "response"
+            and len(self.arguments) == 1
+            and not self.averaged
+            and (self.parameter != "mu" or self.spec.family.link.name in _RULES)
+            and not any(depends(self.expressions[0], moving))
+        )
+
+    @cached_property
+    def subject_columns(self) -> tuple[str, ...]:
+        """The columns that name a subject."""
+        design, structure = self.spec.design, self.spec.structure
+        columns = [
+            column
+            for name in self.predictors
+            for number in self.terms_of(name, random=True)
+            for column in subjects_of(design.terms[number])
+        ]
+        if structure is not None and any(map(self.has_latent, self.predictors)):
+            columns += structure.factors
+        return tuple(dict.fromkeys(columns))
+
+    @cached_property
+    def covariates(self) -> tuple[str, ...]:
+        """The columns that the mean reads, other than for naming subjects and for offsets."""
+        design, structure = self.spec.design, self.spec.structure
+        columns: list[str] = []
+        for term in (design.terms[number] for number in self.terms):
+            if term.predictor not in self.predictors:
+                continue
+            if not subjects_of(term) or self.individual or self.averaged:
+                columns += [name for name in term.columns if name not in subjects_of(term)]
+        if structure is not None and self.individual and any(map(self.has_latent, self.predictors)):
+            columns += structure.numerics
+        return tuple(dict.fromkeys(columns))
+
+    @cached_property
+    def offset_columns(self) -> tuple[str, ...]:
+        """The columns that the offsets read."""
+        names = () if self.partial else self.predictors
+        return tuple(dict.fromkeys(c for p in names for c in self.spec.design.offset_columns(p)))
+
+    @property
+    def label(self) -> str:
+        """A name for the quantity, to stand on an axis."""
+        family, response = self.spec.family, self.spec.response.label
+        if self.parameter != "mu":
+            name = f"{self.parameter} of {response}"
+            return f"{self._rule(self.parameter)}({name})" if self.scale == "link" else name
+        if self.scale == "probability":
+            return f"probability of {response}"
+        if self.scale == "response":
+            return f"{'probability of' if family.name == 'binomial' else 'mean'} {response}"
+        if family.link.name == "identity":
+            return f"linear predictor of {response}"
+        return f"{response} on the {family.link.name} scale"
+
+    @property
+    def qualifiers(self) -> tuple[str, ...]:
+        """Whose mean it is, in a few words, where that matters."""
+        return (_SHORT[self.random],) if self.varying and self.random in _SHORT else ()
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """The estimand in sentences."""
+        design = self.spec.design
+        whose = RANDOM[self.random] if self.varying else "no random effects enter"
+        notes = [f"Scale: {self.scale}.", f"Random: {self.random} ({whose})."]
+        if left_out := [t.label for i, t in enumerate(design.terms) if i not in self.terms]:
+            notes.append(f"Left out: {', '.join(left_out)}.")
+        return tuple(notes)
