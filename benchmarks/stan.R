@@ -18,18 +18,18 @@ by_rstanarm <- function() {
     gamma = Gamma("log"), negative_binomial = neg_binomial_2(), get(job$family)()
   )
   sample <- function(formula, random, draws) {
-    eval(bquote(stan_gamm4( # posterior_linpred reads the formulas from the call
-      .(as.formula(formula)), random = .(random), family = family, data = data, seed = 1,
-      iter = 2 * draws, chains = job$chains, cores = job$cores, refresh = 0
-    )))
+    stan_gamm4(as.formula(formula), random = random, family = family, data = data, seed = 1,
+               iter = 2 * draws, chains = job$chains, cores = job$cores, refresh = 0)
   }
   sample(job$simpler, NULL, 10)
   random <- if (!is.null(job$grouped)) as.formula(paste("~", job$grouped))
   seconds <- timed(fit <- sample(job$formula, random, job$draws))
   draws <- as.matrix(fit)
   hyper <- grep("^(smooth_sd|Sigma)\\[|^(sigma|shape|reciprocal_dispersion)$", colnames(draws))
+  # posterior_linpred does not reproduce the fitted values of a t2 term.
+  design <- as.matrix(fit$x)[job$rows, intersect(colnames(fit$x), colnames(draws))]
   list(seconds = seconds, divergences = rstan::get_num_divergent(fit$stanfit),
-       draws = cbind(draws[, hyper], posterior_linpred(fit)[, job$rows]))
+       draws = cbind(draws[, hyper], draws[, colnames(design)] %*% t(design)))
 }
 
 by_brms <- function() {
