@@ -112,7 +112,7 @@ def read_labels(name: str, values: pd.Series) -> tuple[Labels, tuple[Any, ...]]:
     A Categorical keeps its order and loses its empty levels. Other values sort.
     """
     try:
-        codes, distinct = pd.factorize(values.array, sort=True)
+        codes, distinct = pd.factorize(values, sort=True)
     except (TypeError, NotImplementedError):
         raise BgamError(
             f"Column {name!r} holds values that cannot serve as labels, such as "
