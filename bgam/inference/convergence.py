@@ -1,0 +1,69 @@
+"""Whether a set of chains can be trusted."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from bgam.arrays import Floats
+
+R_HAT = 1.01
+# Of the coefficients, this many of the worst by each quick screen get ArviZ's full diagnostics.
+SUSPECTS = 2
+
+
+def diagnose(hyper: Floats, beta: Floats, diverging: np.ndarray, chains: int) -> dict[str, float]:
+    """Return the divergences, the largest rank-normalised R-hat and the smallest bulk ESS.
+
+    The arrays have the draws on their first axis, chain after chain. One chain is judged by
+    its two halves.
+    """
+    from arviz_stats.base import array_stats
+
+    result = {"divergences": float(np.sum(diverging))}
+    draws = len(beta) // chains
+    if draws < 8:
+        return result
+    values = np.hstack([hyper, beta[:, _suspects(beta, chains)]]).T.reshape(-1, chains, draws)
+    split = values if chains > 1 else values[..., : draws // 2 * 2].reshape(len(values), 2, -1)
+    with np.errstate(all="ignore"):
+        r_hat = array_stats.rhat(split, chain_axis=1, draw_axis=2)
+        ess = array_stats.ess(values, chain_axis=1, draw_axis=2)
+    # A chain that never moved has no variance, and so no R-hat.
+    return result | {
+        "r_hat": float(np.nan_to_num(r_hat, nan=99).max()),
+        "ess_bulk": float(ess.min()),
+    }
+
+
+def _suspects(beta: Floats, chains: int) -> list[int]:
+    """Pick the coefficients whose halves of chains differ most, and that move most slowly."""
+    half = len(beta) // chains // 2
+    scores = np.empty((3, beta.shape[1]))
+    for start in range(0, beta.shape[1], 64):
+        own = slice(start, start + 64)
+        x = beta[:, own] - beta[:, own].mean(axis=0)
+        variance = np.einsum("ij,ij->j", x, x) + np.finfo(float).tiny
+        halves = x.reshape(chains, -1, x.shape[1])[:, : 2 * half].reshape(2 * chains, half, -1)
+        scores[0, own] = halves.mean(axis=1).var(axis=0) / variance
+        scores[1, own] = np.abs(halves).mean(axis=1).var(axis=0) / variance
+        scores[2, own] = np.einsum("ij,ij->j", x[1:], x[:-1]) / variance
+    return sorted(set(np.argsort(scores)[:, -SUSPECTS:].ravel().tolist()))
+
+
+def shortfalls(convergence: Mapping[str, float], draws: int, chains: int) -> dict[str, str]:
+    """Describe each diagnostic that fails, by its key.
+
+    The limits are R-hat 1.01 and an ESS of 400. They ease for runs shorter than the default,
+    in which even perfect chains would miss them.
+    """
+    total = draws * chains
+    faults = {}
+    if count := int(convergence["divergences"]):
+        faults["divergences"] = f"{count} divergence{'s' * (count > 1)}"
+    if convergence.get("r_hat", 1.0) > max(R_HAT, 1 + 10 / draws):
+        faults["r_hat"] = f"an R-hat of {convergence['r_hat']:.3f}"
+    if convergence.get("ess_bulk", total) < min(400, total / 10):
+        faults["ess_bulk"] = f"a bulk ESS of {convergence['ess_bulk']:.0f}"
+    return faults

@@ -1,0 +1,40 @@
+"""The effective degrees of freedom of each term, draw by draw."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from bgam.arrays import Floats
+from bgam.inference.anchor import anchor_at_draws
+from bgam.inference.criterion import Criterion
+from bgam.inference.factor import Factor
+from bgam.inference.likelihood import NormalLikelihood
+from bgam.inference.posterior import SampledPosterior
+from bgam.specification import Specification
+
+
+def edf_draws(spec: Specification, posterior: SampledPosterior, count: int = 100) -> Floats:
+    """Return each term's edf at evenly spaced draws of the hyperparameters: draws by terms.
+
+    The working weights and any serial correlation are held at their posterior means.
+    """
+    criterion = Criterion(spec, "posterior")
+    layout, components = criterion.layout, criterion.components
+    some = np.unique(np.linspace(0, posterior.size - 1, count).astype(int))
+    z = np.reshape(
+        [p.unconstrain(posterior.hyper[p.key][some]) for p in spec.parameters], (-1, len(some))
+    ).T
+    delta = criterion.coordinates.to_delta(posterior.beta[some])[:, layout.order]
+    process = None if posterior.latent is None else posterior.latent[some]
+    anchor = anchor_at_draws(criterion, z, delta, process)
+    own = [criterion.keys.index(key) for key in spec.family_keys]
+    edf = np.empty((len(some), len(spec.design.terms)))
+    for i, point in enumerate(z):
+        _, hyper, weights, _ = criterion.inner(point)
+        if isinstance(criterion.likelihood, NormalLikelihood):
+            scale = hyper["sigma"] ** -2
+        else:
+            scale = np.exp(anchor.rates @ (point - anchor.centre)[own])
+        factor = Factor(components.add(anchor.system.scaled(scale), weights))
+        edf[i] = components.degrees_of_freedom(factor, weights)[0]
+    return edf

@@ -1,0 +1,242 @@
+"""Empirical Bayes: estimate the hyperparameters, then take the coefficients to be normal."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+
+import numpy as np
+
+from bgam.arrays import Floats
+from bgam.errors import BgamError, unknown
+from bgam.inference.criterion import Criterion, State
+from bgam.inference.factor import Factor
+from bgam.inference.likelihood import NormalLikelihood
+from bgam.inference.posterior import NormalPosterior, Posterior
+from bgam.inference.search import minimise
+from bgam.inference.separation import separation
+from bgam.inference.uncertainty import in_user_units, inverse_root, widen
+from bgam.specification import Specification
+
+METHODS = ("reml", "ml", "gcv")
+
+
+def fit_empirical(
+    spec: Specification, method: str, smoothing_uncertainty: bool, seed: int = 0
+) -> NormalPosterior:
+    """Fit by REML, ML or GCV."""
+    _check_method(spec, method, smoothing_uncertainty)
+    notes = []
+    if spec.custom_priors:
+        notes.append(f"{method.upper()} does not use the priors given; NUTS does.")
+        spec = spec.without_priors()
+    criterion = Criterion(spec, method)
+    layout, components, n = criterion.layout, criterion.components, len(spec.response.y)
+    if spec.family.dispersion and n <= len(components.unpenalised):
+        raise BgamError(
+            f"{n} rows leave nothing to estimate the scale from, beside "
+            f"{len(components.unpenalised)} unpenalised coefficients. Remove terms or add data."
+        )
+    state, converged = minimise(criterion)
+    problems = separation(criterion, state)
+    if not converged and not problems:
+        problems = (
+            f"{method.upper()} stopped before its criterion had settled, so the smoothness and "
+            "the intervals may be off. Simplify the model, or fit it by NUTS.",
+        )
+
+    system = criterion.likelihood.expected(state.scalars, state.mode)
+    factor = state.mode.factor
+    if system is not state.mode.system:
+        factor = Factor(components.add(system, state.weights))
+    edf, reference_df = components.degrees_of_freedom(factor, state.weights)
+    mean = criterion.coordinates.to_beta(state.mode.delta[layout.place])
+    etas = _predictors(spec, mean)
+    point, inflation = _final_dispersion(criterion, state, etas, float(edf.sum()))
+    scale = np.sqrt(inflation)
+    covariance = conditional = in_user_units(
+        layout, factor.root * scale, factor.local_roots * scale
+    )
+
+    df, intervals, loadings = edf.sum(), {}, {}
+    if method != "gcv":
+        assert state.hessian is not None
+        widened = widen(criterion, state, system, factor, inflation)
+        df = min(df + widened.extra_df, reference_df.sum())
+        for parameter, row in zip(spec.parameters, inverse_root(state.hessian), strict=True):
+            z, sd = parameter.unconstrain(point[parameter.key]), np.sqrt(row @ row)
+            reach = min(1.959964 * sd, 25.0)
+            lower, upper, near = (parameter.constrain(z + h) for h in (-reach, reach, 1e-6))
+            slope = (near - parameter.constrain(z)) / 1e-6
+            intervals[parameter.key] = (float(slope * sd), float(lower), float(upper))
+            if smoothing_uncertainty and parameter.name == "tau":
+                loadings[parameter.key] = slope * row
+        if smoothing_uncertainty:
+            covariance = widened.covariance
+    return NormalPosterior(
+        method=method,
+        mean=mean,
+        covariance=covariance,
+        conditional=conditional,
+        point=point,
+        intervals=intervals,
+        loadings=loadings,
+        edf=edf,
+        reference_df=reference_df,
+        criteria=_criteria(criterion, state, etas, point, float(df)),
+        smoothing_uncertainty=smoothing_uncertainty,
+        seed=seed,
+        notes=tuple(notes),
+        problems=problems,
+    )
+
+
+def _check_method(spec: Specification, method: str, smoothing_uncertainty: bool) -> None:
+    if spec.latent:
+        raise BgamError(
+            f"{method.upper()} cannot fit serial correlation for the {spec.family.name} family, "
+            "where it is a latent process. Use fit('nuts'), or bgam.gee."
+        )
+    if method != "gcv":
+        return
+    if smoothing_uncertainty:
+        raise BgamError(
+            "GCV gives no uncertainty for the smoothing parameters, so smoothing_uncertainty "
+            "must be off. Use fit('reml') for it."
+        )
+    family = spec.family
+    fixed = any(p.fixed is not None for term in spec.design.terms for p in term.penalties)
+    obstacles = {
+        "correlated errors": spec.series is not None,
+        "a formula for another parameter": bool(spec.modelled),
+        "a censored response": spec.response.status is not None,
+        f"the {family.name} family": bool(set(spec.family_keys) - {family.dispersion}),
+        "a fixed tau while the scale is unknown": fixed and family.dispersion is not None,
+    }
+    for obstacle, present in obstacles.items():
+        if present:
+            raise BgamError(f"GCV cannot fit {obstacle}. Use fit('reml') or fit('nuts').")
+
+
+def _predictors(spec: Specification, beta: Floats) -> dict[str, Floats]:
+    design = spec.design
+    etas = {name: design.offset(design.table, name).copy() for name in design.predictors}
+    for term, where, values in zip(design.terms, design.slices, design.training, strict=True):
+        if term.grouping is None:
+            etas[term.predictor] += values @ beta[where]
+        else:
+            own = beta[where].reshape(-1, term.width)[term.grouping.codes(design.table)]
+            etas[term.predictor] += np.einsum("ij,ij->i", values, own)
+    return etas
+
+
+def _final_dispersion(
+    criterion: Criterion, state: State, etas: dict[str, Floats], edf: float
+) -> tuple[dict[str, float], float]:
+    """Return the hyperparameters with Pearson's dispersion, and its ratio to the criterion's.
+
+    Fletcher's (2012, Biometrika 99, 230-237) correction removes its bias for skewed data.
+    """
+    spec, point = criterion.spec, dict(state.hyper)
+    family, rows, eta = spec.family, spec.response.rows, etas["mu"]
+    key, n = family.dispersion, len(eta)
+    plain = spec.family_keys == (key,) and not spec.modelled and spec.response.status is None
+    if not plain or key is None or spec.series is not None or n - edf < 0.5:
+        return point, 1.0
+    if isinstance(criterion.likelihood, NormalLikelihood):
+        pearson = criterion.likelihood.squares(point, state.mode.delta)
+    else:
+        unit = {key: family.from_scale(1.0)}
+        mean, variance = family.mean(eta, unit), family.variance(rows, eta, unit)
+        nearby = eta + 1e-6 * np.maximum(np.abs(eta), 1e-3 * spec.prior_scale)
+        slope = (family.variance(rows, nearby, unit) - variance) / (
+            family.mean(nearby, unit) - mean
+        )
+        skew = max(float(np.mean(slope / variance * (rows.y - mean))), -0.9)
+        pearson = float(np.sum((rows.y - mean) ** 2 / variance)) / (1 + skew)
+    inflation = pearson / (n - edf) / family.to_scale(point[key])
+    if not 0 < inflation < np.inf:
+        return point, 1.0
+    point[key] = float(family.from_scale(pearson / (n - edf)))
+    if criterion.method == "gcv":
+        # GCV chose only the ratios of the dispersion to the variances.
+        for parameter in spec.parameters:
+            if parameter.name == "tau":
+                point[parameter.key] *= float(np.sqrt(inflation))
+    return point, float(inflation)
+
+
+def _criteria(
+    criterion: Criterion, state: State, etas: dict[str, Floats], point: dict[str, float], df: float
+) -> dict[str, float]:
+    spec = criterion.spec
+    family, rows, eta = spec.family, spec.response.rows, etas["mu"]
+    n, values = len(eta), spec.family_values(state.hyper, etas)
+    deviance = float(family.deviance(rows, eta, values).sum())
+    loglik, key = state.mode.loglik, family.dispersion
+    if isinstance(criterion.likelihood, NormalLikelihood):
+        squares = criterion.likelihood.squares(state.hyper, state.mode.delta)
+        constant = criterion.likelihood.cross_products(state.hyper).constant
+        loglik = constant - n / 2 * (np.log(squares / n) + 1)
+    elif criterion.method == "gcv" and key is not None:
+        loglik = np.sum(family.log_density(rows, eta, {key: family.from_scale(deviance / n)}))
+    df += sum(parameter.name not in ("tau", "partial_corr") for parameter in spec.parameters)
+    criteria = {
+        "loglik": loglik,
+        "df": df,
+        "aic": 2 * df - 2 * loglik,
+        "bic": np.log(n) * df - 2 * loglik,
+        "deviance": deviance,
+        "null_deviance": _null_deviance(spec, values),
+        "scale": family.scale(point) if key in point else 1.0,
+        "score": criterion.score(state),
+    }
+    return {name: float(value) for name, value in criteria.items()}
+
+
+def _null_deviance(spec: Specification, values: dict[str, Floats]) -> float:
+    """Return the least deviance of a constant plus the offset, by successive parabolas."""
+    family, rows = spec.family, spec.response.rows
+    offset = spec.design.offset(spec.design.table)
+
+    def deviance(level: float) -> float:
+        with np.errstate(all="ignore"):
+            total = float(family.deviance(rows, offset + level, values).sum())
+        return total if np.isfinite(total) else np.inf
+
+    level = float(np.mean(family.start(spec.response) - offset))
+    best, h = deviance(level), 1e-3 * spec.prior_scale
+    for _ in range(50):
+        down, up = deviance(level - h), deviance(level + h)
+        curvature = abs(up + down - 2 * best)
+        if not 0 < curvature < np.inf or (up - down) ** 2 / curvature < 1e-11 * best:
+            break
+        step = h * (down - up) / (2 * curvature)
+        while (trial := deviance(level + step)) > best and abs(step) > 1e-6 * h:
+            step /= 2
+        level, best = level + step, trial
+        if spec.normal_response is not None:
+            break
+    return best
+
+
+def profile(spec: Specification, posterior: Posterior, label: str) -> tuple[Floats, Floats]:
+    """Return the fit's criterion along one ``tau``, with the other smoothness held still.
+
+    A fit by NUTS gets the REML criterion about its posterior medians.
+    """
+    method = posterior.method if posterior.method in METHODS else "reml"
+    _check_method(spec, method, False)
+    criterion = Criterion(spec.without_priors(), method)
+    key = f"tau[{label}]"
+    if key not in criterion.keys:
+        raise unknown("penalty", label, [p.label for p in spec.parameters if p.name == "tau"])
+    j = criterion.keys.index(key)
+    z = criterion.unconstrain({k: float(np.median(v)) for k, v in posterior.hyper.items()})
+    usual = np.log(criterion.spec.parameters[j].start)
+    grid = np.linspace(min(max(z[j], usual - 5), usual) - 4, max(z[j], usual) + 3, 61)
+    scores, state = np.full(len(grid), np.nan), None
+    for i, z[j] in enumerate(grid):
+        with suppress(np.linalg.LinAlgError), np.errstate(all="ignore"):
+            state = criterion.at(z.copy(), state)
+            scores[i] = criterion.score(state)
+    return np.exp(grid), scores

@@ -1,0 +1,100 @@
+"""The likelihood of the rows and its gradient, a tile at a time so that each is read once."""
+
+import numpy as np
+
+from bgam.arrays import Floats, Ints
+from bgam.inference.kernel.native import PLAIN, TRANSPOSED, inner, multiply, summing
+from bgam.inference.kernel.records import Design
+from bgam.symbolic.machine import run
+
+PREDICT, DENSITY, PROJECT = 1, 2, 4
+
+
+@summing
+def _total(registers: Floats, row: int, width: int) -> float:
+    total = 0.0
+    for i in range(width):
+        total += registers[row, i]
+    return total
+
+
+@inner
+def _copy(out: Floats, row: int, at: int, source: Floats, of: int, start: int, width: int) -> None:
+    into, values = out[row, at:], source[of, start:]
+    for i in range(width):
+        into[i] = values[i]
+
+
+@inner
+def sweep(
+    design: Design,
+    blas: Ints,
+    functions: Ints,
+    steps: int,
+    delta: Floats,
+    gradient: Floats,
+    whole: Floats,
+    scalars: Floats,
+    scalar_slopes: Floats,
+) -> float:
+    """Do some of the three steps for every row, and return the log-likelihood.
+
+    PREDICT makes the linear predictors from `delta`. DENSITY turns them into scores, adding to
+    `scalar_slopes`. PROJECT adds ``X' scores`` to `gradient`. A sweep that starts after the
+    first step reads its input from `whole`, and one that stops early leaves its output there.
+    """
+    tiles, starts, dense, predictors, coefficients, values, offsets, data, density = design
+    count, n = offsets.shape
+    size, outputs = tiles.shape[2], density.outputs
+    registers = np.zeros((density.registers, size))
+    own, slopes = np.empty(len(dense)), np.zeros(len(dense))
+    for j in range(len(dense)):
+        own[j] = delta[dense[j]]
+    first_scalar = count + len(data)
+    for j in range(len(scalars)):
+        for i in range(size):
+            registers[first_scalar + j, i] = scalars[j]
+
+    total = 0.0
+    for t in range(len(tiles)):
+        start = t * size
+        width = min(size, n - start)
+        for k in range(count):
+            _copy(registers, k, 0, offsets if steps & PREDICT else whole, k, start, width)
+        if steps & PREDICT:
+            for k in range(count):
+                a, b = starts[k], starts[k + 1]
+                multiply(blas, PLAIN, b - a, tiles[t, a:], 1.0, own[a:], 1.0, registers[k])
+            for j in range(len(predictors)):
+                eta, where, by = (
+                    registers[predictors[j]],
+                    coefficients[j, start:],
+                    values[j, start:],
+                )
+                for i in range(width):
+                    eta[i] += by[i] * delta[np.uint64(where[i])]
+        if steps & DENSITY:
+            for j in range(len(data)):
+                _copy(registers, count + j, 0, data, j, start, width)
+            run(density.code, density.constants, functions, registers, width)
+            total += _total(registers, outputs[0], width)
+            for j in range(len(scalars)):
+                scalar_slopes[j] += _total(registers, outputs[1 + count + j], width)
+            for k in range(count):
+                _copy(registers, k, 0, registers, outputs[1 + k], 0, width)
+        if steps & PROJECT:
+            # The last tile's spare rows are zero in `tiles`, so their scores do not count.
+            for k in range(count):
+                a, b = starts[k], starts[k + 1]
+                multiply(blas, TRANSPOSED, b - a, tiles[t, a:], 1.0, registers[k], 1.0, slopes[a:])
+            for j in range(len(predictors)):
+                score, where = registers[predictors[j]], coefficients[j, start:]
+                by = values[j, start:]
+                for i in range(width):
+                    gradient[np.uint64(where[i])] += by[i] * score[i]
+        else:
+            for k in range(count):
+                _copy(whole, k, start, registers, k, 0, width)
+    for j in range(len(dense)):
+        gradient[dense[j]] += slopes[j]
+    return total

@@ -1,0 +1,244 @@
+"""The design as fitting sees it: a dense border, and one small block for each subject.
+
+Vectors over the coefficients are in *layout order*: the border, then the coefficients of the
+largest grouping factor, subject by subject.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+
+from bgam.arrays import Floats, Ints
+from bgam.inference.coordinates import Block, Coordinates
+from bgam.inference.factor import System
+
+# Up to this many coefficients, a grouping factor is quicker as part of the border.
+SMALL_FACTOR = 64
+# Rows are transformed in pieces of this size, which stay in the processor's cache.
+CHUNK = 4096
+
+type Weigh = Callable[[int, int, Floats], Floats | None]
+
+
+@dataclass(frozen=True, eq=False)
+class Piece:
+    """Columns of one linear predictor that share a grouping factor, or have none.
+
+    Attributes
+    ----------
+    values
+        Rows by columns.
+    index
+        The layout position of each coefficient, levels by columns.
+    codes
+        The level of each row; None without a grouping factor.
+    """
+
+    predictor: int
+    values: Floats
+    index: Ints
+    codes: Ints | None = None
+    local: bool = False
+
+    def spread(self, values: Floats) -> sparse.csr_array:
+        """Place each row's values in its level's columns."""
+        assert self.codes is not None
+        n, width = values.shape
+        columns = (self.codes[:, None] * width + np.arange(width)).ravel()
+        starts = np.arange(0, n * width + 1, width)
+        return sparse.csr_array((values.ravel(), columns, starts), shape=(n, self.index.size))
+
+    @cached_property
+    def matrix(self) -> Floats | sparse.csr_array:
+        """Rows by coefficients."""
+        return self.values if self.codes is None else self.spread(self.values)
+
+    @cached_property
+    def transposed(self) -> Floats | sparse.csc_array:
+        """Coefficients by rows."""
+        return self.matrix.T
+
+
+class Layout:
+    """Where each coefficient sits, and the products of the design with vectors and itself.
+
+    Attributes
+    ----------
+    order, place
+        The design position of each layout position, and the reverse.
+    border, subjects, width
+        The number of coefficients in the border, of subjects, and of coefficients for each.
+    """
+
+    def __init__(self, coordinates: Coordinates, small: int = SMALL_FACTOR) -> None:
+        self.coordinates = coordinates
+        self.spec = spec = coordinates.spec
+        self.size = spec.design.size
+        factors: dict[str, list[Block]] = {}
+        for block in coordinates.blocks:
+            if block.term.grouping is not None:
+                factors.setdefault(block.term.grouping.label, []).append(block)
+        self._factors = list(factors.values())
+        self._codes = [
+            np.asarray(blocks[0].term.grouping.codes(spec.design.table))  # type: ignore[union-attr]
+            for blocks in self._factors
+        ]
+        self._sparse = [self._stays_sparse(codes) for codes in self._codes]
+        sizes = [
+            sum(block.index.size for block in blocks) * stays
+            for blocks, stays in zip(self._factors, self._sparse, strict=True)
+        ]
+        self._largest = int(np.argmax(sizes)) if max(sizes, default=0) > small else None
+        self.local_index = np.empty((0, 0), np.int64)
+        if self._largest is not None:
+            self.local_index = np.hstack([block.index for block in self._factors[self._largest]])
+        self.subjects, self.width = self.local_index.shape
+        self.border = self.size - self.local_index.size
+        outside = np.ones(self.size, bool)
+        outside[self.local_index] = False
+        self.order = np.concatenate([np.flatnonzero(outside), self.local_index.ravel()])
+        self.place = np.argsort(self.order)
+
+    def _stays_sparse(self, codes: Ints) -> bool:
+        """Whether a factor is constant within each series, so that whitening keeps its zeros."""
+        series = self.spec.series
+        if series is None:
+            return True
+        level = np.empty(series.codes.max() + 1, np.int64)
+        level[series.codes] = codes
+        return bool((level[series.codes] == codes).all())
+
+    @cached_property
+    def pieces(self) -> list[Piece]:
+        """The pieces on all rows."""
+        return self.take(slice(None))
+
+    def take(self, rows: slice) -> list[Piece]:
+        """Build the pieces for some rows, with the subjects' pieces last."""
+        design = self.spec.design
+        training = {id(t): v[rows] for t, v in zip(design.terms, design.training, strict=True)}
+        pieces = []
+        for k, predictor in enumerate(design.predictors):
+            own = [
+                (training[id(term)], np.arange(where.start, where.stop))
+                for term, where in zip(design.terms, design.slices, strict=True)
+                if term.predictor == predictor and term.grouping is None
+            ]
+            if own:
+                pieces.append(self._ungrouped(k, *zip(*own, strict=True)))
+            for f, blocks in enumerate(self._factors):
+                if blocks := [block for block in blocks if block.term.predictor == predictor]:
+                    values = np.hstack([training[id(b.term)] @ b.rotation for b in blocks])
+                    index = self.place[np.hstack([block.index for block in blocks])]
+                    piece = Piece(k, values, index, self._codes[f][rows], f == self._largest)
+                    if not self._sparse[f]:
+                        piece = Piece(k, piece.spread(values).toarray(), index.reshape(1, -1))
+                    pieces.append(piece)
+        return sorted(pieces, key=lambda piece: (piece.local, piece.codes is not None))
+
+    def _ungrouped(self, predictor: int, parts: Sequence[Floats], places: Sequence[Ints]) -> Piece:
+        index = np.concatenate(places)
+        inner = np.searchsorted(self.coordinates.ungrouped, index)
+        transform = self.coordinates.transform[np.ix_(inner, inner)]
+        values = np.empty((len(parts[0]), len(index)))
+        for start in range(0, len(values), CHUNK):
+            rows = slice(start, start + CHUNK)
+            np.matmul(np.hstack([part[rows] for part in parts]), transform, out=values[rows])
+        return Piece(predictor, values, self.place[index][None])
+
+    @cached_property
+    def offsets(self) -> Floats:
+        """Each linear predictor where all coordinates are zero: predictors by rows."""
+        design, centre = self.spec.design, self.coordinates.centre
+        offsets = np.stack([design.offset(design.table, name) for name in design.predictors])
+        for term, where, values in zip(design.terms, design.slices, design.training, strict=True):
+            if centre[where].any():
+                offsets[design.predictors.index(term.predictor)] += values @ centre[where]
+        return offsets
+
+    def predict(self, delta: Floats) -> Floats:
+        """Return the linear predictors, predictors by rows."""
+        etas = self.offsets.copy()
+        for piece in self.pieces:
+            etas[piece.predictor] += piece.matrix @ delta[piece.index.ravel()]
+        return etas
+
+    def project(self, scores: Sequence[Floats], pieces: Sequence[Piece] | None = None) -> Floats:
+        """Return ``X' scores``, given one vector over the rows for each predictor."""
+        total = np.zeros(self.size)
+        for piece in pieces or self.pieces:
+            total[piece.index.ravel()] = piece.transposed @ scores[piece.predictor]
+        return total
+
+    def gram(self, weigh: Weigh, pieces: Sequence[Piece] | None = None) -> System:
+        """Return ``X' W X``.
+
+        ``weigh(k, l, values)`` applies the block of W between predictors k and l to some
+        columns, or returns None where that block is zero.
+        """
+        pieces = pieces or self.pieces
+        p, subjects, q = self.border, self.subjects, self.width
+        border, cross = np.zeros((p, p)), np.zeros((subjects * q, p))
+        local = np.zeros((subjects, q, q))
+        for j, right in enumerate(pieces):
+            weighted: dict[int, Floats | None] = {}
+            for left in pieces[j:]:
+                k = left.predictor
+                if k not in weighted:
+                    weighted[k] = weigh(k, right.predictor, right.values)
+                if (values := weighted[k]) is None:
+                    continue
+                if right.local:
+                    a, b = left.index[0, :, None] - p, right.index[0] - p
+                    product = (left.transposed @ values).reshape(subjects, len(a), len(b))
+                    local[:, a, b] = local[:, b, a] = product
+                    continue
+                if right.codes is None:
+                    product = left.transposed @ values
+                else:
+                    product = (left.transposed.tocsr() @ right.spread(values)).toarray()
+                a, b = left.index.reshape(-1, 1), right.index.ravel()
+                if left.local:
+                    cross[a - p, b] = product
+                else:
+                    border[a, b] = border[b, a] = product
+        return System(border, cross.reshape(subjects, q, p), local)
+
+    def leverages(self, factor: Floats, local_roots: Floats) -> Floats:
+        """Return each row's covariance of the linear predictors: predictors twice, by rows.
+
+        The coefficients' covariance is ``factor @ factor.T`` plus each subject's own block.
+        """
+        count, n = self.offsets.shape
+        leverages = np.zeros((count, count, n))
+        step = max(CHUNK * 64 // max(self.border, 1), 256)
+        for start in range(0, n, step):
+            rows = slice(start, min(start + step, n))
+            roots = np.zeros((count, rows.stop - start, self.border + self.width))
+            for piece in self.pieces:
+                matrix = piece.matrix if n <= step else piece.matrix[rows]
+                root = roots[piece.predictor]
+                root[:, : self.border] += matrix @ factor[piece.index.ravel()]
+                if piece.local and piece.codes is not None:
+                    own = local_roots[:, piece.index[0] - self.border][piece.codes[rows]]
+                    root[:, self.border :] = np.einsum("ia,iab->ib", piece.values[rows], own)
+            leverages[:, :, rows] = np.einsum("kij,lij->kli", roots, roots)
+        return leverages
+
+
+def transform_pieces(
+    pieces: Sequence[Piece], vector: Floats, transform: Callable[[Floats], Floats]
+) -> tuple[list[Piece], Floats]:
+    """Apply one linear map of the rows, within series, to all pieces and a vector at once."""
+    result = transform(np.column_stack([*(piece.values for piece in pieces), vector]))
+    parts = np.split(result, np.cumsum([piece.values.shape[1] for piece in pieces]), axis=1)
+    changed = [
+        replace(piece, values=np.ascontiguousarray(part))
+        for piece, part in zip(pieces, parts[:-1], strict=True)
+    ]
+    return changed, parts[-1][:, 0]

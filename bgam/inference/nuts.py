@@ -1,0 +1,145 @@
+"""Sample the posterior by NUTS, check the draws, and try again if they are not good enough."""
+
+from __future__ import annotations
+
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from functools import cache
+
+import numpy as np
+from threadpoolctl import ThreadpoolController
+
+from bgam.arrays import Floats
+from bgam.compiling import announce
+from bgam.inference.anchor import anchor_at_draws, anchor_at_mode
+from bgam.inference.convergence import diagnose, shortfalls
+from bgam.inference.criterion import Criterion
+from bgam.inference.posterior import SampledPosterior
+from bgam.inference.search import minimise
+from bgam.inference.separation import separation
+from bgam.specification import Specification
+
+with announce():
+    from bgam.inference.chains import Settings, available_cores, run_chains
+    from bgam.inference.target import Target
+
+# The acceptance rates that repairs aim for, one after the other.
+CAUTION = (0.95, 0.99, 0.999)
+# Draws are mapped to coefficients in batches of about this many numbers.
+BATCH = 500_000
+
+
+@dataclass(frozen=True, eq=False)
+class _Run:
+    z: Floats
+    beta: Floats
+    process: Floats | None
+    stats: dict[str, np.ndarray]
+
+
+@cache
+def _libraries() -> ThreadpoolController:
+    return ThreadpoolController()
+
+
+def sample(
+    spec: Specification,
+    *,
+    draws: int = 1000,
+    chains: int = 4,
+    seed: int | None = None,
+    progressbar: bool = True,
+    tune: int = 300,
+    target_accept: float = 0.8,
+    cores: int | None = None,
+) -> SampledPosterior:
+    """Draw from the posterior. The draws depend on the seed, and not on `cores`."""
+    rng = np.random.default_rng(seed)
+    cores = min(chains, cores or available_cores())
+    settings = Settings(draws, tune, chains, cores, target_accept, progressbar)
+    # The chains are the parallelism: BLAS threads would only fight them for the cores.
+    with _libraries().limit(limits=1), announce():
+        criterion = Criterion(spec, "posterior", small=24)
+        state, _ = minimise(criterion, tolerance=0.01)
+        separated = separation(criterion, state)
+        target = Target(criterion, anchor_at_mode(criterion, state))
+        if spec.latent:
+            # The mode knows nothing of the process's parameters, so a short run finds them.
+            pilot = replace(settings, draws=100, tune=150)
+            target = _refreshed(target, _run(target, pilot, rng, "Exploring"))
+        notes: list[str] = []
+        for attempt in range(len(CAUTION) + 1):
+            run = _run(target, settings, rng, "Sampling again" if attempt else "Sampling")
+            convergence = diagnose(run.z, run.beta, run.stats["diverging"], chains)
+            faults = shortfalls(convergence, draws, chains)
+            if not faults or attempt == len(CAUTION):
+                break
+            settings, remedy = _cautious(settings, faults, attempt)
+            notes.append(f"A run had {' and '.join(faults.values())}; it was redone {remedy}.")
+            target = _refreshed(target, run)
+            del run
+    problems = list(separated)
+    if faults:
+        problems.append(
+            f"The chains have {' and '.join(faults.values())}, even after {len(notes)} repairs, "
+            "so the results may be biased. Try more draws, a simpler model, or tighter priors "
+            "on what the data say little about."
+        )
+    return SampledPosterior(
+        method="nuts",
+        chains=chains,
+        beta=run.beta,
+        hyper={p.key: p.constrain(z) for p, z in zip(spec.parameters, run.z.T.copy(), strict=True)},
+        latent=run.process,
+        stats=run.stats,
+        convergence=convergence,
+        notes=tuple(notes),
+        problems=tuple(problems),
+    )
+
+
+def _cautious(settings: Settings, faults: dict[str, str], attempt: int) -> tuple[Settings, str]:
+    """Choose the settings of the next attempt, and describe them."""
+    changes = ["with the sampler refitted to its draws"]
+    settings = replace(settings, tune=max(settings.tune, 500))
+    if "divergences" in faults:
+        steps = [rate for rate in CAUTION if rate > settings.target_accept]
+        settings = replace(settings, target_accept=min(steps, default=settings.target_accept))
+        changes.append(f"smaller steps (target_accept={settings.target_accept})")
+    if set(faults) - {"divergences"} and (attempt or "divergences" not in faults):
+        settings = replace(settings, thin=settings.thin * 2)
+        changes.append(f"chains {settings.thin} times as long, thinned")
+    return settings, " and ".join(changes)
+
+
+def _refreshed(target: Target, run: _Run) -> Target:
+    criterion = target.criterion
+    some = slice(None, None, max(len(run.z) // 400, 1))
+    delta = criterion.coordinates.to_delta(run.beta[some])[:, criterion.layout.order]
+    process = None if run.process is None else run.process[some]
+    return Target(criterion, anchor_at_draws(criterion, run.z[some], delta, process))
+
+
+def _run(target: Target, settings: Settings, rng: np.random.Generator, title: str) -> _Run:
+    """Run the chains and map their points to the users' coefficients."""
+    points, stats = run_chains(target, settings, int(rng.integers(2**63)), title)
+    criterion, total = target.criterion, settings.chains * settings.draws
+    layout = criterion.layout
+    z, beta = np.empty((total, len(criterion.keys))), np.empty((total, layout.size))
+    process = np.empty((total, len(criterion.spec.response.y))) if criterion.spec.latent else None
+    step = max(BATCH // target.full_dimension, 1)
+
+    def convert(chain: int, stream: np.random.Generator) -> None:
+        for start in range(0, settings.draws, step):
+            batch = points[chain][start : start + step]
+            if target.integrated:
+                batch = np.hstack([batch, stream.standard_normal((len(batch), layout.size))])
+            rows = slice(first := chain * settings.draws + start, first + len(batch))
+            z[rows], delta, own = target.unpack(batch)
+            beta[rows] = criterion.coordinates.to_beta(delta[:, layout.place])
+            if process is not None:
+                process[rows] = own
+
+    with ThreadPoolExecutor(settings.cores) as pool:
+        list(pool.map(convert, range(settings.chains), rng.spawn(settings.chains)))
+    return _Run(z, beta, process, stats)

@@ -1,0 +1,92 @@
+"""The log density of one row, as an expression that the two engines differentiate."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from bgam import symbolic as sym
+from bgam.arrays import Floats
+from bgam.families.response import Rows
+from bgam.specification import Specification
+
+
+class RowDensity:
+    """A family's density with everything that depends on the data alone worked out.
+
+    Attributes
+    ----------
+    etas
+        A symbol for each linear predictor.
+    parameters, scalars
+        The family's parameters without a formula, and a symbol for each, unconstrained.
+    data
+        The arrays over the rows that the expressions use, by symbol.
+    information
+        The expected information about the main predictor, where the family knows it.
+    """
+
+    def __init__(self, spec: Specification) -> None:
+        self.etas = [sym.symbol(f"eta {name}") for name in spec.design.predictors]
+        self.parameters = [p for p in spec.parameters if p.key in spec.family_keys]
+        self.scalars = [sym.symbol(p.key) for p in self.parameters]
+        hyper = {p.key: p.constrain(z) for p, z in zip(self.parameters, self.scalars, strict=True)}
+        values = spec.family_values(
+            hyper, dict(zip(spec.design.predictors, self.etas, strict=True))
+        )
+
+        self.data: dict[sym.Expr, Floats] = {}
+        fields = spec.response.rows._asdict()
+        rows = Rows(
+            **{name: self._hold(sym.symbol(f"row {name}"), v) for name, v in fields.items()}
+        )
+        outputs = [spec.family.log_density(rows, self.etas[0], values)]
+        if (information := spec.family.information(rows, self.etas[0], values)) is not None:
+            outputs.append(information)
+        outputs, fixed = sym.hoist(outputs, self.data, "data ")
+        arrays = sym.evaluator(list(fixed.values()), list(self.data))(*self.data.values())
+        self.data = {}
+        held = {symbol: self._hold(symbol, v) for symbol, v in zip(fixed, arrays, strict=True)}
+        self.log_density, *rest = sym.substitute(outputs, held)
+        self.information = rest[0] if rest else None
+
+    def _hold(self, symbol: sym.Expr, values: Any) -> Any:
+        """Keep an array under a symbol, unless it is constant and can be folded away."""
+        if values is None:
+            return None
+        if np.min(values) == np.max(values):
+            return float(np.min(values))
+        self.data[symbol] = np.asarray(values, float)
+        return symbol
+
+    @cached_property
+    def scores(self) -> list[sym.Expr]:
+        """The derivatives of the log density in the linear predictors."""
+        return sym.gradient(self.log_density, self.etas)
+
+    @cached_property
+    def curvature(self) -> list[list[sym.Expr]]:
+        """The observed information about the linear predictors."""
+        return [sym.gradient(-score, self.etas) for score in self.scores]
+
+    @cached_property
+    def stable_curvature(self) -> list[sym.Value]:
+        """A diagonal stand-in for `curvature` that is never negative."""
+        clipped = [sym.maximum(row[k], 0.0) for k, row in enumerate(self.curvature)]
+        return [clipped[0] if self.information is None else self.information, *clipped[1:]]
+
+    def evaluator(
+        self, outputs: Sequence[sym.Value], extra: Sequence[sym.Expr] = ()
+    ) -> Callable[..., list[Floats]]:
+        """Return a function of the predictors, the scalars and `extra`, with a result per row."""
+        function = sym.evaluator(outputs, [*self.etas, *self.scalars, *extra, *self.data])
+
+        def evaluate(etas: Floats, scalars: Floats, *more: Floats) -> list[Floats]:
+            shape = etas.shape[1:]
+            results = function(*etas, *scalars, *more, *self.data.values())
+            return [r if np.shape(r) == shape else np.broadcast_to(r, shape) for r in results]
+
+        return evaluate

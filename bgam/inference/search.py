@@ -1,0 +1,190 @@
+"""Find the minimum of a criterion: a start, Newton's method, and a look for better optima."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+
+from bgam.arrays import Bools, Floats
+from bgam.errors import BgamError
+from bgam.inference.criterion import DIFFERENCE, Criterion, State
+from bgam.inference.likelihood import NormalLikelihood
+
+LONGEST_STEP = 2.5
+# How far an unconstrained hyperparameter may move from its start: a factor of 1e9.
+REACH = 21.0
+
+
+def minimise(criterion: Criterion, tolerance: float = 1e-9) -> tuple[State, bool]:
+    """Return the best state found, and whether Newton's method converged there.
+
+    `tolerance` bounds the decrease that a further step is predicted to bring.
+    """
+    with np.errstate(all="ignore"):
+        try:
+            start = criterion.differentiate(criterion.at(_start(criterion)))
+        except np.linalg.LinAlgError as error:
+            family = criterion.spec.family
+            raise BgamError(
+                f"The {family.name} model with the {family.link.name} link could not be fitted "
+                f"from its starting values: {error}. If the link lets the mean leave its range, "
+                "use the family's default link; otherwise simplify the formula."
+            ) from None
+        best, converged = _newton(criterion, start, start.z, tolerance)
+        for _ in range(3):
+            before = best.value
+            for z in list(_other_basins(criterion, best)):
+                with suppress(np.linalg.LinAlgError):
+                    other = criterion.differentiate(criterion.at(z, best))
+                    other, settled = _newton(criterion, other, start.z, tolerance)
+                    if other.value < best.value - max(1e-4, tolerance):
+                        best, converged = other, settled
+            if best.value == before:
+                break
+    return best, converged
+
+
+def _start(criterion: Criterion) -> Floats:
+    """Start where each penalty takes away about half of its coordinates' information."""
+    spec, likelihood = criterion.spec, criterion.likelihood
+    z = criterion.unconstrain({p.key: p.start for p in spec.parameters})
+    _, hyper, weights, scalars = criterion.inner(z)
+    if isinstance(likelihood, NormalLikelihood):
+        information = likelihood.cross_products(hyper).system.diagonal() / hyper["sigma"] ** 2
+    else:
+        working = likelihood.stable_weights(criterion.layout.offsets, scalars)
+        information = likelihood.diagonal_gram(working).diagonal()
+    logs: dict[str, list[Floats]] = {}
+    for block, part in zip(criterion.coordinates.blocks, criterion.components.parts, strict=False):
+        entries = np.diagonal(block.matrices, axis1=1, axis2=2)
+        if block.term.correlated:
+            entries = np.eye(block.rank)
+        for penalty, entry in zip(block.term.penalties, entries, strict=True):
+            ratios = np.log(entry / information[part.index].mean(axis=0))
+            logs.setdefault(f"tau[{penalty.label}]", []).append(ratios[np.isfinite(ratios)])
+    for j, parameter in enumerate(spec.parameters):
+        ratios = np.concatenate([[], *logs.get(parameter.key, [])])
+        if ratios.size and parameter.lower < (tau := np.exp(ratios.mean() / 2)) < parameter.upper:
+            z[j] = parameter.unconstrain(tau)
+    return z
+
+
+def _direction(gradient: Floats, hessian: Floats, free: Bools) -> Floats:
+    """Return Newton's step, with the Hessian made positive definite."""
+    step = np.zeros(len(gradient))
+    # Scaling first keeps flat directions from drowning in the rounding of steep ones.
+    scale = np.sqrt(np.maximum(np.abs(hessian.diagonal()), np.abs(gradient) / LONGEST_STEP))
+    scale = np.maximum(scale[free], 1e-12)
+    values, vectors = np.linalg.eigh(hessian[np.ix_(free, free)] / np.outer(scale, scale))
+    along = vectors.T @ (gradient[free] / scale)
+    step[free] = -vectors @ (along / np.maximum(np.abs(values), 1e-7)) / scale
+    return step
+
+
+def _newton(
+    criterion: Criterion, state: State, centre: Floats, tolerance: float
+) -> tuple[State, bool]:
+    correction = None
+    for _ in range(200):
+        gradient, hessian = state.gradient, state.hessian
+        assert gradient is not None
+        assert hessian is not None
+        scale = np.sqrt(np.abs(hessian.diagonal()))
+        if correction is not None:
+            hessian = hessian + correction * np.outer(scale, scale)
+        outward = (np.abs(state.z - centre) >= REACH) & ((state.z - centre) * gradient < 0)
+        # A parameter that has run off to a limit, and no longer matters, is left there.
+        spent = np.maximum(np.abs(gradient), scale**2) < tolerance * 10
+        step = _direction(gradient, hessian, ~(criterion.held | outward | spent))
+        gain = -step @ gradient / 2
+        if correction is None and not criterion.exact and tolerance < 1e-3 and gain < 0.02:
+            correction = _correction(criterion, state, scale)
+            continue
+        if gain < tolerance:
+            return replace(state, hessian=hessian), True
+        # Towards a limit the criterion decays exponentially, and Newton's steps only crawl.
+        rate = hessian.diagonal() / np.abs(gradient)
+        tail = (np.abs(gradient) < 0.05) & (np.abs(rate - 2) < 0.1) & (np.abs(step) > 0.4)
+        step = np.where(tail, np.sign(step) * LONGEST_STEP, step)
+        clipped = np.clip(step, -LONGEST_STEP, LONGEST_STEP)
+        if clipped @ gradient < -gain / 10:
+            step = clipped
+        step /= max(1.0, np.abs(step).max() / LONGEST_STEP)
+        better = _line_search(criterion, state, step)
+        if better is None or (state.value - better.value < tolerance / 10 and gain < 1e-5):
+            return replace(state, hessian=hessian), bool(gain < 1e-3)
+        state = better
+    return state, False
+
+
+def _line_search(criterion: Criterion, state: State, step: Floats) -> State | None:
+    for shrinkages in range(14):
+        with suppress(np.linalg.LinAlgError):
+            trial = criterion.at(state.z + step * 0.4**shrinkages, state)
+            if trial.value < state.value:
+                return criterion.differentiate(trial)
+        if state.gradient is not None and -step @ state.gradient * 0.4**shrinkages < 1e-7:
+            break
+    return None
+
+
+def _correction(criterion: Criterion, state: State, scale: Floats) -> Floats:
+    """Measure what the analytic Hessian leaves out, relative to its diagonal."""
+    assert state.gradient is not None
+    assert state.hessian is not None
+    measured = state.hessian.copy()
+    for j in np.flatnonzero(scale > 1e-2):
+        with suppress(np.linalg.LinAlgError):
+            z = state.z + DIFFERENCE * (np.arange(len(scale)) == j)
+            ahead = criterion.differentiate(criterion.at(z, state))
+            measured[j] = (ahead.gradient - state.gradient) / DIFFERENCE
+    scale = np.maximum(scale, 1e-2)
+    return ((measured + measured.T) / 2 - state.hessian) / np.outer(scale, scale)
+
+
+def _other_basins(criterion: Criterion, state: State) -> Iterator[Floats]:
+    """Scan each smoothing parameter over its whole range for other promising minima.
+
+    With the working weights held still, one eigendecomposition gives the REML criterion along
+    the whole line, so a smooth that was flattened too early is cheap to spot.
+    """
+    components, mode = criterion.components, state.mode
+    shifts = np.arange(-REACH, REACH + 0.1, 0.5)
+    changes = np.expm1(-2 * shifts)[:, None]
+    total = state.weights @ components.diagonals
+    residual_df = len(criterion.spec.response.y) - len(components.unpenalised)
+    for j, parameter in enumerate(criterion.spec.parameters):
+        own = np.zeros(components.count, bool)
+        for block, part in zip(criterion.coordinates.blocks, components.parts, strict=False):
+            if block.diagonal and block.term.grouping is None:
+                own[part.weights] = [
+                    f"tau[{p.label}]" == parameter.key for p in block.term.penalties
+                ]
+        penalty = state.weights[own] @ components.diagonals[own]
+        if not (support := np.flatnonzero(penalty)).size:
+            continue
+        root = mode.factor.root[support] * np.sqrt(penalty[support, None])
+        shares, vectors = np.linalg.eigh(root @ root.T)
+        stretch = 1 + changes * np.clip(shares, 1e-14, 1 - 1e-14)
+        pulls = (vectors.T @ (np.sqrt(penalty[support]) * mode.delta[support])) ** 2
+        misfit = (changes * pulls / stretch).sum(axis=1)
+        if criterion.spec.family.dispersion is not None and residual_df > 0:
+            misfit = residual_df * np.log1p(np.maximum(misfit / residual_df, -0.999))
+        prior_share = penalty[support] / total[support]
+        prior = np.log(1 - prior_share + np.exp(-2 * shifts)[:, None] * prior_share).sum(axis=1)
+        profile = (misfit + np.log(stretch).sum(axis=1) - prior) / 2
+        if criterion.method == "posterior":
+            profile -= shifts
+        for side in (slice(len(shifts) // 2, None), slice(len(shifts) // 2, None, -1)):
+            # Past a hump, the lowest point on this side.
+            dips = np.flatnonzero(profile[side] < np.maximum.accumulate(profile[side]) - 0.01)
+            if dips.size and (lowest := profile[side][dips].min()) < 1.0:
+                shift = shifts[side][dips[np.argmax(profile[side][dips] < lowest + 0.01)]]
+                tau = state.hyper[parameter.key] * np.exp(shift)
+                if parameter.lower < tau < min(parameter.upper, 1e3 * parameter.start):
+                    yield np.where(
+                        np.arange(len(state.z)) == j, parameter.unconstrain(tau), state.z
+                    )

@@ -1,0 +1,219 @@
+"""A model in the form that the kernel samples, and the way back from its draws."""
+
+from __future__ import annotations
+
+import ctypes
+from typing import Any
+
+import numpy as np
+
+from bgam import symbolic as sym
+from bgam.arrays import Floats, Ints
+from bgam.inference.anchor import Anchor
+from bgam.inference.criterion import Criterion
+from bgam.inference.kernel import density, native, records
+from bgam.inference.likelihood import GeneralLikelihood, NormalLikelihood
+from bgam.inference.rows import RowDensity
+from bgam.specification import LATENT_SD
+from bgam.symbolic.machine import function_table
+from bgam.symbolic.program import assemble
+
+TILE = 256
+
+
+class Target:
+    """The posterior over a point ``(x, u)`` that is close to standard normal.
+
+    `x` gives the hyperparameters. `u` gives the coefficients, then any latent process; it is
+    absent where the coefficients are `integrated` out.
+
+    Attributes
+    ----------
+    dimension, full_dimension
+        The length of a point as it is sampled, and with all of ``u``.
+    words
+        The kernel's record, flattened.
+    """
+
+    def __init__(self, criterion: Criterion, anchor: Anchor) -> None:
+        self.criterion, self.anchor = criterion, anchor
+        spec, layout = criterion.spec, criterion.layout
+        self.kind = records.INDEPENDENT
+        if spec.series is not None:
+            self.kind = records.LATENT if spec.latent else records.CORRELATED
+        elif spec.normal_response is not None and not criterion.coordinates.other_priors:
+            self.kind = records.INTEGRATED
+        self.integrated = self.kind == records.INTEGRATED
+        m, p = len(anchor.centre), layout.border
+        self.full_dimension = m + layout.size + len(spec.response.y) * spec.latent
+        self.dimension = m if self.integrated else self.full_dimension
+        # The kernel's position of each layout position.
+        across = np.arange(p, layout.size).reshape(layout.width, layout.subjects).T
+        self._position = np.concatenate([np.arange(p), across.ravel()])
+
+        row_program, row_data, row_scalars = self._row_program()
+        self._record = records.Record(
+            0,
+            self.kind,
+            native.routines(),
+            function_table(),
+            self._hyper(row_scalars),
+            self._precision(),
+            self._frozen(),
+            self._design(row_program, row_data),
+            self._serial(),
+        )
+        self.words: Ints = np.array(native.pack(self._record), np.int64)
+
+    def _row_program(self) -> tuple[records.Code, list[Floats], list[sym.Expr]]:
+        """Return the rows' program, its data, and its scalars as expressions of ``z``."""
+        likelihood = self.criterion.likelihood
+        if self.kind in (records.INTEGRATED, records.CORRELATED):
+            eta = sym.symbol("eta")
+            return _code([0.0, eta], [eta]), [], []
+        general = isinstance(likelihood, GeneralLikelihood)
+        rows = likelihood.density if general else RowDensity(self.criterion.spec)
+        (log_density,), scalars = sym.hoist([rows.log_density], rows.scalars, "scalar ")
+        outputs = [log_density, *sym.gradient(log_density, [*rows.etas, *scalars])]
+        program = _code(outputs, [*rows.etas, *rows.data, *scalars])
+        return program, list(rows.data.values()), list(scalars.values())
+
+    def _hyper(self, row_scalars: list[sym.Expr]) -> records.Hyper:
+        criterion, anchor = self.criterion, self.anchor
+        spec, coordinates, likelihood = criterion.spec, criterion.coordinates, criterion.likelihood
+        zs = [sym.symbol(key) for key in criterion.keys]
+        hyper = {p.key: p.constrain(z) for p, z in zip(spec.parameters, zs, strict=True)}
+        rest: Any = spec.log_hyperprior(zs)
+        if isinstance(likelihood, NormalLikelihood):
+            scale = hyper["sigma"]
+            if self.kind != records.INDEPENDENT:
+                rest = rest + likelihood.constant - likelihood.rows * sym.log(scale)
+        else:
+            assert anchor.rates is not None
+            shifts = [z - anchor.centre[zs.index(z)] for z in likelihood.density.scalars]
+            scale = sym.exp(sum(s * (-r / 2) for s, r in zip(shifts, anchor.rates, strict=True)))
+        weights = [weight * scale * scale for weight in [*coordinates.weights(hyper), 1.0]]
+        values = [*weights, scale, *row_scalars]
+        if spec.series is not None and spec.latent:
+            values += [hyper[LATENT_SD], *spec.series.decay(hyper)]
+        elif spec.series is not None:
+            values += spec.series.natural(hyper)
+
+        # The kernel gives each unpenalised coordinate a standard normal prior; swap in others.
+        watched = [sym.symbol(f"delta {j}") for j in coordinates.other_priors]
+        for delta, prior in zip(watched, coordinates.other_priors.values(), strict=True):
+            centre, spread = prior.moments
+            rest = rest + prior.log_density(centre + spread * delta) + delta * delta / 2
+        slopes = [sym.symbol(f"slope {i}") for i in range(len(values))]
+        linear = rest + sum(slope * value for slope, value in zip(slopes, values, strict=True))
+        return records.Hyper(
+            np.ascontiguousarray(anchor.centre),
+            np.ascontiguousarray(anchor.root),
+            _code(values, zs),
+            _code([rest, *sym.gradient(linear, [*zs, *watched])], [*zs, *slopes, *watched]),
+            len(weights),
+            criterion.layout.place[list(coordinates.other_priors)],
+        )
+
+    def _precision(self) -> records.Precision:
+        layout = self.criterion.layout
+        places, entries = [], []
+        begins = np.ones(layout.border + layout.width + 1, bool)
+        for part in self.criterion.components.parts:
+            index = part.index[:1] if part.local else part.index
+            j, r, c = np.nonzero(np.tril(part.matrices))
+            weight = np.broadcast_to(j + part.weights.start, (len(index), len(j)))
+            places.append(np.stack([index[:, r], index[:, c], weight], axis=-1).reshape(-1, 3))
+            entries.append(np.tile(part.matrices[j, r, c], len(index)))
+            begins[index[:, 1:]] = part.diagonal
+        everywhere = np.ascontiguousarray(np.concatenate(places))
+        return records.Precision(everywhere, np.concatenate(entries), np.flatnonzero(begins))
+
+    def _frozen(self) -> records.Frozen:
+        system, right, layout = self.anchor.system, self.anchor.right, self.criterion.layout
+        p, subjects, q = layout.border, layout.subjects, layout.width
+        border = np.zeros((p + 1, p + 1))
+        border[:p, :p], border[p, :p], border[p, p] = (
+            np.tril(system.border),
+            right[:p],
+            self.anchor.total,
+        )
+        cross = np.concatenate([system.cross, right[p:].reshape(subjects, q, 1)], axis=2)
+        return records.Frozen(
+            border,
+            np.ascontiguousarray(cross.T).reshape((p + 1) * q, subjects),
+            np.ascontiguousarray(system.local.T).reshape(q * q, subjects),
+            q,
+        )
+
+    def _design(self, program: records.Code, data: list[Floats]) -> records.Design:
+        layout = self.criterion.layout
+        offsets = np.empty((1, 0)) if self.integrated else layout.offsets
+        count, n = offsets.shape
+        pieces = [] if self.integrated else sorted(layout.pieces, key=lambda p: p.predictor)
+        dense = [piece for piece in pieces if piece.codes is None]
+        grouped = [piece for piece in pieces if piece.codes is not None]
+        widths = np.array([piece.index.size for piece in dense], np.int64)
+        size = min(TILE, n)
+        tiles = np.zeros((-(-n // TILE), widths.sum(), size))
+        for piece, last in zip(dense, np.cumsum(widths), strict=True):
+            for t, tile in enumerate(tiles):
+                rows = piece.values[t * size : (t + 1) * size]
+                tile[last - rows.shape[1] : last, : len(rows)] = rows.T
+        owners = np.repeat([piece.predictor for piece in dense], widths)
+
+        def stack(rows: list[Any], kind: type, columns: int = n) -> Any:
+            return np.ascontiguousarray(np.concatenate([np.empty((0, columns), kind), *rows]))
+
+        return records.Design(
+            tiles,
+            np.searchsorted(owners, np.arange(count + 1)),
+            stack([piece.index.T for piece in dense], np.int64, 1).ravel(),
+            np.array([piece.predictor for piece in grouped for _ in piece.index[0]], np.int64),
+            stack([self._position[piece.index][piece.codes].T for piece in grouped], np.int64),
+            stack([piece.values.T for piece in grouped], float),
+            np.ascontiguousarray(offsets),
+            stack([column[None] for column in data], float),
+            program,
+        )
+
+    def _serial(self) -> records.Serial:
+        spec = self.criterion.spec
+        if spec.series is None:
+            return records.Serial(0, np.empty(0, np.int64), np.empty(0), np.empty((2, 0)))
+        if self.anchor.working is not None and spec.series.markov is not None:
+            return records.Serial(0, *spec.series.markov, self.anchor.working)
+        working = np.stack([np.asarray(spec.normal_response), np.sqrt(spec.response.weights)])
+        return records.Serial(*spec.series.kernel(), working)
+
+    def log_density(self, point: Floats) -> tuple[float, Floats]:
+        """Return the log density, up to a constant, and its gradient."""
+        point, gradient, value = np.array(point, float), np.empty(self.dimension), np.empty(1)
+        density.log_density.ctypes(
+            self.dimension, *map(_doubles, (point, gradient, value)), self.words.ctypes.data
+        )
+        return float(value[0]), gradient
+
+    def unpack(self, points: Floats) -> tuple[Floats, Floats, Floats | None]:
+        """Map points of `full_dimension` to ``z``, to layout coordinates and to any process."""
+        points = np.ascontiguousarray(points)
+        out, words = np.empty_like(points), self.words.copy()
+        words[0] = 1
+        density.each.ctypes(
+            density.log_density.address,
+            *points.shape,
+            _doubles(points),
+            _doubles(out),
+            words.ctypes.data,
+        )
+        m, size = len(self.anchor.centre), self.criterion.layout.size
+        process = out[:, m + size :] if self.kind == records.LATENT else None
+        return out[:, :m], out[:, m + self._position], process
+
+
+def _code(outputs: list[Any], inputs: list[sym.Expr]) -> records.Code:
+    return records.Code(*assemble(outputs, inputs))
+
+
+def _doubles(array: Floats) -> Any:
+    return array.ctypes.data_as(ctypes.POINTER(ctypes.c_double))

@@ -1,0 +1,118 @@
+"""The covariance of an empirical-Bayes fit, widened for having estimated the hyperparameters.
+
+The correction is that of Wood, Pya and Säfken (2016, JASA 111, 1548-1563). The coefficients
+are ``mode(rho) + U(rho) z`` for a standard normal ``z`` and a Cholesky factor ``U`` of their
+covariance, and both parts are expanded to first order in the log smoothing parameters.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import linalg
+
+from bgam.arrays import Floats
+from bgam.inference.criterion import Criterion, State
+from bgam.inference.factor import Factor, System
+from bgam.inference.layout import Layout
+from bgam.inference.posterior import Covariance
+
+# The precision of a prior on each log smoothing parameter. Without it, the expansion of the
+# Cholesky factor would be unbounded for a term that is shrunk to nothing.
+STEADYING = 0.1
+
+
+@dataclass(frozen=True, eq=False)
+class Widened:
+    """A corrected covariance, with its trace against ``X'WX`` less the plain one's."""
+
+    covariance: Covariance
+    extra_df: float
+
+
+def in_user_units(layout: Layout, root: Floats, local_roots: Floats) -> Covariance:
+    """Carry a covariance from layout coordinates to the users' coefficients."""
+    coordinates = layout.coordinates
+    factor = np.ascontiguousarray(coordinates.change(root[layout.place].T).T)
+    if not layout.subjects:
+        return Covariance(factor=factor)
+    own = [b.rotation for b in coordinates.blocks if b.index[0, 0] in layout.local_index[0]]
+    local_roots = linalg.block_diag(*own) @ local_roots
+    return Covariance(factor=factor, local_index=layout.local_index, local_roots=local_roots)
+
+
+def inverse_root(hessian: Floats, ridge: float = 0.0) -> Floats:
+    """Return a square root of the inverse of a Hessian, ignoring directions of no curvature."""
+    values, vectors = np.linalg.eigh(hessian)
+    curved = values > 1e-14 * values.max(initial=0.0)
+    if ridge:
+        return vectors / np.sqrt(np.maximum(values, 0.0) + ridge)
+    return vectors * np.where(curved, 1 / np.sqrt(np.where(curved, values, 1.0)), 0.0)
+
+
+def widen(
+    criterion: Criterion, state: State, system: System, factor: Factor, inflation: float
+) -> Widened:
+    """Correct the covariance ``inflation * factor^-1``, where `factor` is of ``system + Q``.
+
+    The last columns of the result's factor go with those of ``inverse_root(state.hessian)``.
+    """
+    assert state.hessian is not None
+    assert state.movement is not None
+    layout, components = criterion.layout, criterion.components
+    shifts = state.movement @ inverse_root(state.hessian)
+    extra_df = float((shifts * (system @ shifts)).sum()) / inflation
+
+    directions = _weight_directions(criterion, state)
+    root, local_roots = factor.root, factor.local_roots
+    if layout.border:
+        # The Cholesky factor meant is that of the users' coefficients, in their order.
+        plain = in_user_units(layout, root, local_roots).factor[layout.order[: layout.border]]
+        root = root @ linalg.rq(plain / np.abs(plain).max(axis=1, keepdims=True))[1].T
+        spread, gained = _factor_spread(components.congruences(root), directions, state.weights)
+        root, extra_df = root @ spread, extra_df + gained
+    if layout.subjects:
+        own = components.locals.any(axis=(1, 2))
+        congruences = local_roots.mT @ components.locals[own, None] @ local_roots
+        spread, gained = _factor_spread(congruences, directions[own], state.weights[own])
+        local_roots, extra_df = local_roots @ spread, extra_df + gained
+    scale = np.sqrt(inflation)
+    covariance = in_user_units(layout, np.hstack([root * scale, shifts]), local_roots * scale)
+    return Widened(covariance, extra_df)
+
+
+def _weight_directions(criterion: Criterion, state: State) -> Floats:
+    """Return independent changes of the weights that make up their uncertainty.
+
+    A smoothing parameter is the dispersion over ``tau**2``, and the dispersion is held still.
+    """
+    assert state.hessian is not None
+    assert state.weight_slopes is not None
+    family, keys = criterion.spec.family, criterion.keys
+    taus = np.array([parameter.name == "tau" for parameter in criterion.spec.parameters], bool)
+    to_z = np.diag(np.where(taus, -0.5, 1.0))
+    held_still = to_z.copy()
+    if family.dispersion in keys:
+        j = keys.index(family.dispersion)
+        parameter = criterion.spec.parameters[j]
+        scales = [family.to_scale(parameter.constrain(state.z[j] + h)) for h in (0.0, 1e-3)]
+        to_z[j, j] = 1e-3 / np.log(scales[1] / scales[0])
+        to_z[taus, j] = 0.5
+    return state.weight_slopes @ held_still @ inverse_root(to_z.T @ state.hessian @ to_z, STEADYING)
+
+
+def _factor_spread(
+    congruences: Floats, directions: Floats, weights: Floats
+) -> tuple[Floats, float]:
+    """Return what widens an upper-triangular root ``U``, and the degrees of freedom it adds.
+
+    `congruences` holds ``U' S U`` for each component. A change ``N`` of ``U' Q U`` changes
+    ``U`` by ``-U`` times the upper half of ``N``.
+    """
+    size = congruences.shape[-1]
+    upper_half = np.triu(np.ones((size, size))) - np.eye(size) / 2
+    halves = np.tensordot(directions.T, congruences, axes=1) * upper_half
+    spread = (halves @ halves.mT).sum(axis=0) if len(halves) else np.zeros(congruences.shape[1:])
+    information = np.eye(size) - np.tensordot(weights, congruences, axes=1)
+    return np.linalg.cholesky(np.eye(size) + spread), float((spread * information).sum())

@@ -1,0 +1,248 @@
+"""The front door: a formula and data become a model, and a model becomes a fit."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from numbers import Integral, Real
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from bgam.correlation import Structure
+from bgam.errors import BgamError, unknown, warn
+from bgam.fit import Fit
+from bgam.inference.empirical import METHODS, fit_empirical
+from bgam.inference.posterior import Posterior
+from bgam.priors import Prior
+from bgam.results.report import Document
+from bgam.specification import Specification
+from bgam.specify import specify
+
+if TYPE_CHECKING:
+    import pymc as pm
+
+type Seed = int | np.random.Generator | None
+
+
+class Model:
+    """A generalized additive (mixed) model, ready to fit. It never changes.
+
+    Print it to see its terms, how each column was read, the rows dropped and every prior.
+
+    Parameters
+    ----------
+    formula
+        In mgcv's and lme4's spelling, or Python's. A list adds formulas for other parameters
+        of the family: ``["y ~ s(x)", "sigma ~ s(x)"]``.
+    data
+        A pandas or Polars frame. The model keeps its own copy of the columns that it uses.
+    family
+        ``gaussian``, ``binomial`` (or ``bernoulli``), ``poisson``, ``gamma``,
+        ``negative_binomial``, ``beta``, ``student_t``, ``lognormal``, ``tweedie``, ``ordinal``,
+        ``zero_inflated_poisson`` or ``zero_inflated_negative_binomial``.
+    link
+        By default the family's usual one; log for ``gamma``.
+    weights
+        A column of prior weights as in R's ``glm``, so the trials of a binomial proportion.
+    correlation
+        A structure from `bgam.correlation`.
+    knots
+        Knots by covariate, as in mgcv: ``{"month": [0.5, 12.5]}``.
+    priors
+        A `Prior` for some terms, coefficients or parameters, by label.
+    select
+        Whether to penalise each smooth's straight-line part too, so that it can vanish.
+
+    Examples
+    --------
+    >>> data = bgam.datasets.load("tumour_oxygen")
+    >>> fit = bgam.Model("StO2 ~ Group + s(Day, by=Group, k=5)", data).fit(seed=1)
+    >>> fit.curve("Day", by="Group").difference("Group").regions()
+    """
+
+    _specification: Specification
+
+    def __init__(
+        self,
+        formula: str | Sequence[str],
+        data: Any,
+        family: str = "gaussian",
+        link: str | None = None,
+        *,
+        weights: str | None = None,
+        correlation: Structure | None = None,
+        knots: Mapping[str, Any] | None = None,
+        priors: Mapping[str, Prior] | None = None,
+        select: bool = False,
+        **unknown_arguments: object,
+    ) -> None:
+        _refuse_extras("Model", unknown_arguments, Model.__init__)
+        self.__dict__["_specification"] = specify(
+            formula,
+            data,
+            family,
+            link,
+            weights=weights,
+            correlation=correlation,
+            knots=knots,
+            priors=priors,
+            select=_flag("select", select),
+        )
+
+    def __setattr__(self, name: str, value: object) -> None:
+        raise AttributeError(f"A Model never changes; make a new one to set {name!r}.")
+
+    @property
+    def specification(self) -> Specification:
+        """The design, family, errors and priors, as plain data."""
+        return self._specification
+
+    def fit(
+        self,
+        method: str = "nuts",
+        *,
+        draws: int = 1000,
+        chains: int = 4,
+        seed: Seed = None,
+        progressbar: bool = True,
+        tune: int | None = None,
+        target_accept: float | None = None,
+        cores: int | None = None,
+        smoothing_uncertainty: bool | None = None,
+        **unknown_arguments: object,
+    ) -> Fit:
+        """Fit the model.
+
+        Parameters
+        ----------
+        method
+            ``"nuts"`` is fully Bayesian. ``"reml"``, ``"ml"`` and ``"gcv"`` are empirical
+            Bayes: they estimate the smoothness, as mgcv does.
+        draws, chains
+            NUTS keeps `draws` from each chain.
+        seed
+            The same seed gives the same draws, on any number of cores. Empirical Bayes uses a
+            fixed one unless it is given.
+        progressbar
+            Whether NUTS shows its progress.
+        tune
+            NUTS's warm-up draws in each chain, 300 by default.
+        target_accept
+            The acceptance rate that NUTS's first run aims for, 0.8 by default. A run that
+            diverges or mixes badly is redone with more care, and the summary says so.
+        cores
+            How many chains run at once; by default as many as there are cores.
+        smoothing_uncertainty
+            Whether empirical Bayes widens its intervals for having estimated the smoothness.
+            It is on by default for REML and ML, and not available for GCV. ``False`` gives
+            the covariance behind mgcv's ``se.fit``.
+
+        Warns
+        -----
+        BgamWarning
+            If the fit could not be made to converge, or the data separate.
+        """
+        _refuse_extras("fit", unknown_arguments, Model.fit)
+        name = method.lower() if isinstance(method, str) else method
+        if name not in ("nuts", *METHODS):
+            raise unknown("method", method, ("nuts", *METHODS))
+        _flag("progressbar", progressbar)
+        seed = _seed(seed)
+        counts = {"draws": draws, "chains": chains, "tune": tune, "cores": cores}
+        options: dict[str, Any] = {k: _count(k, v) for k, v in counts.items() if v is not None}
+        if target_accept is not None:
+            if not (isinstance(target_accept, Real) and 0 < float(target_accept) < 1):
+                raise BgamError(f"target_accept must lie between 0 and 1, not {target_accept!r}.")
+            options["target_accept"] = float(target_accept)
+
+        posterior: Posterior
+        if name == "nuts":
+            if smoothing_uncertainty is not None:
+                raise BgamError(
+                    "smoothing_uncertainty is for empirical Bayes; NUTS always includes it. "
+                    "Drop the argument, or use fit('reml')."
+                )
+            from bgam.inference.nuts import sample
+
+            posterior = sample(self.specification, seed=seed, progressbar=progressbar, **options)
+        else:
+            defaults = {"draws": 1000, "chains": 4}
+            if unused := [key for key, value in options.items() if value != defaults.get(key)]:
+                raise BgamError(
+                    f"{unused[0]} is for NUTS, and {name.upper()} would ignore it. Drop the "
+                    "argument, or use fit('nuts')."
+                )
+            widen = name != "gcv" if smoothing_uncertainty is None else smoothing_uncertainty
+            widen = _flag("smoothing_uncertainty", widen)
+            posterior = fit_empirical(self.specification, name, widen, seed or 0)
+        for problem in posterior.problems:
+            warn(problem)
+        return Fit(self.specification, posterior)
+
+    def prior_fit(self, seed: Seed = None, *, draws: int = 1000, chains: int = 4) -> Fit:
+        """Draw from the prior, as a `Fit` on which every query and check works."""
+        from bgam.inference.prior_draws import prior_draws
+
+        sizes = _count("draws", draws), _count("chains", chains)
+        return Fit(self.specification, prior_draws(self.specification, *sizes, _seed(seed)))
+
+    def to_pymc(self) -> pm.Model:
+        """Return the plain PyMC model, which has the posterior that `fit` samples.
+
+        Extend it or sample it yourself; `Fit.from_draws` brings the draws back.
+        """
+        from bgam.inference.pymc_model import to_pymc
+
+        return to_pymc(self.specification)
+
+    def __repr__(self) -> str:
+        return repr(self._document())
+
+    def _repr_html_(self) -> str:
+        return self._document()._repr_html_()
+
+    def _document(self) -> Document:
+        from bgam.results.summary import describe_model
+
+        spec, design = self.specification, self.specification.design
+        terms = pd.DataFrame(
+            [(term.label, term.kind, term.size) for term in design.terms],
+            columns=["term", "kind", "coefficients"],
+        )
+        columns = pd.DataFrame(
+            [(name, column.describe()) for name, column in design.columns.items()],
+            columns=["column", "read as"],
+        )
+        priors = pd.DataFrame(spec.describe_priors(), columns=["quantity", "prior"])
+        sections = [("Terms", terms), ("Columns", columns), ("Priors", priors)]
+        return Document(
+            "bgam model", [("", describe_model(spec)), *sections, ("Notes", design.notes)]
+        )
+
+
+def _refuse_extras(what: str, extras: Mapping[str, object], function: Any) -> None:
+    code = function.__code__
+    for name in extras:
+        valid = code.co_varnames[1 : code.co_argcount + code.co_kwonlyargcount]
+        raise unknown(f"argument of {what}", name, valid)
+
+
+def _flag(name: str, value: object) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise BgamError(f"{name} must be True or False, not {value!r}.")
+    return bool(value)
+
+
+def _count(name: str, value: object) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < 1:
+        raise BgamError(f"{name} must be a whole number of at least 1, not {value!r}.")
+    return int(value)
+
+
+def _seed(seed: object) -> int | None:
+    if isinstance(seed, np.random.Generator):
+        return int(seed.integers(2**63))
+    if seed is None or (isinstance(seed, Integral) and int(seed) >= 0):
+        return None if seed is None else int(seed)
+    raise BgamError(f"seed must be a whole number of at least 0, or a Generator, not {seed!r}.")

@@ -1,0 +1,226 @@
+"""A model as plain data: its design, family, errors and priors."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from bgam.arrays import Floats, Ints
+from bgam.correlation import Series, Structure
+from bgam.design.design import Design
+from bgam.design.term import Term
+from bgam.families import Family
+from bgam.families.response import Response
+from bgam.priors import Parameter, Prior, Report, correlation_root, partial_correlations
+
+LATENT_SD = "latent_sd"
+# The default prior SD of an unpenalised coefficient, in units of the prior scale.
+UNPENALISED_SD = 10.0
+
+
+def term_partials(term: Term, eta: float = 1.0) -> tuple[Parameter, ...]:
+    """Return the partial correlations of a correlated random effect, with an LKJ prior."""
+    return partial_correlations("partial_corr", term.names, prefix=f"{term.label}:", eta=eta)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Specification:
+    """Everything that defines a posterior, and nothing that depends on how it is computed.
+
+    In the methods, `hyper` maps the key of each of `parameters` to a number, an array of
+    draws or a symbolic expression.
+
+    Attributes
+    ----------
+    structure, series
+        The correlation structure as the user gave it, and bound to the rows.
+    latent
+        Whether `series` is a process added to the linear predictor, with the SD ``latent_sd``,
+        rather than the correlation of Gaussian errors.
+    parameters
+        The scalar hyperparameters that are estimated.
+    modelled
+        The family's parameters that have a formula. Their bounds give their links.
+    prior_scale
+        The size of a large effect on the main linear predictor.
+    named_priors
+        The priors that the user put on coefficients, by coefficient name.
+    correlation_priors
+        The LKJ prior of each correlated random effect, by term label.
+    custom_priors
+        The keys of ``priors=``.
+    """
+
+    design: Design
+    family: Family
+    response: Response
+    structure: Structure | None = None
+    series: Series | None = None
+    latent: bool = False
+    parameters: tuple[Parameter, ...]
+    modelled: tuple[Parameter, ...] = ()
+    prior_scale: float
+    named_priors: Mapping[str, Prior]
+    correlation_priors: Mapping[str, Prior]
+    custom_priors: tuple[str, ...] = ()
+
+    @cached_property
+    def coefficient_priors(self) -> dict[int, Prior]:
+        """The priors that the user put on coefficients, by position."""
+        names = self.design.coefficient_names
+        return {names.index(name): prior for name, prior in self.named_priors.items()}
+
+    @cached_property
+    def family_keys(self) -> tuple[str, ...]:
+        """The keys of the family's parameters that are single numbers."""
+        own = {parameter.key for parameter in self.family.parameters(self.response)}
+        return tuple(parameter.key for parameter in self.parameters if parameter.key in own)
+
+    @cached_property
+    def normal_response(self) -> Floats | None:
+        """The vector that is normal about the linear predictor with one ``sigma``, if any."""
+        return None if self.modelled else self.family.normal_response(self.response)
+
+    def scale_of(self, predictor: str) -> float:
+        """Return the prior scale of a linear predictor."""
+        return self.prior_scale if predictor == "mu" else 1.0
+
+    def log_hyperprior(self, zs: Sequence[Any]) -> Any:
+        """Return the log prior density of the unconstrained hyperparameters."""
+        pairs = zip(self.parameters, zs, strict=True)
+        return sum(p.log_prior(p.constrain(z)) + p.log_jacobian(z) for p, z in pairs)
+
+    def taus(self, hyper: Mapping[str, Any]) -> dict[str, Any]:
+        """Return each penalty's ``tau`` by label, the fixed ones too."""
+        return {
+            penalty.label: hyper[f"tau[{penalty.label}]"]
+            if penalty.fixed is None
+            else penalty.fixed
+            for term in self.design.terms
+            for penalty in term.penalties
+        }
+
+    def family_values(self, hyper: Mapping[str, Any], etas: Mapping[str, Any]) -> dict[str, Any]:
+        """Return the family's parameters on their natural scale, from numbers or formulas."""
+        values = {key: hyper[key] for key in self.family_keys}
+        return values | {p.key: p.constrain(etas[p.key]) for p in self.modelled}
+
+    def correlation_root(self, term: Term, hyper: Mapping[str, Any]) -> list[list[Any]]:
+        """Return the lower Cholesky factor of a correlated random effect's correlations."""
+        return correlation_root([hyper[p.key] for p in term_partials(term)], term.width)
+
+    def effect_root(self, term: Term, hyper: Mapping[str, Any]) -> Floats:
+        """Return a square root of one level's prior covariance, ``(..., width, width)``."""
+        taus = self.taus(hyper)
+        sds = np.stack(np.broadcast_arrays(*(taus[p.label] for p in term.penalties)), axis=-1)
+        if term.correlated:
+            return sds[..., None] * _stack_lower(self.correlation_root(term, hyper))
+        matrices = np.stack([penalty.matrix for penalty in term.penalties])
+        precision = np.tensordot(sds**-2.0, matrices, axes=1)
+        # Equilibrating keeps the factorisation accurate when the SDs differ by many orders.
+        unit = np.diagonal(precision, axis1=-2, axis2=-1)[..., None] ** -0.5
+        values, vectors = np.linalg.eigh(unit * precision * unit.mT)
+        return unit * vectors / np.sqrt(np.maximum(values, 1e-15))[..., None, :]
+
+    def report(self, hyper: Mapping[str, Any]) -> Report:
+        """Return the hyperparameters under the names and in the units that users see."""
+        shape = np.broadcast_shapes(*(np.shape(value) for value in hyper.values()))
+
+        def table(columns: Mapping[str, Any]) -> tuple[tuple[str, ...], Floats]:
+            values = [np.broadcast_to(value, shape) for value in columns.values()]
+            return tuple(columns), np.stack(values, axis=-1).astype(float)
+
+        report: Report = {}
+        if taus := self.taus(hyper):
+            report["tau"] = table(taus)
+        correlations = {}
+        for term in self.design.terms:
+            if term.correlated:
+                root = _stack_lower(self.correlation_root(term, hyper))
+                rows, columns = np.tril_indices(term.width, -1)
+                for partial, i, j in zip(term_partials(term), rows, columns, strict=True):
+                    correlations[str(partial.label)] = (root[..., i, :] * root[..., j, :]).sum(-1)
+        if correlations:
+            report["corr"] = table(correlations)
+        report |= self.family.report({key: hyper[key] for key in self.family_keys})
+        if self.series is not None:
+            report |= self.series.report(hyper)
+        if self.latent:
+            report[LATENT_SD] = (None, np.asarray(hyper[LATENT_SD]))
+        return report
+
+    def describe_priors(self) -> list[tuple[str, str]]:
+        """List every prior as the quantity and a description."""
+        rows = []
+        for predictor in self.design.predictors:
+            what = "unpenalised coefficients" + ("" if predictor == "mu" else f" of {predictor}")
+            sd = UNPENALISED_SD * self.scale_of(predictor)
+            rows.append((what, f"Normal(sigma={sd:.4g}) on orthogonal, standardised columns"))
+        rows += [(name, str(prior)) for name, prior in self.named_priors.items()]
+        rows += [(f"corr[{label}]", str(p)) for label, p in self.correlation_priors.items()]
+        rows += [(p.key, str(p.prior)) for p in self.parameters if p.name != "partial_corr"]
+        penalties = [p for term in self.design.terms for p in term.penalties]
+        fixed = {p.label: p.fixed for p in penalties if p.fixed is not None}
+        return rows + [(f"tau[{label}]", f"fixed at {tau:g}") for label, tau in fixed.items()]
+
+    def without_priors(self) -> Specification:
+        """Return the model as it is without the user's priors, and the bounds they bring."""
+        if not self.custom_priors:
+            return self
+        parameters = default_parameters(self.design, self.family, self.response, self.series)
+        return replace(self, parameters=parameters, named_priors={}, custom_priors=())
+
+    def subset(self, rows: Ints) -> Specification:
+        """Return the same terms and priors on some of the rows, for refitting."""
+        design = replace(self.design, data=self.design.data.iloc[rows])
+        series = self.series
+        if series is not None and self.structure is not None:
+            series = series.rebind(design.data, times(design, self.structure))
+        return replace(self, design=design, response=self.response.take(rows), series=series)
+
+
+def default_parameters(
+    design: Design, family: Family, response: Response, series: Series | None
+) -> tuple[Parameter, ...]:
+    """Return a model's scalar hyperparameters with their default priors."""
+
+    def standard_deviation(name: str, label: str | None, scale: float) -> Parameter:
+        prior = Prior("HalfStudentT", nu=3, sigma=2.5 * scale)
+        return Parameter(name=name, label=label, prior=prior, start=0.5 * scale)
+
+    scale = family.prior_scale(response)
+    shared: dict[str, Parameter] = {}
+    for term in design.terms:
+        for penalty in term.penalties:
+            if penalty.fixed is None:
+                size = penalty.unit * (scale if term.predictor == "mu" else 1.0)
+                tau = standard_deviation("tau", penalty.label, size)
+                shared.setdefault(tau.key, tau)
+        if term.correlated:
+            shared |= {partial.key: partial for partial in term_partials(term)}
+    parameters = [*shared.values()]
+    parameters += [p for p in family.parameters(response) if p.key not in design.predictors]
+    if series is not None:
+        parameters += series.parameters
+        if family.normal_response(response) is None:
+            parameters.append(standard_deviation(LATENT_SD, None, scale))
+    return tuple(parameters)
+
+
+def times(design: Design, structure: Structure) -> Floats | None:
+    """Return the time of each row as a number, for a structure that has a time column."""
+    if structure.time not in structure.numerics:
+        return None
+    return design.columns[structure.time].encode(design.data[structure.time])
+
+
+def _stack_lower(rows: list[list[Any]]) -> Floats:
+    """Turn a lower triangle of numbers or arrays of draws into ``(..., q, q)``."""
+    q = len(rows)
+    entries = [rows[i][j] if j <= i else 0.0 for i in range(q) for j in range(q)]
+    flat = np.stack(np.broadcast_arrays(*entries), axis=-1)
+    return flat.reshape(*flat.shape[:-1], q, q)

@@ -1,0 +1,186 @@
+"""Assemble a specification from what the user gave, with the default priors."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from bgam.correlation import Structure
+from bgam.design.build import build_design
+from bgam.design.design import Design
+from bgam.errors import BgamError, listing, unknown
+from bgam.families import Family, get_family
+from bgam.priors import Parameter, Prior
+from bgam.specification import Specification, default_parameters, term_partials, times
+
+LKJ = ("LKJ", "LKJCorr")
+
+
+def specify(
+    formula: str | Sequence[str],
+    data: Any,
+    family_name: str,
+    link: str | None,
+    *,
+    weights: str | None,
+    correlation: Structure | None,
+    knots: Mapping[str, Any] | None,
+    priors: Mapping[str, Prior] | None,
+    select: bool,
+) -> Specification:
+    """Read the arguments of `bgam.Model`."""
+    family = get_family(family_name, link)
+    if correlation is not None and not isinstance(correlation, Structure):
+        raise BgamError(
+            f"correlation must be a structure from bgam.correlation, not {correlation!r}; for "
+            "example bgam.correlation.ARMA(time='day', group='id')."
+        )
+    design, raw = build_design(
+        formula,
+        data,
+        weights=weights,
+        knots=knots,
+        select=select,
+        factors=correlation.factors if correlation else (),
+        numerics=correlation.numerics if correlation else (),
+    )
+    family, response = family.prepare(raw)
+    for predictor in design.predictors[1:]:
+        if predictor not in family.predictable:
+            what = f"parameter for a formula of the {family.name} family,"
+            raise unknown(what, predictor, family.predictable)
+    modelled = tuple(p for p in family.parameters(response) if p.key in design.predictors)
+
+    series, latent = None, False
+    if correlation is not None:
+        series = correlation.bind(design.data, times(design, correlation))
+        latent = bool(modelled) or family.normal_response(response) is None
+        if latent:
+            _check_latent(family, correlation, series.markov is not None)
+            # The beta and Tweedie families have a phi of their own.
+            if {p.name for p in series.parameters} & {p.name for p in family.parameters(response)}:
+                series = series.renamed("latent_")
+
+    chosen = _Priors(design, default_parameters(design, family, response, series))
+    if not isinstance(priors, Mapping | None):
+        raise BgamError(f"priors must be a dict from names to bgam.Prior, not {priors!r}.")
+    chosen.apply(priors or {})
+    return Specification(
+        design=design,
+        family=family,
+        response=response,
+        structure=correlation,
+        series=series,
+        latent=latent,
+        parameters=tuple(chosen.parameters.values()),
+        modelled=modelled,
+        prior_scale=family.prior_scale(response),
+        named_priors=chosen.coefficients,
+        correlation_priors=chosen.correlations,
+        custom_priors=tuple(priors or ()),
+    )
+
+
+def _check_latent(family: Family, structure: Structure, markov: bool) -> None:
+    if family.name in ("gaussian", "lognormal"):
+        raise BgamError(
+            f"Correlated errors need a {family.name} response with the identity link, no "
+            "censoring and no formula for sigma. Drop one of those, or the correlation."
+        )
+    if not markov:
+        raise BgamError(
+            f"The {family.name} family cannot take {structure}. Its serial correlation is a "
+            "latent process, which must be ARMA(p=1, q=0) or Exponential without a nugget. For "
+            "equal correlation within subjects, add a random intercept, (1 | subject)."
+        )
+
+
+class _Priors:
+    """Work out which parameters or coefficients each key of ``priors=`` names."""
+
+    def __init__(self, design: Design, parameters: Sequence[Parameter]) -> None:
+        self.design = design
+        self.parameters = {parameter.key: parameter for parameter in parameters}
+        if len(self.parameters) < len(parameters):
+            names = [parameter.key for parameter in parameters]
+            twice = sorted({name for name in names if names.count(name) > 1})
+            raise BgamError(f"Two parts of the model both have a parameter {listing(twice)}.")
+        self.coefficients: dict[str, Prior] = {}
+        self.correlations = {t.label: Prior("LKJCorr", eta=1) for t in design.terms if t.correlated}
+
+    def _targets(self) -> dict[str, list[tuple[str, str]]]:
+        """Map every name that can take a prior to the (kind, key) pairs that it covers."""
+        targets: dict[str, list[tuple[str, str]]] = {}
+
+        def add(names: Sequence[str], kind: str, key: str) -> None:
+            for name in dict.fromkeys(names):
+                targets.setdefault(name, []).append((kind, key))
+
+        for term, where in zip(self.design.terms, self.design.slices, strict=True):
+            if term.kind in ("intercept", "parametric"):
+                for name in self.design.coefficient_names[where]:
+                    add([term.parent, term.label, name], "coefficient", name)
+            for penalty in term.penalties:
+                if penalty.fixed is None:
+                    key = f"tau[{penalty.label}]"
+                    add([term.parent, term.label, penalty.label], "parameter", key)
+            if term.correlated:
+                add([term.label, f"corr[{term.label}]", "corr"], "correlation", term.label)
+        for key, parameter in self.parameters.items():
+            if parameter.name != "partial_corr":
+                add([parameter.name, key], "parameter", key)
+        return targets
+
+    def apply(self, priors: Mapping[str, Prior]) -> None:
+        """Set the priors; where two keys cover one parameter, the narrower key wins."""
+        if not priors:
+            return
+        targets = self._targets()
+        spelled = {"".join(name.split()): name for name in targets}
+        requests = []
+        for name, prior in priors.items():
+            if not isinstance(prior, Prior):
+                raise BgamError(
+                    f"The prior for {name!r} must be a bgam.Prior, such as "
+                    f"bgam.Prior('HalfNormal', sigma=2), not {prior!r}."
+                )
+            match = name if name in targets else spelled.get("".join(str(name).split()))
+            if match is None:
+                raise unknown("name in priors", name, targets)
+            covered = [t for t in targets[match] if (t[0] == "correlation") == (prior.name in LKJ)]
+            if not covered:
+                raise BgamError(
+                    f"{name!r} cannot take {prior}: LKJCorr is the prior for the correlations of "
+                    "a term such as (1 + x | g), and for nothing else."
+                )
+            if len({kind for kind, _ in covered}) > 1:
+                raise BgamError(
+                    f"{name!r} in priors is both a coefficient and a hyperparameter. "
+                    "Rename the column."
+                )
+            requests.append((covered, name, prior))
+        defaults = dict(self.parameters)
+        for covered, name, prior in sorted(requests, key=lambda request: -len(request[0])):
+            for kind, key in covered:
+                if kind == "parameter":
+                    self.parameters[key] = defaults[key].with_prior(prior)
+                elif kind == "correlation":
+                    self._set_correlation(key, prior)
+                else:
+                    self._set_coefficient(name, key, prior)
+
+    def _set_correlation(self, label: str, prior: Prior) -> None:
+        term = next(term for term in self.design.terms if term.label == label)
+        self.correlations[label] = prior
+        self.parameters |= {p.key: p for p in term_partials(term, prior.parameters["eta"])}
+
+    def _set_coefficient(self, name: str, key: str, prior: Prior) -> None:
+        if np.isfinite(prior.support).any() or prior.on != "sd":
+            raise BgamError(
+                f"The prior for {name!r}, {prior}, is for a scale or is bounded. A coefficient "
+                "takes Normal, StudentT, Cauchy, Laplace or Logistic; to constrain one, extend "
+                "the model that to_pymc() returns."
+            )
+        self.coefficients[key] = prior
