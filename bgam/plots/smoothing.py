@@ -1,0 +1,59 @@
+"""How a smooth is built from its basis, and how its smoothness was chosen."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from bgam.arrays import Floats
+from bgam.plots.style import GREY, colour, escape
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+def basis(
+    axes: Sequence[Axes], x: Any, functions: Floats, weights: Floats, xlabel: str, label: str
+) -> None:
+    """Draw basis functions, their weights, the weighted functions and their sum on four axes."""
+    from matplotlib import colormaps
+    from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
+    from matplotlib.ticker import MaxNLocator
+
+    plain, bars, weighted, total = axes
+    count = len(weights)
+    # A function keeps its colour across the panels, so the bars serve as the legend.
+    colours: Any = [colour(j) for j in range(count)]
+    if count > 7:
+        colours = colormaps["viridis"](np.linspace(0, 0.92, count))
+    for function, weight, own in zip(functions.T, weights, colours, strict=True):
+        plain.plot(x, function, color=own, linewidth=1.3)
+        weighted.plot(x, function * weight, color=own, linewidth=1.3)
+    bars.bar(np.arange(1, count + 1), weights, color=colours)
+    bars.axhline(0, color=GREY, linewidth=0.8)
+    bars.xaxis.set_major_locator(MaxNLocator(integer=True))
+    bars.set(title="Weights", xlabel="Basis function", ylabel="Weight", xlim=(0.4, count + 0.6))
+    total.plot(x, functions @ weights, color="black", linewidth=2)
+    for ax, title, ylabel in (
+        (plain, "Basis functions", "Value"),
+        (weighted, "Weighted functions", "Value \N{MULTIPLICATION SIGN} weight"),
+        (total, "Their sum", escape(label)),
+    ):
+        ax.set(title=title, xlabel=escape(xlabel), ylabel=ylabel)
+        if isinstance(locator := ax.xaxis.get_major_locator(), AutoDateLocator):
+            ax.xaxis.set_major_formatter(ConciseDateFormatter(locator))
+
+
+def profile(
+    ax: Axes, tau: Floats, score: Floats, chosen: float, criterion: str, label: str
+) -> None:
+    """Draw a criterion against ``tau``, and mark the value chosen."""
+    ax.plot(tau, score, color=colour(0), linewidth=1.8)
+    # A term that is shrunk to nothing has its estimate far below the range worth showing.
+    text = f"Estimate: {chosen:.3g}" + (" (off the axis)" if chosen < tau[0] else "")
+    ax.axvline(max(chosen, tau[0]), color=colour(1), linestyle="--", linewidth=1.2, label=text)
+    ax.set(xscale="log", title=escape(label), ylabel=f"{criterion} score (lower is better)")
+    ax.set_xlabel(r"$\tau$ (smoother to the left)")
+    ax.legend(framealpha=0.9, edgecolor="none", fontsize="small")

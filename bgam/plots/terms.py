@@ -1,0 +1,52 @@
+"""Panels for single terms that are not plots of an estimate."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from bgam.arrays import Floats
+from bgam.plots.style import GREY, colour, escape
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+# More levels than this cannot be named legibly on one panel.
+MOST_NAMED = 24
+
+
+def caterpillar(ax: Axes, table: pd.DataFrame, group: str, label: str) -> None:
+    """Draw each level's ``estimate`` and interval in order of size; the index names the levels."""
+    table = table.sort_values("estimate", kind="stable")
+    ranks, named = np.arange(1, len(table) + 1), len(table) <= MOST_NAMED
+    ax.axvline(0, color=GREY, linewidth=0.8, linestyle=":")
+    ax.hlines(
+        ranks,
+        table["lower"],
+        table["upper"],
+        color=colour(0),
+        alpha=1 if named else 0.35,
+        linewidth=1.2 if named else 0.8,
+        rasterized=len(table) > 2000,
+    )
+    ax.plot(table["estimate"], ranks, "o", color=colour(0), markersize=4 if named else 1.5)
+    if named:
+        ax.set_yticks(ranks, [escape(level) for level in table.index], fontsize="small")
+    ax.set_xlabel(f"{escape(label)}, 95% interval")
+    ax.set_ylabel(escape(group) + ("" if named else ", ranked by effect"))
+
+
+def partial_residuals(ax: Axes, x: Any, y: Floats) -> None:
+    """Scatter partial residuals behind a curve."""
+    ax.scatter(
+        x,
+        y,
+        s=8 if len(y) < 1000 else 2,
+        color=GREY,
+        alpha=0.45,
+        linewidths=0,
+        zorder=0.5,
+        rasterized=len(y) > 2000,
+    )

@@ -1,0 +1,167 @@
+"""A fit as ArviZ's `DataTree`."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bgam import limits
+from bgam.arrays import Floats
+from bgam.errors import BgamError
+from bgam.inference.coordinates import Coordinates
+from bgam.inference.posterior import Posterior, SampledPosterior
+from bgam.results import queries
+from bgam.results.likelihood import pointwise
+from bgam.specification import Specification
+
+SAMPLE_DIMS = ("chain", "draw")
+# The dimension of a labelled variable, where it is not ``{name}_label``.
+DIMENSIONS = {"beta": "coef", "tau": "penalty", "corr": "pair", "latent": "row"}
+
+type Variables = dict[str, tuple[Any, np.ndarray]]
+"""For each name its labels, or None for a scalar, and its values with the draws first."""
+
+
+def inference_data(
+    spec: Specification, posterior: Posterior, draws: int | None = None
+) -> xr.DataTree:
+    """Return the posterior, the sampler's statistics and the response.
+
+    `draws` keeps only so many of a normal approximation's draws.
+    """
+    size = draws or posterior.size
+    hyper = {key: values[:size] for key, values in posterior.hyper.items()}
+    variables: Variables = {"beta": (spec.design.coefficient_names, _beta(spec, posterior, size))}
+    for name, (labels, values) in spec.report(hyper).items():
+        shape = (size,) if labels is None else (size, len(labels))
+        variables[name] = (labels, np.array(np.broadcast_to(values, shape)))
+    if posterior.latent is not None:
+        variables["latent"] = (_row_labels(spec), posterior.latent)
+    stats = dict(posterior.stats) if isinstance(posterior, SampledPosterior) else {}
+    stats.setdefault("diverging", np.zeros(size, bool))
+    observed = {_response_name(spec): ("row", _as_observed(spec, spec.response.y.copy()))}
+    groups = {
+        "posterior": _dataset(variables, posterior.chains),
+        "sample_stats": _dataset({k: (None, v) for k, v in stats.items()}, posterior.chains),
+        "observed_data": xr.Dataset(observed, coords={"row": _row_labels(spec)}),
+    }
+    groups["posterior"].attrs = {"inference_library": "bgam", "method": posterior.method}
+    return xr.DataTree.from_dict(groups)
+
+
+def with_large_groups(
+    tree: xr.DataTree,
+    spec: Specification,
+    posterior: Posterior,
+    *,
+    log_likelihood: bool,
+    posterior_predictive: bool,
+    log_prior: bool,
+    seed: int | None,
+) -> xr.DataTree:
+    """Return a copy of `inference_data`'s tree with the groups asked for."""
+    if posterior.method == "gee" and (log_likelihood or posterior_predictive):
+        raise BgamError(
+            "A GEE has no likelihood to evaluate or to draw from. Use fit.idata, or pass "
+            "log_likelihood=False and posterior_predictive=False."
+        )
+    count = len(spec.response.y)
+    memory = 8 * count * posterior.size * (log_likelihood + posterior_predictive)
+    if memory > limits.MEMORY:
+        raise BgamError(
+            f"{posterior.size:,} draws of {count:,} rows need about {memory / 2**30:,.1f} GiB; the "
+            f"limit is {limits.MEMORY / 2**30:,.1f} GiB. Pass log_likelihood=False and "
+            "posterior_predictive=False, or raise bgam.limits.MEMORY (in bytes)."
+        )
+
+    def by_row(values: np.ndarray) -> xr.Dataset:
+        return _dataset(
+            {_response_name(spec): (_row_labels(spec), values)}, posterior.chains, "row"
+        )
+
+    tree = tree.copy()
+    if log_likelihood:
+        tree["log_likelihood"] = by_row(pointwise(spec, posterior))
+    if posterior_predictive:
+        replicates = queries.simulate(spec, posterior, seed=seed).draws.values.reshape(-1, count)
+        tree["posterior_predictive"] = by_row(_as_observed(spec, replicates))
+    # Empirical Bayes and GEE have no top-level priors.
+    if log_prior and isinstance(posterior, SampledPosterior):
+        tree["log_prior"] = _dataset(_log_priors(spec, posterior), posterior.chains)
+    if posterior.method == "prior":
+        tree["prior"] = tree["posterior"].to_dataset()
+        if posterior_predictive:
+            tree["prior_predictive"] = tree["posterior_predictive"].to_dataset()
+    return tree
+
+
+def _beta(spec: Specification, posterior: Posterior, size: int) -> Floats:
+    if isinstance(posterior, SampledPosterior):
+        return posterior.beta
+    beta = np.empty((size, spec.design.size))
+    for start in range(0, spec.design.size, 256):
+        part = slice(start, start + 256)
+        beta[:, part] = posterior.coefficients(part)[:size]
+    return beta
+
+
+def _dataset(variables: Variables, chains: int, dimension: str | None = None) -> xr.Dataset:
+    data, coords = {}, {}
+    for name, (labels, values) in variables.items():
+        shaped = values.reshape(chains, len(values) // chains, *values.shape[1:])
+        # The array may be the fit's own.
+        shaped.flags.writeable = False
+        coords |= {dim: np.arange(n) for dim, n in zip(SAMPLE_DIMS, shaped.shape, strict=False)}
+        if labels is None:
+            data[name] = xr.Variable(SAMPLE_DIMS, shaped)
+        else:
+            own = dimension or DIMENSIONS.get(name, f"{name}_label")
+            data[name] = xr.Variable((*SAMPLE_DIMS, own), shaped)
+            coords[own] = np.asarray(labels)
+    return xr.Dataset(data, coords=coords)
+
+
+def _response_name(spec: Specification) -> str:
+    """Return the response's label, changed only where a `DataTree` cannot hold it."""
+    name = spec.response.label.replace("/", "_")
+    return f"{name}_" if name in (*SAMPLE_DIMS, "row", "sample") else name
+
+
+def _row_labels(spec: Specification) -> np.ndarray:
+    """Return the data's index if it is of distinct integers or text, or else positions."""
+    index = spec.design.data.index
+    kind = pd.api.types.infer_dtype(index, skipna=False)
+    if kind not in ("integer", "string") or index.hasnans or not index.is_unique:
+        return np.arange(len(index))
+    return np.asarray(index.tolist())
+
+
+def _as_observed(spec: Specification, y: Floats) -> np.ndarray:
+    """Turn proportions into counts, and give counts the integer type that ArviZ looks for."""
+    if not spec.family.discrete:
+        return y
+    counts = np.rint(y * spec.response.trials)
+    # A prior can give counts that no integer type holds.
+    return counts.astype(np.int64) if np.all(counts < 2.0**62) else counts
+
+
+def _log_priors(spec: Specification, posterior: SampledPosterior) -> Variables:
+    grouped = defaultdict(list)
+    for parameter in spec.parameters:
+        grouped[parameter.name].append(parameter)
+    variables: Variables = {}
+    for name, parameters in grouped.items():
+        densities = [np.asarray(p.log_prior(posterior.hyper[p.key])) for p in parameters]
+        if parameters[0].label is None:
+            variables[name] = (None, densities[0])
+        else:
+            variables[name] = ([p.label for p in parameters], np.stack(densities, axis=1))
+    coordinates = Coordinates(spec)
+    if len(coordinates.unpenalised):
+        # The default prior ties the coefficients together, so it has one joint density.
+        variables["beta"] = (None, coordinates.log_prior(posterior.beta).sum(axis=1))
+    return variables

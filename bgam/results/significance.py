@@ -1,0 +1,239 @@
+"""Frequentist tests that a term of an empirical-Bayes fit is zero.
+
+References
+----------
+Wood (2013), "On p-values for smooth components of an extended generalized additive model",
+Biometrika 100, 221-228, and "A simple test for random effects in regression models",
+Biometrika 100, 1005-1010.
+"""
+
+from __future__ import annotations
+
+import math
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+from scipy import linalg, sparse
+
+from bgam import symbolic as sym
+from bgam.arrays import Floats
+from bgam.design.term import Term
+from bgam.inference.posterior import NormalPosterior
+from bgam.results.chi_square import weighted_tail
+from bgam.results.predictor import point_predictors
+from bgam.results.tables import has_scale
+from bgam.specification import Specification
+
+# A random effect with more coefficients is tested by the mean and variance of its statistic.
+EXACT_SIZE = 600
+
+type Outcome = tuple[float, float, float]
+"""The reference degrees of freedom, the statistic on the chi-square scale, and the p-value."""
+
+
+class Tests:
+    """The tests of one fit. All use the covariance given the smoothing parameters."""
+
+    def __init__(self, spec: Specification, posterior: NormalPosterior) -> None:
+        self.spec, self.posterior = spec, posterior
+        self.residual_df: float | None = None
+        if has_scale(spec) and posterior.method != "gee":
+            # The floor keeps the p-values of an interpolating fit defined.
+            self.residual_df = max(len(spec.response.y) - float(posterior.edf.sum()), 1.0)
+
+    def coefficient(self, position: int) -> float:
+        """Return the p-value of one coefficient."""
+        return self._wald(slice(position, position + 1))[2]
+
+    def parametric(self) -> pd.DataFrame:
+        """Test each parametric term, given all the others."""
+        design = self.spec.design
+        outcomes = {
+            term.label: self._wald(where)
+            for term, where in zip(design.terms, design.slices, strict=True)
+            if term.kind == "parametric"
+        }
+        return self._table(outcomes, "df").astype({"df": int})
+
+    def smooths(self) -> pd.DataFrame:
+        """Test each smooth and random effect against zero."""
+        outcomes = {}
+        for number, term in enumerate(self.spec.design.terms):
+            if term.kind not in ("smooth", "random"):
+                continue
+            if term.penalties and getattr(term, "null_dimension", 0) == 0:
+                outcomes[term.label] = self._variance_test(number)
+            else:
+                outcomes[term.label] = self._smooth_test(number)
+        return self._table(outcomes, "ref_df")
+
+    def _table(self, outcomes: dict[str, Outcome], df: str) -> pd.DataFrame:
+        degrees, statistic, p = np.reshape(list(outcomes.values()), (-1, 3)).T
+        named = {"chi_square": statistic}
+        if self.residual_df is not None:
+            named = {"F": statistic / np.maximum(degrees, 1.0)}
+        index = pd.Index(list(outcomes), name="term")
+        return pd.DataFrame({df: degrees, **named, "p_value": p}, index=index)
+
+    def _tail(self, statistic: float, weights: Floats, degrees: Floats) -> float:
+        kept = (weights > 0) & (degrees > 0)
+        return weighted_tail(statistic, weights[kept], degrees[kept], self.residual_df)
+
+    def _wald(self, where: slice) -> Outcome:
+        covariance = self.posterior.conditional.block(where)
+        sd = np.sqrt(covariance.diagonal())
+        # A sandwich covariance from few subjects can be singular.
+        values, vectors = np.linalg.eigh(covariance / np.outer(sd, sd))
+        kept = values > 1e-12 * values[-1]
+        scores = (self.posterior.mean[where] / sd) @ vectors[:, kept]
+        statistic, df = float(np.sum(scores**2 / values[kept])), float(kept.sum())
+        return df, statistic, self._tail(statistic, np.ones(1), np.array([df]))
+
+    def _root(self, where: slice) -> Floats:
+        """Return a lower-triangular square root of some coefficients' covariance."""
+        conditional = self.posterior.conditional
+        local = conditional.local[where]
+        wide = np.hstack([conditional.factor[where], local[:, np.unique(local.indices)].toarray()])
+        return np.linalg.qr(wide.T, mode="r").T
+
+    def _smooth_test(self, number: int) -> Outcome:
+        """Test the fitted curve by a pseudo-inverse of its covariance, of fractional rank."""
+        design, posterior = self.spec.design, self.posterior
+        where, values = design.slices[number], design.training[number]
+        if not design.terms[number].penalties:
+            return self._wald(where)
+        weighted = self._weighted(values, design.terms[number].predictor)
+        root = self._root(where)
+        mixed = weighted.T @ weighted @ root
+        variances, vectors = (part[..., ::-1] for part in np.linalg.eigh(root.T @ mixed))
+        # The statistic depends a little on the directions' signs; the p-value averages over them.
+        directions = mixed @ vectors
+        directions *= np.where(directions[0] < 0, -1.0, 1.0)
+        usable = np.count_nonzero(variances > 1e-14 * variances[0])
+        scores = posterior.mean[where] @ directions[:, :usable] / variances[:usable]
+
+        rank = float(np.clip(posterior.reference_df[number], 1, usable))
+        whole, part = int(rank), rank % 1
+        statistic = float(np.sum(scores[:whole] ** 2))
+        if part == 0:
+            return rank, statistic, self._tail(statistic, np.ones(1), np.array([rank]))
+        last, extra = scores[whole - 1], scores[whole]
+        statistic += part * extra**2
+        cross = math.sqrt(2 * part * (1 - part)) * last * extra
+        larger = (1 + part + math.sqrt(1 - part**2)) / 2
+        null = np.array([1.0, larger, 1 + part - larger]), np.array([whole - 1.0, 1.0, 1.0])
+        p = (self._tail(statistic + cross, *null) + self._tail(statistic - cross, *null)) / 2
+        return rank, statistic + cross, p
+
+    def _weighted(self, values: Floats, predictor: str) -> Floats:
+        """Scale rows by the root of their information, and whiten correlated errors."""
+        values = values * self._root_information[predictor][:, None]
+        series = self.spec.series
+        return values if series is None else series.whiten(self.posterior.point, values)[0]
+
+    @cached_property
+    def _root_information(self) -> dict[str, Floats]:
+        spec, point = self.spec, self.posterior.point
+        etas = point_predictors(spec, self.posterior)
+        rows = spec.response.rows
+        expected = spec.family.information(rows, etas["mu"], spec.family_values(point, etas))
+        information = {"mu": expected}
+        for name in etas:
+            if information.get(name) is None:
+                information[name] = self._observed_information(etas, name)
+        shape = etas["mu"].shape
+        return {
+            k: np.sqrt(np.broadcast_to(np.maximum(v, 0), shape)) for k, v in information.items()
+        }
+
+    def _observed_information(self, etas: dict[str, Floats], name: str) -> Floats:
+        spec = self.spec
+        rows = spec.response.rows
+        given = {field: value for field, value in rows._asdict().items() if value is not None}
+        data = {field: sym.symbol(field) for field in given}
+        predictors = {key: sym.symbol(f"eta_{key}") for key in etas}
+        extras = spec.family_values(self.posterior.point, predictors)
+        density = spec.family.log_density(rows._replace(**data), predictors["mu"], extras)
+        slope = sym.gradient(density, [predictors[name]])[0]
+        curvature = sym.gradient(slope, [predictors[name]])
+        evaluate = sym.evaluator(curvature, [*data.values(), *predictors.values()])
+        return -evaluate(*given.values(), *etas.values())[0]
+
+    def _precision(self, term: Term) -> sparse.csr_array:
+        """Return the prior precision of a term's coefficients."""
+        point = self.posterior.point
+        if term.correlated:
+            inverse = np.linalg.inv(self.spec.effect_root(term, point))
+            block = inverse.T @ inverse
+        else:
+            taus = self.spec.taus(point)
+            block = np.zeros((term.width, term.width))
+            for penalty in term.penalties:
+                block += penalty.matrix / taus[penalty.label] ** 2
+        return sparse.kron(sparse.eye_array(term.size // term.width), block, format="csr")
+
+    def _variance_test(self, number: int) -> Outcome:
+        """Test a fully penalised term, whose null hypothesis is a variance of zero.
+
+        With ``V`` the covariance of all coefficients, the statistic is ``b' V_mm^-1 b``. Under the
+        null, ``b`` has the covariance ``V_mm - (V S V)_mm``, where ``S`` holds the penalties of
+        this term and of the smooths, but not of other random effects, which stay random.
+        """
+        design, posterior = self.spec.design, self.posterior
+        term, where = design.terms[number], design.slices[number]
+        factor = posterior.conditional.factor
+        precision = self._precision(term)
+        others = np.zeros((factor.shape[1],) * 2)
+        for other, place in zip(design.terms, design.slices, strict=True):
+            if other is not term and other.kind == "smooth" and other.penalties:
+                others += factor[place].T @ (self._precision(other) @ factor[place])
+        if term.size > EXACT_SIZE and posterior.conditional.local[where].nnz:
+            return self._large_variance_test(number, precision, others)
+
+        root = self._root(where)
+        scores = linalg.solve_triangular(root, posterior.mean[where], lower=True)
+        shared = linalg.solve_triangular(root, factor[where], lower=True)
+        own = root.T @ (precision @ root)
+        # The covariance may use another estimate of the scale than tau does. The edf gives the
+        # ratio, since it is the number of coefficients less the trace of `own`.
+        ratio = (term.size - posterior.edf[number]) / np.trace(own)
+        weights = 1 - np.linalg.eigvalsh(ratio * (own + shared @ others @ shared.T))
+        weights = weights[weights > max(1e-8 * weights[0], 1e-13)]
+        statistic = float(scores @ scores)
+        if not len(weights):
+            return 0.0, 0.0, 1.0
+        return len(weights), statistic, self._tail(statistic, weights, np.ones(len(weights)))
+
+    def _large_variance_test(
+        self, number: int, precision: sparse.csr_array, others: Floats
+    ) -> Outcome:
+        """Match two moments of the same null distribution, in time linear in the subjects."""
+        design, posterior = self.spec.design, self.posterior
+        term, where = design.terms[number], design.slices[number]
+        local = posterior.conditional.local[where]
+        levels = term.size // term.width
+        index = np.arange(term.size).reshape(levels, term.width)
+        rows, columns = np.broadcast_arrays(index[:, :, None], index[:, None, :])
+        places = rows.ravel(), columns.ravel()
+        roots = np.linalg.cholesky((local @ local.T)[places].reshape(rows.shape))
+        root = sparse.csr_array((roots.ravel(), places))
+        # In these coordinates the covariance is I + u u'.
+        both = np.column_stack([posterior.mean[where], posterior.conditional.factor[where]])
+        solved = np.linalg.solve(roots, both[index]).reshape(term.size, -1)
+        b, u = solved[:, 0], solved[:, 1:]
+        core = np.eye(u.shape[1]) + u.T @ u
+        statistic = float(b @ b - (b @ u) @ np.linalg.solve(core, b @ u))
+
+        own = root.T @ precision @ root
+        ratio = (term.size - posterior.edf[number]) / (own.trace() + np.sum(u * (own @ u)))
+        # The weights are the eigenvalues of a - u y'.
+        a = sparse.eye_array(term.size) - ratio * own
+        y = ratio * (own @ u + u @ np.linalg.solve(core, others))
+        inner = y.T @ u
+        first = a.trace() - np.trace(inner)
+        second = a.power(2).sum() - 2 * np.sum((a @ u) * y) + np.sum(inner * inner.T)
+        if min(first, second) <= 1e-13 * term.size:
+            return 0.0, 0.0, 1.0
+        df = first**2 / second
+        return df, statistic, self._tail(statistic, np.array([second / first]), np.array([df]))

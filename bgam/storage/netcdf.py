@@ -1,0 +1,146 @@
+"""The file: ArviZ's groups, and a group ``bgam`` with everything else."""
+
+from __future__ import annotations
+
+import json
+import os
+import shutil
+import tempfile
+import zlib
+from collections.abc import Mapping
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from bgam.errors import BgamError
+from bgam.inference.posterior import NormalPosterior, Posterior, SampledPosterior
+from bgam.results.idata import inference_data
+from bgam.specification import Specification
+from bgam.storage.codec import Decoder, Encoder
+
+FORMAT = 1
+# A normal approximation is stored as such. These draws of it are there only for ArviZ.
+NORMAL_DRAWS_STORED = 1000
+_HDF5 = b"\x89HDF\r\n\x1a\n"
+
+
+def write(spec: Specification, posterior: Posterior, path: str | os.PathLike[str]) -> None:
+    """Save a fit, replacing any file at `path` only once the new one is complete."""
+    # Resolving writes through a symbolic link instead of replacing it.
+    target = _as_path(path).resolve()
+    try:
+        tree = _tree(spec, posterior)
+        with tempfile.TemporaryDirectory(prefix=".bgam-", dir=target.parent) as folder:
+            draft = Path(folder, "fit.nc")
+            # HDF5 does not survive a full disk cleanly, so the file is made in memory.
+            with draft.open("wb") as file:
+                file.write(tree.to_netcdf(engine="h5netcdf", encoding=_compression(tree)))
+                file.flush()
+                os.fsync(file.fileno())
+            if target.is_file():
+                shutil.copymode(target, draft)
+            os.replace(draft, target)
+    except OSError as error:
+        reason = f"{error.strerror or error}. Choose a file in a folder that you can write to."
+        raise BgamError(f"Cannot save the fit to {os.fspath(path)!r}: {reason}") from error
+    except BgamError as error:
+        raise BgamError(f"Cannot save the fit: {error}") from None
+
+
+def read(path: str | os.PathLike[str]) -> tuple[Specification, Posterior]:
+    """Load what `write` saved."""
+    source = _as_path(path)
+    try:
+        return _contents(_open(source))
+    except BgamError as error:
+        raise BgamError(f"Cannot load {os.fspath(path)!r}: {error}") from error.__cause__
+    except ImportError as error:
+        reason = f"its data needs the package {error.name}. Install it."
+        raise BgamError(f"Cannot load {os.fspath(path)!r}: {reason}") from error
+    except Exception as error:  # Damage can surface as any error of HDF5, JSON, NumPy or pandas.
+        raise BgamError(
+            f"Cannot load {os.fspath(path)!r}: it is truncated or damaged ({error}). "
+            "Copy it again, or save the fit again."
+        ) from error
+
+
+def _as_path(path: Any) -> Path:
+    if not isinstance(path, str | os.PathLike):
+        raise BgamError(f"path must be a file name, such as 'fit.nc'; got {path!r}.")
+    return Path(path).expanduser()
+
+
+def _tree(spec: Specification, posterior: Posterior) -> xr.DataTree:
+    outside: dict[str, np.ndarray] = {}
+    if isinstance(posterior, SampledPosterior):
+        tree = inference_data(spec, posterior)
+        outside["posterior/beta"] = posterior.beta
+        if posterior.latent is not None:
+            outside["posterior/latent"] = posterior.latent
+        outside |= {f"sample_stats/{name}": values for name, values in posterior.stats.items()}
+    else:
+        tree = inference_data(spec, posterior, NORMAL_DRAWS_STORED)
+    encoder = Encoder(outside)
+    manifest = json.dumps({"outside": list(outside), "fit": encoder((spec, posterior))}).encode()
+    tree["bgam"] = xr.Dataset(
+        {
+            "manifest": ("character", np.frombuffer(manifest, np.uint8)),
+            "arrays": ("byte", np.frombuffer(encoder.buffer, np.uint8)),
+        },
+        attrs={"checksum": _checksum(manifest, encoder.buffer, outside)},
+    )
+    tree.attrs = {"bgam_format": FORMAT, "bgam_version": version("bgam")}
+    return tree
+
+
+def _compression(tree: xr.DataTree) -> dict[str, dict[str, Any]]:
+    return {"/bgam": {name: {"zlib": True, "complevel": 1} for name in tree["bgam"].data_vars}}
+
+
+def _checksum(manifest: bytes, buffer: bytes | bytearray, outside: Mapping[str, np.ndarray]) -> str:
+    total = zlib.crc32(buffer, zlib.crc32(manifest))
+    for array in outside.values():
+        total = zlib.crc32(np.ascontiguousarray(array, "<f8").data, total)
+    return f"{total:08x}"
+
+
+def _open(source: Path) -> xr.DataTree:
+    try:
+        content = source.read_bytes()
+    except OSError as error:
+        raise BgamError(f"{error.strerror}. Check the path.") from error
+    if _HDF5.startswith(content):
+        raise BgamError(f"it is empty or truncated, at {len(content)} bytes. Save the fit again.")
+    if not content.startswith(_HDF5):
+        raise BgamError("it is not a netCDF-4 file, so Fit.save did not write it.")
+    # Reading from memory leaves no handle or lock on the file.
+    with xr.open_datatree(content, engine="h5netcdf", phony_dims="sort") as tree:
+        if "bgam_format" not in tree.attrs:
+            raise BgamError(
+                "it is not a bgam fit, since Fit.save did not write it. For draws of "
+                "model.to_pymc(), use Fit.from_draws(model, arviz.from_netcdf(path))."
+            )
+        if (found := int(tree.attrs["bgam_format"])) > FORMAT:
+            raise BgamError(
+                f"it has format {found}, from a newer bgam ({tree.attrs.get('bgam_version')}), "
+                f"and this version reads up to format {FORMAT}. Upgrade bgam."
+            )
+        return tree.load()
+
+
+def _contents(tree: xr.DataTree) -> tuple[Specification, Posterior]:
+    manifest, buffer = (tree[f"bgam/{name}"].values.tobytes() for name in ("manifest", "arrays"))
+    parsed = json.loads(manifest)
+    stored = {name: tree[name].values for name in parsed["outside"]}
+    outside = {name: array.reshape(-1, *array.shape[2:]) for name, array in stored.items()}
+    if _checksum(manifest, buffer, outside) != tree["bgam"].attrs["checksum"]:
+        raise BgamError("it was damaged or edited after it was saved. Save the fit again.")
+    spec, posterior = Decoder(buffer, outside)(parsed["fit"])
+    if not isinstance(spec, Specification) or not isinstance(
+        posterior, SampledPosterior | NormalPosterior
+    ):
+        raise BgamError("it holds no model and posterior, so Fit.save did not write it.")
+    return spec, posterior
