@@ -84,6 +84,12 @@ def show(estimate: Estimate, ax: Axes | Sequence[Axes] | None, options: Options)
     return axes[0] if count == 1 else np.array(axes, dtype=object)
 
 
+def panel_count(estimate: Estimate) -> int:
+    """Return how many axes `Estimate.plot` needs by default."""
+    options = Options(0.95, "auto", None, None, False, False, False, None, 0, None)
+    return len(_Plan(estimate, options).panels)
+
+
 class _Plan:
     """The role of each column of the grid: along an axis, told apart by colour, or a panel."""
 
