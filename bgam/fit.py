@@ -187,6 +187,7 @@ class Fit:
         scale: str = "response",
         random: str = "fitted",
         exclude: str | Sequence[str] = (),
+        parameter: str = "mu",
         history: Any = None,
         seed: int | None = None,
     ) -> Estimate:
@@ -203,6 +204,8 @@ class Fit:
             of zero), ``"population"`` (averaged over subjects) or ``"new"`` (drawn afresh).
         exclude
             Labels of terms to leave out.
+        parameter
+            ``"mu"`` for the mean, or a family parameter that has a formula, such as ``"sigma"``.
         history
             Earlier rows, with their responses, of the subjects to forecast.
         seed
@@ -220,6 +223,7 @@ class Fit:
             scale=scale,
             random=random,
             exclude=exclude,
+            parameter=parameter,
             history=history,
             seed=seed,
         )
@@ -233,6 +237,8 @@ class Fit:
         n: int = 100,
         scale: str = "response",
         random: str = "population",
+        exclude: str | Sequence[str] = (),
+        parameter: str = "mu",
         seed: int | None = None,
     ) -> Estimate:
         """Estimate the mean along one covariate, or over two.
@@ -250,7 +256,7 @@ class Fit:
             Values for any columns, those of `x` and `by` too.
         n
             The number of grid points along each of `x`.
-        scale, random, seed
+        scale, random, exclude, parameter, seed
             As in `predict`.
 
         Returns
@@ -267,27 +273,53 @@ class Fit:
             n=n,
             scale=scale,
             random=random,
+            exclude=exclude,
+            parameter=parameter,
             seed=seed,
         )
 
-    def term(self, label: str, *, at: Mapping[str, Any] | None = None, n: int = 100) -> Estimate:
+    def term(
+        self, label: str, newdata: Any = None, *, at: Mapping[str, Any] | None = None, n: int = 100
+    ) -> Estimate:
         """Estimate one term's partial effect, on the link scale.
 
         Parameters
         ----------
         label
             As in `edf`. Leaving off ``[level]`` selects every level.
+        newdata
+            Rows at which to evaluate it; by default a grid over its covariates.
         at, n
             As in `curve`.
         """
-        return queries.term(self.specification, self.posterior, label, at=at, n=n)
+        return queries.term(self.specification, self.posterior, label, newdata, at=at, n=n)
 
     def simulate(
-        self, newdata: Any = None, *, random: str = "fitted", seed: int | None = None
+        self,
+        newdata: Any = None,
+        *,
+        random: str = "fitted",
+        history: Any = None,
+        draws: int | None = None,
+        seed: int | None = None,
     ) -> Estimate:
-        """Draw new observations, with their serial correlation. Arguments are as in `predict`."""
+        """Draw new observations, with their serial correlation.
+
+        Parameters
+        ----------
+        newdata, random, history, seed
+            As in `predict`.
+        draws
+            How many of the posterior's draws to use; by default all.
+        """
         return queries.simulate(
-            self.specification, self.posterior, newdata, random=random, seed=seed
+            self.specification,
+            self.posterior,
+            newdata,
+            random=random,
+            history=history,
+            draws=draws,
+            seed=seed,
         )
 
     def design_matrix(self, newdata: Any = None) -> pd.DataFrame:

@@ -18,7 +18,7 @@ TITLES = {
     "prior": "Draws from the prior",
     "reml": "Empirical-Bayes fit by REML",
     "ml": "Empirical-Bayes fit by ML",
-    "gcv": "Empirical-Bayes fit by GCV or UBRE",
+    "gcv": "Empirical-Bayes fit by GCV",
     "gee": "Generalized estimating equations",
 }
 
@@ -59,6 +59,12 @@ def deviance_explained(posterior: NormalPosterior) -> float:
     return 1 - posterior.criteria["deviance"] / null if null > 0 else math.nan
 
 
+def criterion_name(spec: Specification, posterior: NormalPosterior) -> str:
+    """Name what the fit minimised: GCV becomes UBRE where the scale is known."""
+    known_scale = posterior.method == "gcv" and not tables.has_scale(spec)
+    return "UBRE" if known_scale else posterior.method.upper()
+
+
 def describe_model(spec: Specification) -> list[str]:
     """State the formula, family and rows of a model, a line each."""
     design = spec.design
@@ -85,9 +91,7 @@ def _criteria(spec: Specification, posterior: NormalPosterior) -> list[str]:
     if "aic" in criteria:
         lines.append(f"AIC: {criteria['aic']:.2f} (log-likelihood {criteria['loglik']:.2f})")
     if "score" in criteria:
-        known_scale = posterior.method == "gcv" and not tables.has_scale(spec)
-        name = "UBRE" if known_scale else posterior.method.upper()
-        lines.append(f"{name} score: {number(criteria['score'], 5)}")
+        lines.append(f"{criterion_name(spec, posterior)} score: {number(criteria['score'], 5)}")
     if posterior.method == "gee":
         return [*lines, "Intervals are 95%. They and the tests use the sandwich covariance."]
     if posterior.smoothing_uncertainty:
