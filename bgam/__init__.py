@@ -5,7 +5,7 @@ Start with `Model`.
 
 from bgam import bases, correlation, datasets
 from bgam.errors import BgamError, BgamWarning
-from bgam.fit import Fit
+from bgam.fit import Fit, load
 from bgam.model import Model
 from bgam.priors import Prior
 from bgam.results.estimate import Estimate
@@ -22,4 +22,5 @@ __all__ = [
     "bases",
     "correlation",
     "datasets",
+    "load",
 ]

@@ -10,12 +10,14 @@ import numpy as np
 import pandas as pd
 
 from bgam.correlation import Structure
-from bgam.errors import BgamError, unknown, warn
+from bgam.design.column import Column
+from bgam.errors import BgamError, listing, unknown, warn
 from bgam.fit import Fit
 from bgam.inference.empirical import METHODS, fit_empirical
 from bgam.inference.posterior import Posterior
 from bgam.priors import Prior
 from bgam.results.report import Document
+from bgam.results.summary import describe_model
 from bgam.specification import Specification
 from bgam.specify import specify
 
@@ -203,15 +205,13 @@ class Model:
         return self._document()._repr_html_()
 
     def _document(self) -> Document:
-        from bgam.results.summary import describe_model
-
         spec, design = self.specification, self.specification.design
         terms = pd.DataFrame(
             [(term.label, term.kind, term.size) for term in design.terms],
             columns=["term", "kind", "coefficients"],
         )
         columns = pd.DataFrame(
-            [(name, column.describe()) for name, column in design.columns.items()],
+            [(name, _reading(column)) for name, column in design.columns.items()],
             columns=["column", "read as"],
         )
         priors = pd.DataFrame(spec.describe_priors(), columns=["quantity", "prior"])
@@ -219,6 +219,15 @@ class Model:
         return Document(
             "bgam model", [("", describe_model(spec)), *sections, ("Notes", design.notes)]
         )
+
+
+def _reading(column: Column) -> str:
+    numbers = {"numeric": "numbers", "duration": "days", "date": f"days since {column.origin}"}
+    readings = [numbers[column.kind]] if column.kind in numbers else []
+    if column.levels is not None:
+        factor = f"{'an ordered' if column.ordered else 'a'} factor: {listing(column.levels, 5)}"
+        return f"{readings[0]} used as {factor}" if readings else factor
+    return readings[0] if readings else "labels"
 
 
 def _refuse_extras(what: str, extras: Mapping[str, object], function: Any) -> None:

@@ -77,7 +77,6 @@ def sample(
             settings, remedy = _cautious(settings, faults, attempt)
             notes.append(f"A run had {' and '.join(faults.values())}; it was redone {remedy}.")
             target = _refreshed(target, run)
-            del run
     problems = list(separated)
     if faults:
         problems.append(

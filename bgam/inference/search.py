@@ -51,7 +51,7 @@ def _start(criterion: Criterion) -> Floats:
     """Start where each penalty takes away about half of its coordinates' information."""
     spec, likelihood = criterion.spec, criterion.likelihood
     z = criterion.unconstrain({p.key: p.start for p in spec.parameters})
-    _, hyper, weights, scalars = criterion.inner(z)
+    _, hyper, _, scalars = criterion.inner(z)
     if isinstance(likelihood, NormalLikelihood):
         information = likelihood.cross_products(hyper).system.diagonal() / hyper["sigma"] ** 2
     else:

@@ -173,8 +173,8 @@ def _solve_upper(
 ) -> tuple[Floats, Floats]:
     """Return ``L^-T right``, and the subjects' part of it before their own factors act."""
     p = len(inverse) - 1
-    result, rest = np.empty(len(right)), right[p:].copy()
-    multiply(blas, np.int64(PLAIN), p, inverse, 1.0, right, 0.0, (top := np.zeros(p + 1)))
+    result, top, rest = np.empty(len(right)), np.zeros(p + 1), right[p:].copy()
+    multiply(blas, np.int64(PLAIN), p, inverse, 1.0, right, 0.0, top)
     multiply(blas, np.int64(PLAIN), p, cross, -1.0, top, 1.0, rest)
     reduced = rest.reshape((q, roots.shape[1]))
     own = blocks.apply(roots, q, np.bool_(True), reduced).ravel()
