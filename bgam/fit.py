@@ -47,7 +47,7 @@ class Fit:
         idata
             What ``pm.sample`` returned.
         """
-        from bgam.inference.pymc_model import read_draws
+        from bgam.inference.pymc_draws import read_draws
 
         specification = getattr(model, "specification", None)
         if not isinstance(specification, Specification):

@@ -132,7 +132,7 @@ class Specification:
 
         def table(columns: Mapping[str, Any]) -> tuple[tuple[str, ...], Floats]:
             values = [np.broadcast_to(value, shape) for value in columns.values()]
-            return tuple(columns), np.stack(values, axis=-1).astype(float)
+            return tuple(columns), np.stack(values, axis=-1)
 
         report: Report = {}
         if taus := self.taus(hyper):

@@ -72,7 +72,7 @@ class ARMA(Structure):
         layout = self._arrange(data, time)
         refuse_single_rows(layout, self.group)
         gaps = layout.gaps[~layout.first]
-        lattice = find_lattice(gaps, not pd.api.types.is_numeric_dtype(data[self.time]))
+        lattice = find_lattice(gaps, data[self.time])
         if lattice is None:
             raise BgamError(
                 f"ARMA needs times on a regular step, but the gaps in {self.time!r} run from "
@@ -182,7 +182,7 @@ class ArmaSeries(MarkovSeries):
         report: Report = {}
         for name, part in parts.items():
             if len(part) == 1:
-                report[name] = (None, np.asarray(part[0], float))
+                report[name] = (None, np.asarray(part[0]))
             elif part:
                 report[name] = (tuple(str(j + 1) for j in range(len(part))), np.stack(part, -1))
         return report

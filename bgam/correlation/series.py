@@ -99,17 +99,18 @@ class Series(ABC):
     def _report(self, values: Mapping[str, Any]) -> Report:
         names = (parameter.name.removeprefix(self.prefix) for parameter in self.parameters)
         own = zip(names, self._own(values), strict=True)
-        return {name: (None, np.asarray(value, float)) for name, value in own}
+        return {name: (None, np.asarray(value)) for name, value in own}
 
     def _own(self, values: Mapping[str, Any]) -> list[Any]:
         return [values[parameter.key] for parameter in self.parameters]
 
-    def _factor(self, values: Mapping[str, float]) -> Root:
+    def factor(self, values: Mapping[str, float]) -> Root:
+        """Return the Cholesky factor of ``R``."""
         return self._root(np.array(self.natural(values), float))
 
     def _proper_factor(self, values: Mapping[str, float]) -> Root:
         """Factor ``R`` on rows that the parameters' bounds were not chosen for."""
-        root = self._factor(values)
+        root = self.factor(values)
         if (root.variances < -1e-6).any():
             at = ", ".join(f"{p.key}={values[p.key]:.4g}" for p in self.parameters)
             raise BgamError(
@@ -129,7 +130,7 @@ class Series(ABC):
         return None
 
     def decay(self, values: Mapping[str, Any]) -> tuple[Value, Value]:
-        """Return ``sign, rate``: where `markov` holds, ``sign**gap * exp(-rate * gap)`` is ``R``."""
+        """Return ``sign, rate``: with `markov`, ``R`` is ``sign**gap * exp(-rate * gap)``."""
         raise TypeError(f"{self.structure} is not a first-order Markov process.")
 
     def renamed(self, prefix: str) -> Self:
@@ -144,7 +145,7 @@ class Series(ABC):
     def whiten(self, values: Mapping[str, float], matrix: Floats) -> tuple[Floats, float]:
         """Return each row's standardised error of prediction from earlier rows, and ``log|R|``."""
         with announce():
-            root = self._factor(values)
+            root = self.factor(values)
             log_determinant = np.log(np.maximum(root.variances, LEAST_VARIANCE)).sum()
             return root.times(matrix, solve=True), float(log_determinant)
 
@@ -160,7 +161,7 @@ class Series(ABC):
         own variance is 1.
         """
         with announce():
-            root = self._factor(values)
+            root = self.factor(values)
             variance = np.empty(len(residuals))
             variance[self.layout.order] = 1.0 / root.precisions()
             return residuals - (root.solve(residuals).T * variance).T, variance
@@ -177,7 +178,7 @@ class Series(ABC):
             # A free draw, corrected by the regression on its errors at the known rows.
             root = self._proper_factor(values)
             draw = root.times(z)
-            seen = replace(self, layout=self.layout.take(known))._factor(values)
+            seen = replace(self, layout=self.layout.take(known)).factor(values)
             weights = np.zeros_like(draw)
             weights[known] = seen.solve(residuals[known] - draw[known])
             draw += root.times(root.times(weights, transpose=True))

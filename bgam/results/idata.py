@@ -6,21 +6,17 @@ from collections import defaultdict
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 
 from bgam import limits
 from bgam.arrays import Floats
 from bgam.errors import BgamError
 from bgam.inference.coordinates import Coordinates
+from bgam.inference.names import SAMPLE_DIMS, dimension_of, response_name, row_labels
 from bgam.inference.posterior import Posterior, SampledPosterior
 from bgam.results import queries
 from bgam.results.likelihood import pointwise
 from bgam.specification import Specification
-
-SAMPLE_DIMS = ("chain", "draw")
-# The dimension of a labelled variable, where it is not ``{name}_label``.
-DIMENSIONS = {"beta": "coef", "tau": "penalty", "corr": "pair", "latent": "row"}
 
 type Variables = dict[str, tuple[Any, np.ndarray]]
 """For each name its labels, or None for a scalar, and its values with the draws first."""
@@ -40,14 +36,14 @@ def inference_data(
         shape = (size,) if labels is None else (size, len(labels))
         variables[name] = (labels, np.array(np.broadcast_to(values, shape)))
     if posterior.latent is not None:
-        variables["latent"] = (_row_labels(spec), posterior.latent)
+        variables["latent"] = (row_labels(spec), posterior.latent)
     stats = dict(posterior.stats) if isinstance(posterior, SampledPosterior) else {}
     stats.setdefault("diverging", np.zeros(size, bool))
-    observed = {_response_name(spec): ("row", _as_observed(spec, spec.response.y.copy()))}
+    observed = {response_name(spec): ("row", _as_observed(spec, spec.response.y.copy()))}
     groups = {
         "posterior": _dataset(variables, posterior.chains),
         "sample_stats": _dataset({k: (None, v) for k, v in stats.items()}, posterior.chains),
-        "observed_data": xr.Dataset(observed, coords={"row": _row_labels(spec)}),
+        "observed_data": xr.Dataset(observed, coords={"row": row_labels(spec)}),
     }
     groups["posterior"].attrs = {"inference_library": "bgam", "method": posterior.method}
     return xr.DataTree.from_dict(groups)
@@ -80,7 +76,7 @@ def with_large_groups(
 
     def by_row(values: np.ndarray) -> xr.Dataset:
         return _dataset(
-            {_response_name(spec): (_row_labels(spec), values)}, posterior.chains, "row"
+            {response_name(spec): (row_labels(spec), values)}, posterior.chains, "row"
         )
 
     tree = tree.copy()
@@ -119,25 +115,10 @@ def _dataset(variables: Variables, chains: int, dimension: str | None = None) ->
         if labels is None:
             data[name] = xr.Variable(SAMPLE_DIMS, shaped)
         else:
-            own = dimension or DIMENSIONS.get(name, f"{name}_label")
+            own = dimension or dimension_of(name)
             data[name] = xr.Variable((*SAMPLE_DIMS, own), shaped)
             coords[own] = np.asarray(labels)
     return xr.Dataset(data, coords=coords)
-
-
-def _response_name(spec: Specification) -> str:
-    """Return the response's label, changed only where a `DataTree` cannot hold it."""
-    name = spec.response.label.replace("/", "_")
-    return f"{name}_" if name in (*SAMPLE_DIMS, "row", "sample") else name
-
-
-def _row_labels(spec: Specification) -> np.ndarray:
-    """Return the data's index if it is of distinct integers or text, or else positions."""
-    index = spec.design.data.index
-    kind = pd.api.types.infer_dtype(index, skipna=False)
-    if kind not in ("integer", "string") or index.hasnans or not index.is_unique:
-        return np.arange(len(index))
-    return np.asarray(index.tolist())
 
 
 def _as_observed(spec: Specification, y: Floats) -> np.ndarray:

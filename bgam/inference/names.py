@@ -1,0 +1,29 @@
+"""The names of variables and dimensions, shared by the PyMC model and a fit's `DataTree`."""
+
+import numpy as np
+import pandas as pd
+
+from bgam.specification import Specification
+
+SAMPLE_DIMS = ("chain", "draw")
+_DIMENSIONS = {"beta": "coef", "tau": "penalty", "corr": "pair", "latent": "row"}
+
+
+def dimension_of(variable: str) -> str:
+    """Return the dimension that holds a variable's labels."""
+    return _DIMENSIONS.get(variable, f"{variable}_label")
+
+
+def response_name(spec: Specification) -> str:
+    """Return the response's label, changed only where a `DataTree` cannot hold it."""
+    name = spec.response.label.replace("/", "_")
+    return f"{name}_" if name in (*SAMPLE_DIMS, "row", "sample") else name
+
+
+def row_labels(spec: Specification) -> np.ndarray:
+    """Return the data's index if it is of distinct integers or text, or else positions."""
+    index = spec.design.data.index
+    kind = pd.api.types.infer_dtype(index, skipna=False)
+    if kind not in ("integer", "string") or index.hasnans or not index.is_unique:
+        return np.arange(len(index))
+    return np.asarray(index.tolist())
