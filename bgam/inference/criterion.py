@@ -67,6 +67,8 @@ class Criterion:
     exact
         Whether the analytic Hessian is exact. Otherwise it leaves out that the working
         weights move with the coefficients.
+    barrier
+        The weight of an extra term that keeps correlated effects from a singular covariance.
     """
 
     def __init__(self, spec: Specification, method: str, small: int = SMALL_FACTOR) -> None:
@@ -89,12 +91,18 @@ class Criterion:
         inner = [*self.coordinates.weights(hyper), 1.0 if method == "posterior" else FLAT]
         inner += self.likelihood.variables(hyper, dict(zip(self.keys, zs, strict=True)))
         log_prior = spec.log_hyperprior(zs) if method == "posterior" else 0.0
-        self._values = sym.evaluator([log_prior, *hyper.values(), *inner], zs)
+        self.barrier, barrier = 0.0, sym.symbol("barrier")
+        terms = [term for term in spec.design.terms if term.correlated]
+        sds = {penalty.label for term in terms for penalty in term.penalties}
+        for p, z in zip(spec.parameters, zs, strict=True):
+            if p.name == "partial_corr" or (p.name == "tau" and p.label in sds):
+                log_prior = log_prior + barrier * p.log_jacobian(z)
+        self._values = sym.evaluator([log_prior, *hyper.values(), *inner], [barrier, *zs])
         slopes = [sym.symbol(f"slope {i}") for i in range(len(inner))]
         outer = sum(s * v for s, v in zip(slopes, inner, strict=True)) - log_prior
         gradient = sym.gradient(outer, zs)
         second = [entry for row in gradient for entry in sym.gradient(row, [*zs, *slopes])]
-        self._chain = sym.evaluator([*gradient, *second], [*zs, *slopes])
+        self._chain = sym.evaluator([*gradient, *second], [barrier, *zs, *slopes])
 
     def unconstrain(self, hyper: Mapping[str, float]) -> Floats:
         """Return the `z` of some hyperparameters."""
@@ -102,7 +110,7 @@ class Criterion:
 
     def inner(self, z: Floats) -> tuple[float, dict[str, float], Floats, Floats]:
         """Return the log prior, the hyperparameters, the weights and the family's scalars."""
-        log_prior, *values = self._values(*z)
+        log_prior, *values = self._values(self.barrier, *z)
         inner = np.array(values[len(z) :], float)
         hyper = dict(zip(self.keys, map(float, values), strict=False))
         return log_prior, hyper, inner[: self.components.count], inner[self.components.count :]
@@ -232,7 +240,7 @@ class Criterion:
         )
 
         m = len(state.z)
-        chained = np.array(self._chain(*state.z, *gradient), float)
+        chained = np.array(self._chain(self.barrier, *state.z, *gradient), float)
         rows = chained[m:].reshape(m, m + len(gradient))
         jacobian = rows[:, m:].T
         return replace(

@@ -178,7 +178,7 @@ def _criteria(
         constant = criterion.likelihood.cross_products(state.hyper).constant
         loglik = constant - n / 2 * (np.log(squares / n) + 1)
     elif criterion.method == "gcv" and key is not None:
-        loglik = np.sum(family.log_density(rows, eta, {key: family.from_scale(deviance / n)}))
+        loglik = np.sum(family.log_density(rows, eta, point))
     df += sum(parameter.name not in ("tau", "partial_corr") for parameter in spec.parameters)
     criteria = {
         "loglik": loglik,

@@ -33,7 +33,12 @@ def minimise(criterion: Criterion, tolerance: float = 1e-9) -> tuple[State, bool
                 f"from its starting values: {error}. If the link lets the mean leave its range, "
                 "use the family's default link; otherwise simplify the formula."
             ) from None
-        best, converged = _newton(criterion, start, start.z, tolerance)
+        best = start
+        if criterion.method != "posterior" and any(
+            t.correlated for t in criterion.spec.design.terms
+        ):
+            best = _from_inside(criterion, start)
+        best, converged = _newton(criterion, best, start.z, tolerance)
         for _ in range(3):
             before = best.value
             for z in list(_other_basins(criterion, best)):
@@ -45,6 +50,20 @@ def minimise(criterion: Criterion, tolerance: float = 1e-9) -> tuple[State, bool
             if best.value == before:
                 break
     return best, converged
+
+
+def _from_inside(criterion: Criterion, start: State) -> State:
+    """Approach the optimum behind a barrier that fades.
+
+    Once an effect's SD nears zero its correlations stop mattering, so a search that gets there
+    with a correlation of the wrong sign would never come back.
+    """
+    state = start
+    for criterion.barrier in (0.5, 0.02, 0.0):
+        state = criterion.differentiate(criterion.at(state.z, state))
+        if criterion.barrier:
+            state, _ = _newton(criterion, state, start.z, criterion.barrier / 10)
+    return state
 
 
 def _start(criterion: Criterion) -> Floats:
@@ -87,21 +106,26 @@ def _direction(gradient: Floats, hessian: Floats, free: Bools) -> Floats:
 def _newton(
     criterion: Criterion, state: State, centre: Floats, tolerance: float
 ) -> tuple[State, bool]:
-    correction = None
+    correction, measured_at, age = None, state.z, 0
     for _ in range(200):
         gradient, hessian = state.gradient, state.hessian
         assert gradient is not None
         assert hessian is not None
         scale = np.sqrt(np.abs(hessian.diagonal()))
+        age += 1
+        if age > 6:
+            correction = None
         if correction is not None:
-            hessian = hessian + correction * np.outer(scale, scale)
+            # The correction holds only for parameters that have stayed near where it was made.
+            near = scale * (np.abs(state.z - measured_at) < 0.7)
+            hessian = hessian + correction * np.outer(near, near)
         outward = (np.abs(state.z - centre) >= REACH) & ((state.z - centre) * gradient < 0)
         # A parameter that has run off to a limit, and no longer matters, is left there.
         spent = np.maximum(np.abs(gradient), scale**2) < tolerance * 10
         step = _direction(gradient, hessian, ~(criterion.held | outward | spent))
         gain = -step @ gradient / 2
         if correction is None and not criterion.exact and tolerance < 1e-3 and gain < 0.02:
-            correction = _correction(criterion, state, scale)
+            correction, measured_at, age = _correction(criterion, state, scale), state.z, 0
             continue
         if gain < tolerance:
             return replace(state, hessian=hessian), True

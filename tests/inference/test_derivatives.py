@@ -1,0 +1,93 @@
+"""The hand-derived gradients of both engines, against finite differences."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import bgam
+from bgam.correlation import ARMA, Exponential
+from bgam.inference.anchor import anchor_at_mode
+from bgam.inference.criterion import Criterion
+from bgam.inference.search import minimise
+from bgam.inference.target import Target
+
+
+@pytest.fixture(scope="module")
+def data():
+    """Simulated: 30 subjects with 10 visits each, crossed with 4 raters."""
+    rng = np.random.default_rng(3)
+    g, t = np.repeat(np.arange(30), 10), np.tile(np.arange(10.0), 30)
+    x, z = rng.random((2, 300))
+    eta = np.sin(5 * x) + z * x + rng.normal(0, 0.5, 30)[g] + rng.normal(0, 0.5, 30)[g] * z
+    frame = pd.DataFrame({"g": g, "t": t, "x": x, "z": z, "h": rng.choice(list("abcd"), 300)})
+    return frame.assign(
+        y=eta + rng.normal(0, 0.4, 300),
+        count=rng.negative_binomial(4, 4 / (4 + np.exp(eta))),
+        size=rng.gamma(5, np.exp(eta) / 5),
+    ).sample(frac=1, random_state=1)
+
+
+MODELS = {
+    "integrated": ("y ~ s(x) + (1 + z | g) + (1 + x | h)", {}),
+    "no border": ("y ~ 0 + (1 + z + x | g)", {}),
+    "tensor": ("count ~ te(x, z, k=4) + (1 + z | g)", {"family": "negative_binomial"}),
+    "coupled": ("size ~ s(x, k=5) + s(h, x, bs='sz', k=4) + (1 | g)", {"family": "gamma"}),
+    "two predictors": (["y ~ s(x) + (1 + z | g)", "sigma ~ s(z, k=5) + (1 | g)"], {}),
+    "own priors": (
+        "y ~ z + s(x) + (1 | g)",
+        {"priors": {"z": bgam.Prior("Cauchy", alpha=1, beta=2)}},
+    ),
+    "errors": (
+        "y ~ s(x) + (1 + z | g) + (1 | h)",
+        {"correlation": Exponential(time="t", group="g")},
+    ),
+    "latent": (
+        "count ~ s(x) + (1 | g)",
+        {"family": "poisson", "correlation": ARMA(time="t", group="g")},
+    ),
+}
+
+
+def slopes(function, point, h=1e-5):
+    steps = h * np.eye(len(point))
+    return np.array([(function(point + s) - function(point - s)) / (2 * h) for s in steps])
+
+
+def criterion_of(name, data, method, small):
+    formula, options = MODELS[name]
+    return Criterion(bgam.Model(formula, data, **options).specification, method, small)
+
+
+@pytest.mark.parametrize("small", [0, 1000])
+@pytest.mark.parametrize("name", MODELS)
+def test_the_sampler_gradient(name, small, data):
+    criterion = criterion_of(name, data, "posterior", small)
+    target = Target(criterion, anchor_at_mode(criterion, minimise(criterion, 0.01)[0]))
+    point = np.random.default_rng(0).normal(size=target.dimension)
+    expected = slopes(lambda x: target.log_density(x)[0], point)
+    np.testing.assert_allclose(target.log_density(point)[1], expected, rtol=1e-5, atol=1e-5)
+
+
+@pytest.mark.parametrize("method", ["reml", "ml", "posterior"])
+@pytest.mark.parametrize("name", [name for name in MODELS if name != "latent"])
+def test_the_criterion_gradient_and_that_blocks_change_nothing(name, method, data):
+    blocks, dense = (criterion_of(name, data, method, small) for small in (0, 1000))
+    z = minimise(dense, 1.0)[0].z + 0.2
+    state, same = (criterion.differentiate(criterion.at(z)) for criterion in (blocks, dense))
+    expected = slopes(lambda point: blocks.at(point).value, z, h=1e-3)
+    np.testing.assert_allclose(state.gradient, expected, rtol=1e-3, atol=1e-3)
+    assert state.value == pytest.approx(same.value, abs=1e-6)
+    np.testing.assert_allclose(state.hessian, same.hessian, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("method", ["reml", "ml"])
+@pytest.mark.parametrize("name", ["integrated", "errors"])
+def test_the_hessian_is_exact_for_a_normal_response(name, method, data):
+    criterion = criterion_of(name, data, method, 0)
+    z = minimise(criterion, 1.0)[0].z + 0.2
+
+    def state(point):
+        return criterion.differentiate(criterion.at(point))
+
+    expected = slopes(lambda point: state(point).gradient, z, h=1e-3)
+    np.testing.assert_allclose(state(z).hessian, expected, rtol=1e-3, atol=1e-2)
