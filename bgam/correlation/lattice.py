@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 
 from bgam.arrays import Bools, Floats
 
@@ -49,12 +50,12 @@ def _candidates(gaps: Floats, dates: bool) -> Iterator[Lattice]:
         yield Lattice(step, ROUNDING * step)
 
 
-def find_lattice(gaps: Floats, dates: bool) -> Lattice | None:
+def find_lattice(gaps: Floats, column: pd.Series) -> Lattice | None:
     """Return the longest step that divides all the positive `gaps`, if there is a useful one.
 
-    Gaps between `dates` are in days, and their step may be a number of calendar months.
+    If their `column` holds dates they are in days, and the step may be some calendar months.
     """
-    for lattice in _candidates(gaps, dates):
+    for lattice in _candidates(gaps, dates=not pd.api.types.is_numeric_dtype(column)):
         if lattice.holds(gaps).all():
             steps = lattice.steps(gaps)
             common = int(np.gcd.reduce(steps.astype(np.int64)))
