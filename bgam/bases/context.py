@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from bgam import limits
 from bgam.arrays import Floats, Ints
 from bgam.errors import BgamError
 
-MOST_FUNCTIONS = 2000
 MOST_KNOTS = 2000
 
 
@@ -105,10 +105,10 @@ class Context:
 
     def limit(self, k: int) -> int:
         """Refuse a number of functions that is too large to fit."""
-        if k > MOST_FUNCTIONS:
+        if k > limits.BASIS_SIZE:
             raise self.refuse(
                 f"this asks for {k:,} basis functions, and the limit for one smooth is "
-                f"{MOST_FUNCTIONS:,}. Lower k."
+                f"{limits.BASIS_SIZE:,}. Lower k."
             )
         return k
 

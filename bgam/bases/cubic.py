@@ -38,13 +38,13 @@ class ShrinkingCubic(Cubic):
 
     @classmethod
     def learn(cls, context: Context) -> Self:
-        """Give the slope a tenth of the smallest positive eigenvalue, the level a hundredth."""
+        """Give two straight lines a tenth and a hundredth of the smallest positive eigenvalue."""
         basis = super().learn(context)
         assert isinstance(basis.functions, Piecewise)
         knots, penalty = basis.functions.breaks, basis.matrices[0]
-        slope = knots - knots.mean()
-        slope /= np.linalg.norm(slope)
-        lines = 0.1 * np.outer(slope, slope) + 0.01 / len(knots)
+        # These are the two lines that mgcv uses, though rounding decides their order there.
+        pair = np.linalg.qr(np.column_stack([knots - knots[0], np.ones(len(knots))]))[0]
+        lines = (pair * [0.01, 0.1]) @ pair.T
         penalty = penalty + np.linalg.eigvalsh(penalty)[2] * lines
         return replace(basis, matrices=(penalty,), ranks=(len(knots),))
 

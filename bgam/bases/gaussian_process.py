@@ -34,11 +34,12 @@ class GaussianProcess(StoredBasis):
         scale = reach or spread * _diameter((knots - centre) / spread) or spread
         points = (knots - centre) / scale
         values, vectors = kernel.eigenpairs(points, k - null)
-        if values.min() < 1e-13 * values[0]:
-            usable = null + int((values >= 1e-13 * values[0]).sum())
-            raise context.refuse(
-                f"at a range of {scale:g} this correlation has only {usable} functions that "
-                f"rounding leaves intact. Use k={usable} or less, or a shorter range in m."
+        usable = values >= 1e-13 * values[0]
+        if not usable.all():
+            values, vectors, k = values[usable], vectors[:, usable], null + int(usable.sum())
+            context.notes.append(
+                f"{context.text}: k is {k}. At a range of {scale:g} the correlation gives further "
+                "functions no variance; a shorter range in m allows more."
             )
         # Dividing by the eigenvalues keeps the columns of one size; the prior stays the same.
         weights = np.zeros((len(knots) + null, k))

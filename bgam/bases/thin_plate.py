@@ -49,24 +49,27 @@ class ThinPlate(StoredBasis):
                 "they do not determine a surface. Smooth fewer covariates, or lower m."
             )
         kernel = _kernel(order, dimension, scale)
-        if dimension == 1:
-            values, vectors = _line_eigenpairs(points[:, 0], kernel, k)
-        else:
-            values, vectors = kernel.eigenpairs(points, k)
-        # Reversed, so that the reflections end on the smallest eigenvalues, as mgcv's do.
-        free = complement((vectors.T @ polynomials)[::-1])[::-1, ::-1]
+        vectors, images = _subspace(points, kernel, k)
+        # Which orthonormal basis meets the constraint matters to `ts` and to tensor products.
+        # mgcv's comes from reflections onto the last coordinates.
+        overlaps = vectors.T @ polynomials
+        overlaps[np.abs(overlaps) < 1e-9 * np.abs(overlaps).max(axis=0)] = 0.0
+        free = complement(overlaps[::-1])[::-1, ::-1]
+        reduced = vectors.T @ images
+        free = _resolved(context, free, reduced)
+        k = free.shape[1] + null
         weights = np.zeros((len(knots) + null, k))
         weights[: len(knots), :-null] = vectors @ free
         weights[len(knots) :, -null:] = np.eye(null)
         penalty = np.zeros((k, k))
-        penalty[:-null, :-null] = (free.T * values) @ free
+        penalty[:-null, :-null] = free.T @ reduced @ free
 
         functions: Functions = Radial(centre, scale, points, kernel, exponents, weights)
         if dimension == 1:
             functions = _as_piecewise(knots[:, 0], points[:, 0], scale, kernel, weights)
         rows, counts = context.thinned()
         if np.array_equal(rows, knots):
-            design = np.hstack([(vectors * values) @ free, polynomials])
+            design = np.hstack([images @ free, polynomials])
         else:
             design = functions.evaluate(rows, (0,) * dimension)
         shares = counts / counts.sum()
@@ -115,6 +118,33 @@ def _kernel(order: int, dimension: int, scale: float) -> Kernel:
         return Kernel(((sign, power, False),))
     # The logarithm is of the distance in the data's units, as in mgcv: the truncation feels it.
     return Kernel(((sign, power, True), (sign * math.log(scale), power, False)))
+
+
+def _subspace(points: Floats, kernel: Kernel, count: int) -> tuple[Floats, Floats]:
+    """Return the kernel's leading eigenvectors, and their products with the kernel."""
+    if count == len(points):
+        return np.eye(count), kernel.between(points, points, (0,) * points.shape[1])
+    if points.shape[1] == 1:
+        values, vectors = _line_eigenpairs(points[:, 0], kernel, count)
+    else:
+        values, vectors = kernel.eigenpairs(points, count)
+    # Fixed signs keep rounding from choosing the coordinates when the knots are symmetric.
+    vectors = vectors * np.copysign(1.0, np.exp(np.linspace(0, 3, len(points))) @ vectors)
+    order = np.argsort(-values, kind="stable")
+    return vectors[:, order], (vectors * values)[:, order]
+
+
+def _resolved(context: Context, free: Floats, kernel: Floats) -> Floats:
+    """Drop the directions whose penalty is lost in rounding, as when values nearly coincide."""
+    values, vectors = np.linalg.eigh(free.T @ kernel @ free)
+    kept = values > 1e-15 * np.abs(kernel).max()
+    if kept.all():
+        return free
+    crowded = f"the values of {', '.join(context.names)} are too crowded, for their range,"
+    if not kept.any():
+        raise context.refuse(f'{crowded} for a thin plate. Transform them, or use bs="cr".')
+    context.notes.append(f"{context.text}: k is lower by {(~kept).sum()}: {crowded} for more.")
+    return free @ vectors[:, kept]
 
 
 def _line_eigenpairs(points: Floats, kernel: Kernel, count: int) -> tuple[Floats, Floats]:

@@ -20,6 +20,7 @@ from bgam.design.smooth_tensor import tensor_block
 from bgam.design.smooth_term import SmoothRequest, SmoothTerm, covariate_values
 from bgam.design.table import Table
 from bgam.design.term import Penalty, Term
+from bgam.formula.arguments import as_tuple
 
 __all__ = ["SmoothRequest", "SmoothTerm", "build_smooths"]
 
@@ -105,15 +106,8 @@ def _checked(request: SmoothRequest) -> SmoothRequest:
     options = {name: value for name, value in request.options.items() if value is not None}
     if options.get("k") == -1:  # mgcv's way to ask for the default
         del options["k"]
-    if "sp" in options:
-        raise request.refuse(
-            "sp= is in mgcv's internal units. Use tau=, the SD of the curve on the link scale."
-        )
-    labels = [each.label for each in request.covariates]
-    if not labels:
+    if not request.covariates:
         raise request.refuse("a smooth needs a numeric covariate, as in s(x).")
-    if len(set(labels)) < len(labels):
-        raise request.refuse("a covariate appears twice. Give each once.")
     if not isinstance(options.get("id", ""), str | int | float):
         raise request.refuse(f"id must be one number or name, not {options['id']!r}.")
     if request.function == "s" and options.get("fx", False) not in (True, False):
@@ -173,7 +167,7 @@ def _learn(
     parts = [covariate_values(request.covariates, table) for request in members]
     x = parts[0] if len(parts) == 1 else np.concatenate(parts)
     learner = Learner(first, x, knots, notes)
-    block, kind = _block(learner), first.options.get("bs")
+    block = _block(learner)
     multipliers = [each.by.values(table) for each in members if isinstance(each.by, Numeric)]
     multiplier = np.concatenate(multipliers) if multipliers else None
     if multiplier is not None and not multiplier.any():
@@ -183,10 +177,7 @@ def _learn(
     if first.grouping is not None:
         block, change = random_curves(block, x, values)
         values = values @ change
-    # A varying multiplier, or the construction itself, already sets the term apart from a constant.
-    elif (
-        first.function != "ti" and kind != "sz" and (multiplier is None or np.ptp(multiplier) == 0)
-    ):
+    elif _needs_centring(first) and (multiplier is None or np.ptp(multiplier) == 0):
         mean = np.full(len(x), 1 / len(x)) @ values
         block, change = block.centred(mean, float(np.vdot(values, values)) / len(x))
         values = values @ change
@@ -198,6 +189,12 @@ def _learn(
         block = block.with_null_penalty()
     members = [_with_regions(request, learner.regions) for request in members]
     return block.scaled(values.T @ values / len(x)), members, np.split(values, len(members))
+
+
+def _needs_centring(request: SmoothRequest) -> bool:
+    """Whether the term would otherwise hold a free constant. A varying ``by`` also prevents that."""
+    bases = as_tuple(request.options.get("bs"))
+    return request.function != "ti" and "sz" not in bases and "re" not in bases
 
 
 def _block(learner: Learner) -> Block:

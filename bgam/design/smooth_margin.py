@@ -16,7 +16,7 @@ from bgam.bases.markov_field import MarkovField
 from bgam.design.covariate import Factor, Numeric
 from bgam.design.smooth_block import Block, Roughness, null_space
 from bgam.design.smooth_term import SmoothRequest
-from bgam.errors import listing, unknown
+from bgam.errors import listing, unknown, warn
 
 # The arguments that every smooth takes, whatever its basis.
 COMMON = ("k", "bs", "by", "fx", "id", "tau")
@@ -78,15 +78,22 @@ class Learner:
         """Check the arguments against what the basis takes, and learn it."""
         self._check_covariates(cls, [self.request.covariates[position] for position in positions])
         for name, value in context.options.items():
-            if name not in cls.options and not (
-                name == "m" and value == 2 and cls.name in _SECOND_ORDER
-            ):
+            if name == "m" and cls.name in _SECOND_ORDER and (value == 2 or self.request.grouping):
+                # m=1 is customary in random curves, and mgcv ignores it for these bases.
+                if value != 2:
+                    warn(
+                        f"{context.text}: m={value} has no effect, as {cls.name!r} always "
+                        'penalises the second derivative. Use "tp" to set m.'
+                    )
+            elif name not in cls.options:
                 error = unknown("argument", name, [*COMMON, *cls.options])
                 raise context.refuse(f"bs={cls.name!r} takes no {name}=. {error}")
         # The model's knots may be meant for another smooth of the same covariate.
         if "knots" in self.request.options and "knots" not in cls.options:
             raise context.refuse(f"bs={cls.name!r} takes no knots. Leave them out.")
         basis = cls.learn(context)
+        if len(positions) == 1 and not cls.keeps_coordinates:
+            _check_spread(context)
         if isinstance(basis, MarkovField):
             self.regions[positions[0]] = basis.regions
         if not cls.__module__.startswith("bgam."):
@@ -133,6 +140,19 @@ class Learner:
                 )
             if isinstance(each, Numeric) and cls.takes_factor:
                 raise self.request.refuse(f"bs={cls.name!r} needs a factor. Write C({each.label}).")
+
+
+def _check_spread(context: Context) -> None:
+    """Warn when a few far values take up the range over which a basis spreads its functions."""
+    values = context.x[:, 0]
+    tail = len(values) // 20
+    low, high = values[tail], values[-1 - tail]
+    if high - low < 0.005 * (values[-1] - values[0]):
+        warn(
+            f"{context.text}: nine tenths of the values of {context.names[0]} lie between {low:g} "
+            f"and {high:g}, but they run from {values[0]:g} to {values[-1]:g}, so the smooth can "
+            'hardly bend where the data are. Check for errors, transform them, or use bs="cr".'
+        )
 
 
 def _check_basis(basis: Basis, context: Context) -> None:

@@ -22,11 +22,9 @@ def tensor_block(learner: Learner) -> Block:
     """Learn the margins and multiply them, with one set of penalties for each margin."""
     request = learner.request
     groups = _margins(learner)
-    names = _per_margin(learner, "bs", len(groups))
-    # As in mgcv, a margin of several covariates is a thin plate unless it names another basis.
     names = [
-        ("cr" if len(group) == 1 else "tp") if name is None else name
-        for name, group in zip(names, groups, strict=True)
+        _margin_basis(learner, name, group)
+        for name, group in zip(_per_margin(learner, "bs", len(groups)), groups, strict=True)
     ]
     options = _margin_options(learner, names)
     fixed = _flags(learner, "fx", len(groups), default=False)
@@ -79,6 +77,18 @@ def _margins(learner: Learner) -> list[list[int]]:
             f"add up to {count}, not {given!r}."
         )
     return [part.tolist() for part in np.split(np.arange(count), np.cumsum(sizes, dtype=int)[:-1])]
+
+
+def _margin_basis(learner: Learner, name: Any, group: list[int]) -> Any:
+    """As in mgcv, a margin of several covariates is a thin plate in place of a plain spline."""
+    if len(group) == 1:
+        return "cr" if name is None else name
+    if name in ("cr", "cs", "ps"):
+        learner.notes.append(
+            f"{learner.request.text}: the margin of {len(group)} covariates is a thin plate, "
+            f"since bs={name!r} takes one."
+        )
+    return "tp" if name in (None, "cr", "cs", "ps") else name
 
 
 def _per_margin(learner: Learner, name: str, count: int) -> list[Any]:

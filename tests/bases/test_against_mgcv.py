@@ -1,0 +1,102 @@
+"""Each basis against mgcv's smoothCon; tests/reference/smooths.R made the values."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.optimize import brentq
+
+from bgam.design.build import build_design
+
+REFERENCE = json.loads((Path(__file__).parents[1] / "reference" / "smooths.json").read_text())
+DATA, NEW = pd.DataFrame(REFERENCE["data"]), pd.DataFrame(REFERENCE["new"])
+CASES = pytest.mark.parametrize("case", REFERENCE["fits"], ids=lambda case: case["term"][:40])
+
+
+def learn(text, knots=None, data=DATA):
+    design, _ = build_design(f"y ~ 0 + {text}", data, weights=None, knots=knots, select=False)
+    (term,) = design.terms
+    return design, term
+
+
+def predict(design, term, new):
+    return term.values(design.encode(new, term.columns))
+
+
+def edf(gram, penalty):
+    return np.trace(np.linalg.solve(gram + penalty, gram))
+
+
+@CASES
+def test_penalised_fit_matches(case):
+    design, term = learn(case["term"], case["knots"])
+    (values,) = design.training
+    assert term.width == case["width"]
+    assert [penalty.rank for penalty in term.penalties] == case["ranks"]
+    gram, total = values.T @ values, 0
+    for penalty in term.penalties:
+
+        def excess(rho, penalty=penalty):
+            return edf(gram, np.exp(rho) * penalty.matrix) - term.width + penalty.rank / 2
+
+        total = total + np.exp(brentq(excess, -16, 16)) * penalty.matrix
+    beta = np.linalg.solve(gram + total, values.T @ DATA["y"])
+    assert edf(gram, total) == pytest.approx(case["edf"], abs=1e-5)
+    assert predict(design, term, NEW) @ beta == pytest.approx(case["predicted"], abs=1e-4)
+    assert term.null_dimension == term.width - np.linalg.matrix_rank(total, rtol=1e-12)
+
+
+@pytest.mark.parametrize("case", REFERENCE["columns"], ids=lambda case: case["term"])
+def test_columns_match_up_to_sign(case):
+    design, _ = learn(case["term"])
+    ours, theirs = design.training[0][:3], np.array(case["rows"])
+    assert ours * np.sign((ours * theirs).sum(axis=0)) == pytest.approx(theirs, abs=1e-6)
+
+
+@CASES
+def test_rows_are_evaluated_alone_and_in_any_order(case):
+    design, term = learn(case["term"], case["knots"])
+    (values,) = design.training
+    assert predict(design, term, DATA) == pytest.approx(values, abs=1e-9)
+    assert predict(design, term, DATA.iloc[[17]]) == pytest.approx(values[[17]], abs=1e-9)
+    shuffled = DATA.sample(frac=1, random_state=0)
+    other, same = learn(case["term"], case["knots"], shuffled)
+    ours, theirs = (
+        prior_covariance(term, values),
+        prior_covariance(same, predict(other, same, DATA)),
+    )
+    assert np.abs(ours - theirs).max() < 1e-7
+
+
+def prior_covariance(term, values):
+    precision = sum(penalty.matrix for penalty in term.penalties)
+    return values[:30] @ np.linalg.pinv(precision, rtol=1e-12, hermitian=True) @ values[:30].T
+
+
+@CASES
+def test_tau_is_the_root_mean_square_of_the_prior(case):
+    design, term = learn(case["term"], case["knots"])
+    (values,) = design.training
+    for penalty in term.penalties:
+        covariance = np.linalg.pinv(penalty.matrix, rtol=1e-13, hermitian=True)
+        assert ((values @ covariance) * values).sum(axis=1).mean() == pytest.approx(1, rel=1e-4)
+
+
+@CASES
+def test_derivatives_match_finite_differences(case):
+    design, term = learn(case["term"], case["knots"])
+    numeric = [name for name in term.columns if pd.api.types.is_numeric_dtype(DATA[name])]
+    new = NEW.assign(**{name: NEW[name] + 0.0137 for name in numeric})
+
+    def at(derivative, name=None, shift=0.0):
+        moved = new.assign(**{name: new[name] + shift}) if name else new
+        return term.values(design.encode(moved, term.columns), derivative)
+
+    orders = {}
+    for name in (numeric * 3)[:3]:
+        expected = (at(orders, name, 1e-6) - at(orders, name, -1e-6)) / 2e-6
+        orders = {**orders, name: orders.get(name, 0) + 1}
+        assert at(orders) == pytest.approx(expected, abs=1e-4 * (1 + np.abs(expected).max()))
+    assert not at({"elsewhere": 1}).any()
