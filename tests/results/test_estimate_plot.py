@@ -1,0 +1,69 @@
+"""What the plot of an estimate draws."""
+
+import io
+
+import matplotlib
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from results.fitted_examples import fitted, panel
+
+import bgam
+from bgam import BgamError
+
+matplotlib.use("Agg")
+MODEL = "y ~ arm * sex + s(x, by=arm, k=5) + (1 | id)"
+
+
+@pytest.fixture(autouse=True)
+def close_figures():
+    import matplotlib.pyplot as plt
+
+    yield
+    plt.close("all")
+
+
+def test_a_difference_shows_its_estimate_both_bands_and_regions():
+    gap = fitted(MODEL).curve("x", by="sex").difference("sex")
+    ax = gap.plot(regions=True)
+    assert_allclose(ax.lines[-1].get_ydata(), gap.to_frame().estimate)
+    for drawn, band in zip(ax.collections, ("pointwise", "simultaneous"), strict=True):
+        assert_allclose(drawn.get_paths()[0].vertices[:, 1].max(), gap.to_frame(band=band).upper.max())
+    assert [patch.get_x() for patch in ax.patches] == list(gap.regions().start)
+    assert "difference in mean y" in ax.get_ylabel() and "population" in ax.get_ylabel()
+
+
+def test_facets_split_the_observations():
+    axes = fitted(MODEL).curve("x", by=["arm", "sex"], n=5).plot(data=True, band=None)
+    assert [ax.get_title() for ax in axes] == ["sex: f", "sex: m"]
+    for ax, (_, rows) in zip(axes, panel().groupby("sex"), strict=True):
+        drawn = np.concatenate([points.get_offsets()[:, 1] for points in ax.collections])
+        assert_allclose(np.sort(drawn), np.sort(rows.y))
+
+
+def test_a_factor_gets_point_ranges():
+    means = fitted(MODEL).curve("arm")
+    ax = means.plot()
+    assert [tick.get_text() for tick in ax.get_xticklabels()] == ["a", "b", "c"]
+    limits = np.array(ax.collections[0].get_segments())[:, :, 1]
+    assert_allclose(limits, means.to_frame()[["lower", "upper"]])
+
+
+def test_a_surface_is_blank_far_from_the_data():
+    data = panel().query("x < 1.5 or z < 0")
+    surface = bgam.Model("y ~ te(x, z, k=3)", data).fit("reml").curve(["x", "z"], n=25)
+    for too_far, filled in ((0.1, False), (None, True)):
+        paths = surface.plot(too_far=too_far).collections[0].get_paths()
+        assert any(path.contains_point((2.7, 0.8)) for path in paths if len(path)) == filled
+
+
+def test_labels_are_literal():
+    data = panel().assign(arm=panel().arm.map({"a": "_low", "b": r"$\bad$", "c": "c"}))
+    ax = bgam.Model("y ~ arm + x", data).fit("reml").curve("x", by="arm", n=3).plot()
+    ax.figure.savefig(io.BytesIO(), format="png", dpi=20)
+    assert sum("low" in text.get_text() for text in ax.get_legend().get_texts()) == 1
+
+
+def test_data_must_be_on_the_estimates_scale():
+    with pytest.raises(BgamError, match="rug=True"):
+        fitted(MODEL).curve("x").derivative().plot(data=True)
