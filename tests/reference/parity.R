@@ -49,7 +49,8 @@ extras <- function(fit, family) {
 # must be told are factors; bgam infers that from their role.
 by_mgcv <- function(name, data, formula, family = "gaussian", link = NULL, method = "reml",
                     weights = NULL, knots = NULL, select = FALSE, ordered = NULL, at = NULL,
-                    factors = NULL, r = formula, as = r_family(family, link), r_knots = knots) {
+                    factors = NULL, r = formula, as = r_family(family, link), r_knots = knots,
+                    start = NULL, loglik = logLik) {
   frame <- read_data(data)
   frame[factors] <- lapply(frame[factors], factor)
   for (column in ordered) frame[[column]] <- as.ordered(frame[[column]])
@@ -57,7 +58,8 @@ by_mgcv <- function(name, data, formula, family = "gaussian", link = NULL, metho
   r <- lapply(r, as.formula, env = globalenv())
   fit <- gam(
     if (length(r) == 1) r[[1]] else r, as, frame, weights = .weights, knots = r_knots,
-    method = c(reml = "REML", ml = "ML", gcv = "GCV.Cp")[[method]], select = select, control = tight
+    method = c(reml = "REML", ml = "ML", gcv = "GCV.Cp")[[method]], select = select,
+    control = tight, in.out = start
   )
   rows <- spread_rows(setdiff(seq_len(nrow(frame)), fit$na.action))
   new <- frame[rows, ]
@@ -70,7 +72,8 @@ by_mgcv <- function(name, data, formula, family = "gaussian", link = NULL, metho
     data = data, formula = formula, family = family, link = link, method = method,
     weights = weights, knots = knots, select = if (select) TRUE, ordered = ordered,
     rows = rows - 1, at = at, eta = main(plain$fit), se = main(plain$se.fit),
-    corrected_se = corrected, edf = sum(fit$edf), aic = AIC(fit) + jacobian,
+    corrected_se = corrected, edf = sum(fit$edf),
+    aic = 2 * attr(logLik(fit), "df") - 2 * c(loglik(fit)) + jacobian,
     parameters = extras(fit, family)
   )
 }

@@ -114,7 +114,8 @@ by_mgcv("fs_subject_curves", "subject_curves", 'y ~ s(t) + s(t, id, bs="fs", m=1
 by_mgcv("fs_sleepstudy", "sleepstudy", 'Reaction ~ s(Days, k=5) + s(Days, Subject, bs="fs", m=1, k=5)', factors = "Subject")
 by_mgcv("fs_poisson", sim, 'subject_count ~ s(x, id, bs="fs", m=1, k=5)', "poisson")
 by_mgcv("sz_simulated", sim, 'grouped ~ s(x) + s(x, g, bs="sz")')
-by_mgcv("sz_chicks", "ChickWeight", 'log(weight) ~ s(Time, k=6) + s(Diet, Time, bs="sz", k=6, id=1)', factors = "Diet")
+by_mgcv("sz_chicks", "ChickWeight", 'log(weight) ~ s(Time, k=6) + s(factor(Diet), Time, bs="sz", k=6, id=1)',
+        r = 'log(weight) ~ s(Time, k=6) + s(Diet, Time, bs="sz", k=6, id=1)', factors = "Diet")
 
 # Mixed models
 by_lme4("lmer_intercept", "sleepstudy", "Reaction ~ Days + (1 | Subject)")
@@ -143,15 +144,23 @@ by_mgcv("t_simulated", sim, "heavy ~ s(x) + s(z)", "student_t")
 by_mgcv("t_airquality", "airquality", "log(Ozone) ~ s(Temp) + s(Wind)", "student_t")
 by_mgcv("tweedie_simulated", sim, "amount ~ s(x) + s(z)", "tweedie")
 by_mgcv("tweedie_quine", "quine", "Days ~ Eth + Sex + Age", "tweedie")
-by_mgcv("tweedie_ticks", "grouseticks", "TICKS ~ factor(YEAR) + s(HEIGHT)", "tweedie")
+# From its own start mgcv stops at a straight line, whose REML score is worse by 10.
+by_mgcv("tweedie_ticks", "grouseticks", "TICKS ~ factor(YEAR) + s(HEIGHT)", "tweedie", start = list(sp = exp(-4), scale = 3))
 by_mgcv("ordinal_four", sim, "grade ~ s(x) + s(z)", "ordinal", as = ocat(R = 4))
 by_mgcv("ordinal_three", sim, "coarse_grade ~ s(x) + z + g", "ordinal", as = ocat(R = 3))
 by_mgcv("lognormal_gag", "GAGurine", "GAG ~ s(Age)", "lognormal", r = "log(GAG) ~ s(Age)")
 by_mgcv("lognormal_ozone", "airquality", "Ozone ~ s(Temp) + s(Wind)", "lognormal", r = "log(Ozone) ~ s(Temp) + s(Wind)")
 bounds <- function(y, status) cbind(y, ifelse(status == "none", y, ifelse(status == "left", -Inf, Inf)))
+# logLik() of a cnorm fit is not the censored normal likelihood at its estimates (-326.5 against
+# -195.6 for the first model), so the AIC takes the likelihood from here and the df from mgcv.
+censored_loglik <- function(fit) with(read_data(sim), {
+  sd <- fit$family$getTheta(TRUE)
+  z <- (clipped - fitted(fit)) / sd
+  sum(ifelse(status == "none", dnorm(z, log = TRUE) - log(sd), pnorm(ifelse(status == "left", z, -z), log.p = TRUE)))
+})
 for (side in c("s(x) + s(z)", "te(x, z) + g")) {
   by_mgcv(paste0("censored_", sub("\\(.*", "", side)), sim, paste("censored(clipped, status) ~", side),
-          r = paste("bounds(clipped, status) ~", side), as = cnorm())
+          r = paste("bounds(clipped, status) ~", side), as = cnorm(), loglik = censored_loglik)
 }
 by_optim("zip_constant", "inflated ~ s(x, k=6, fx=TRUE) + z", "1", "zero_inflated_poisson")
 by_optim("zip_varying", "inflated ~ s(x, k=6, fx=TRUE) + z", "v", "zero_inflated_poisson")
