@@ -157,6 +157,8 @@ def _collinear(
 ) -> BgamError:
     names = [name for product in products for name in product.names]
     product = [product for product in products for _ in range(product.width)][column]
+    if not products[0].parts:  # the columns were centred, so the intercept is only rounding
+        partners = [i for i in partners if i]
     if partners:
         cause = f"is collinear with {listing(names[i] for i in partners)}"
     elif products[0].parts:

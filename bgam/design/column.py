@@ -87,7 +87,8 @@ class Column:
             raise ValueError("they have a time zone, and the model's had none.")
         if dates.tz is None and self.origin.tz is not None:
             dates = dates.tz_localize(self.origin.tz)
-        return (dates.values - self.origin.to_datetime64()) / _DAY
+        instants = dates if dates.tz is None else dates.tz_convert(None)
+        return (instants.to_numpy() - self.origin.to_datetime64()) / _DAY
 
 
 def read_column(name: str, values: pd.Series) -> Column:

@@ -2,9 +2,10 @@
 
 A frozen expression holds column names, constants and row-wise functions only. Whatever was
 learned from the data, such as the mean in ``scale(x)``, has become a constant. Beside the
-functions of `bgam.formula.functions` it may hold these, which work on labels:
+functions of `bgam.formula.functions` it may hold these:
 
-- ``%in%(labels, names)`` and ``lookup(labels, names, scores)`` give numbers;
+- ``among(numbers, values)``, ``%in%(labels, names)`` and ``lookup(labels, names, scores)`` give
+  numbers;
 - ``interaction(labels, ...)``, ``choose(test, labels, labels)``, ``rename(labels, old, new)``
   and ``cut(numbers, breaks, names, right, closed)`` give labels.
 """
@@ -29,7 +30,7 @@ def columns_of(node: Node) -> tuple[str, ...]:
 
 def is_logical(node: Node) -> bool:
     """Tell whether an expression is a test, true or false in each row."""
-    return node.function in LOGICAL or node.function == "%in%"
+    return node.function in LOGICAL or node.function in ("%in%", "among")
 
 
 def numbers(node: Node, table: Table) -> Floats:
@@ -47,6 +48,9 @@ def _numbers(node: Node, table: Table) -> Any:
     if node.function == "%in%":
         found = labels(node.args[0], table)
         return np.where(found.codes < 0, np.nan, found.recode(node.args[1].value) >= 0)
+    if node.function == "among":
+        values = _numbers(node.args[0], table)
+        return np.where(np.isnan(values), np.nan, np.isin(values, node.args[1].value))
     if node.function == "lookup":
         names, scores = (arg.value for arg in node.args[1:])
         return np.array([*scores, np.nan])[labels(node.args[0], table).recode(names)]

@@ -52,8 +52,13 @@ class Outcome:
 
 def read_outcome(node: Node, variables: Variables) -> Outcome:
     """Read ``y``, an expression, ``cbind(successes, failures)`` or ``censored(y, status)``."""
-    if not any(name.value in variables.sample.columns for name in node.names()):
-        raise node.error("The response must be a column. A name with spaces goes in `backquotes`.")
+    outcome = _outcome(node, variables)
+    if not outcome.columns:
+        raise node.error("The response must come from a column of the data.")
+    return outcome
+
+
+def _outcome(node: Node, variables: Variables) -> Outcome:
     if node.function == "+":
         raise node.error(
             f"A model has one response. For a sum or difference write I({node.label})."

@@ -152,6 +152,7 @@ class Roles:
 def estimated_width(request: SmoothRequest) -> int:
     """Estimate a smooth's number of columns from its arguments, before its basis is built."""
     given = [k for k in as_tuple(request.options.get("k")) if type(k) in (int, float) and k > 0]
+    # A basis refuses a k past its limit itself, with the better message.
     sizes = [int(min(k, limits.BASIS_SIZE)) for k in given]
     count = sum(isinstance(each, Numeric) for each in request.covariates)
     levels = math.prod(len(each.levels) for each in request.covariates if isinstance(each, Factor))
@@ -162,8 +163,6 @@ def estimated_width(request: SmoothRequest) -> int:
         width = sizes[0] ** len(as_tuple(request.options.get("d", request.covariates)))
     else:
         width = math.prod(sizes) if sizes else 5**count * levels
-    # The basis itself refuses a width past its limit, with the better message.
-    width = min(width, limits.BASIS_SIZE)
     return width * (len(request.by.levels) if isinstance(request.by, Factor) else 1)
 
 

@@ -50,7 +50,8 @@ class Variables:
         if self.holds_labels(node):
             return self.factor(node)
         variable = self.numeric(node)
-        return self.factor(node) if is_logical(variable.expression) else variable
+        frozen = variable.expression
+        return self._learn(node, frozen) if is_logical(frozen) else variable
 
     def holds_labels(self, node: Node) -> bool:
         """Tell whether a piece is text, a category, a bool column or an explicit factor."""
@@ -97,7 +98,10 @@ class Variables:
             test, yes, no = bind(inner, 3)[0]
             branches = (self.factor(branch).expression for branch in (yes, no))
             return self._learn(node, call("choose", self.numeric(test).expression, *branches))
-        return self._learn(node, self.numeric(node).expression)
+        frozen = self.numeric(node).expression
+        if frozen.kind == "name":  # as in as.numeric(x)
+            self.sample.use_as_factor(frozen.value)
+        return self._learn(node, frozen)
 
     def _learn(self, node: Node, expression: Node, ordered: bool = False) -> Factor:
         factor = Factor(node.label, expression, (), ordered)
@@ -208,7 +212,7 @@ class Variables:
         """Read True and False as 1 and 0; any other label is not a number."""
         factor = self.factor(node)
         if set(factor.levels) <= set(TRUTH):
-            return call("lookup", factor.expression, constant(TRUTH), constant((0.0, 1.0)))
+            return _zero_one(factor)
         if node.kind == "constant":
             raise node.error(f"{node.label} is text. A column's name goes bare or in `backquotes`.")
         scores = as_numbers(factor.levels)
@@ -228,7 +232,7 @@ class Variables:
     def _scores(self, node: Node) -> Node:
         factor = self.factor(node)
         if set(factor.levels) <= set(TRUTH):
-            return self._truth(node)
+            return _zero_one(factor)
         scores, ranks = as_numbers(factor.levels), np.arange(1.0, len(factor.levels) + 1)
         text = node.kind == "name" and not self.sample.is_category(node.value)
         if not text and np.isnan(scores).any():
@@ -250,8 +254,7 @@ class Variables:
             return call("%in%", factor.expression, constant(names))
         if not values or not all(map(_is_number, values)):
             raise node.error(f"{source.label} holds numbers, so %in% needs numbers after it.")
-        number = self.numeric(source).expression
-        return call(">", call("+", *(call("==", number, float(value)) for value in values)), 0.0)
+        return call("among", self.numeric(source).expression, constant(values))
 
     def _label_test(self, node: Node) -> Node:
         source, other = map(_bare, node.args)
@@ -270,7 +273,7 @@ class Variables:
                 return call(operator, Node("name", column.name), float(column.encode(value)[0]))
         factor = self.factor(source)
         if set(factor.levels) <= set(TRUTH) and value in (0, 1):
-            return call(operator, self._truth(source), float(value))
+            return call(operator, _zero_one(factor), float(value))
         level = _level(node, factor, value)
         if operator in ("==", "!="):
             same = call("%in%", factor.expression, constant((level,)))
@@ -319,6 +322,10 @@ def flag(node: Node, options: dict[str, Any], key: str, default: bool) -> bool:
 def as_numbers(levels: tuple[str, ...]) -> Floats:
     """Read labels as numbers; NaN for those that are none."""
     return np.asarray(pd.to_numeric(np.array(levels, dtype=object), errors="coerce"), dtype=float)
+
+
+def _zero_one(factor: Factor) -> Node:
+    return call("lookup", factor.expression, constant(TRUTH), constant((0.0, 1.0)))
 
 
 def _bare(node: Node) -> Node:
