@@ -9,8 +9,10 @@ from functools import cache
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
+from bgam import limits
 from bgam.arrays import Floats
 from bgam.compiling import announce
+from bgam.errors import BgamError
 from bgam.inference.anchor import anchor_at_draws, anchor_at_mode
 from bgam.inference.convergence import diagnose, shortfalls
 from bgam.inference.criterion import Criterion
@@ -54,6 +56,7 @@ def sample(
     cores: int | None = None,
 ) -> SampledPosterior:
     """Draw from the posterior. The draws depend on the seed, and not on `cores`."""
+    _check_memory(spec, chains * draws, chains * tune)
     rng = np.random.default_rng(seed)
     cores = min(chains, cores or available_cores())
     settings = Settings(draws, tune, chains, cores, target_accept, progressbar)
@@ -95,6 +98,17 @@ def sample(
         notes=tuple(notes),
         problems=tuple(problems),
     )
+
+
+def _check_memory(spec: Specification, draws: int, warm_up: int) -> None:
+    size = spec.design.size + len(spec.parameters) + len(spec.response.y) * spec.latent
+    memory = 8 * (size + 40) * (2 * draws + warm_up)
+    if memory > limits.MEMORY:
+        raise BgamError(
+            f"{draws:,} draws of {size:,} unknowns, after {warm_up:,} of warm-up, need about "
+            f"{memory / 2**30:,.1f} GiB; the limit is {limits.MEMORY / 2**30:,.1f} GiB. Ask for "
+            "fewer draws or chains, or raise bgam.limits.MEMORY (in bytes)."
+        )
 
 
 def _cautious(settings: Settings, faults: dict[str, str], attempt: int) -> tuple[Settings, str]:
