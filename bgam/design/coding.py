@@ -10,7 +10,7 @@ from bgam.design.covariate import Factor, Numeric
 from bgam.design.linear import Indicators, Part, Product, multiply
 from bgam.design.polynomial import Polynomial, read_polynomial
 from bgam.design.table import Table
-from bgam.design.variables import Variables, as_numbers
+from bgam.design.variables import Variables, as_numbers, check_magnitude
 from bgam.errors import BgamError, listing, warn
 from bgam.formula.algebra import Terms
 from bgam.formula.nodes import Node
@@ -77,9 +77,7 @@ def identify(
     with np.errstate(over="ignore", invalid="ignore"):
         blocks = [product.values(table) for product in products]
     for product, block in zip(products, blocks, strict=True):
-        size = np.abs(block).max()
-        if size and not 1e-150 < size < 1e150:
-            raise BgamError(f"{product.label} is of size {size:.0e}, too extreme. Rescale it.")
+        check_magnitude(product.label, block)
     if not products:
         return []
     centre = not products[0].parts

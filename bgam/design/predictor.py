@@ -62,7 +62,8 @@ class Predictor:
             else:
                 label, width = item.text, estimated_width(item)
             group = item.grouping
-            sizes.append((label, width, len(group.levels) if group else 1, group and group.label))
+            levels, name = (len(group.levels), group.label) if group else (1, None)
+            sizes.append((label, width, levels, name))
         return sizes
 
     def parametric(self) -> list[tuple[Term, Floats]]:

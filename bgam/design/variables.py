@@ -13,7 +13,7 @@ from bgam.design.column import label_of
 from bgam.design.covariate import Factor, Numeric
 from bgam.design.expression import TRUTH, is_logical
 from bgam.design.sample import Sample
-from bgam.errors import listing, unknown
+from bgam.errors import BgamError, listing, unknown
 from bgam.formula.algebra import SMOOTHS
 from bgam.formula.arguments import CONSTANTS, as_tuple, bind, literal
 from bgam.formula.functions import FUNCTIONS, SYNONYMS
@@ -71,10 +71,7 @@ class Variables:
             if name.value in self.sample.columns
             and (origin := self.sample.columns[name.value].origin) is not None
         ]
-        variable = Numeric(node.label, self._number(node, min(origins, default=None)))
-        with node.blamed():
-            variable.values(self.sample.table)
-        return variable
+        return Numeric(node.label, self._freeze(node, min(origins, default=None))[0])
 
     def factor(self, node: Node) -> Factor:
         """Read a piece as a level for each row, whatever its type."""
@@ -198,7 +195,9 @@ class Variables:
     def _freeze(self, node: Node, epoch: np.datetime64 | None) -> tuple[Node, Floats]:
         frozen = self._number(node, epoch)
         with node.blamed():
-            return frozen, Numeric(node.label, frozen).values(self.sample.table)
+            values = Numeric(node.label, frozen).values(self.sample.table)
+            check_magnitude(node.label, values)
+        return frozen, values
 
     def _column(self, node: Node, epoch: np.datetime64 | None) -> Node:
         if node.value not in self.sample.columns:
@@ -289,7 +288,7 @@ class Variables:
         (source,), options = bind(node, 1, *(("center", "scale") if scaling else ()))
         frozen, values = self._freeze(source, epoch)
         centre, spread = options.get("center", True), options.get("scale", scaling)
-        if not all(isinstance(value, int | float) for value in (centre, spread)):
+        if not all(isinstance(v, int | float) and abs(v) < 1e150 for v in (centre, spread)):
             raise node.error("center= and scale= take TRUE, FALSE or a number.")
         centre = float(values.mean() if centre is True else centre)
         if spread is True:
@@ -309,6 +308,13 @@ class Variables:
             return call("/", call("log", frozen), call("log", float(options[key])))
         step = call("^", 10.0, float(options[key]))
         return call("/", call("round", call("*", frozen, step)), step)
+
+
+def check_magnitude(label: str, values: Floats) -> None:
+    """Refuse values whose sums of squares would leave the range of floating point."""
+    size = max(values.max(), -values.min())
+    if size and not 1e-150 < size < 1e150:
+        raise BgamError(f"{label} is of size {size:.0e}, too extreme to compute with. Rescale it.")
 
 
 def flag(node: Node, options: dict[str, Any], key: str, default: bool) -> bool:

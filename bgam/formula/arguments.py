@@ -50,10 +50,10 @@ def literal(node: Node) -> Any:
         return _calculate(node)
     if node.function == "rep":
         _, options = bind(node, 0, "x", "times")
-        values, times = as_tuple(options.get("x")), options.get("times")
-        if type(times) is not int or not 0 < times * len(values) <= limits.BASIS_SIZE:
+        repeated, times = as_tuple(options.get("x")), options.get("times")
+        if type(times) is not int or not 0 < times * len(repeated) <= limits.BASIS_SIZE:
             raise node.error('Write rep() with a small whole number, as in rep("cr", 3).')
-        return values * times
+        return repeated * times
     raise node.error(
         f"Expected a constant, found {node.label}. A formula cannot see Python's variables: "
         'write the value itself, with text in quotes, as in k=10 or bs="cr".'

@@ -61,6 +61,7 @@ def underlined(error):
         ("y ~ (1 | id) + (x | id)", "x | id", "told apart"),
         ("y ~ (s(x) | id)", "s(x) | id", "fs"),
         ("y ~ x + s(y)", "y", "is the response"),
+        ("y ~ scale(x * 1e300)", "x * 1e300", "Rescale"),
         ("mean(y) ~ x", "mean(y)", "from a column"),
         ("y + z ~ x", "y + z", "one response"),
         ("censored(y, k) ~ x", "k", "'left', 'none' or 'right'"),
@@ -93,41 +94,8 @@ def test_constants(text, value):
 
 
 def test_deleting_any_operator_is_an_error():
-    words = [
-        "y",
-        "~",
-        "a",
-        "*",
-        "b",
-        "+",
-        "x",
-        ":",
-        "z",
-        "+",
-        "s(",
-        "x",
-        ",",
-        "k",
-        "=",
-        "4",
-        ")",
-        "+",
-        "I(",
-        "z",
-        "^",
-        "2",
-        "/",
-        "x",
-        ")",
-        "+",
-        "(",
-        "1",
-        "+",
-        "x",
-        "|",
-        "id",
-        ")",
-    ]
+    formula = "y ~ a * b + x : z + s( x , k = 4 ) + I( z ^ 2 / x ) + ( 1 + x | id )"
+    words = formula.split()
     build(" ".join(words), DATA)
     for i, word in enumerate(words):
         if word in "~*+:,=^/|()":
