@@ -52,7 +52,8 @@ def even_knots(context: Context, degree: int, null: int, default: int = 10) -> F
     least = max(degree, null) + 1
     if given is None or len(given) == 2:
         k = context.size(default, least, null=null)
-        knots = spread_knots(*(values[[0, -1]] if given is None else given), k, degree)
+        lower, upper = values[[0, -1]] if given is None else given
+        knots = spread_knots(lower, upper, k, degree)
     else:
         knots = given
         context.size_from_knots(len(knots) - degree - 1, least)

@@ -27,7 +27,7 @@ class PSpline(StoredBasis):
 def degree_and_order(context: Context) -> tuple[int, int]:
     """Read ``m`` as mgcv does: a single value stands for both entries."""
     first, second = context.entries("m", 2)
-    if np.size(context.options.get("m")) == 1:
+    if context.options.get("m") in (first, (first,)):
         second = first
     degree = 3 if first is None else context.whole("m", first, -1, MOST_DEGREE - 1) + 1
     return degree, 2 if second is None else context.whole("m", second, 0, MOST_DEGREE)

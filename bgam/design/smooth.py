@@ -288,7 +288,7 @@ def _separate(drafts: list[_Draft], parametric: Floats) -> list[str]:
     return notes
 
 
-def _finish(draft: _Draft) -> SmoothTerm:
+def _finish(draft: _Draft) -> Term:
     request, block = draft.request, draft.block
     penalties = tuple(
         Penalty(

@@ -4,7 +4,6 @@ import itertools
 import math
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import reduce
 
 import numpy as np
 
@@ -13,7 +12,7 @@ from bgam.bases.lookup import Lookup
 from bgam.design.covariate import Factor
 from bgam.design.smooth_block import Block, Roughness, inverse_root
 from bgam.design.smooth_margin import Learner
-from bgam.design.smooth_tensor import product_block
+from bgam.design.smooth_tensor import kronecker, product_block
 
 _MOST_CELLS = 50
 
@@ -86,16 +85,16 @@ def zero_sum_block(learner: Learner) -> Block:
     ]
     dimensions = [1] * len(factors) + [len(request.covariates) - len(factors)]
     block = product_block([*margins, curve], dimensions, [""] * len(dimensions))
-    cells, (matrix, rank, _) = reduce(np.kron, contrasts), curve.penalties[0]
+    cells, (matrix, rank, _) = kronecker(*contrasts), curve.penalties[0]
     if shared:
-        penalties = [Roughness(np.kron(cells.T @ cells, matrix), cells.shape[1] * rank, "")]
+        penalties = [Roughness(kronecker(cells.T @ cells, matrix), cells.shape[1] * rank, "")]
     elif cells.shape[1] == 1:
         # With two levels the curves mirror each other, so their penalties are one and the same.
         penalties = [Roughness(matrix, rank, "")]
     else:
         names = itertools.product(*(factor.levels for factor in factors))
         penalties = [
-            Roughness(np.kron(np.outer(cell, cell), matrix), rank, ",".join(name))
+            Roughness(kronecker(np.outer(cell, cell), matrix), rank, ",".join(name))
             for cell, name in zip(cells, names, strict=True)
         ]
     return replace(block, penalties=tuple(penalties))

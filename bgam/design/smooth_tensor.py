@@ -1,7 +1,6 @@
 """Tensor-product smooths, ``te`` and ``ti``."""
 
 from collections.abc import Sequence
-from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -59,12 +58,20 @@ def product_block(
     for index, margin in enumerate(margins):
         before, after = int(np.prod(widths[:index])), int(np.prod(widths[index + 1 :]))
         for matrix, rank, tag in margin.penalties:
-            whole = np.kron(np.eye(before), np.kron(matrix / np.abs(matrix).max(), np.eye(after)))
+            whole = kronecker(np.eye(before), matrix / np.abs(matrix).max(), np.eye(after))
             label = ",".join(filter(None, [tags[index], tag]))
             penalties.append(Roughness(whole, before * rank * after, label))
     functions = Product(tuple(margin.functions() for margin in margins), tuple(dimensions))
-    null = reduce(np.kron, [margin.null for margin in margins])
+    null = kronecker(*(margin.null for margin in margins))
     return Block(functions, np.eye(len(null)), tuple(penalties), null)
+
+
+def kronecker(*matrices: Floats) -> Floats:
+    """Return the Kronecker product of any number of matrices."""
+    product = matrices[0]
+    for matrix in matrices[1:]:
+        product = np.asarray(np.kron(product, matrix), dtype=float)
+    return product
 
 
 def _margins(learner: Learner) -> list[list[int]]:

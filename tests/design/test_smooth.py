@@ -253,3 +253,30 @@ def test_a_users_basis_works_everywhere():
         build('s(x, bs="test_cosines", slip=1)')
     with pytest.raises(BgamError, match="built in"):
         type("Mine", (Cosines,), {"name": "tp"})
+
+
+def test_far_outlier_warns_or_is_refused():
+    def with_outlier(value):
+        return DATA.assign(x=np.append(value, DATA["x"][1:]))
+
+    with pytest.warns(BgamWarning, match='bs="cr"'):
+        build("s(x)", with_outlier(1e4))
+    with pytest.raises(BgamError, match="too crowded"):
+        build("s(x)", with_outlier(1e12))
+    assert "overlaps" in build('x + s(x, bs="cr")', with_outlier(1e4)).notes[0]
+
+
+@pytest.mark.parametrize("right", ["s(x, m=2)", "s(x, z)", 's(x, bs="gp")', "te(x, z)"])
+def test_level_absent_from_new_data_gives_zeros(right):
+    design = build(right.replace(")", ", by=g)"))
+    table = design.encode(
+        DATA.head(3).assign(g="a"), ["x", "z", "g"] if "z" in right else ["x", "g"]
+    )
+    first, second, _ = (term.values(table, {"x": 1}) for term in smooths(design))
+    assert first.any() and not second.any()
+
+
+def test_customary_m_in_cubic_random_curves_only_warns():
+    with pytest.warns(BgamWarning, match="no effect"):
+        design = build('s(x, g, bs="fs", xt="cr", m=1, k=5)')
+    assert np.array_equal(design.training[1], build('s(x, g, bs="fs", xt="cr", k=5)').training[1])
