@@ -154,7 +154,9 @@ class Family(ABC):
             value = self.row_log_density(rows, eta, p)
             if rows.status is not None:
                 exact = sym.equal(rows.status, 0.0)
-                value = sym.where(exact, value, self.row_log_tail(rows, eta, p))
+                # Tails are slow to compute, but a NaN passes through them at once.
+                tail = self.row_log_tail(rows, sym.where(exact, np.nan, eta), p)
+                value = sym.where(exact, value, tail)
             return self.case_weights(rows) * value
 
     def information(self, rows: Rows, eta: Value, p: Extras) -> Value | None:

@@ -13,6 +13,7 @@ from scipy import special
 
 from bgam import symbolic as sym
 from bgam.arrays import Floats
+from bgam.families.special import normal_log_density, student_log_cdf
 from bgam.symbolic import Value
 
 
@@ -247,18 +248,6 @@ class _Cauchit(Link):
 
     def log_complement(self, eta: Value) -> Value:
         return student_log_cdf(-eta, 1.0)
-
-
-def normal_log_density(z: Value) -> Value:
-    """Return the log density of the standard normal distribution."""
-    return -0.5 * sym.square(z) - 0.5 * np.log(2 * np.pi)
-
-
-def student_log_cdf(t: Value, nu: Value) -> Value:
-    """Return the log distribution function of Student's t, in a form that is smooth at t = 0."""
-    root = sym.sqrt(nu + sym.square(t))
-    x = sym.where(sym.less(t, 0.0), nu / (root - t), root + t) / (2 * root)
-    return sym.log_betainc(0.5 * nu, 0.5 * nu, x)
 
 
 LINKS: dict[str, Link] = {

@@ -11,8 +11,12 @@ from bgam.arrays import Floats
 from bgam.families.base import Distribution, Extras
 from bgam.families.counts import Counts, poisson_draw
 from bgam.families.response import Response, Rows
+from bgam.families.special import capped, log_rising
 from bgam.priors import Parameter, Prior
 from bgam.symbolic import Value
+
+# Beyond this theta the tails are Poisson's, and the incomplete beta function loses its digits.
+_POISSON = 1e9
 
 
 @dataclass(frozen=True)
@@ -37,14 +41,14 @@ class NegativeBinomial(Counts):
 
     @override
     def row_log_density(self, rows: Rows, eta: Value, p: Extras) -> Value:
-        y, theta, odds = rows.y, p["theta"], self._log_odds(eta, p)
-        constant = sym.gammaln(y + theta) - sym.gammaln(theta) - sym.gammaln(y + 1)
-        return constant + (y * odds - (y + theta) * sym.softplus(odds))
+        y, theta = rows.y, p["theta"]
+        kernel = y * self.link.log_inverse(eta) - (theta + y) * sym.softplus(self._log_odds(eta, p))
+        return log_rising(theta, y) - sym.gammaln(y + 1) + kernel
 
     @override
     def row_log_tail(self, rows: Rows, eta: Value, p: Extras) -> Value:
-        y, theta, left = rows.y, p["theta"], sym.less(rows.status, 0.0)
-        x = sym.expit(rows.status * self._log_odds(eta, p))
+        y, theta, left = rows.y, capped(p["theta"], _POISSON), sym.less(rows.status, 0.0)
+        x = sym.expit(rows.status * self._log_odds(eta, {"theta": theta}))
         tail = sym.log_betainc(sym.where(left, theta, y), sym.where(left, y + 1, theta), x)
         # A count of "0 or more" is certain, wherever the mean is possible.
         return sym.where(sym.equal(y + left, 0.0), x - x, tail)
@@ -66,7 +70,8 @@ class NegativeBinomial(Counts):
 
     @override
     def at_most(self, count: Floats, eta: Floats, p: Extras) -> Floats:
-        return special.betainc(p["theta"], count + 1, special.expit(-self._log_odds(eta, p)))
+        theta = capped(p["theta"], _POISSON)
+        return special.betainc(theta, count + 1, sym.expit(-self._log_odds(eta, {"theta": theta})))
 
     @override
     def row_draw(

@@ -92,11 +92,14 @@ class Ordinal(Family):
 
     @override
     def report(self, values: Extras) -> Report:
-        """Report the free cutpoints, each labelled by the categories that it separates."""
+        """Report the free cutpoints, labelled by the categories on either side, and the gaps."""
         if len(self.levels) == 2:
             return {}
         labels = tuple(f"{a}|{b}" for a, b in pairwise(self.levels[1:]))
-        return {"cutpoint": (labels, np.stack(self.cutpoints(values)[1:], axis=-1))}
+        return {
+            "cutpoint": (labels, np.stack(self.cutpoints(values)[1:], axis=-1)),
+            "gap": (self.levels[1:-1], np.stack(self._gaps(values), axis=-1)),
+        }
 
     def _gaps(self, p: Extras) -> list[Any]:
         return [p[f"gap[{level}]"] for level in self.levels[1:-1]]

@@ -10,8 +10,8 @@ from bgam import symbolic as sym
 from bgam.arrays import Floats
 from bgam.families.base import Distribution, Extras
 from bgam.families.gaussian import LocationScale, sigma_parameter
-from bgam.families.links import student_log_cdf
 from bgam.families.response import Response, Rows
+from bgam.families.special import capped, log_rising, student_log_cdf
 from bgam.priors import Parameter, Prior
 from bgam.symbolic import Value
 
@@ -35,13 +35,14 @@ class StudentT(LocationScale):
 
     @override
     def row_log_density(self, rows: Rows, eta: Value, p: Extras) -> Value:
-        nu = p["nu"]
-        constant = sym.gammaln(0.5 * (nu + 1)) - sym.gammaln(0.5 * nu) - 0.5 * sym.log(np.pi * nu)
+        constant = log_rising(0.5 * p["nu"], 0.5) - 0.5 * np.log(2 * np.pi)
         return constant - sym.log(p["sigma"]) - 0.5 * self.row_deviance(rows, eta, p)
 
     @override
     def row_log_tail(self, rows: Rows, eta: Value, p: Extras) -> Value:
-        return student_log_cdf(-rows.status * self._standardised(rows, eta, p), p["nu"])
+        # Beyond the cap the tail is the normal one, and the incomplete beta function is noisy.
+        nu = capped(p["nu"], 1e6)
+        return student_log_cdf(-rows.status * self._standardised(rows, eta, p), nu)
 
     @override
     def row_information(self, rows: Rows, eta: Value, p: Extras) -> Value:

@@ -156,3 +156,25 @@ def test_ordinal_probabilities_and_cutpoints():
     labels, values = c.family.report(c.p)["cutpoint"]
     assert labels == ("2|3", "3|4")
     assert_allclose(values, [0.2, 1.0])
+
+
+@pytest.mark.parametrize("censored", [False, True])
+@pytest.mark.parametrize("size", [1e9, 1e15, 1e40, 1e90])
+@pytest.mark.parametrize(
+    ("name", "key", "limit"),
+    [("negative_binomial", "theta", "poisson"), ("student_t", "nu", "gaussian")],
+)
+def test_the_poisson_and_normal_limits_are_reached(name, key, limit, size, censored):
+    c, simple = case(name, weighted=False, censored=censored), get_family(limit)
+    c.p[key] = size
+    value, *slopes = c.derivatives([key] * 3)
+    assert_allclose(value, simple.log_density(c.rows, c.eta, c.p), atol=1e-4 if censored else 1e-6)
+    assert_allclose([slope * size**k for k, slope in enumerate(slopes, 1)], 0, atol=1e-4)
+    assert_allclose(c.family.cdf(c.rows, c.eta, c.p), simple.cdf(c.rows, c.eta, c.p), atol=1e-6)
+
+
+@pytest.mark.parametrize("theta", [999.0, 1001.0, 1e4])
+def test_the_series_for_a_large_theta_is_exact(theta):
+    y, mu = np.array([0.0, 3, 900, 40_000]), np.array([2.0, 2, 1000, 41_000])
+    value = get_family("negative_binomial").log_density(Rows(y), np.log(mu), {"theta": theta})
+    assert_allclose(value, stats.nbinom.logpmf(y, theta, theta / (theta + mu)), atol=1e-9, rtol=0)
