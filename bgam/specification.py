@@ -123,6 +123,8 @@ class Specification:
         precision = np.tensordot(sds**-2.0, matrices, axes=1)
         # Equilibrating keeps the factorisation accurate when the SDs differ by many orders.
         unit = np.diagonal(precision, axis1=-2, axis2=-1)[..., None] ** -0.5
+        if not np.triu(matrices, 1).any():
+            return unit * np.eye(term.width)
         values, vectors = np.linalg.eigh(unit * precision * unit.mT)
         return unit * vectors / np.sqrt(np.maximum(values, 1e-15))[..., None, :]
 
