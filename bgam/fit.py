@@ -11,7 +11,7 @@ import pandas as pd
 
 from bgam.errors import BgamError
 from bgam.inference.posterior import NormalPosterior, Posterior
-from bgam.results import queries, significance, summary, tables
+from bgam.results import queries, summary, tables
 from bgam.results.estimate import Estimate
 from bgam.results.report import Document
 from bgam.specification import Specification
@@ -84,7 +84,7 @@ class Fit:
             Prints as text and shows as HTML. Index it by a heading for that table, as in
             ``fit.summary()["Smooths and random effects"]``.
         """
-        return summary.summary(self.specification, self.posterior, self.hyperparameters, self.edf)
+        return summary.summary(self.specification, self.posterior, self._term_tables)
 
     @property
     def coefficients(self) -> pd.DataFrame:
@@ -108,11 +108,14 @@ class Fit:
     @property
     def edf(self) -> pd.Series:
         """Each term's effective degrees of freedom; in a sampled fit, their posterior mean."""
-        return self._edf.copy()
+        if isinstance(self.posterior, NormalPosterior):
+            return tables.edf(self.specification, self.posterior)
+        return self._term_tables["edf"]["edf"].copy()
 
     @cached_property
-    def _edf(self) -> pd.Series:
-        return tables.edf(self.specification, self.posterior)
+    def _term_tables(self) -> dict[str, pd.DataFrame]:
+        """The tables that take matrix decompositions, which a saved fit therefore keeps."""
+        return summary.term_tables(self.specification, self.posterior)
 
     def anova(self) -> pd.DataFrame:
         """Test each parametric term of an empirical-Bayes fit, given all other terms.
@@ -126,8 +129,8 @@ class Fit:
             By term: ``df``, then ``F`` if the scale is estimated and ``chi_square`` if not, and
             ``p_value``.
         """
-        posterior = self._normal("anova()", "the intervals in fit.coefficients")
-        return significance.Tests(self.specification, posterior).parametric()
+        self._normal("anova()", "the intervals in fit.coefficients")
+        return self._term_tables["parametric"].copy()
 
     # Criteria
 
@@ -154,8 +157,9 @@ class Fit:
     @property
     def deviance_explained(self) -> float:
         """The share of the null model's deviance that an empirical-Bayes fit removes."""
+        posterior = self._normal("deviance_explained", "fit.loo()")
         self._criterion("null_deviance")
-        return summary.deviance_explained(self._normal("deviance_explained", "fit.loo()"))
+        return summary.deviance_explained(posterior)
 
     @property
     def scale(self) -> float:
@@ -417,11 +421,14 @@ class Fit:
         """
         from bgam.storage import write
 
-        write(self.specification, self.posterior, path)
+        write(self.specification, self.posterior, self._term_tables, path)
 
 
 def load(path: str | PathLike[str]) -> Fit:
     """Read a fit that `Fit.save` wrote. Loading runs no code from the file and refits nothing."""
     from bgam.storage import read
 
-    return Fit(*read(path))
+    specification, posterior, term_tables = read(path)
+    fit = Fit(specification, posterior)
+    fit._term_tables = term_tables
+    return fit

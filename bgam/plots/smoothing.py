@@ -42,7 +42,8 @@ def basis(
         (total, "Their sum", escape(label)),
     ):
         ax.set(title=title, xlabel=escape(xlabel), ylabel=ylabel)
-        if isinstance(locator := ax.xaxis.get_major_locator(), AutoDateLocator):
+        if isinstance(ax.xaxis.get_major_locator(), AutoDateLocator):
+            ax.xaxis.set_major_locator(locator := AutoDateLocator(minticks=3, maxticks=6))
             ax.xaxis.set_major_formatter(ConciseDateFormatter(locator))
 
 
@@ -52,8 +53,9 @@ def profile(
     """Draw a criterion against ``tau``, and mark the value chosen."""
     ax.plot(tau, score, color=colour(0), linewidth=1.8)
     # A term that is shrunk to nothing has its estimate far below the range worth showing.
-    text = f"Estimate: {chosen:.3g}" + (" (off the axis)" if chosen < tau[0] else "")
-    ax.axvline(max(chosen, tau[0]), color=colour(1), linestyle="--", linewidth=1.2, label=text)
-    ax.set(xscale="log", title=escape(label), ylabel=f"{criterion} score (lower is better)")
-    ax.set_xlabel(r"$\tau$ (smoother to the left)")
-    ax.legend(framealpha=0.9, edgecolor="none", fontsize="small")
+    if chosen >= tau[0]:
+        ax.axvline(chosen, color=colour(1), linestyle="--", linewidth=1.2)
+    mark = "dashed" if chosen >= tau[0] else "left of the range shown"
+    ax.set_title(f"{escape(label)}\nestimate {chosen:.3g} ({mark})", fontsize="medium")
+    ax.set(xscale="log", ylabel=f"{criterion} score (lower is better)")
+    ax.set_xlabel("\N{GREEK SMALL LETTER TAU} (smoother to the left)")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from bgam.plots.style import GREY, colour, escape
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 # More levels than this cannot be named legibly on one panel.
 MOST_NAMED = 24
@@ -50,3 +52,18 @@ def partial_residuals(ax: Axes, x: Any, y: Floats) -> None:
         zorder=0.5,
         rasterized=len(y) > 2000,
     )
+
+
+def gather_legends(figure: Figure, axes: Sequence[Axes]) -> None:
+    """Replace the legends that only explain bands by one below the figure.
+
+    A legend with a title names its own panel's groups, and stays.
+    """
+    handles: dict[str, Any] = {}
+    for ax in axes:
+        if (legend := ax.get_legend()) is not None and not legend.get_title().get_text():
+            texts = [text.get_text() for text in legend.get_texts()]
+            handles |= dict(zip(texts, legend.legend_handles, strict=True))
+            legend.remove()
+    if handles:
+        figure.legend(handles.values(), handles, loc="outside lower center", ncols=2, frameon=False)

@@ -9,9 +9,8 @@ import numpy as np
 from bgam.arrays import Floats
 
 # The trapezoidal rule along the contour. Its error falls exponentially with 1 / _STEP.
-_STEP = 0.05
-_NODES = np.arange(0.0, 60.0, _STEP)
-_BEND = 0.5
+_STEP = 0.04
+_NODES = np.arange(0.0, 40.0, _STEP)
 
 
 def weighted_tail(
@@ -32,7 +31,10 @@ def weighted_tail(
     # Integrate the smaller tail. The saddle point lies between the pole at 0 and `edge`.
     upper = t > weights @ degrees
     edge = 0.5 if upper else -(degrees.sum() / 2 + 1) / t
+    # Bending towards the side with clearly fewer degrees of freedom damps the oscillation.
+    bend = 0.5
     if residual_df is not None:
+        bend = 0.5 * (int(residual_df > degrees.sum()) - int(residual_df < degrees @ weights**2))
         edge = 0.5 if upper else -residual_df / (2 * t)
         weights, degrees = np.append(weights, -t / residual_df), np.append(degrees, residual_df)
         t = 0.0
@@ -46,8 +48,8 @@ def weighted_tail(
             break
     width = (2 * degrees @ ratios**2 + saddle**-2) ** -0.5
 
-    s = saddle + width * (_BEND * (np.cosh(_NODES) - 1) + 1j * np.sinh(_NODES))
-    ds = width * (_BEND * np.sinh(_NODES) + 1j * np.cosh(_NODES))
+    s = saddle + width * (bend * (np.cosh(_NODES) - 1) + 1j * np.sinh(_NODES))
+    ds = width * (bend * np.sinh(_NODES) + 1j * np.cosh(_NODES))
     cumulants = -0.5 * degrees @ np.log(1 - 2 * np.outer(weights, s))
     heights = (np.exp(cumulants - s * t) * ds / s).imag
     integral = _STEP * (heights.sum() - heights[0] / 2) / math.pi

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -64,9 +65,10 @@ def term_figure(
     total = sum(count for count, _ in parts)
     _check_room(total)
     figure, axes = panels(total, columns=3 if total <= 12 else 4, size=(4.4, 3.4))
+    unused = iter(axes)
     for count, draw in parts:
-        draw(axes[:count])
-        axes = axes[count:]
+        draw(list(islice(unused, count)))
+    drawing.gather_legends(figure, axes)
     return figure
 
 
@@ -87,12 +89,20 @@ def _effect(
     along = [name for name in estimate._layout.x if name in estimate._layout.numeric]
     if len(along) == 2:
         estimate = queries.term(spec, posterior, term.label, n=SURFACE_POINTS)
-    held = [name for name in term.columns if name not in estimate.grid.columns]
+    by = term.by.columns if isinstance(term, SmoothTerm) and term.by is not None else ()
+    held = [name for name in term.columns if name not in (*estimate.grid.columns, *by)]
 
     def draw(axes: Sequence[Axes]) -> None:
-        estimate.plot(axes, rug=rug and bool(along) and term.grouping is None)
-        if held and not (isinstance(term, SmoothTerm) and term.by and held == [*term.by.columns]):
-            for ax in axes:
+        subjects = term.grouping is not None
+        estimate.plot(
+            axes, band=None if subjects else "auto", rug=rug and bool(along) and not subjects
+        )
+        for ax in axes:
+            if subjects and (legend := ax.get_legend()) is not None:
+                legend.remove()
+            if term.kind == "parametric" and len(along) < 2:
+                ax.set_ylabel(escape(f"Effect of {term.label}"))
+            if held:
                 caption = escape(f"{', '.join(held)} at the median")
                 ax.set_title(f"{ax.get_title()} {caption}".strip(), fontsize="medium")
         if working is not None and len(along) == 1 and _is_one_curve(term):

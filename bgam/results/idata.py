@@ -75,9 +75,7 @@ def with_large_groups(
         )
 
     def by_row(values: np.ndarray) -> xr.Dataset:
-        return _dataset(
-            {response_name(spec): (row_labels(spec), values)}, posterior.chains, "row"
-        )
+        return _dataset({response_name(spec): (row_labels(spec), values)}, posterior.chains, "row")
 
     tree = tree.copy()
     if log_likelihood:

@@ -14,7 +14,7 @@ from functools import cached_property
 
 import numpy as np
 import pandas as pd
-from scipy import linalg, sparse
+from scipy import linalg, sparse, special
 
 from bgam import symbolic as sym
 from bgam.arrays import Floats
@@ -42,9 +42,16 @@ class Tests:
             # The floor keeps the p-values of an interpolating fit defined.
             self.residual_df = max(len(spec.response.y) - float(posterior.edf.sum()), 1.0)
 
-    def coefficient(self, position: int) -> float:
-        """Return the p-value of one coefficient."""
-        return self._wald(slice(position, position + 1))[2]
+    def coefficients(self) -> pd.DataFrame:
+        """Test each coefficient of the intercepts and parametric terms."""
+        design = self.spec.design
+        outcomes = {
+            design.coefficient_names[j]: self._wald(slice(j, j + 1))
+            for term, where in zip(design.terms, design.slices, strict=True)
+            if term.kind in ("intercept", "parametric")
+            for j in range(where.start, where.stop)
+        }
+        return self._table(outcomes, "df")
 
     def parametric(self) -> pd.DataFrame:
         """Test each parametric term, given all the others."""
@@ -88,7 +95,9 @@ class Tests:
         kept = values > 1e-12 * values[-1]
         scores = (self.posterior.mean[where] / sd) @ vectors[:, kept]
         statistic, df = float(np.sum(scores**2 / values[kept])), float(kept.sum())
-        return df, statistic, self._tail(statistic, np.ones(1), np.array([df]))
+        if self.residual_df is None:
+            return df, statistic, float(special.chdtrc(df, statistic))
+        return df, statistic, float(special.fdtrc(df, self.residual_df, statistic / df))
 
     def _root(self, where: slice) -> Floats:
         """Return a lower-triangular square root of some coefficients' covariance."""
@@ -201,9 +210,11 @@ class Tests:
         weights = 1 - np.linalg.eigvalsh(ratio * (own + shared @ others @ shared.T))
         weights = weights[weights > max(1e-8 * weights[0], 1e-13)]
         statistic = float(scores @ scores)
+        # Fixed effects can absorb directions of a random effect; a smooth keeps all of its own.
+        df = len(weights) if term.kind == "random" else term.size
         if not len(weights):
-            return 0.0, 0.0, 1.0
-        return len(weights), statistic, self._tail(statistic, weights, np.ones(len(weights)))
+            return df, 0.0, 1.0
+        return df, statistic, self._tail(statistic, weights, np.ones(len(weights)))
 
     def _large_variance_test(
         self, number: int, precision: sparse.csr_array, others: Floats

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
@@ -23,20 +24,33 @@ TITLES = {
 }
 
 
+def term_tables(spec: Specification, posterior: Posterior) -> dict[str, pd.DataFrame]:
+    """Compute each term's edf and, for a normal approximation, every test against zero."""
+    found = {"edf": tables.edf(spec, posterior).to_frame()}
+    if isinstance(posterior, NormalPosterior):
+        tests = Tests(spec, posterior)
+        found |= {
+            "coefficients": tests.coefficients(),
+            "parametric": tests.parametric(),
+            "smooths": tests.smooths(),
+        }
+    return found
+
+
 def summary(
-    spec: Specification, posterior: Posterior, hyperparameters: pd.DataFrame, edf: pd.Series
+    spec: Specification, posterior: Posterior, terms: Mapping[str, pd.DataFrame]
 ) -> Document:
-    """Assemble the report from the fit and two of its tables."""
-    design = spec.design
+    """Assemble the report from the fit and its `term_tables`."""
+    design, edf = spec.design, terms["edf"]["edf"]
+    hyperparameters = tables.hyperparameters(spec, posterior)
     fixed = np.array([term.kind in ("intercept", "parametric") for term in design.terms])
     positions = np.flatnonzero(np.repeat(fixed, [term.size for term in design.terms]))
     coefficients = tables.coefficients(spec, posterior, positions)
     smooths = edf[~fixed].to_frame()
     smooths.insert(0, "size", np.array([term.size for term in design.terms])[~fixed])
     if isinstance(posterior, NormalPosterior):
-        tests = Tests(spec, posterior)
-        coefficients["p_value"] = [tests.coefficient(j) for j in positions]
-        smooths = smooths.join(tests.smooths())
+        coefficients["p_value"] = terms["coefficients"]["p_value"]
+        smooths = smooths.join(terms["smooths"])
         overall = _criteria(spec, posterior)
     else:
         overall = _sampling(spec, posterior)
@@ -73,7 +87,7 @@ def describe_model(spec: Specification) -> list[str]:
     if design.weights is not None:
         lines.append(f"Weights: {design.weights}")
     if spec.structure is not None:
-        lines.append(f"{'Latent process' if spec.latent else 'Errors'}: {spec.structure}")
+        lines.append(f"{'Latent process' if spec.latent else 'Errors'}: {spec.series}")
     rows = f"Rows: {len(spec.response.y):,}"
     if design.dropped_rows:
         causes = ", ".join(f"{count:,} in {name}" for name, count in design.dropped.items())
@@ -96,7 +110,8 @@ def _criteria(spec: Specification, posterior: NormalPosterior) -> list[str]:
         return [*lines, "Intervals are 95%. They and the tests use the sandwich covariance."]
     if posterior.smoothing_uncertainty:
         text = (
-            "Intervals are 95% and allow for the smoothing parameters' uncertainty; tests do not."
+            "Intervals are 95%. They and the SDs allow for the smoothing parameters' uncertainty; "
+            "the tests do not. smoothing_uncertainty=False gives mgcv's standard errors."
         )
     else:
         text = "Intervals are 95%. They and the tests take the smoothing parameters as known."

@@ -37,7 +37,10 @@ def hyperparameters(spec: Specification, posterior: Posterior) -> pd.DataFrame:
     if isinstance(posterior, NormalPosterior):
         rows = _estimated(spec, posterior)
         for label in spec.taus(posterior.point):
-            tau, sd, lower, upper = rows[f"tau[{label}]"]
+            key = f"tau[{label}]"
+            if key not in posterior.point:  # The formula fixes it.
+                rows[key] = rows[key][0] * np.array([1.0, 0.0, 1.0, 1.0])
+            tau, sd, lower, upper = rows[key]
             with np.errstate(divide="ignore", over="ignore"):
                 rows[f"lambda[{label}]"] = np.array(
                     [tau**-2, 2 * sd / tau**3, upper**-2, lower**-2]

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from bgam.errors import BgamError
@@ -26,13 +27,17 @@ FORMAT = 1
 NORMAL_DRAWS_STORED = 1000
 _HDF5 = b"\x89HDF\r\n\x1a\n"
 
+type Tables = dict[str, pd.DataFrame]
 
-def write(spec: Specification, posterior: Posterior, path: str | os.PathLike[str]) -> None:
-    """Save a fit, replacing any file at `path` only once the new one is complete."""
+
+def write(
+    spec: Specification, posterior: Posterior, tables: Tables, path: str | os.PathLike[str]
+) -> None:
+    """Save a fit and its tables, replacing a file at `path` only once the new one is whole."""
     # Resolving writes through a symbolic link instead of replacing it.
     target = _as_path(path).resolve()
     try:
-        tree = _tree(spec, posterior)
+        tree = _tree(spec, posterior, tables)
         with tempfile.TemporaryDirectory(prefix=".bgam-", dir=target.parent) as folder:
             draft = Path(folder, "fit.nc")
             # HDF5 does not survive a full disk cleanly, so the file is made in memory.
@@ -50,7 +55,7 @@ def write(spec: Specification, posterior: Posterior, path: str | os.PathLike[str
         raise BgamError(f"Cannot save the fit: {error}") from None
 
 
-def read(path: str | os.PathLike[str]) -> tuple[Specification, Posterior]:
+def read(path: str | os.PathLike[str]) -> tuple[Specification, Posterior, Tables]:
     """Load what `write` saved."""
     source = _as_path(path)
     try:
@@ -73,7 +78,7 @@ def _as_path(path: Any) -> Path:
     return Path(path).expanduser()
 
 
-def _tree(spec: Specification, posterior: Posterior) -> xr.DataTree:
+def _tree(spec: Specification, posterior: Posterior, tables: Tables) -> xr.DataTree:
     outside: dict[str, np.ndarray] = {}
     if isinstance(posterior, SampledPosterior):
         tree = inference_data(spec, posterior)
@@ -84,7 +89,8 @@ def _tree(spec: Specification, posterior: Posterior) -> xr.DataTree:
     else:
         tree = inference_data(spec, posterior, NORMAL_DRAWS_STORED)
     encoder = Encoder(outside)
-    manifest = json.dumps({"outside": list(outside), "fit": encoder((spec, posterior))}).encode()
+    fit = encoder((spec, posterior, tables))
+    manifest = json.dumps({"outside": list(outside), "fit": fit}).encode()
     tree["bgam"] = xr.Dataset(
         {
             "manifest": ("character", np.frombuffer(manifest, np.uint8)),
@@ -131,16 +137,16 @@ def _open(source: Path) -> xr.DataTree:
         return tree.load()
 
 
-def _contents(tree: xr.DataTree) -> tuple[Specification, Posterior]:
+def _contents(tree: xr.DataTree) -> tuple[Specification, Posterior, Tables]:
     manifest, buffer = (tree[f"bgam/{name}"].values.tobytes() for name in ("manifest", "arrays"))
     parsed = json.loads(manifest)
     stored = {name: tree[name].values for name in parsed["outside"]}
     outside = {name: array.reshape(-1, *array.shape[2:]) for name, array in stored.items()}
     if _checksum(manifest, buffer, outside) != tree["bgam"].attrs["checksum"]:
         raise BgamError("it was damaged or edited after it was saved. Save the fit again.")
-    spec, posterior = Decoder(buffer, outside)(parsed["fit"])
+    spec, posterior, tables = Decoder(buffer, outside)(parsed["fit"])
     if not isinstance(spec, Specification) or not isinstance(
         posterior, SampledPosterior | NormalPosterior
     ):
         raise BgamError("it holds no model and posterior, so Fit.save did not write it.")
-    return spec, posterior
+    return spec, posterior, tables

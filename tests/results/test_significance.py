@@ -65,7 +65,7 @@ def test_many_subjects_get_the_same_test_from_two_moments(monkeypatch):
 def test_one_weight_gives_the_chi_square_and_f_tails(df, p):
     x, weight, degrees = stats.chi2.isf(p, df), np.array([3.0]), np.array([df], float)
     assert weighted_tail(3 * x, weight, degrees) == pytest.approx(p, rel=1e-7, abs=0)
-    for residual in (1, 12, 1e6):
+    for residual in (1, 12, 450, 1e6):
         expected = stats.f.sf(x / df, df, residual)
         found = weighted_tail(3 * x, weight, degrees, residual)
         assert found == pytest.approx(expected, rel=1e-7, abs=0)
