@@ -73,7 +73,7 @@ def scale(spec: Specification, posterior: Posterior) -> float:
         return float(posterior.criteria["scale"])
     if not has_scale(spec):
         return 1.0
-    return float(np.mean(spec.family.to_scale(posterior.hyper[str(spec.family.dispersion)])))
+    return float(np.mean(spec.family.scale(posterior.hyper)))
 
 
 def has_scale(spec: Specification) -> bool:
