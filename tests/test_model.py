@@ -84,7 +84,7 @@ def test_empirical_bayes_ignores_priors_and_says_so(data):
     assert "does not use the priors" in str(fit.summary())
 
 
-@pytest.mark.parametrize(("ripple", "wiggly"), [(0.45, False), (0.6, True)])
+@pytest.mark.parametrize(("ripple", "wiggly"), [(0.3, False), (0.45, True)])
 def test_reml_finds_the_better_of_two_optima(ripple, wiggly):
     """A trend with a fast, small ripple has one optimum that ignores the ripple."""
     rng = np.random.default_rng(4)

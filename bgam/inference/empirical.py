@@ -12,7 +12,7 @@ from bgam.inference.criterion import Criterion, State
 from bgam.inference.factor import Factor
 from bgam.inference.likelihood import NormalLikelihood
 from bgam.inference.posterior import NormalPosterior, Posterior
-from bgam.inference.search import minimise
+from bgam.inference.search import descend, minimise
 from bgam.inference.separation import separation
 from bgam.inference.uncertainty import in_user_units, inverse_root, widen
 from bgam.specification import Specification
@@ -222,7 +222,8 @@ def _null_deviance(spec: Specification, values: dict[str, Floats]) -> float:
 def profile(spec: Specification, posterior: Posterior, label: str) -> tuple[Floats, Floats]:
     """Return the fit's criterion along one ``tau``, with the other smoothness held still.
 
-    A fit by NUTS gets the REML criterion about its posterior medians.
+    The family's parameters are estimated afresh at each point. A fit by NUTS gets
+    the REML criterion about its posterior medians.
     """
     method = posterior.method if posterior.method in METHODS else "reml"
     _check_method(spec, method, False)
@@ -235,8 +236,12 @@ def profile(spec: Specification, posterior: Posterior, label: str) -> tuple[Floa
     usual = np.log(criterion.spec.parameters[j].start)
     grid = np.linspace(min(max(z[j], usual - 5), usual) - 4, max(z[j], usual) + 3, 61)
     scores, state = np.full(len(grid), np.nan), None
+    criterion.held |= ~np.isin(criterion.keys, spec.family_keys)
     for i, z[j] in enumerate(grid):
         with suppress(np.linalg.LinAlgError), np.errstate(all="ignore"):
             state = criterion.at(z.copy(), state)
+            if not criterion.held.all():
+                state, _ = descend(criterion, criterion.differentiate(state), z, 1e-3)
+                z = state.z.copy()
             scores[i] = criterion.score(state)
     return np.exp(grid), scores

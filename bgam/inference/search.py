@@ -16,6 +16,7 @@ from bgam.inference.likelihood import NormalLikelihood
 LONGEST_STEP = 2.5
 # How far an unconstrained hyperparameter may move from its start: a factor of 1e9.
 REACH = 21.0
+SHIFTS = np.arange(-16, 16.1, 0.5)
 
 
 def minimise(criterion: Criterion, tolerance: float = 1e-9) -> tuple[State, bool]:
@@ -38,13 +39,13 @@ def minimise(criterion: Criterion, tolerance: float = 1e-9) -> tuple[State, bool
             t.correlated for t in criterion.spec.design.terms
         ):
             best = _from_inside(criterion, start)
-        best, converged = _newton(criterion, best, start.z, tolerance)
+        best, converged = descend(criterion, best, start.z, tolerance)
         for _ in range(3):
             before = best.value
-            for z in list(_other_basins(criterion, best)):
+            for z in list(_other_basins(criterion, best, start.z)):
                 with suppress(np.linalg.LinAlgError):
                     other = criterion.differentiate(criterion.at(z, best))
-                    other, settled = _newton(criterion, other, start.z, tolerance)
+                    other, settled = descend(criterion, other, start.z, tolerance)
                     if other.value < best.value - max(1e-4, tolerance):
                         best, converged = other, settled
             if best.value == before:
@@ -62,7 +63,7 @@ def _from_inside(criterion: Criterion, start: State) -> State:
     for criterion.barrier in (0.5, 0.02, 0.0):
         state = criterion.differentiate(criterion.at(state.z, state))
         if criterion.barrier:
-            state, _ = _newton(criterion, state, start.z, criterion.barrier / 10)
+            state, _ = descend(criterion, state, start.z, criterion.barrier / 10)
     return state
 
 
@@ -103,9 +104,10 @@ def _direction(gradient: Floats, hessian: Floats, free: Bools) -> Floats:
     return step
 
 
-def _newton(
+def descend(
     criterion: Criterion, state: State, centre: Floats, tolerance: float
 ) -> tuple[State, bool]:
+    """Take Newton steps from a differentiated state, staying within REACH of `centre`."""
     correction, measured_at, age = None, state.z, 0
     for _ in range(200):
         gradient, hessian = state.gradient, state.hessian
@@ -169,46 +171,54 @@ def _correction(criterion: Criterion, state: State, scale: Floats) -> Floats:
     return ((measured + measured.T) / 2 - state.hessian) / np.outer(scale, scale)
 
 
-def _other_basins(criterion: Criterion, state: State) -> Iterator[Floats]:
-    """Scan each smoothing parameter over its whole range for other promising minima.
-
-    With the working weights held still, one eigendecomposition gives the REML criterion along
-    the whole line, so a smooth that was flattened too early is cheap to spot.
-    """
-    components, mode = criterion.components, state.mode
-    shifts = np.arange(-REACH, REACH + 0.1, 0.5)
-    changes = np.expm1(-2 * shifts)[:, None]
-    total = state.weights @ components.diagonals
-    residual_df = len(criterion.spec.response.y) - len(components.unpenalised)
+def _other_basins(criterion: Criterion, state: State, centre: Floats) -> Iterator[Floats]:
+    """Scan each smoothing parameter over its whole range for other promising minima."""
+    components = criterion.components
     for j, parameter in enumerate(criterion.spec.parameters):
         own = np.zeros(components.count, bool)
         for block, part in zip(criterion.coordinates.blocks, components.parts, strict=False):
             if block.diagonal and block.term.grouping is None:
-                own[part.weights] = [
-                    f"tau[{p.label}]" == parameter.key for p in block.term.penalties
-                ]
-        penalty = state.weights[own] @ components.diagonals[own]
-        if not (support := np.flatnonzero(penalty)).size:
+                labels = [f"tau[{penalty.label}]" for penalty in block.term.penalties]
+                own[part.weights] = np.equal(labels, parameter.key)
+        if not own.any():
             continue
-        root = mode.factor.root[support] * np.sqrt(penalty[support, None])
-        shares, vectors = np.linalg.eigh(root @ root.T)
-        stretch = 1 + changes * np.clip(shares, 1e-14, 1 - 1e-14)
-        pulls = (vectors.T @ (np.sqrt(penalty[support]) * mode.delta[support])) ** 2
-        misfit = (changes * pulls / stretch).sum(axis=1)
-        if criterion.spec.family.dispersion is not None and residual_df > 0:
-            misfit = residual_df * np.log1p(np.maximum(misfit / residual_df, -0.999))
-        prior_share = penalty[support] / total[support]
-        prior = np.log(1 - prior_share + np.exp(-2 * shifts)[:, None] * prior_share).sum(axis=1)
-        profile = (misfit + np.log(stretch).sum(axis=1) - prior) / 2
-        if criterion.method == "posterior":
-            profile -= shifts
-        for side in (slice(len(shifts) // 2, None), slice(len(shifts) // 2, None, -1)):
+        this, base = np.arange(len(centre)) == j, state
+        if state.z[j] < centre[j] - 6:
+            # Rounding has erased what the data say about a curve that is shrunk this far.
+            with suppress(np.linalg.LinAlgError):
+                base = criterion.at(np.where(this, centre - 6, state.z), state)
+        profile = _line(criterion, base, own) + base.value - state.value
+        for side in (slice(len(SHIFTS) // 2, None), slice(len(SHIFTS) // 2, None, -1)):
             # Past a hump, the lowest point on this side.
             dips = np.flatnonzero(profile[side] < np.maximum.accumulate(profile[side]) - 0.01)
             if dips.size and (lowest := profile[side][dips].min()) < 1.0:
-                shift = shifts[side][dips[np.argmax(profile[side][dips] < lowest + 0.01)]]
-                tau = state.hyper[parameter.key] * np.exp(shift)
-                if parameter.lower < tau < min(parameter.upper, 1e3 * parameter.start):
-                    yield np.where(
-                        np.arange(len(state.z)) == j, parameter.unconstrain(tau), state.z
-                    )
+                shift = SHIFTS[side][dips[np.argmax(profile[side][dips] < lowest + 0.01)]]
+                tau = base.hyper[parameter.key] * np.exp(shift)
+                if parameter.lower < tau < parameter.upper:
+                    yield np.where(this, parameter.unconstrain(tau), state.z)
+
+
+def _line(criterion: Criterion, state: State, own: Bools) -> Floats:
+    """Return the change in the criterion as the log ``tau`` of some components moves by SHIFTS.
+
+    With the working weights held still, one eigendecomposition gives it along the whole line.
+    """
+    components, mode = criterion.components, state.mode
+    penalty = state.weights[own] @ components.diagonals[own]
+    support = np.flatnonzero(penalty)
+    ratios = np.exp(-2 * SHIFTS)[:, None]
+    root = mode.factor.root[support] * np.sqrt(penalty[support, None])
+    shares, vectors = np.linalg.eigh(root @ root.T)
+    stretch = 1 + (ratios - 1) * np.clip(shares, 1e-14, 1 - 1e-14)
+    pulls = (vectors.T @ (np.sqrt(penalty[support]) * mode.delta[support])) ** 2
+    misfit = ((ratios - 1) * pulls / stretch).sum(axis=1)
+    residual_df = len(criterion.spec.response.y) - len(components.unpenalised)
+    if criterion.spec.family.dispersion is not None and residual_df > 0:
+        misfit = residual_df * np.log1p(np.maximum(misfit / residual_df, -0.999))
+    prior_share = penalty[support] / (state.weights @ components.diagonals[:, support])
+    prior = np.log(1 - prior_share + ratios * prior_share).sum(axis=1)
+    change = (misfit + np.log(stretch).sum(axis=1) - prior) / 2
+    if criterion.method == "posterior":
+        # The Jacobian of log tau, which keeps the mode away from zero.
+        change -= np.minimum(SHIFTS, 0.0)
+    return change
