@@ -52,6 +52,10 @@ class Functions(ABC):
             One row per point and one column per function.
         """
 
+    def periodic(self) -> tuple[int, ...]:
+        """List the positions of the covariates in which the functions repeat."""
+        return ()
+
     def combine(self, matrix: Floats) -> Functions:
         """Return the linear combinations that the columns of `matrix` define."""
         return Combination(self, matrix)
@@ -70,6 +74,10 @@ class Combination(Functions):
         for rows in row_chunks(len(x), len(self.matrix) // 4):
             np.matmul(self.inner.evaluate(x[rows], orders), self.matrix, out=values[rows])
         return values
+
+    def periodic(self) -> tuple[int, ...]:
+        """Combinations repeat where the inner functions do."""
+        return self.inner.periodic()
 
     def combine(self, matrix: Floats) -> Functions:
         """Fold a further combination into this one."""
@@ -149,6 +157,10 @@ class StoredBasis(Basis):
     def evaluate(self, x: Floats, orders: tuple[int, ...]) -> Floats:
         """Evaluate the stored functions."""
         return self.functions.evaluate(x, orders)
+
+    def periodic(self) -> tuple[int, ...]:
+        """Ask the stored functions."""
+        return self.functions.periodic()
 
     def combine(self, matrix: Floats) -> Functions:
         """Fold the combination into the stored functions."""

@@ -60,6 +60,10 @@ class Fourier(Basis):
             values[:, 2 * harmonic] = factor * wave.imag
         return values
 
+    def periodic(self) -> tuple[int, ...]:
+        """The one covariate."""
+        return (0,)
+
     def penalties(self) -> Sequence[tuple[Floats, int]]:
         """The integral of the squared derivative, which is diagonal."""
         weights = np.repeat(np.arange(1.0, self.harmonics + 1), 2) ** (2 * self.order)

@@ -57,6 +57,10 @@ class Piecewise(Functions):
             coefficients[-1, 1] = (powers[1:] * step ** powers[:-1]) @ inner[-1, 1:]
         return cls(breaks, coefficients, scale, cyclic)
 
+    def periodic(self) -> tuple[int, ...]:
+        """The one covariate, if the functions are cyclic."""
+        return (0,) if self.cyclic else ()
+
     def combine(self, matrix: Floats) -> Piecewise:
         """Fold the combination into the coefficients."""
         pieces, powers, size = self.coefficients.shape

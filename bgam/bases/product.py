@@ -20,6 +20,14 @@ class Product(Functions):
     margins: tuple[Functions, ...]
     dimensions: tuple[int, ...]
 
+    def periodic(self) -> tuple[int, ...]:
+        """Gather the margins' periodic covariates."""
+        return tuple(
+            sum(self.dimensions[:index]) + axis
+            for index, margin in enumerate(self.margins)
+            for axis in margin.periodic()
+        )
+
     def evaluate(self, x: Floats, orders: tuple[int, ...]) -> Floats:
         """Multiply the margins' values, row by row."""
         values, start = np.ones((len(x), 1)), 0

@@ -192,7 +192,7 @@ def _learn(
 
 
 def _needs_centring(request: SmoothRequest) -> bool:
-    """Whether the term would otherwise hold a free constant. A varying ``by`` also prevents that."""
+    """Whether the construction leaves a free constant in the term."""
     bases = as_tuple(request.options.get("bs"))
     return request.function != "ti" and "sz" not in bases and "re" not in bases
 

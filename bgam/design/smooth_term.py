@@ -73,6 +73,15 @@ class SmoothTerm(Term):
         """The term's columns as functions of `covariates`, before ``by`` is applied."""
         return self.basis.combine(self.transform)
 
+    @property
+    def periodic_columns(self) -> set[str]:
+        """The data columns that the term reads only as positions in a cycle."""
+        cyclic = [self.covariates[axis] for axis in self.basis.periodic()]
+        others = [each for each in (*self.covariates, self.by) if each and each not in cyclic]
+        return {name for each in cyclic for name in each.columns} - {
+            name for each in others for name in each.columns
+        }
+
     def values(self, table: Table, derivative: Mapping[str, int] | None = None) -> Floats:
         """Evaluate the columns or their derivatives."""
         numerics = [each for each in self.covariates if isinstance(each, Numeric)]

@@ -1,4 +1,4 @@
-"""What is done to every basis: by, id, overlap, defaults, units and refusals. Data are simulated."""
+"""What every basis shares: by, id, overlap, defaults, units and refusals. Data are simulated."""
 
 import re
 from dataclasses import dataclass
@@ -158,6 +158,13 @@ def test_period_leaves_equal_gaps_and_wraps():
     years = DATA.assign(month=DATA["month"] + 12 * DATA["day"])
     wrapped = build('s(month, bs="cc")', years, knots={"month": [0.5, 12.5]})
     assert wrapped.training[1] == pytest.approx(by_knots.training[1], abs=1e-12)
+
+
+def test_periodic_columns_are_found_inside_products():
+    design = build(
+        'te(x, month, bs=c("tp", "cp"), period=12) + s(z) + s(g, w, bs="sz", xt="fourier", period=1)'
+    )
+    assert [term.periodic_columns for term in smooths(design)] == [{"month"}, set(), {"w"}]
 
 
 def test_markov_field_reaches_regions_without_data():
