@@ -105,7 +105,7 @@ class ARMA(Structure):
             before, row = layout.order[[off[0] - 1, off[0]]]
             column = data[self.time]
             raise BgamError(
-                f"ARMA was fitted in steps of {lattice.step:.6g} in {self.time!r}, but "
+                f"ARMA was fitted in steps of {lattice} in {self.time!r}, but "
                 f"{name_series(data, self.group, row)} goes from {column.iloc[before]} to "
                 f"{column.iloc[row]}. Use times on that step, or fit Exponential instead."
             )
@@ -152,6 +152,9 @@ class ArmaSeries(MarkovSeries):
 
     structure: ARMA
     lattice: Lattice
+
+    def __str__(self) -> str:
+        return f"{super().__str__()}, in steps of {self.lattice}"
 
     @property
     def _states(self) -> int:

@@ -8,7 +8,11 @@ import numba
 from numba import types
 
 # Sums may be reordered and fused; infinities and NaNs keep their meaning.
-_OPTIONS = {"cache": True, "error_model": "numpy", "fastmath": {"contract", "reassoc", "nsz"}}
+_OPTIONS: dict[str, Any] = {
+    "cache": True,
+    "error_model": "numpy",
+    "fastmath": {"contract", "reassoc", "nsz"},
+}
 _FLOATS = types.CPointer(types.float64)
 _DENSITY = types.float64(types.CPointer(types.int64), *[_FLOATS] * 5)
 

@@ -61,12 +61,11 @@ def scalar(
             numerator, determinant = numerator * inverse, 1.0
 
     state_bar, explained_bar, first_bar, g_bar = 0.0, 0.0, 0.0, 0.0
-    for back in range(n):
-        i = np.uint64(n - 1 - back)
-        gap_index = np.uint64(ints[3 + 2 * n - back])
+    for i in range(n - 1, -1, -1):
+        gap_index = np.uint64(ints[4 + n + i])
         transition, slope = tables[gap_index, 0], tables[gap_index, 1]
         gain, precision, score = kept[i, 0], kept[i, 1], kept[i, 2]
-        r_bar[ints[3 + n - back]] = state_bar * gain - score
+        r_bar[ints[4 + i]] = state_bar * gain - score
         g_bar += state_bar * score + 2.0 * explained_bar * gain
         rest = 1.0 - gain
         explained_bar = (

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -22,14 +22,23 @@ MOST_STEPS = 20
 
 @dataclass(frozen=True)
 class Lattice:
-    """A step, and how far a gap may be from a whole number of steps, in the units of time."""
+    """A step, and how far a gap may be from a whole number of steps, in the units of time.
+
+    Those are days for dates. `unit` is the word for them in messages, and empty for plain numbers.
+    """
 
     step: float
     slack: float
+    unit: str
 
     def steps(self, gaps: Floats) -> Floats:
         """Round gaps to whole steps."""
         return np.rint(gaps / self.step)
+
+    def __str__(self) -> str:
+        count = self.step / MONTH if self.unit == "calendar month" else self.step
+        shown = f"{count:.6g}"
+        return f"{shown} {self.unit}{'s' * (shown != '1')}" if self.unit else shown
 
     def holds(self, gaps: Floats) -> Bools:
         """Say which gaps are one or more whole steps."""
@@ -38,16 +47,16 @@ class Lattice:
 
 
 def _candidates(gaps: Floats, dates: bool) -> Iterator[Lattice]:
-    smallest = float(gaps.min())
+    smallest, unit = float(gaps.min()), "day" if dates else ""
     if dates:
         # Every four weeks is not every month.
         if (gaps % smallest).any() or smallest not in (28.0, 29.0):
-            yield Lattice(MONTH, MONTH_SLACK)
-        yield Lattice(1.0, DAY_SLACK)
-    yield Lattice(1.0, 1e-9)
+            yield Lattice(MONTH, MONTH_SLACK, "calendar month")
+        yield Lattice(1.0, DAY_SLACK, unit)
+    yield Lattice(1.0, 1e-9, unit)
     for parts in range(1, 6):
         step = float(gaps.sum() / np.rint(gaps * parts / smallest).sum())
-        yield Lattice(step, ROUNDING * step)
+        yield Lattice(step, ROUNDING * step, unit)
 
 
 def find_lattice(gaps: Floats, column: pd.Series) -> Lattice | None:
@@ -56,9 +65,10 @@ def find_lattice(gaps: Floats, column: pd.Series) -> Lattice | None:
     If their `column` holds dates they are in days, and the step may be some calendar months.
     """
     for lattice in _candidates(gaps, dates=not pd.api.types.is_numeric_dtype(column)):
-        if lattice.holds(gaps).all():
-            steps = lattice.steps(gaps)
+        steps = lattice.steps(gaps)
+        # Every float beyond 2**53 is a whole number, which says nothing about a step.
+        if lattice.holds(gaps).all() and steps.max() < 2.0**53:
             common = int(np.gcd.reduce(steps.astype(np.int64)))
             if np.median(steps) <= MOST_STEPS * common:
-                return Lattice(lattice.step * common, lattice.slack)
+                return replace(lattice, step=lattice.step * common)
     return None

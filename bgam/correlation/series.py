@@ -45,7 +45,7 @@ class Root(ABC):
 
     def times(self, matrix: Floats, *, solve: bool = False, transpose: bool = False) -> Floats:
         """Do as `apply`, to a vector or to a matrix stored in any way."""
-        columns = np.require(matrix[:, None] if matrix.ndim == 1 else matrix, float, "CW")
+        columns = np.require(matrix[:, None] if matrix.ndim == 1 else matrix, float, ["C", "W"])
         return self.apply(columns, solve=solve, transpose=transpose).reshape(matrix.shape)
 
     def solve(self, matrix: Floats) -> Floats:
@@ -70,6 +70,9 @@ class Series(ABC):
     layout: Layout
     parameters: tuple[Parameter, ...]
     prefix: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.structure} on {len(self.layout.sizes):,} series"
 
     @abstractmethod
     def rebind(self, data: pd.DataFrame, time: Floats | None) -> Self:

@@ -206,7 +206,7 @@ def _design(
     weights: str | None,
     knots: Mapping[str, Any] | None,
 ) -> tuple[Design, RawResponse]:
-    factors, numerics = [*group_columns(group)], []
+    factors, numerics = list(group_columns(group)), list[str]()
     if time is not None:
         labelled = isinstance(Frame(data).series(time).dtype, pd.CategoricalDtype)
         (factors if labelled else numerics).append(time)

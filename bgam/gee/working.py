@@ -72,8 +72,8 @@ class Working:
         if self.unit is None:
             return f"exchangeable, {alpha:.4g}"
         series = self.series
-        lag = series.lattice.step if isinstance(series, ArmaSeries) else self.unit
-        return f"ar1, {alpha:.4g} for rows {lag:.4g} apart in {series.structure.time}"
+        lag = series.lattice if isinstance(series, ArmaSeries) else f"{self.unit:.4g}"
+        return f"ar1, {alpha:.4g} for rows {lag} apart in {series.structure.time}"
 
     def estimate(self, residuals: Floats, weights: Floats) -> float:
         """Fit ``alpha**lag`` by least squares to the products of pairs of scaled residuals.

@@ -51,6 +51,16 @@ def test_arma_counts_the_same_steps_however_time_is_spelt(name):
     assert_allclose(root @ root.T, (-0.8) ** np.abs(STEPS[:, None] - STEPS), atol=1e-12)
 
 
+@pytest.mark.parametrize(
+    ("name", "step"),
+    [("tenths", "0.1"), ("four weeks", "28 days"), ("quarters", "3 calendar months")],
+)
+def test_the_summary_says_which_step_was_found(name, step):
+    data = pd.DataFrame({"t": SPELLINGS[name], "y": DATA.y})
+    summary = bgam.Model("y ~ 1", data, correlation=ARMA("t")).fit("reml").summary()
+    assert f"in steps of {step}\n" in str(summary)
+
+
 @pytest.mark.parametrize("unit", [1, 0.5, 1e-9, 1e20])
 def test_the_step_may_be_shorter_than_every_gap(unit):
     series = series_at(np.array([0.0, 2, 5, 7, 10]) * unit, ARMA("t"))

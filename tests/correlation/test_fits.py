@@ -142,3 +142,18 @@ def test_a_latent_process_is_recovered_from_counts(structure, phi, name, truth):
     table = pd.concat([fit.coefficients, fit.hyperparameters.loc[[name, "latent_sd"]]])
     assert (abs(table.estimate - [1.5, 0.3, truth, 0.6]) < 3 * table.sd).all()
     assert (table.sd < 0.25 * abs(table.estimate)).all()
+
+
+@pytest.mark.parametrize("kind", [ARMA, Exponential, Gaussian, Unstructured])
+def test_a_saved_fit_on_dates_forecasts_as_before(kind, tmp_path):
+    data = ROWS[ROWS.visit <= 4]
+    data = data.assign(date=pd.to_datetime({"year": 2020, "month": data.visit, "day": 1}))
+    fit = bgam.Model("y ~ x", data, correlation=kind("date", "id")).fit("reml")
+    fit.save(tmp_path / "fit.nc")
+    earlier, last = data[data.visit < 4], data[data.visit == 4]
+    before, after = (
+        each.predict(last, history=earlier, seed=1).to_frame().estimate
+        for each in (fit, bgam.load(tmp_path / "fit.nc"))
+    )
+    assert_allclose(after, before)
+    assert (last.y - before).std() < 0.8 * (last.y - fit.predict(last).to_frame().estimate).std()
