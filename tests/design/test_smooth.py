@@ -162,7 +162,8 @@ def test_period_leaves_equal_gaps_and_wraps():
 
 def test_periodic_columns_are_found_inside_products():
     design = build(
-        'te(x, month, bs=c("tp", "cp"), period=12) + s(z) + s(g, w, bs="sz", xt="fourier", period=1)'
+        'te(x, month, bs=c("tp", "cp"), period=12) + s(z)'
+        ' + s(g, w, bs="sz", xt="fourier", period=1)'
     )
     assert [term.periodic_columns for term in smooths(design)] == [{"month"}, set(), {"w"}]
 
