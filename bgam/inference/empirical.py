@@ -15,6 +15,7 @@ from bgam.inference.posterior import NormalPosterior, Posterior
 from bgam.inference.search import descend, minimise
 from bgam.inference.separation import separation
 from bgam.inference.uncertainty import in_user_units, inverse_root, widen
+from bgam.priors import Parameter
 from bgam.specification import Specification
 
 METHODS = ("reml", "ml", "gcv")
@@ -57,21 +58,20 @@ def fit_empirical(
         layout, factor.root * scale, factor.local_roots * scale
     )
 
-    df, intervals, loadings = edf.sum(), {}, {}
+    df, intervals, loadings, directions = edf.sum(), {}, {}, np.empty((0, 0))
     if method != "gcv":
         assert state.hessian is not None
         widened = widen(criterion, state, system, factor, inflation)
         df = min(df + widened.extra_df, reference_df.sum())
-        for parameter, row in zip(spec.parameters, inverse_root(state.hessian), strict=True):
-            z, sd = parameter.unconstrain(point[parameter.key]), np.sqrt(row @ row)
-            reach = min(1.959964 * sd, 25.0)
-            lower, upper, near = (parameter.constrain(z + h) for h in (-reach, reach, 1e-6))
-            slope = (near - parameter.constrain(z)) / 1e-6
-            intervals[parameter.key] = (float(slope * sd), float(lower), float(upper))
-            if smoothing_uncertainty and parameter.name == "tau":
-                loadings[parameter.key] = slope * row
+        root = inverse_root(state.hessian)
+        for parameter, row in zip(spec.parameters, root, strict=True):
+            intervals[parameter.key] = _interval(parameter, point[parameter.key], row)
+        directions = root / np.maximum(np.linalg.norm(root, axis=1, keepdims=True), 1e-300)
         if smoothing_uncertainty:
             covariance = widened.covariance
+            for parameter, row in zip(spec.parameters, directions, strict=True):
+                if parameter.name == "tau":
+                    loadings[parameter.key] = intervals[parameter.key][0] * row
     return NormalPosterior(
         method=method,
         mean=mean,
@@ -79,6 +79,7 @@ def fit_empirical(
         conditional=conditional,
         point=point,
         intervals=intervals,
+        correlations=directions @ directions.T,
         loadings=loadings,
         edf=edf,
         reference_df=reference_df,
@@ -88,6 +89,19 @@ def fit_empirical(
         notes=tuple(notes),
         problems=problems,
     )
+
+
+def _interval(parameter: Parameter, value: float, row: Floats) -> tuple[float, float, float]:
+    """Return an SD and a 95% Wald interval, from the unconstrained scale and a covariance root."""
+    z, spread = parameter.unconstrain(value), np.linalg.norm(row)
+    reach = min(1.959964 * spread, 25.0)
+    lower, upper, near = (parameter.constrain(z + h) for h in (-reach, reach, 1e-6))
+    sd = (near - parameter.constrain(z)) / 1e-6 * spread
+    if parameter.name == "tau" and spread > 2:
+        # The estimate is as good as zero. There the criterion grows as tau squared, not as the
+        # square of its logarithm, and this is where it has risen by half of 1.96 squared.
+        upper = value + 1.959964 * np.sqrt(2) * sd
+    return float(sd), float(lower), float(upper)
 
 
 def _check_method(spec: Specification, method: str, smoothing_uncertainty: bool) -> None:

@@ -117,6 +117,8 @@ class NormalPosterior:
         The estimate of each of the specification's parameters, by key.
     intervals
         Their ``(sd, lower, upper)``, at 95%, where the method has any.
+    correlations
+        Of the estimates that have `intervals`, in that order.
     loadings
         For the parameters that vary from draw to draw, their change for a unit of each of the
         last columns of the covariance's factor.
@@ -135,6 +137,7 @@ class NormalPosterior:
     conditional: Covariance
     point: Mapping[str, float]
     intervals: Mapping[str, tuple[float, float, float]] = field(default_factory=dict)
+    correlations: Floats = field(default_factory=lambda: np.empty((0, 0)))
     loadings: Mapping[str, Floats] = field(default_factory=dict)
     edf: Floats
     reference_df: Floats

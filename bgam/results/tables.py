@@ -104,7 +104,7 @@ def _estimated(spec: Specification, posterior: NormalPosterior) -> dict[str, Flo
     """Carry the parameters' intervals over to the reported numbers.
 
     That is exact for a number that depends on one parameter. One that depends on several, such
-    as a third correlation, would need their joint uncertainty and gets no interval.
+    as a third correlation, gets a symmetric interval by the delta method.
     """
     keys = list(posterior.intervals)
     # The first setting is the estimate; each later pair moves one parameter to its limits.
@@ -124,4 +124,10 @@ def _estimated(spec: Specification, posterior: NormalPosterior) -> dict[str, Flo
             ends = np.sort(limits[moved[0]])
             stretch = 1.0 if name == keys[moved[0]] else (ends[1] - ends[0]) / (upper - lower)
             rows[name][1:] = sd * stretch, *ends
+        elif len(moved):
+            z = special.ndtri(LIMITS[1])
+            changes = np.diff(limits).ravel() / (2 * z)
+            sd = np.sqrt(changes @ posterior.correlations @ changes)
+            bound = 1.0 if name.startswith(("corr[", "rho[")) else np.inf
+            rows[name][1:] = sd, *np.clip([estimate - z * sd, estimate + z * sd], -bound, bound)
     return rows
