@@ -7,6 +7,9 @@ numba's cache notices changes to this file alone. After editing `Op` or a functi
 compiled into `run`, delete the ``*.nbi`` files in the package's ``__pycache__`` folders.
 """
 
+# numba's type stubs describe neither calls of an intrinsic nor every option of njit.
+# mypy: disable-error-code="call-arg, call-overload, var-annotated"
+
 import math
 import re
 from functools import cache

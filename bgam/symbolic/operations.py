@@ -48,6 +48,10 @@ class Op(IntEnum):
     LOG_BETAINC = auto()
 
 
+def _where(condition: Any, a: Any, b: Any) -> Any:
+    return np.where(condition, a, b)[()]
+
+
 # The next two are several times quicker than np.logaddexp and special.expit, which are not SIMD.
 def _softplus(x: Any) -> Any:
     return np.maximum(x, 0.0) + np.log1p(np.exp(-np.abs(x)))
@@ -68,7 +72,7 @@ NUMPY: dict[Op, Callable[..., Any]] = {
     Op.MAXIMUM: np.maximum,
     Op.LESS: lambda a, b: np.less(a, b).astype(np.float64),
     Op.EQUAL: lambda a, b: np.equal(a, b).astype(np.float64),
-    Op.WHERE: lambda condition, a, b: np.where(condition, a, b)[()],
+    Op.WHERE: _where,
     Op.EXP: np.exp,
     Op.EXPM1: np.expm1,
     Op.LOG: np.log,

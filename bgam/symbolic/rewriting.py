@@ -35,7 +35,7 @@ def hoist(
     """
     roots = [lift(output) for output in outputs]
     inside = set(only)
-    needed = []
+    needed: list[Expr] = []
     for node in ordered(roots):
         if node.value is not None or (node.args and inside.issuperset(node.args)):
             inside.add(node)
