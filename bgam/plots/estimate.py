@@ -101,7 +101,8 @@ def draw_curves(ax: Axes, traces: Sequence[Trace], key: Key, rug: Any = None) ->
     if rug is not None:
         place = {"transform": ax.get_xaxis_transform(), "rasterized": len(rug) > MOST_VECTOR_POINTS}
         ax.vlines(rug, 0, 0.025, color="0.2", linewidth=0.6, alpha=0.7, **place)
-    ax.margins(x=0.02)
+    bars = len(traces) > 1 and any(trace.regions for trace in traces)
+    ax.margins(x=0.02, y=0.05 + 0.03 * len(traces) * bars)
     _dates(ax.xaxis, traces[0].x)
 
 
@@ -150,8 +151,16 @@ def draw_ranges(ax: Axes, traces: Sequence[Trace], key: Key, ticks: Sequence[str
     _dates(ax.yaxis, traces[0].y)
 
 
-def draw_legend(ax: Axes, traces: Sequence[Trace], key: Key, ranges: bool, shaded: str) -> None:
-    """Explain the colours, the bands and the shading."""
+def draw_legend(
+    axes: Sequence[Axes],
+    traces: Sequence[Trace],
+    key: Key,
+    *,
+    ranges: bool,
+    shaded: str,
+    beside: bool,
+) -> None:
+    """Explain the colours, the bands and the shading, `beside` the panels or inside the first."""
     handles: list[Any] = []
     several = len(key.labels) > 1
     if 1 < len(key.labels) <= MOST_NAMED:
@@ -172,9 +181,14 @@ def draw_legend(ax: Axes, traces: Sequence[Trace], key: Key, ranges: bool, shade
         )
     if shaded:
         handles.append(Patch(color="0.92" if len(traces) == 1 else GREY, label=shaded))
-    if handles:
-        options = {"fontsize": "small", "title_fontsize": "small", "alignment": "left"}
-        ax.legend(handles=handles, title=title, frameon=False, **options)
+    if not handles:
+        return
+    ax, place = axes[0], {"framealpha": 0.8, "edgecolor": "none"}
+    if beside:
+        ax = max(axes, key=lambda each: round(each.get_position().x1, 3))
+        place = {"loc": "upper left", "bbox_to_anchor": (1.01, 1), "frameon": False}
+    sizes = {"fontsize": "small", "title_fontsize": "small"}
+    ax.legend(handles=handles, title=title, alignment="left", **sizes, **place)
 
 
 def draw_surfaces(
@@ -184,7 +198,7 @@ def draw_surfaces(
     label: str,
     neutral: float | None,
 ) -> None:
-    """Draw filled contours on one colour scale, which diverges about `neutral` if that is inside."""
+    """Draw filled contours on one colour scale, diverging about `neutral` if it is inside."""
     values = np.concatenate([z.compressed() for _, _, z in surfaces])
     low, high = (values.min(), values.max()) if len(values) else (0.0, 1.0)
     locator = ticker.MaxNLocator(12)
@@ -198,7 +212,9 @@ def draw_surfaces(
         if z.count() and z.min() < z.max():
             ax.contour(filled, colors="0.2", linewidths=0.4, linestyles="solid", alpha=0.6)
         if seen is not None:
-            _scatter(ax, *seen, "black", 10 * len(seen[0]))
+            size = 9 if len(seen[0]) <= 500 else 3
+            dots = {"color": "black", "edgecolors": "white", "linewidths": size / 25}
+            ax.scatter(*seen, s=size, rasterized=len(seen[0]) > MOST_VECTOR_POINTS, **dots)
         _dates(ax.xaxis, x)
         _dates(ax.yaxis, y)
     axes[0].figure.colorbar(filled, ax=list(axes), label=label).outline.set_visible(False)

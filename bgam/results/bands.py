@@ -5,17 +5,21 @@ Every function returns an array with those four rows: estimate, sd, lower, upper
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 
 import numpy as np
-from scipy.special import ndtri, roots_hermitenorm
+from scipy.special import ndtri
 
 from bgam.arrays import Bools, Floats, Ints
 from bgam.inference.posterior import NormalPosterior
 from bgam.results.predictor import Draws
 from bgam.results.quantity import CHUNK, LINEAR_ROWS, Quantity, Transform, chunks
 
+THREADED_FROM = 32  # Chunks.
+MOST_THREADS = 8
 ROUNDING = 1e-12  # A point whose SD is below this share of its curve's largest has no variance.
 
 
@@ -29,8 +33,11 @@ def pointwise(quantity: Quantity, draws: Draws, prob: float) -> Floats:
         centre, sd = _normal_moments(linear, rows, posterior, draws)
         summary[:, rows] = _normal_band(centre, sd, ndtri((1 + prob) / 2), transform)
     else:
-        for part in chunks(rows, CHUNK // draws.size):
+
+        def fill(part: Ints) -> None:
             summary[:, part] = _summarise(base.values(part, draws), [(1 - prob) / 2])
+
+        _each(fill, list(chunks(rows, CHUNK // draws.size)))
         summary[0, rows] = _centre(base, rows, draws, summary[0, rows])
     return summary[:, index]
 
@@ -66,6 +73,20 @@ def estimates(quantity: Quantity, draws: Draws) -> Floats:
         return quantity.collect(rows, draws.point)[:, 0]
     parts = chunks(rows, CHUNK // draws.size)
     return np.concatenate([quantity.values(part, draws).mean(axis=1) for part in parts])
+
+
+def _each(work: Callable[[Ints], None], parts: Sequence[Ints]) -> None:
+    """Work through chunks of rows, on several threads if there are many."""
+    # The first is done alone, as it makes the draws that the others share.
+    alone = 1 if len(parts) > THREADED_FROM else len(parts)
+    for part in parts[:alone]:
+        work(part)
+    if parts[alone:]:
+        from threadpoolctl import threadpool_limits
+
+        threads = min(os.cpu_count() or 1, MOST_THREADS)
+        with threadpool_limits(1, "blas"), ThreadPoolExecutor(threads) as pool:
+            list(pool.map(work, parts[alone:]))
 
 
 def _centre(quantity: Quantity, rows: Ints, draws: Draws, mean: Floats) -> Floats:
@@ -123,8 +144,10 @@ def _normal_critical(
 
 
 @cache
-def _hermite() -> tuple[Floats, Floats]:
-    nodes, weights = roots_hermitenorm(32)
+def _normal_rule() -> tuple[Floats, Floats]:
+    # Under a normal density the trapezoidal rule is as good as Gauss's, and needs no eigenvalues.
+    nodes = np.linspace(-10.0, 10.0, 41)
+    weights = np.exp(-0.5 * nodes**2)
     return nodes, weights / weights.sum()
 
 
@@ -134,7 +157,7 @@ def _normal_band(
     band = np.stack([centre, sd, centre - critical * sd, centre + critical * sd])
     if transform is None:
         return band
-    nodes, weights = _hermite()
+    nodes, weights = _normal_rule()
     with np.errstate(all="ignore"):
         for part in chunks(np.arange(len(centre)), LINEAR_ROWS):
             values = transform(centre[part, None] + sd[part, None] * nodes)

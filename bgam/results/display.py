@@ -21,7 +21,7 @@ from bgam.results import bands
 from bgam.results.estimand import choice
 from bgam.results.features import stretches
 from bgam.results.grid import shown
-from bgam.results.layout import distinct_rows, members
+from bgam.results.layout import distinct_rows, free_name, members
 
 if TYPE_CHECKING:
     from bgam.results.estimate import Estimate
@@ -62,7 +62,7 @@ def show(estimate: Estimate, ax: Axes | Sequence[Axes] | None, options: Options)
     plan = _Plan(estimate, options)
     count = len(plan.panels)
     if ax is None:
-        size = (6.0, 4.2) if count == 1 else (3.9, 3.4)
+        size = (5.6 if plan.is_surface else 7.0, 4.2) if count == 1 else (4.2, 3.4)
         axes = panels(count, columns=3 if count <= 9 else 6, size=size, share=True)[1]
     else:
         axes = list(np.ravel(np.asarray(ax, dtype=object)))
@@ -74,7 +74,7 @@ def show(estimate: Estimate, ax: Axes | Sequence[Axes] | None, options: Options)
     if plan.is_surface:
         plan.draw_surfaces(axes)
     else:
-        plan.draw_traces(axes)
+        plan.draw_traces(axes, beside=ax is None)
     for each, rows in zip(axes, plan.panels, strict=True):
         if plan.facets:
             each.set_title(escape(plan.name(rows[0], plan.facets, True)), fontsize="medium")
@@ -119,12 +119,14 @@ class _Plan:
         # With other numbers varying from row to row, predictions do not lie on lines.
         self.scattered = layout.given and bool(set(numeric) - set(self.x))
         rest = [c for c in names if c not in self.x and not (layout.given and c in numeric)]
-        if not self.is_line and "reference" in rest and "reference" not in self.design.columns:
-            self.x.append(rest.pop(rest.index("reference")))
+        # The reference of a pairwise comparison is named along with the level that it is for.
+        self.pairing = free_name("reference", self.design.columns)
+        if not self.is_line and self.pairing in rest and self.pairing not in layout.by:
+            self.x.append(rest.pop(rest.index(self.pairing)))
         sizes = {name: self.grid[name].nunique() for name in rest}
-        few = [name for name in rest if sizes[name] <= drawing.MOST_NAMED]
-        if "reference" in few and "reference" not in self.design.columns:
-            few.remove("reference")
+        if self.scattered:
+            rest = [name for name in rest if sizes[name] <= drawing.MOST_NAMED][:1]
+        few = [c for c in rest if sizes[c] <= drawing.MOST_NAMED and c != self.pairing]
         split = rest if self.is_surface else [] if facet or layout.given else few[1:]
         self.facets = facet + split
         self.lines = [name for name in rest if name not in self.facets]
@@ -150,7 +152,7 @@ class _Plan:
         values = [shown(self.grid[name].iloc[row]) for name in names]
         if spelled:
             return ", ".join(f"{n}: {v}" for n, v in zip(names, values, strict=True))
-        paired = names and names[-1] == "reference" and "reference" not in self.design.columns
+        paired = len(names) > 1 and names[-1] == self.pairing
         return " vs ".join([", ".join(values[:-1]), values[-1]]) if paired else ", ".join(values)
 
     @property
@@ -189,18 +191,20 @@ class _Plan:
     def _bands(self, traces: int) -> list[str]:
         band, layout = self.options.band, self.layout
         if band == "auto":
-            whole = self.is_line and not layout.given and traces <= 4
+            whole = self.is_line and not layout.given and traces <= 3
             crowd = self.is_line and traces > drawing.MOST_NAMED
             band = "both" if whole else None if crowd else "pointwise"
         return [] if band is None else ["pointwise", "simultaneous"] if band == "both" else [band]
 
-    def draw_traces(self, axes: Sequence[Axes]) -> None:
-        """Draw curves or point-ranges."""
+    def draw_traces(self, axes: Sequence[Axes], beside: bool) -> None:
+        """Draw curves or point-ranges, with the legend `beside` the panels or inside one."""
         options, estimate = self.options, self.estimate
         groups = [self._split(rows, self.lines) for rows in self.panels]
         kinds = self._bands(max(map(len, groups)))
         summaries = {kind: estimate._summary(options.prob, kind) for kind in kinds or ["pointwise"]}
         outer = list(summaries.values())[-1]
+        if np.isnan(outer).all():
+            raise BgamError(f"No row has a value of the {self.meaning.label} to plot.")
         threshold = options.threshold
         if threshold is None:
             threshold = self.meaning.neutral or (0.0 if options.regions else self.meaning.neutral)
@@ -210,7 +214,7 @@ class _Plan:
         colour, first = distinct_rows(self.grid.take(self.complete), self.colours)
         colours = dict(zip(self.complete, colour, strict=True))
         key = drawing.Key(
-            title=", ".join(name for name in self.colours if name in self.design.columns),
+            title=", ".join(name for name in self.colours if name != self.pairing),
             labels=[self.name(row, self.colours) for row in self.complete[first]],
             ordered=len(self.colours) == 1 and self.colours[0] in self.layout.numeric,
             prob=options.prob,
@@ -247,9 +251,9 @@ class _Plan:
                 drawing.draw_ranges(ax, traces, key, ticks)
             ax.set_xlabel(self._x_label(ticks))
             ax.set_ylabel(self.value_label)
-            if ax is axes[0]:
-                shaded = f"band excludes {threshold:g}" if options.regions else ""
-                drawing.draw_legend(ax, traces, key, self.scattered or not self.is_line, shaded)
+        shaded = f"band excludes {threshold:g}" if options.regions else ""
+        ranges = self.scattered or not self.is_line
+        drawing.draw_legend(axes, traces, key, ranges=ranges, shaded=shaded, beside=beside)
 
     def _x_label(self, ticks: Sequence[str]) -> str:
         if self.is_line:

@@ -3,12 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 
 import numpy as np
+import pandas as pd
 
 from bgam import symbolic as sym
+from bgam.design.covariate import Factor
+from bgam.design.frames import encode_frame
+from bgam.design.linear import Indicators, LinearTerm
+from bgam.design.smooth_term import SmoothTerm
+from bgam.design.table import Table
 from bgam.design.term import Term
 from bgam.errors import BgamError, unknown
 from bgam.families.response import Rows
@@ -57,6 +63,16 @@ def names_in(value: object, what: str) -> tuple[str, ...]:
 def subjects_of(term: Term) -> tuple[str, ...]:
     """Return the columns that name a term's subjects. A ridge, ``s(x, bs="re")``, has none."""
     return () if term.grouping is None else term.grouping.columns
+
+
+def _factors_of(term: Term) -> set[str]:
+    """Return the columns that a term's own values read through a factor."""
+    parts: list[object] = []
+    if isinstance(term, SmoothTerm):
+        parts = [*term.covariates, term.by]
+    elif isinstance(term, LinearTerm):
+        parts = [part for product in term.products for part in product.parts]
+    return {c for part in parts if isinstance(part, Factor | Indicators) for c in part.columns}
 
 
 @dataclass(frozen=True, eq=False)
@@ -259,6 +275,35 @@ class Estimand:
         """The columns that the offsets read."""
         names = () if self.partial else self.predictors
         return tuple(dict.fromkeys(c for p in names for c in self.spec.design.offset_columns(p)))
+
+    def is_factor(self, name: str) -> bool:
+        """Tell whether a column takes levels here, and not a range of numbers."""
+        design = self.spec.design
+        if design.columns[name].levels is None:
+            return False
+        if design.columns[name].kind == "factor" or name in self.labels_only:
+            return True
+        names_subjects = self.individual and name in self.subject_columns
+        return names_subjects or any(name in _factors_of(term) for term in design.terms)
+
+    @cached_property
+    def labels_only(self) -> set[str]:
+        """The columns that only ever name subjects, so that a new label may be of any type."""
+        design, structure = self.spec.design, self.spec.structure
+        read = {c for term in design.terms for c in term.columns if c not in subjects_of(term)}
+        read.update(*map(design.offset_columns, design.predictors), design.response_columns)
+        read.update(structure.numerics if structure else (), filter(None, [design.weights]))
+        return {name for name, column in design.columns.items() if column.levels} - read
+
+    def encode(self, frame: pd.DataFrame) -> Table:
+        """Encode every column of a frame."""
+        columns = (self.spec.design.columns[name] for name in frame.columns)
+        read = [replace(c, kind="factor") if c.name in self.labels_only else c for c in columns]
+        return encode_frame(frame, read)
+
+    def __reduce__(self) -> tuple[type, tuple]:
+        # The cached expressions and functions belong to one process.
+        return Estimand, tuple(getattr(self, each.name) for each in fields(self) if each.init)
 
     @property
     def label(self) -> str:

@@ -116,6 +116,8 @@ class Estimate:
         values = values.T.reshape(chains, self._draws.size // chains, len(self))
         dims = ("chain", "draw", "row")
         coords: dict[str, Any] = dict(zip(dims, map(np.arange, values.shape), strict=True))
+        if self._layout.given and not isinstance(self._layout.grid.index, pd.MultiIndex):
+            coords["row"] = self._layout.grid.index.to_numpy()
         for name, column in joined(self._layout.grid, dict.fromkeys(dims, 0)).items():
             coords.setdefault(str(name), ("row", column.to_numpy()))
         return xr.DataArray(values, coords, dims, attrs={"long_name": self.label})

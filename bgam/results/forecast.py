@@ -14,7 +14,7 @@ from bgam.correlation import Series
 from bgam.errors import BgamError, warn
 from bgam.inference.posterior import Posterior
 from bgam.results.estimand import Estimand, subjects_of
-from bgam.results.layout import distinct, distinct_rows
+from bgam.results.layout import distinct
 from bgam.results.mean import Mean
 from bgam.results.predictor import Draws
 from bgam.results.rows import columns_of
@@ -68,12 +68,12 @@ class Forecast(Process):
         _check(estimand)
         whole = replace(estimand, terms=tuple(range(len(design.terms))), scale="link")
         past = columns_of(history, [*later.columns, *design.response_columns], design, "history")
-        past = past[~design.encode(past, past.columns).missing]
+        past = past[~estimand.encode(past).missing]
         raw = design.response_of(past)
         spec.family.check_support(raw)
         y = np.log(raw.values) if spec.family.name == "lognormal" else raw.values
         frame = pd.concat([past[list(later.columns)], later], ignore_index=True)
-        table, count = design.encode(frame, frame.columns), len(past)
+        table, count = estimand.encode(frame), len(past)
         weights = np.ones(len(frame)) if design.weights is None else table.numbers[design.weights]
         if (weights <= 0).any():
             raise BgamError(f"The weights in {design.weights!r} must be positive.")
@@ -91,7 +91,7 @@ class Forecast(Process):
         series = past_series = None
         if spec.structure is not None and count:
             series, past_series = rebind(spec, frame), rebind(spec, frame.iloc[:count])
-            links.append(distinct_rows(frame, spec.structure.factors)[0])
+            links.append(series.codes)
         if not any(np.isin(each[count:], each[:count][each[:count] >= 0]).any() for each in links):
             warn(
                 "history changes nothing here: none of its complete rows shares a correlated "

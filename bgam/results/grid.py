@@ -16,6 +16,7 @@ from bgam.errors import BgamError, listing, unknown, warn
 from bgam.results.estimand import Estimand
 from bgam.results.layout import Layout, distinct_rows, position
 from bgam.results.report import number
+from bgam.results.serial import refuse_unseen
 
 MOST_CELLS = 20_000_000
 FEW_VALUES = 10  # A numeric `by` with more distinct values is shown at its quartiles.
@@ -36,25 +37,11 @@ class Grid:
     notes: tuple[str, ...]
 
 
-def is_factor(estimand: Estimand, name: str) -> bool:
-    """Tell whether a column takes levels here, and not a range of numbers."""
-    column = estimand.spec.design.columns[name]
-    if name in estimand.subject_columns:
-        return column.kind == "factor" or estimand.individual or name not in estimand.covariates
-    if column.kind == "factor" or column.levels is None:
-        return column.kind == "factor"
-    structure = estimand.spec.structure
-    grouped = {c for t in estimand.spec.design.terms if t.grouping for c in t.grouping.columns}
-    return name not in grouped and (structure is None or name not in structure.factors)
-
-
 def shown(value: Any) -> str:
     """Write a covariate's value briefly."""
-    return f"{value:.4g}" if isinstance(value, float) and abs(value) < 1e4 else _long(value)
-
-
-def _long(value: Any) -> str:
-    return number(value) if isinstance(value, float) else label_of(value)
+    if not isinstance(value, float):
+        return label_of(value)
+    return f"{value:.4g}" if abs(value) < 1e4 else number(value)
 
 
 def make_grid(
@@ -74,7 +61,7 @@ def make_grid(
     free = [c for c in dict.fromkeys((*estimand.covariates, *fitted)) if c not in axes | held]
     subjects = [name for name in axes if name in fitted]
     own = _constant_within(design.data, subjects, [*free, *by]) if subjects else []
-    averaged = [name for name in free if is_factor(estimand, name) and name not in own]
+    averaged = [name for name in free if estimand.is_factor(name) and name not in own]
     medians = {
         name: pd.Index(design.columns[name].decode(np.median(_observed(estimand, name))[None]))
         for name in free
@@ -118,10 +105,10 @@ def make_grid(
     layout = Layout(
         grid=grid,
         columns=design.columns,
-        numeric=tuple(name for name in cells if not is_factor(estimand, name)),
+        numeric=tuple(name for name in cells if not estimand.is_factor(name)),
         x=tuple(x),
         by=by,
-        held={name: values[0] for name, values in held.items() if is_factor(estimand, name)},
+        held={name: values[0] for name, values in held.items() if estimand.is_factor(name)},
     )
     frame = pd.DataFrame(cells, index=pd.RangeIndex(len(targets)))
     return Grid(layout, frame, targets, shares, offsets, tuple(notes))
@@ -173,9 +160,9 @@ def _observed(estimand: Estimand, name: str) -> Floats:
 
 
 def _default(estimand: Estimand, name: str, n: int | None) -> pd.Index:
-    """Return a factor's levels, `n` points over a covariate's range, or else a few of its values."""
+    """Return a factor's levels, `n` points over a covariate's range, or a few of its values."""
     column = estimand.spec.design.columns[name]
-    if is_factor(estimand, name):
+    if estimand.is_factor(name):
         return pd.Index(_levels(estimand, name))
     observed = _observed(estimand, name)
     if n is not None:
@@ -202,7 +189,7 @@ def _given(estimand: Estimand, name: str, given: Any) -> pd.Index:
         raise BgamError(
             f"at[{name!r}] must be one value or a list of distinct values, none of them missing."
         )
-    if is_factor(estimand, name):
+    if estimand.is_factor(name):
         levels = _levels(estimand, name)
         if name in estimand.subject_columns:
             # An unseen subject is judged later, by what `random` is.
@@ -228,10 +215,7 @@ def _subject_cells(
     codes, first = distinct_rows(data, [*linked, *extra])
     kinds = data[linked].take(first)
     for name in linked:
-        if len(unseen := grid[name][~grid[name].isin(kinds[name])]):
-            raise unknown(
-                f"{name} under random='fitted' (try 'new')", unseen.iloc[0], data[name].unique()
-            )
+        refuse_unseen(grid[[name]], ~grid[name].isin(kinds[name]).to_numpy())
     keys, _ = distinct_rows(pd.concat([grid[linked], kinds]), linked)
     wanted = pd.DataFrame({"key": keys[: len(grid)], "row": np.arange(len(grid))})
     offered = pd.DataFrame({"key": keys[len(grid) :], "source": first, "count": np.bincount(codes)})

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from itertools import product
+from itertools import accumulate, pairwise, product, repeat
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -18,7 +18,7 @@ from bgam import symbolic as sym
 from bgam.arrays import Floats
 from bgam.results.predictor import Along
 
-BLOCK = 2**15  # Numbers that stay in the processor's cache through all the nodes.
+BLOCK = 2**13  # Numbers that stay in the processor's cache through all the nodes.
 DIGITS = 20.0  # Minus the log of the quadrature's error.
 
 type Rule = Literal["identity", "log", "probit", "logit", "quadrature"]
@@ -55,8 +55,9 @@ class MeanFunction:
     strips
         For each predictor that needs quadrature, how far from the real line the integrand is
         analytic, which sets the step.
-    logistic
-        Whether the function is just the inverse logit of its first input.
+    moments
+        For the inverse logit, how many of `_logistic_moments` follow the other arguments.
+        The quadrature is then all in those.
     """
 
     function: Callable[..., list]
@@ -64,7 +65,7 @@ class MeanFunction:
     hyper: tuple[str, ...]
     strips: Mapping[str, float]
     order: int
-    logistic: bool
+    moments: int
 
     @classmethod
     def build(
@@ -91,26 +92,31 @@ class MeanFunction:
                 (expression,) = sym.substitute([expression], {eta: eta / sym.sqrt(1 + variance)})
             elif rule != "identity":
                 strips[name] = np.pi if rule == "logit" else 1.0
+        moments: list[sym.Expr] = []
+        if strips and expression is sym.expit(inputs[0].symbol):
+            moments = [sym.symbol(f"moment {k}") for k in range(1, 2 * len(along) + 2)]
+            expression = 0.5 + 0.5 * sym.tanh(inputs[0].symbol) * moments[0]
         for column in along:
-            slopes = sym.gradient(expression, [given.symbol for given in inputs])
-            expression = 0.0
-            for given, slope in zip(tuple(inputs), slopes, strict=True):
-                if given.kind == "variance":
-                    if column not in varying[given.predictor]:
-                        continue
-                    if given.predictor in strips and not given.along:
-                        eta = Input("eta", given.predictor).symbol
-                        slope = (
-                            sym.gradient(slopes[predictors.index(given.predictor)], [eta])[0] / 2
-                        )
+            total: sym.Value = 0.0
+            for given in tuple(inputs):
+                if given.kind == "variance" and column not in varying[given.predictor]:
+                    continue
+                eta = Input("eta", given.predictor).symbol
+                if given.along or given.predictor not in strips:
+                    (slope,) = sym.gradient(expression, [given.symbol])
+                elif given.kind == "eta":
+                    slope = _slope(expression, eta, moments)
+                else:
+                    slope = _slope(_slope(expression, eta, moments), eta, moments) / 2
                 inner = given._replace(along=tuple(sorted((*given.along, column))))
-                expression = expression + slope * inner.symbol
+                total = total + slope * inner.symbol
                 if inner not in inputs:
                     inputs.append(inner)
+            expression = total
+        moments = moments[: max(np.flatnonzero(depends(expression, moments)), default=-1) + 1]
         symbols = [given.symbol for given in inputs] + [sym.symbol(key) for key in hyper]
-        logistic = bool(strips) and expression is sym.expit(symbols[0])
-        function = sym.evaluator([expression], symbols)
-        return cls(function, tuple(inputs), hyper, strips, len(along), logistic)
+        function = sym.evaluator([expression], symbols + moments)
+        return cls(function, tuple(inputs), hyper, strips, len(along), len(moments))
 
     def __call__(self, inputs: list[Floats], hyper: Mapping[str, Floats]) -> Floats:
         """Evaluate, rows by draws. The first input has that shape; the rest broadcast to it."""
@@ -137,17 +143,19 @@ class MeanFunction:
             for sd, strip in zip(sds, self.strips.values(), strict=True)
         ]
         step = max(BLOCK // count, 1)
-        shared = _cosh_table(sds[0], grids[0][0]) if self.logistic and len(sds[0]) == 1 else None
+        shared = _cosh_table(sds[0], grids[0][0]) if self.moments and len(sds[0]) == 1 else None
         for start in range(0, rows, step):
             block = slice(start, start + step)
             part = [given if len(given) == 1 else given[block] for given in arguments]
             spread = [sd if len(sd) == 1 else sd[block] for sd in sds]
-            if self.logistic:
+            if self.moments:
                 table = _cosh_table(spread[0], grids[0][0]) if shared is None else shared
-                values[block] = _logistic_normal(part[0], table, grids[0][1])
+                moments = _logistic_moments(part[0], table, grids[0][1], self.moments)
+                values[block] = self.function(*part, *moments)[0]
             else:
                 values[block] = self._trapezoid(part, spread, grids)
-        return values
+        # Rounding must not take a probability past its bounds.
+        return values.clip(0, 1, out=values) if self.moments and not self.order else values
 
     def _trapezoid(
         self, arguments: list[Floats], sds: list[Floats], grids: list[tuple[Floats, Floats]]
@@ -169,7 +177,7 @@ def _nodes(sd: float, strip: float, order: int) -> tuple[Floats, Floats]:
     Unlike Gauss-Hermite's, its error is known for any SD: ``exp(d^2/2 - 2 pi d / step)`` for an
     integrand that is analytic within ``d`` of the real line.
     """
-    digits = DIGITS + 4 * order
+    digits = DIGITS + 3 * order
     d = min(strip / max(sd, 1e-300), np.sqrt(2 * digits))
     step = 2 * np.pi * d / (digits + d * d / 2)
     half = int(np.ceil((6 + min(sd / 2, 1.0)) / step))
@@ -182,16 +190,22 @@ def _cosh_table(sd: Floats, nodes: Floats) -> Floats:
     return np.cosh(np.minimum(nodes[len(nodes) // 2 :, None, None] * sd, 705.0))
 
 
-def _logistic_normal(eta: Floats, table: Floats, weights: Floats) -> Floats:
-    """Apply the trapezoid rule to the inverse logit without an exponential for each node.
+def _logistic_moments(eta: Floats, table: Floats, weights: Floats, count: int) -> list[Floats]:
+    """Average the first powers of ``r = cosh(eta) / (cosh(eta) + cosh(t))`` over the nodes t.
 
-    It uses ``expit(eta + t) + expit(eta - t) = 1 + sinh(eta) / (cosh(eta) + cosh(t))``.
+    As ``expit(eta + t) + expit(eta - t) = 1 + r tanh(eta)``, these give the mean of the inverse
+    logit and its derivatives with half the nodes and no exponential for each.
     """
-    grown = np.exp(np.clip(eta, -700.0, 700.0))
-    shrunk = 1 / grown
-    cosh = (grown + shrunk) / 2
-    total, work = np.zeros_like(eta), np.empty_like(eta)
-    for cosh_t, weight in zip(table, weights[len(table) :], strict=True):
-        np.add(cosh, cosh_t, out=work)
-        total += np.divide(weight, work, out=work)
-    return np.clip(0.5 + total * (grown - shrunk) / 2, 0.0, 1.0)
+    cosh = np.cosh(np.clip(eta, -700.0, 700.0))
+    ratio = table + cosh
+    np.divide(cosh, ratio, out=ratio)
+    powers = accumulate(repeat(ratio, count), np.multiply)
+    return [np.tensordot(2 * weights[len(table) :], power, axes=1) for power in powers]
+
+
+def _slope(expression: sym.Value, eta: sym.Expr, moments: list[sym.Expr]) -> sym.Expr:
+    """Differentiate along a predictor, through any of `_logistic_moments` too."""
+    slope, *through = sym.gradient(expression, [eta, *moments[:-1]])
+    for k, (share, (own, higher)) in enumerate(zip(through, pairwise(moments), strict=True), 1):
+        slope = slope + share * k * sym.tanh(eta) * (own - higher)
+    return slope

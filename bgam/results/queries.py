@@ -19,7 +19,7 @@ from bgam.inference.posterior import Posterior
 from bgam.results.estimand import Estimand, names_in
 from bgam.results.estimate import Estimate, Meaning
 from bgam.results.forecast import Forecast
-from bgam.results.grid import is_factor, make_grid
+from bgam.results.grid import make_grid
 from bgam.results.layout import Layout, distinct
 from bgam.results.mean import Mean
 from bgam.results.predictor import Draws, linear_form
@@ -109,7 +109,7 @@ def term(
     held = [c for c in at if not np.ndim(at[c])] if isinstance(at, Mapping) else []
     by = [column for column in by if column not in held]
     free = [c for c in (*estimand.covariates, *estimand.subject_columns) if c not in (*by, *held)]
-    factors = [column for column in dict.fromkeys(free) if is_factor(estimand, column)]
+    factors = [column for column in dict.fromkeys(free) if estimand.is_factor(column)]
     x = [column for column in free if column not in factors][:2] or factors[:1]
     by += [column for column in factors if column not in x]
     return _on_grid(estimand, posterior, x, by, at, n, None, meaning)
@@ -138,7 +138,7 @@ def simulate(
     elif counted or weighted:
         extra.append(str(design.weights))
     frame = _frame(estimand, newdata, history, extra)
-    table = design.encode(frame, frame.columns)
+    table = estimand.encode(frame)
     complete = np.flatnonzero(~table.missing)
     index = np.where(table.missing, -1, np.cumsum(~table.missing) - 1)
     rows, table = frame.take(complete), table.take(complete)
@@ -232,18 +232,20 @@ def _frame(estimand: Estimand, newdata: Any, history: Any, extra: Sequence[str])
     """Take the columns that a query needs from the new rows."""
     spec = estimand.spec
     needed = [*estimand.covariates, *estimand.offset_columns, *extra]
-    if estimand.random == "fitted":
-        needed += estimand.subject_columns
     if history is not None:
         if newdata is None:
             raise BgamError("history= needs newdata: the later rows to forecast.")
         needed += [*series_columns(spec), *filter(None, [spec.design.weights])]
-    optional = estimand.subject_columns if estimand.random == "new" else ()
-    return columns_of(newdata, needed, spec.design, optional=optional)
+    subjects = [name for name in estimand.subject_columns if name not in needed]
+    if estimand.random == "fitted":
+        return columns_of(newdata, needed + subjects, spec.design, subjects=subjects)
+    return columns_of(
+        newdata, needed, spec.design, optional=subjects if estimand.individual else ()
+    )
 
 
 def _given(estimand: Estimand, frame: pd.DataFrame) -> Layout:
-    numeric = tuple(name for name in frame.columns if not is_factor(estimand, name))
+    numeric = tuple(name for name in frame.columns if not estimand.is_factor(name))
     return Layout(grid=frame, columns=estimand.spec.design.columns, numeric=numeric, given=True)
 
 
@@ -304,7 +306,7 @@ def _at_rows(
     meaning: Meaning,
 ) -> Estimate:
     frame = _frame(estimand, newdata, history, ())
-    table = estimand.spec.design.encode(frame, frame.columns)
+    table = estimand.encode(frame)
     complete = np.flatnonzero(~table.missing)
     index = np.full(len(table), -1)
     if history is None:
@@ -333,7 +335,7 @@ def _on_grid(
     meaning: Meaning,
 ) -> Estimate:
     grid = make_grid(estimand, x, by, at, n)
-    table = estimand.spec.design.encode(grid.cells, grid.cells.columns)
+    table = estimand.encode(grid.cells)
     mean, notes = _mean(estimand, posterior, grid.cells, table, None, _seed(seed))
     mean = replace(mean, offset_columns=grid.offset_columns)
     parts = _categories(estimand, mean)

@@ -13,11 +13,9 @@ from bgam.design.frames import Frame
 from bgam.design.smooth_term import SmoothTerm
 from bgam.design.table import Table
 from bgam.errors import BgamError, listing, warn
-from bgam.results.estimand import Estimand, subjects_of
-from bgam.results.grid import is_factor, shown
+from bgam.results.estimand import Estimand
+from bgam.results.grid import shown
 from bgam.results.serial import refuse_unseen
-
-PERIODIC = ("cc", "cp", "fourier")
 
 
 def columns_of(
@@ -26,14 +24,17 @@ def columns_of(
     design: Design,
     what: str = "newdata",
     optional: Iterable[str] = (),
+    subjects: Iterable[str] = (),
 ) -> pd.DataFrame:
-    """Copy some columns, in the order of the model's data; `data` None means that data."""
+    """Copy some columns, in the order of the model's data; `data` None means that data.
+
+    `subjects` are the needed columns that another value of ``random`` could do without.
+    """
     frame, needed = Frame(design.data if data is None else data), set(needed)
     if absent := [name for name in design.columns if name in needed and name not in frame.names]:
-        subjects = {name for term in design.terms for name in subjects_of(term)}
         remedy = (
             " For no subject in particular, pass random='population', 'typical' or 'new'."
-            if what == "newdata" and subjects.intersection(absent)
+            if set(subjects).intersection(absent)
             else ""
         )
         raise BgamError(
@@ -67,12 +68,15 @@ def flag_extrapolation(estimand: Estimand, table: Table) -> Sequence[str]:
     bounded = {
         name
         for term in terms
-        if not (isinstance(term, SmoothTerm) and getattr(term.basis, "name", "") in PERIODIC)
         for name in term.columns
+        if not (isinstance(term, SmoothTerm) and name in term.periodic_columns)
     }
+    if estimand.partial:
+        # A varying coefficient is shown at by=1, wherever the data lie.
+        bounded -= {t.by.label for t in terms if isinstance(t, SmoothTerm) and t.by is not None}
     notes = []
     for name in estimand.covariates:
-        if name not in bounded or is_factor(estimand, name):
+        if name not in bounded or estimand.is_factor(name):
             continue
         seen, asked = design.table.numbers[name], table.numbers[name]
         low, high = seen.min(), seen.max()

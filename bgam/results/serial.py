@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
@@ -42,7 +43,7 @@ def runs(
     for values in hyper.values():
         starts[1:] |= values[1:] != values[:-1]
     edges = [*np.flatnonzero(starts), draws.size]
-    for start, stop in zip(edges, edges[1:], strict=False):
+    for start, stop in pairwise(edges):
         yield {key: float(values[start]) for key, values in hyper.items()}, slice(start, stop)
 
 

@@ -28,7 +28,9 @@ def test_a_difference_shows_its_estimate_both_bands_and_regions():
     ax = gap.plot(regions=True)
     assert_allclose(ax.lines[-1].get_ydata(), gap.to_frame().estimate)
     for drawn, band in zip(ax.collections, ("pointwise", "simultaneous"), strict=True):
-        assert_allclose(drawn.get_paths()[0].vertices[:, 1].max(), gap.to_frame(band=band).upper.max())
+        assert_allclose(
+            drawn.get_paths()[0].vertices[:, 1].max(), gap.to_frame(band=band).upper.max()
+        )
     assert [patch.get_x() for patch in ax.patches] == list(gap.regions().start)
     assert "difference in mean y" in ax.get_ylabel() and "population" in ax.get_ylabel()
 

@@ -13,12 +13,16 @@ X = np.array([0.83, 1.61, 2.47])
 STEP = 1e-4
 BINOMIAL = "cbind(hits, misses) ~ sex + s(x, by=arm, k=5, bs='cr') + (1 + x | id)"
 MODELS = [
-    (["y ~ arm + s(log(x), by=arm, k=5) + (1 | id)"], "gaussian", None),
+    (["I(y + 9) ~ arm + s(log(x), by=arm, k=5) + (1 | id)"], "gaussian", None),
     (["count ~ arm * poly(x, 2) + s(x, id, bs='fs', k=4) + offset(log(x))"], "poisson", None),
     ([BINOMIAL], "binomial", "logit"),
     ([BINOMIAL], "binomial", "probit"),
     ([BINOMIAL], "binomial", "cloglog"),
-    (["zeros ~ arm + s(x, k=5) + (1 | id)", "zi ~ x + (0 + x | id)"], "zero_inflated_poisson", None),
+    (
+        ["zeros ~ arm + s(x, k=5) + (1 | id)", "zi ~ x + (0 + x | id)"],
+        "zero_inflated_poisson",
+        None,
+    ),
     (["grade ~ arm + s(x, k=5) + (1 | id)"], "ordinal", None),
     (["positive ~ arm + s(x, k=5)", "sigma ~ x"], "lognormal", None),
 ]

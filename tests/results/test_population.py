@@ -62,7 +62,9 @@ def test_both_predictors_of_a_zero_inflated_model_are_integrated():
 
 def test_lognormal_population():
     fit = with_draws(fitted("positive ~ x + (1 | id)", family="lognormal"), 4)
-    variance = (fit.posterior.hyper["sigma"] ** 2 + fit.posterior.hyper["tau[(1|id)]"] ** 2)[:, None]
+    variance = (fit.posterior.hyper["sigma"] ** 2 + fit.posterior.hyper["tau[(1|id)]"] ** 2)[
+        :, None
+    ]
     eta = matrix(fit.curve("x", at=AT, scale="link"))
     assert_allclose(matrix(fit.curve("x", at=AT)), np.exp(eta + variance / 2))
 

@@ -1,5 +1,6 @@
 """Predictions and curves: which rows, which columns and which quantity."""
 
+import pickle
 import tracemalloc
 
 import numpy as np
@@ -74,7 +75,7 @@ def test_rows_keep_their_index_and_a_missing_covariate_gives_nan(sampled):
     fit = with_draws(fitted(MIXED)) if sampled else fitted(MIXED)
     rows = panel().iloc[:5].set_axis(list("bbaac"))
     full = fit.predict(rows).to_frame()
-    gaps = rows.assign(x=rows.x.mask([0, 1, 0, 0, 0] == np.ones(5)), y=np.nan)
+    gaps = rows.assign(x=rows.x.mask(np.arange(5) == 1), y=np.nan)
     gaps["sex"] = gaps.sex.mask(np.arange(5) == 3)
     for estimate in (fit.predict(gaps), fit.simulate(gaps), fit.predict(gaps).derivative(wrt="z")):
         for band in ("pointwise", "simultaneous"):
@@ -183,6 +184,27 @@ def test_dates_stay_dates_and_clashing_names_gain_an_underscore():
     assert curve.regions().start.dt.tz == start.tz
 
 
+def test_an_integer_column_takes_levels_only_where_the_query_reads_it_so():
+    data = panel().assign(site=panel().id % 3)
+    fit = bgam.Model("y ~ C(site) + visit + (1 | site:id) + (1 | visit)", data).fit("reml")
+    assert list(fit.curve("site").grid.site) == [0, 1, 2]
+    assert len(fit.curve("visit")) == 100
+    assert len(fit.curve("visit", random="fitted")) == 8
+
+
+def test_many_rows_on_threads_agree_with_few(monkeypatch):
+    fit = with_draws(fitted(COUNTS, family="poisson"))
+    expected = fit.predict(random="new").to_frame()
+    monkeypatch.setattr("bgam.results.bands.CHUNK", 3 * 400)
+    pd.testing.assert_frame_equal(fit.predict(random="new").to_frame(), expected)
+
+
+def test_an_estimate_pickles():
+    slope = fitted(COUNTS, family="poisson").curve("x", n=5).derivative()
+    expected = slope.to_frame()
+    pd.testing.assert_series_equal(pickle.loads(pickle.dumps(slope)).to_frame(0.5).sd, expected.sd)
+
+
 def test_another_parameter():
     fit = fitted("y ~ s(x, k=5)", "sigma ~ z")
     coefficients = fit.coefficients.estimate
@@ -211,7 +233,7 @@ def test_memory_does_not_grow_with_rows_times_draws():
     fit.predict(rows).to_frame()
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < 0.1 * 8 * 4000 * len(rows)
+    assert peak < 0.3 * 8 * 4000 * len(rows)  # Up to eight threads each hold a chunk.
 
 
 def test_html_escapes_labels():
