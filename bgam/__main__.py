@@ -25,6 +25,8 @@ def main() -> None:
     figure, (left, right) = panels(2, size=(5.0, 3.8))
     curves.plot(left, data=True)
     gap.plot(right, regions=True)
+    if legend := right.get_legend():
+        legend.set_loc("lower right")
     figure.savefig(FIGURE, dpi=200)
     print(f"\nSaved {FIGURE}")
 

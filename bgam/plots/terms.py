@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 # More levels than this cannot be named legibly on one panel.
 MOST_NAMED = 24
+PALE = "#A6CEE4"
 
 
 def caterpillar(ax: Axes, table: pd.DataFrame, group: str, label: str) -> None:
@@ -28,8 +29,8 @@ def caterpillar(ax: Axes, table: pd.DataFrame, group: str, label: str) -> None:
         ranks,
         table["lower"],
         table["upper"],
-        color=colour(0),
-        alpha=1 if named else 0.35,
+        # Crowded intervals merge into a band, which must stay lighter than the estimates.
+        color=colour(0) if named else PALE,
         linewidth=1.2 if named else 0.8,
         rasterized=len(table) > 2000,
     )

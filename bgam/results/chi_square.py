@@ -25,7 +25,7 @@ def weighted_tail(
     keeps the relative accuracy however far out the tail is.
     """
     largest = weights.max()
-    t, weights = statistic / largest, weights / largest
+    t, weights = float(statistic / largest), weights / largest
     if t < 1e-30:
         return 1.0
     # Integrate the smaller tail. The saddle point lies between the pole at 0 and `edge`.

@@ -34,6 +34,8 @@ if TYPE_CHECKING:
 MOST_PANELS = 64
 # The grid of a surface is this many points square.
 SURFACE_POINTS = 60
+# More marks than this would hide a surface.
+MOST_MARKED = 1500
 
 type Part = tuple[int, Callable[[Sequence[Axes]], None]]
 """A number of panels, and what draws on them."""
@@ -55,7 +57,7 @@ def term_figure(
         raise BgamError("There is no term to plot but the intercept. See fit.coefficients.")
     _check_room(len(chosen))
     working = _working_residuals(spec, posterior) if residuals else None
-    parts = []
+    parts: list[Part] = []
     for number in chosen:
         term = design.terms[number]
         if term.kind == "random" and not isinstance(term, SmoothTerm):
@@ -94,9 +96,8 @@ def _effect(
 
     def draw(axes: Sequence[Axes]) -> None:
         subjects = term.grouping is not None
-        estimate.plot(
-            axes, band=None if subjects else "auto", rug=rug and bool(along) and not subjects
-        )
+        marked = len(along) == 1 or (len(along) == 2 and len(design.data) <= MOST_MARKED)
+        estimate.plot(axes, band=None if subjects else "auto", rug=rug and marked and not subjects)
         for ax in axes:
             if subjects and (legend := ax.get_legend()) is not None:
                 legend.remove()

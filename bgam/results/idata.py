@@ -104,7 +104,8 @@ def _beta(spec: Specification, posterior: Posterior, size: int) -> Floats:
 
 
 def _dataset(variables: Variables, chains: int, dimension: str | None = None) -> xr.Dataset:
-    data, coords = {}, {}
+    data: dict[str, xr.Variable] = {}
+    coords: dict[str, np.ndarray] = {}
     for name, (labels, values) in variables.items():
         shaped = values.reshape(chains, len(values) // chains, *values.shape[1:])
         # The array may be the fit's own.

@@ -11,6 +11,7 @@ from __future__ import annotations
 
 import math
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -147,7 +148,7 @@ class Tests:
         etas = point_predictors(spec, self.posterior)
         rows = spec.response.rows
         expected = spec.family.information(rows, etas["mu"], spec.family_values(point, etas))
-        information = {"mu": expected}
+        information: dict[str, Any] = {"mu": expected}
         for name in etas:
             if information.get(name) is None:
                 information[name] = self._observed_information(etas, name)

@@ -29,7 +29,7 @@ _KINDS = {"functions": Functions, "family": Family, "structure": Structure}
 
 def storable() -> dict[str, type]:
     """Return bgam's own dataclasses, and every registered basis, by stored name."""
-    bases = {kind: f"basis:{name}" for name, kind in registered().items()}
+    bases: dict[type, str] = {kind: f"basis:{name}" for name, kind in registered().items()}
     own = {
         member
         for name, module in list(sys.modules.items())

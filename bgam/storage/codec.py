@@ -106,8 +106,8 @@ class Decoder:
             if name.startswith("basis:"):
                 remedy = "If that basis is your own, define or import its class before loading."
             raise BgamError(f"it needs {name!r}, which this session does not have. {remedy}")
-        built = object.__new__(self._classes[name])
-        for field in dataclasses.fields(built):  # type: ignore[arg-type]
+        built: Any = object.__new__(self._classes[name])
+        for field in dataclasses.fields(built):
             if field.name in values:
                 object.__setattr__(built, field.name, values.pop(field.name))
             elif field.default_factory is not dataclasses.MISSING:

@@ -26,6 +26,8 @@ FORMAT = 1
 # A normal approximation is stored as such. These draws of it are there only for ArviZ.
 NORMAL_DRAWS_STORED = 1000
 _HDF5 = b"\x89HDF\r\n\x1a\n"
+_PARTS = ("manifest", "arrays")
+_COMPRESSION = {"/bgam": {name: {"zlib": True, "complevel": 1} for name in _PARTS}}
 
 type Tables = dict[str, pd.DataFrame]
 
@@ -42,7 +44,7 @@ def write(
             draft = Path(folder, "fit.nc")
             # HDF5 does not survive a full disk cleanly, so the file is made in memory.
             with draft.open("wb") as file:
-                file.write(tree.to_netcdf(engine="h5netcdf", encoding=_compression(tree)))
+                file.write(tree.to_netcdf(engine="h5netcdf", encoding=_COMPRESSION))
                 file.flush()
                 os.fsync(file.fileno())
             if target.is_file():
@@ -102,10 +104,6 @@ def _tree(spec: Specification, posterior: Posterior, tables: Tables) -> xr.DataT
     return tree
 
 
-def _compression(tree: xr.DataTree) -> dict[str, dict[str, Any]]:
-    return {"/bgam": {name: {"zlib": True, "complevel": 1} for name in tree["bgam"].data_vars}}
-
-
 def _checksum(manifest: bytes, buffer: bytes | bytearray, outside: Mapping[str, np.ndarray]) -> str:
     total = zlib.crc32(buffer, zlib.crc32(manifest))
     for array in outside.values():
@@ -138,9 +136,9 @@ def _open(source: Path) -> xr.DataTree:
 
 
 def _contents(tree: xr.DataTree) -> tuple[Specification, Posterior, Tables]:
-    manifest, buffer = (tree[f"bgam/{name}"].values.tobytes() for name in ("manifest", "arrays"))
+    manifest, buffer = (np.asarray(tree[f"bgam/{name}"]).tobytes() for name in _PARTS)
     parsed = json.loads(manifest)
-    stored = {name: tree[name].values for name in parsed["outside"]}
+    stored = {name: np.asarray(tree[name]) for name in parsed["outside"]}
     outside = {name: array.reshape(-1, *array.shape[2:]) for name, array in stored.items()}
     if _checksum(manifest, buffer, outside) != tree["bgam"].attrs["checksum"]:
         raise BgamError("it was damaged or edited after it was saved. Save the fit again.")

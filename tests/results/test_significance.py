@@ -50,10 +50,10 @@ def test_many_subjects_get_the_same_test_from_two_moments(monkeypatch):
     rng = np.random.default_rng(3)
     data = pd.DataFrame({"id": rng.integers(200, size=900), "x": rng.random(900)})
     data["y"] = np.sin(5 * data["x"]) + rng.normal(0, 0.3, 200)[data["id"]] + rng.normal(size=900)
-    fit = bgam.Model("y ~ s(x) + (1 + x | id)", data).fit("reml")
-    exact = fit.summary()["Smooths and random effects"].iloc[1]
+    model = bgam.Model("y ~ s(x) + (1 + x | id)", data)
+    exact = model.fit("reml").summary()["Smooths and random effects"].iloc[1]
     monkeypatch.setattr(significance, "EXACT_SIZE", 10)
-    matched = fit.summary()["Smooths and random effects"].iloc[1]
+    matched = model.fit("reml").summary()["Smooths and random effects"].iloc[1]
     assert matched["ref_df"] != exact["ref_df"]
     assert matched["F"] * matched["ref_df"] == pytest.approx(exact["F"] * exact["ref_df"])
     assert 1e-5 < exact["p_value"] < 0.5

@@ -95,7 +95,10 @@ def test_sampled_fits_refuse_the_criteria_of_empirical_bayes(sampled):
 
 
 def test_hyperparameters_of_empirical_bayes():
-    data = bgam.datasets.load("subject_curves")
+    rng = np.random.default_rng(2)
+    data = pd.DataFrame({"id": np.repeat(range(40), 8), "t": rng.normal(size=320)})
+    level, slope = rng.multivariate_normal([0, 0], [[1, 0.5], [0.5, 1]], 40)[data["id"]].T
+    data["y"] = level + slope * data["t"] + rng.normal(0, 0.5, 320)
     table = bgam.Model("y ~ s(t, tau=2) + (1 + t | id)", data).fit("reml").hyperparameters
     np.testing.assert_array_equal(table.loc["tau[s(t)]"], [2, 0, 2, 2])
     tau, precision = (table.loc[f"{name}[(1+t|id)[t]]"] for name in ("tau", "lambda"))
@@ -104,6 +107,7 @@ def test_hyperparameters_of_empirical_bayes():
     )
     corr = table.loc["corr[(1+t|id):Intercept,t]"]
     assert -1 < corr["lower"] < corr["estimate"] < corr["upper"] < 1
+    assert corr["lower"] < 0.5 < corr["upper"]
 
 
 def test_summary_tells_how_the_data_were_read():
