@@ -15,6 +15,8 @@ from matplotlib.patches import Patch
 from bgam.arrays import Floats
 from bgam.plots.style import DIVERGING, GREY, PALETTE, SEQUENTIAL, colour, escape
 
+type Keywords = dict[str, Any]
+
 MOST_NAMED = 12  # More curves than this are drawn thin and alike, without a legend.
 MOST_TICKS = 30
 MOST_VECTOR_POINTS = 2000  # More are drawn as pixels, to keep a PDF small.
@@ -67,7 +69,7 @@ class Key:
     ordered: bool
     prob: float
 
-    def style(self, group: int) -> dict[str, Any]:
+    def style(self, group: int) -> Keywords:
         """Return the colour and dashes of a group."""
         count = len(self.labels)
         if self.ordered and count > 2:
@@ -96,10 +98,13 @@ def draw_curves(ax: Axes, traces: Sequence[Trace], key: Key, rug: Any = None) ->
             ax.plot(trace.x, trace.samples, color=shade, linewidth=0.5, alpha=0.35)
         if trace.points is not None:
             _scatter(ax, *trace.points, shade, sum(len(t.points[1]) for t in traces if t.points))
-        weight = {"linewidth": 0.7, "alpha": 0.55} if crowd else {"linewidth": 1.8}
+        weight: Keywords = {"linewidth": 0.7, "alpha": 0.55} if crowd else {"linewidth": 1.8}
         ax.plot(trace.x, trace.y, label=escape(trace.label), zorder=3, **style, **weight)
     if rug is not None:
-        place = {"transform": ax.get_xaxis_transform(), "rasterized": len(rug) > MOST_VECTOR_POINTS}
+        place: Keywords = {
+            "transform": ax.get_xaxis_transform(),
+            "rasterized": len(rug) > MOST_VECTOR_POINTS,
+        }
         ax.vlines(rug, 0, 0.025, color="0.2", linewidth=0.6, alpha=0.7, **place)
     bars = len(traces) > 1 and any(trace.regions for trace in traces)
     ax.margins(x=0.02, y=0.05 + 0.03 * len(traces) * bars)
@@ -132,7 +137,10 @@ def draw_ranges(ax: Axes, traces: Sequence[Trace], key: Key, ticks: Sequence[str
         for kind, limits in trace.bands.items():
             width = _thickness(kind, trace) * (0.5 if small else 1)
             ax.vlines(trace.x + shift, *limits, color=shade, linewidth=width, zorder=2)
-        marker = {"markersize": 2.5 if small else 6.5, "markeredgewidth": 0 if small else 0.8}
+        marker: Keywords = {
+            "markersize": 2.5 if small else 6.5,
+            "markeredgewidth": 0 if small else 0.8,
+        }
         ax.plot(
             trace.x + shift,
             trace.y,
@@ -144,7 +152,7 @@ def draw_ranges(ax: Axes, traces: Sequence[Trace], key: Key, ticks: Sequence[str
             **marker,
         )
     slanted = sum(map(len, ticks)) > 45
-    slant = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if slanted else {}
+    slant: Keywords = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if slanted else {}
     shown = [] if small else [escape(tick) for tick in ticks]
     ax.set_xticks(range(len(shown)), shown, **slant)
     ax.set_xlim(-0.6, len(ticks) - 0.4)
@@ -183,11 +191,12 @@ def draw_legend(
         handles.append(Patch(color="0.92" if len(traces) == 1 else GREY, label=shaded))
     if not handles:
         return
-    ax, place = axes[0], {"framealpha": 0.8, "edgecolor": "none"}
+    ax = axes[0]
+    place: Keywords = {"framealpha": 0.8, "edgecolor": "none"}
     if beside:
         ax = max(axes, key=lambda each: round(each.get_position().x1, 3))
         place = {"loc": "upper left", "bbox_to_anchor": (1.01, 1), "frameon": False}
-    sizes = {"fontsize": "small", "title_fontsize": "small"}
+    sizes: Keywords = {"fontsize": "small", "title_fontsize": "small"}
     ax.legend(handles=handles, title=title, alignment="left", **sizes, **place)
 
 
@@ -203,7 +212,7 @@ def draw_surfaces(
     low, high = (values.min(), values.max()) if len(values) else (0.0, 1.0)
     locator = ticker.MaxNLocator(12)
     levels = np.asarray(locator.tick_values(*locator.nonsingular(low, high)))
-    scale: dict[str, Any] = {"cmap": SEQUENTIAL}
+    scale: Keywords = {"cmap": SEQUENTIAL}
     if neutral is not None and low <= neutral <= high:
         reach = np.abs(levels - neutral).max()
         scale = {"cmap": DIVERGING, "norm": colors.CenteredNorm(neutral, halfrange=reach)}
@@ -213,7 +222,7 @@ def draw_surfaces(
             ax.contour(filled, colors="0.2", linewidths=0.4, linestyles="solid", alpha=0.6)
         if seen is not None:
             size = 9 if len(seen[0]) <= 500 else 3
-            dots = {"color": "black", "edgecolors": "white", "linewidths": size / 25}
+            dots: Keywords = {"color": "black", "edgecolors": "white", "linewidths": size / 25}
             ax.scatter(*seen, s=size, rasterized=len(seen[0]) > MOST_VECTOR_POINTS, **dots)
         _dates(ax.xaxis, x)
         _dates(ax.yaxis, y)

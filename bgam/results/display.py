@@ -185,6 +185,21 @@ class _Plan:
                 inside &= self._labels[name] == label_of(value)
         return np.flatnonzero(inside)
 
+    @cached_property
+    def _responses(self) -> Floats:
+        """The observations on the curve's scale: rates, for counts with an exposure."""
+        spec = self.estimate._spec
+        y, link = spec.response.y, spec.family.link
+        if not self.meaning.without_offset:
+            return y
+        offset = self.design.offset(self.design.table)
+        if spec.family.name == "lognormal":
+            return y * np.exp(-offset)
+        if spec.family.name == "ordinal":
+            return y
+        with np.errstate(all="ignore"):
+            return np.asarray(link.inverse(link.link(y) - offset))
+
     def _seen(self, name: str, rows: Ints) -> Floats:
         return self.design.table.numbers[name][rows]
 
@@ -274,12 +289,12 @@ class _Plan:
         return x, [self.name(row, self.x) for row in self.complete[first[order]]]
 
     def _points(self, rows: Ints, x: Floats, place: Any) -> tuple[Any, Floats]:
-        spec, names = self.estimate._spec, [*self.facets, *self.lines]
+        names = [*self.facets, *self.lines]
         if self.is_line:
             seen = self._observed(rows[0], names)
-            return place(self._seen(self.x[0], seen)), spec.response.y[seen]
+            return place(self._seen(self.x[0], seen)), self._responses[seen]
         each = [self._observed(row, [*names, *self.x]) for row in rows]
-        return np.repeat(x[rows], list(map(len, each))), spec.response.y[np.concatenate(each)]
+        return np.repeat(x[rows], list(map(len, each))), self._responses[np.concatenate(each)]
 
     def _rug(self, panel: Ints) -> Floats:
         values = np.unique(self._seen(self.x[0], self._observed(panel[0], self.facets)))

@@ -46,6 +46,8 @@ class Meaning:
         The value that means no effect, if there is one.
     observable
         Whether the quantity is on the scale of the observed response.
+    without_offset
+        Whether the model's offset is zero here, so that observations must shed theirs.
     optional
         Whether a draw may lack it.
     unit
@@ -57,6 +59,7 @@ class Meaning:
     notes: tuple[str, ...] = ()
     neutral: float | None = None
     observable: bool = False
+    without_offset: bool = False
     optional: bool = False
     unit: Column | None = None
 
@@ -461,8 +464,9 @@ def _window(column: Column, x: Floats, window: Sequence[Any] | None) -> tuple[An
     ends = column.encode(window) if np.shape(window) == (2,) else np.full(2, np.nan)
     slack = 1e-9 * (last - first)
     if not first - slack <= ends[0] <= ends[1] <= last + slack:
+        span = " to ".join(map(shown, column.decode(np.array([first, last]))))
         raise BgamError(
-            f"window must be (start, end) within the curve's {column.name}, from "
-            f"{shown(column.decode(first))} to {shown(column.decode(last))}; got {window!r}."
+            f"window must be (start, end) within the curve's {column.name}, from {span}; "
+            f"got {window!r}."
         )
     return ends[0] - slack * (ends[0] > first), ends[1] + slack * (ends[1] < last)

@@ -13,7 +13,7 @@ from bgam.design.table import Table
 from bgam.errors import BgamError
 from bgam.inference.posterior import NormalPosterior, Posterior
 from bgam.results.estimand import Estimand
-from bgam.results.predictor import Along, Draws, Linear, linear_form, orders
+from bgam.results.predictor import Along, Draws, Linear, linear_form, orders, subject_codes
 from bgam.results.quantity import Quantity, Transform, splits
 from bgam.results.serial import Process
 from bgam.specification import LATENT_SD
@@ -58,7 +58,7 @@ class Mean(Quantity):
 
     def linear(self, rows: Ints, along: Along = ()) -> Linear:
         """Return the rows of the design."""
-        return self._form(self.estimand.parameter, self.table.take(rows), along)
+        return self._form(self.estimand.parameter, rows, along)
 
     def monotone(self) -> tuple[Quantity, Transform] | None:
         """Return the linear predictor and the inverse link, if the mean is no more than that."""
@@ -85,11 +85,10 @@ class Mean(Quantity):
 
     def predictor(self, name: str, rows: Ints, draws: Draws, along: Along = ()) -> Floats:
         """Return a linear predictor or its derivative, rows by draws."""
-        table = self.table.take(rows)
-        eta = self._form(name, table, along).apply(draws)
+        eta = self._form(name, rows, along).apply(draws)
         if self.estimand.random == "new" and not draws.is_point:
             for number in self.estimand.terms_of(name, random=True):
-                self._add_new_effects(eta, number, table, draws, along)
+                self._add_new_effects(eta, number, self.table.take(rows), draws, along)
         if self.process is not None and name == "mu":
             if rough := [column for column in along if column in self.process.columns]:
                 raise BgamError(
@@ -103,19 +102,30 @@ class Mean(Quantity):
     def check(self, rows: Ints) -> None:
         """Evaluate the terms at some rows, so that a bad value is refused now and not later."""
         for name in self.estimand.predictors:
-            self._form(name, self.table.take(rows), ())
+            self._form(name, rows, ())
 
-    def _form(self, name: str, table: Table, along: Along) -> Linear:
-        estimand, design = self.estimand, self.estimand.spec.design
-        terms = estimand.terms_of(name, random=False)
-        if estimand.random == "fitted":
-            terms += estimand.terms_of(name, random=True)
-        values = [design.terms[number].values(table, orders(along)) for number in terms]
+    def _terms(self, name: str) -> list[int]:
+        """Return the terms of a predictor that take their coefficients from the posterior."""
+        fitted = (
+            self.estimand.terms_of(name, random=True) if self.estimand.random == "fitted" else []
+        )
+        return self.estimand.terms_of(name, random=False) + fitted
+
+    @cached_property
+    def _subjects(self) -> dict[int, Ints]:
+        """The rows' levels, matched once, since that takes time in proportion to the levels."""
+        terms = [number for name in self.estimand.predictors for number in self._terms(name)]
+        return subject_codes(self.estimand.spec.design, terms, self.table)
+
+    def _form(self, name: str, rows: Ints, along: Along) -> Linear:
+        design, table = self.estimand.spec.design, self.table.take(rows)
+        values = {i: design.terms[i].values(table, orders(along)) for i in self._terms(name)}
+        subjects = {number: codes[rows] for number, codes in self._subjects.items()}
         offset = np.zeros(len(table))
         for covariate in design.offsets[name]:
             if set(covariate.columns) <= set(self.offset_columns):
                 offset += covariate.values(table, orders(along))
-        return linear_form(design, terms, values, table, offset)
+        return linear_form(design, values, subjects, offset)
 
     def effect_root(self, number: int, draws: Draws) -> Floats:
         """Return the root of a random term's covariance, draws by width by width."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -132,20 +132,26 @@ def compact(matrix: sparse.csr_array) -> tuple[Ints, sparse.csr_array]:
     return used.astype(np.int64), sparse.csr_array((matrix.data, columns, matrix.indptr), shape)
 
 
+def subject_codes(design: Design, terms: Iterable[int], table: Table) -> dict[int, Ints]:
+    """Return each row's level in those terms that have a grouping; -1 if it is unseen."""
+    groupings = {number: design.terms[number].grouping for number in terms}
+    return {number: each.codes(table) for number, each in groupings.items() if each is not None}
+
+
 def linear_form(
-    design: Design, terms: Sequence[int], values: Sequence[Floats], table: Table, offset: Floats
+    design: Design, values: Mapping[int, Floats], subjects: Mapping[int, Ints], offset: Floats
 ) -> Linear:
     """Assemble the sum of some terms from their evaluated columns; an unseen subject adds 0."""
     count = len(offset)
     dense, index = [np.empty((count, 0))], [np.empty(0, np.int64)]
     entries, positions = [], []
-    for number, block in zip(terms, values, strict=True):
+    for number, block in values.items():
         term, first = design.terms[number], design.slices[number].start
         if term.grouping is None:
             dense.append(block)
             index.append(first + np.arange(term.width))
         else:
-            codes = term.grouping.codes(table)[:, None].astype(np.int64)
+            codes = subjects[number][:, None]
             entries.append(block * (codes >= 0))
             positions.append(first + np.maximum(codes, 0) * term.width + np.arange(term.width))
     effects = None
@@ -164,8 +170,9 @@ def _training_predictors(
     etas = {}
     for name in design.predictors:
         terms = [number for number, term in enumerate(design.terms) if term.predictor == name]
-        values = [design.training[number][rows] for number in terms]
-        form = linear_form(design, terms, values, table, design.offset(table, name))
+        values = {number: design.training[number][rows] for number in terms}
+        subjects = subject_codes(design, terms, table)
+        form = linear_form(design, values, subjects, design.offset(table, name))
         etas[name] = form.apply(draws)
     if draws.posterior.latent is not None:
         etas["mu"] += draws.pick(draws.posterior.latent[:, rows])

@@ -22,7 +22,7 @@ from bgam.results.forecast import Forecast
 from bgam.results.grid import make_grid
 from bgam.results.layout import Layout, distinct
 from bgam.results.mean import Mean
-from bgam.results.predictor import Draws, linear_form
+from bgam.results.predictor import Draws, linear_form, subject_codes
 from bgam.results.quantity import Combination, Gather, Interleave, Quantity
 from bgam.results.rows import check_subjects, columns_of, flag_extrapolation, telling_rows
 from bgam.results.serial import Errors, Latent, Process, rebind, series_columns
@@ -173,8 +173,9 @@ def design_matrix(spec: Specification, newdata: Any = None) -> pd.DataFrame:
     if len(complete := np.flatnonzero(~table.missing)):
         table, terms = table.take(complete), range(len(design.terms))
         check_subjects(design, terms, frame.take(complete), table)
-        values = [each.values(table) for each in design.terms]
-        form = linear_form(design, terms, values, table, np.zeros(len(table)))
+        values = {number: design.terms[number].values(table) for number in terms}
+        subjects = subject_codes(design, terms, table)
+        form = linear_form(design, values, subjects, np.zeros(len(table)))
         matrix[complete] = 0.0 if form.effects is None else form.effects.toarray()
         matrix[np.ix_(complete, form.index)] = form.matrix
     return pd.DataFrame(matrix, index=frame.index, columns=design.coefficient_names, copy=False)
@@ -199,7 +200,7 @@ def _seed(seed: Any) -> int:
 
 
 def _thinned(posterior: Posterior, count: Any) -> Ints:
-    if not isinstance(count, Integral) or not 2 <= count <= posterior.size:
+    if not isinstance(count, Integral) or not 2 <= int(count) <= posterior.size:
         raise BgamError(f"draws must be a whole number from 2 to {posterior.size}; got {count!r}.")
     return np.linspace(0, posterior.size - 1, int(count)).astype(np.int64)
 
@@ -343,4 +344,8 @@ def _on_grid(
         sources = np.arange(len(table))
         parts = [Combination.of(part, grid.targets, sources, grid.shares) for part in parts]
     meaning = replace(meaning, notes=(*meaning.notes, *grid.notes, *notes))
+    if estimand.offset_columns and not grid.offset_columns:
+        meaning = replace(
+            meaning, qualifiers=(*meaning.qualifiers, "offset 0"), without_offset=True
+        )
     return _assemble(mean, parts, grid.layout, meaning)

@@ -83,7 +83,7 @@ def flag_extrapolation(estimand: Estimand, table: Table) -> Sequence[str]:
         slack = 1e-9 * (high - low)
         if (outside := asked[(asked < low - slack) | (asked > high + slack)]).size:
             furthest = outside[np.abs(outside - (low + high) / 2).argmax()]
-            low, high, furthest = map(design.columns[name].decode, (low, high, furthest))
+            low, high, furthest = design.columns[name].decode(np.array([low, high, furthest]))
             notes.append(
                 f"Extrapolation: {name} reaches {shown(furthest)}, outside the data's range of "
                 f"{shown(low)} to {shown(high)}."

@@ -82,7 +82,7 @@ class Errors(Process):
     def _draw(self, draws: Draws, rng: np.random.Generator) -> Floats:
         count = len(self.series.codes)
         # Single precision is ample for noise, and halves the one large array of a simulation.
-        errors = np.empty((draws.size, count), np.float32)
+        errors: np.ndarray = np.empty((draws.size, count), np.float32)
         for values, run in runs(self.series, draws, count):
             z = normals(rng, draws, count, run.stop - run.start)
             errors[run] = self.series.colour(values, z).T

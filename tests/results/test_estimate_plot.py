@@ -43,6 +43,12 @@ def test_facets_split_the_observations():
         assert_allclose(np.sort(drawn), np.sort(rows.y))
 
 
+def test_counts_are_shown_as_rates_beside_a_curve_without_its_offset():
+    fit = fitted("count ~ x + offset(log(exposure))", family="poisson")
+    ax = fit.curve("x").plot(data=True, band=None)
+    assert_allclose(ax.collections[0].get_offsets()[:, 1], panel()["count"] / panel().exposure)
+
+
 def test_a_factor_gets_point_ranges():
     means = fitted(MODEL).curve("arm")
     ax = means.plot()

@@ -113,6 +113,14 @@ def test_simultaneous_bands_hold_prob_of_whole_draws(make, prob, sampled):
     assert (band.lower > 0).all() or draws.min() < 0
 
 
+def test_a_skewed_simultaneous_band_also_holds_fresh_draws():
+    fit = fitted("count ~ s(x, k=6) + (1 | id)", family="poisson")
+    band = with_draws(fit, 4000).curve("x", random="new").to_frame(band="simultaneous")
+    fresh = matrix(with_draws(fit, 10_000).curve("x", random="new", seed=1))[5000:]
+    below, above = fresh < band.lower.to_numpy(), fresh > band.upper.to_numpy()
+    assert_allclose([below.any(axis=1).mean(), above.any(axis=1).mean()], 0.025, atol=0.01)
+
+
 @pytest.mark.parametrize("sampled", [False, True])
 def test_bands_pass_through_points_without_variance(sampled):
     fit = fitted("y ~ z + I(z^2):arm")

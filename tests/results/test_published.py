@@ -40,7 +40,7 @@ def test_tumour_band_and_regions(tumour):
     regions = gap.regions()
     assert list(regions) == ["Group", "start", "end", "sign"]
     assert list(regions.sign) == [-1, 1]
-    # The reference ends are the outermost points of a grid with steps of 0.1.
+    # To a tenth of a day, the last days inside are 0.2 and 2.8, and 3.6 on.
     assert 0.1 < regions.start[0] <= 0.2 and 2.8 <= regions.end[0] < 2.9
     assert 3.5 < regions.start[1] <= 3.6 and regions.end[1] == 10
 
@@ -72,6 +72,10 @@ def test_co2_slopes(co2):
     assert_allclose(slope.to_frame().query("conc == 95").estimate, [0.00809, 0.00647], atol=5e-6)
     rising = slope.regions(band="pointwise").groupby("treatment", sort=False).first()
     assert list(rising.start) == [95, 95]
-    assert_allclose(rising.end, 285, atol=12)
-    steepest = co2.curve("conc", by="treatment", random="typical").derivative().peak().to_frame()
-    assert_allclose(steepest.estimate, [157, 151], atol=1.5)
+    # The published positions are points of GRID, so the true ones lie within a step of them.
+    step = GRID[1] - GRID[0]
+    assert_allclose(rising.end["nonchilled"], 285, atol=step)
+    slope = co2.curve("conc", by="treatment", at={"conc": GRID}, random="typical").derivative()
+    steepest = GRID[slope.to_frame().estimate.to_numpy().reshape(2, -1).argmax(axis=1)]
+    assert list(steepest.round()) == [157, 151]
+    assert_allclose(slope.peak().to_frame().estimate, steepest, atol=step / 2)
