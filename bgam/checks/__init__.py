@@ -1,0 +1,1 @@
+"""Diagnostics of a fit, and comparisons between fits."""

@@ -1,0 +1,70 @@
+"""Run seeded tasks, here or on an executor, so that the results depend on the seed alone."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Executor, as_completed
+from numbers import Integral
+
+import numpy as np
+
+from bgam.errors import BgamError
+
+
+def read_seed(seed: object) -> int:
+    """Turn a user's seed into a whole number; None gives a fresh one."""
+    if seed is None or isinstance(seed, np.random.Generator):
+        return int(np.random.default_rng(seed).integers(2**63))
+    if not isinstance(seed, Integral) or int(seed) < 0:
+        raise BgamError(f"seed must be a whole number of at least 0, or a Generator, not {seed!r}.")
+    return int(seed)
+
+
+def task_seed(seed: int, number: int) -> int:
+    """Return the seed of one task, which does not depend on what other tasks there are."""
+    return int(np.random.default_rng([seed, number]).integers(2**63))
+
+
+def check_executor(executor: object) -> None:
+    """Refuse what is neither None nor an executor."""
+    if executor is not None and not isinstance(executor, Executor):
+        raise BgamError(
+            f"executor must be a concurrent.futures.Executor, not {type(executor).__name__}. "
+            "For Dask, pass client.get_executor()."
+        )
+
+
+def run_tasks[Task, Result](
+    function: Callable[[Task, int], Result],
+    tasks: Mapping[int, Task],
+    *,
+    seed: int,
+    executor: Executor | None,
+    progressbar: bool,
+    title: str,
+) -> Iterator[tuple[int, Result]]:
+    """Yield each task's number and ``function(task, its seed)``, as the tasks finish.
+
+    Without an executor they run in this process, one after the other. If a task raises, or the
+    caller stops, those that have not started are cancelled. The executor is left running.
+    """
+    from tqdm.auto import tqdm
+
+    check_executor(executor)
+    quiet = not (progressbar and tasks)
+    with tqdm(total=len(tasks), desc=title, unit="fit", disable=quiet, leave=False) as bar:
+        if executor is None:
+            for number, task in tasks.items():
+                yield number, function(task, task_seed(seed, number))
+                bar.update()
+            return
+        futures = {}
+        try:
+            for number, task in tasks.items():
+                futures[executor.submit(function, task, task_seed(seed, number))] = number
+            for future in as_completed(futures):
+                yield futures.pop(future), future.result()
+                bar.update()
+        finally:
+            for future in futures:
+                future.cancel()
