@@ -318,7 +318,7 @@ def simulate_cluster_trial(
     check_numbers(effect=effect)
     check_spreads(variance=variance)
     arm = np.arange(clusters)[:, None] % 2
-    eta, sd = effect * arm, np.sqrt(variance)
+    eta, sd = effect * arm.astype(float), np.sqrt(variance)
     own = np.tile(eta + rng.normal(0, sd, arm.shape), cluster_size)
     y = respond(rng, family, own)
     return long_table(
