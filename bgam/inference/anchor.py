@@ -13,6 +13,7 @@ from scipy import linalg
 from bgam.arrays import Floats
 from bgam.inference.criterion import Criterion, State
 from bgam.inference.factor import System
+from bgam.inference.layout import diagonal_blocks
 from bgam.inference.likelihood import GeneralLikelihood, NormalLikelihood
 from bgam.specification import LATENT_SD
 
@@ -114,13 +115,10 @@ def _general(
     # The coefficients see the rows through the process: their weights are W - W (W + Q)^-1 W.
     process = _Process(criterion, criterion.inner(centre)[1], weights[0])
 
-    def weigh(k: int, m: int, values: Floats) -> Floats | None:
-        weighted = weights[k][:, None] * values
-        return None if k != m else weighted if k else process.marginalise(weighted)
-
+    blocks = diagonal_blocks([lambda x: process.marginalise(weights[0][:, None] * x), *weights[1:]])
     marginal = [process.marginalise(right[0][:, None])[:, 0], *right[1:]]
     working = np.stack([right[0] + weights[0] * layout.offsets[0], weights[0]])
-    return Anchor(centre, root, layout.gram(weigh), layout.project(marginal), 0.0, rates, working)
+    return Anchor(centre, root, layout.gram(blocks), layout.project(marginal), 0.0, rates, working)
 
 
 class _Process:

@@ -13,7 +13,7 @@ from tqdm.auto import tqdm
 
 from bgam.arrays import Floats
 from bgam.errors import BgamError
-from bgam.inference.kernel import density
+from bgam.inference.kernel import entry
 from bgam.inference.target import Target
 
 # ArviZ's names for nutpie's statistics.
@@ -119,8 +119,8 @@ def _as_nutpie_model(target: Target) -> CompiledPyMCModel:
 
     return CompiledPyMCModel(
         dims={},
-        compiled_logp_func=density.log_density,
-        compiled_expand_func=density.keep,
+        compiled_logp_func=entry.log_density,
+        compiled_expand_func=entry.keep,
         initial_point_func=initial_point,
         shared_data={},
         shared_var_keys={},

@@ -109,7 +109,8 @@ class Coordinates:
         """
         spec, design = self.spec, self.spec.design
         blocks = {id(block.term): block for block in self.blocks}
-        columns, places, owners = [], [], []
+        columns, owners = [], []
+        places: list[int] = []
         for term, where, values in zip(design.terms, design.slices, design.training, strict=True):
             block = blocks.get(id(term))
             rank = block.rank if block else 0

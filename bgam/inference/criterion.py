@@ -39,6 +39,9 @@ class State:
         The factorisation whose determinant enters the criterion.
     movement, weight_slopes
         The derivatives in `z` of the coefficients and of the weights.
+    neglected
+        The size of the gradient's part that comes from moving working weights. The Hessian
+        leaves out that part's own derivative, which is of the same order.
     """
 
     z: Floats
@@ -52,6 +55,7 @@ class State:
     hessian: Floats | None = None
     movement: Floats | None = None
     weight_slopes: Floats | None = None
+    neglected: Floats | float = 0.0
 
 
 class Criterion:
@@ -64,9 +68,6 @@ class Criterion:
         correlation structure, which change the whitened data, and all of them under GCV.
     held
         The hyperparameters that the criterion does not estimate.
-    exact
-        Whether the analytic Hessian is exact. Otherwise it leaves out that the working
-        weights move with the coefficients.
     barrier
         The weight of an extra term that keeps correlated effects from a singular covariance.
     """
@@ -77,7 +78,6 @@ class Criterion:
         self.layout = Layout(self.coordinates, small)
         self.components = Components(self.layout)
         self.likelihood = likelihood_of(self.components)
-        self.exact = isinstance(self.likelihood, NormalLikelihood) or method == "gcv"
         self.keys = [parameter.key for parameter in spec.parameters]
         serial = [p.key for p in spec.series.parameters] if spec.series else []
         held = [*serial, LATENT_SD] if spec.latent else []
@@ -138,7 +138,7 @@ class Criterion:
                 factor = Factor(self.components.add(mode.system, weights).without(flat))
             elif self.method == "reml":
                 constant -= self.coordinates.log_volume + len(flat) * np.log(2 * np.pi) / 2
-            penalty = weights @ self.components.products(mode.delta) @ mode.delta
+            penalty = float(weights @ self.components.products(mode.delta) @ mode.delta)
             determinants = factor.log_det - self.components.log_det(weights)[0]
             value = constant - mode.loglik + (penalty + determinants) / 2
         if not np.isfinite(value):
@@ -213,7 +213,7 @@ class Criterion:
             root[components.unpenalised] = 0.0
             size -= len(components.unpenalised)
         first, second = components.traces(state.factor, root)
-        edf = size - weights @ first
+        edf = size - float(weights @ first)
         family = self.likelihood.sensitivity(
             state.hyper, state.scalars, mode, root, state.factor, edf
         )
@@ -225,8 +225,11 @@ class Criterion:
         gradient = np.concatenate(
             [(products @ mode.delta + first - prior_first) / 2, family.trace / 2 - family.score]
         )
+        drift = np.zeros(len(gradient))
         if family.drift is not None:
-            gradient += family.drift @ movement / 2
+            drift = family.drift @ movement / 2
+            gradient += drift
+            drift[len(weights) :] += family.trace / 2
         # A scalar is taken to rescale all working weights alike, as a dispersion does.
         rates = family.trace / max(edf, 1e-8)
         unshared = first - second @ weights
@@ -249,4 +252,5 @@ class Criterion:
             hessian=jacobian.T @ hessian @ jacobian + rows[:, :m],
             movement=movement @ jacobian,
             weight_slopes=jacobian[own],
+            neglected=np.abs(drift @ jacobian),
         )

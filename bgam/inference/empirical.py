@@ -101,6 +101,9 @@ def _interval(parameter: Parameter, value: float, row: Floats) -> tuple[float, f
         # The estimate is as good as zero. There the criterion grows as tau squared, not as the
         # square of its logarithm, and this is where it has risen by half of 1.96 squared.
         upper = value + 1.959964 * np.sqrt(2) * sd
+    elif spread > 2 and parameter.upper < np.inf:
+        # At a bound the slope vanishes, and says nothing of the uncertainty.
+        sd = (upper - lower) / (2 * 1.959964)
     return float(sd), float(lower), float(upper)
 
 

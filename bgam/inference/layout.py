@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -21,8 +22,11 @@ from bgam.inference.factor import System
 SMALL_FACTOR = 64
 # Rows are transformed in pieces of this size, which stay in the processor's cache.
 CHUNK = 4096
+# So do this many numbers.
+CACHED = 50_000
 
-type Weigh = Callable[[int, int, Floats], Floats | None]
+# A block of W: the rows' weights, 1 for the identity, a function of columns, or None for zero.
+type Weights = Floats | int | Callable[[Floats], Floats] | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,21 +49,27 @@ class Piece:
     codes: Ints | None = None
     local: bool = False
 
-    def spread(self, values: Floats) -> sparse.csr_array:
-        """Place each row's values in its level's columns."""
-        assert self.codes is not None
+    def spread(self, values: Floats) -> Any:
+        """Place each row's values in its level's columns; sparse if there are levels."""
+        if self.codes is None:
+            return values
         n, width = values.shape
         columns = (self.codes[:, None] * width + np.arange(width)).ravel()
         starts = np.arange(0, n * width + 1, width)
         return sparse.csr_array((values.ravel(), columns, starts), shape=(n, self.index.size))
 
+    def take(self, rows: slice) -> Piece:
+        """Return a view of some rows."""
+        codes = None if self.codes is None else self.codes[rows]
+        return replace(self, values=self.values[rows], codes=codes)
+
     @cached_property
     def matrix(self) -> Floats | sparse.csr_array:
         """Rows by coefficients."""
-        return self.values if self.codes is None else self.spread(self.values)
+        return self.spread(self.values)
 
     @cached_property
-    def transposed(self) -> Floats | sparse.csc_array:
+    def transposed(self) -> Any:
         """Coefficients by rows."""
         return self.matrix.T
 
@@ -168,40 +178,33 @@ class Layout:
             etas[piece.predictor] += piece.matrix @ delta[piece.index.ravel()]
         return etas
 
-    def project(self, scores: Sequence[Floats], pieces: Sequence[Piece] | None = None) -> Floats:
+    def project(
+        self, scores: Sequence[Floats] | Floats, pieces: Sequence[Piece] | None = None
+    ) -> Floats:
         """Return ``X' scores``, given one vector over the rows for each predictor."""
         total = np.zeros(self.size)
         for piece in pieces or self.pieces:
             total[piece.index.ravel()] = piece.transposed @ scores[piece.predictor]
         return total
 
-    def gram(self, weigh: Weigh, pieces: Sequence[Piece] | None = None) -> System:
-        """Return ``X' W X``.
-
-        ``weigh(k, l, values)`` applies the block of W between predictors k and l to some
-        columns, or returns None where that block is zero.
-        """
+    def gram(
+        self, weights: Sequence[Sequence[Weights]], pieces: Sequence[Piece] | None = None
+    ) -> System:
+        """Return ``X' W X``, given the block of W for each pair of predictors."""
         pieces = pieces or self.pieces
         p, subjects, q = self.border, self.subjects, self.width
         border, cross = np.zeros((p, p)), np.zeros((subjects * q, p))
         local = np.zeros((subjects, q, q))
         for j, right in enumerate(pieces):
-            weighted: dict[int, Floats | None] = {}
             for left in pieces[j:]:
-                k = left.predictor
-                if k not in weighted:
-                    weighted[k] = weigh(k, right.predictor, right.values)
-                if (values := weighted[k]) is None:
+                if (block := weights[left.predictor][right.predictor]) is None:
                     continue
+                product = _product(left, block, right)
                 if right.local:
                     a, b = left.index[0, :, None] - p, right.index[0] - p
-                    product = (left.transposed @ values).reshape(subjects, len(a), len(b))
+                    product = product.reshape(subjects, len(a), len(b))
                     local[:, a, b] = local[:, b, a] = product
                     continue
-                if right.codes is None:
-                    product = left.transposed @ values
-                else:
-                    product = (left.transposed.tocsr() @ right.spread(values)).toarray()
                 a, b = left.index.reshape(-1, 1), right.index.ravel()
                 if left.local:
                     cross[a - p, b] = product
@@ -215,20 +218,56 @@ class Layout:
         The coefficients' covariance is ``factor @ factor.T`` plus each subject's own block.
         """
         count, n = self.offsets.shape
-        leverages = np.zeros((count, count, n))
-        step = max(CHUNK * 64 // max(self.border, 1), 256)
-        for start in range(0, n, step):
-            rows = slice(start, min(start + step, n))
-            roots = np.zeros((count, rows.stop - start, self.border + self.width))
-            for piece in self.pieces:
-                matrix = piece.matrix if n <= step else piece.matrix[rows]
+        leverages = np.empty((count, count, n))
+        factors = [factor[piece.index.ravel()] for piece in self.pieces]
+        for rows, pieces in self._chunks:
+            roots = np.zeros((count, rows.stop - rows.start, self.border + self.width))
+            for piece, own in zip(pieces, factors, strict=True):
                 root = roots[piece.predictor]
-                root[:, : self.border] += matrix @ factor[piece.index.ravel()]
+                root[:, : self.border] += piece.matrix @ own
                 if piece.local and piece.codes is not None:
-                    own = local_roots[:, piece.index[0] - self.border][piece.codes[rows]]
-                    root[:, self.border :] = np.einsum("ia,iab->ib", piece.values[rows], own)
-            leverages[:, :, rows] = np.einsum("kij,lij->kli", roots, roots)
+                    local = local_roots[piece.codes[:, None], piece.index[0] - self.border]
+                    root[:, self.border :] = np.einsum("ia,iab->ib", piece.values, local)
+            np.einsum("kij,lij->kli", roots, roots, out=leverages[:, :, rows])
         return leverages
+
+    @cached_property
+    def _chunks(self) -> list[tuple[slice, list[Piece]]]:
+        n, step = self.offsets.shape[1], max(CACHED // max(self.border, 1), 256)
+        chunks = (slice(start, min(start + step, n)) for start in range(0, n, step))
+        return [(rows, [piece.take(rows) for piece in self.pieces]) for rows in chunks]
+
+
+def diagonal_blocks(weights: Sequence[Weights]) -> list[list[Weights]]:
+    """Return the blocks of a W that does not link one predictor with another."""
+    return [[w if k == m else None for m in range(len(weights))] for k, w in enumerate(weights)]
+
+
+def _product(left: Piece, weights: Any, right: Piece) -> Floats:
+    """Return ``left' W right``; for two of the subjects' pieces, each subject's block alone."""
+    values, transposed = right.values, left.transposed
+    if callable(weights):
+        values = weights(values)
+    elif isinstance(weights, np.ndarray):
+        if left is right and left.codes is None:
+            return _weighted_square(values, weights)
+        transposed = left.spread(left.values * weights[:, None]).T
+    if right.codes is None or right.local:
+        return transposed @ values
+    return (transposed.tocsr() @ right.spread(values)).toarray()
+
+
+def _weighted_square(values: Floats, weights: Floats) -> Floats:
+    """Return ``values' diag(weights) values``, without a weighted copy of all the rows."""
+    total, step = np.zeros((values.shape[1],) * 2), max(CACHED // values.shape[1], 256)
+    positive = weights.min() >= 0
+    scales = np.sqrt(weights) if positive else weights
+    for start in range(0, len(values), step):
+        rows = values[start : start + step]
+        scaled = rows * scales[start : start + step, None]
+        # A matrix times its own transpose takes half the work.
+        total += scaled.T @ (scaled if positive else rows)
+    return total
 
 
 def transform_pieces(

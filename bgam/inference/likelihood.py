@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property, reduce
+from itertools import batched
 from operator import add
 from typing import Any
 
@@ -13,7 +14,7 @@ import numpy as np
 from bgam import symbolic as sym
 from bgam.arrays import Floats
 from bgam.inference.factor import Factor, System
-from bgam.inference.layout import CHUNK, Piece, transform_pieces
+from bgam.inference.layout import CHUNK, Piece, diagonal_blocks, transform_pieces
 from bgam.inference.precision import Components
 from bgam.inference.rows import RowDensity
 
@@ -114,7 +115,7 @@ class NormalLikelihood:
         return self._cache[key]
 
     def _sum(self, pieces: list[Piece], y: Floats) -> tuple[System, Floats, float]:
-        system = self.layout.gram(lambda k, m, values: values, pieces)
+        system = self.layout.gram([[1]], pieces)
         return system, self.layout.project([y], pieces), float(y @ y) * (1 + RESOLUTION)
 
     def _independent(self) -> CrossProducts:
@@ -193,7 +194,7 @@ class GeneralLikelihood:
 
     def diagonal_gram(self, weights: list[Floats]) -> System:
         """Return ``X'WX`` for one vector of weights for each predictor."""
-        return self.layout.gram(lambda k, m, x: weights[k][:, None] * x if k == m else None)
+        return self.layout.gram(diagonal_blocks(weights))
 
     def linearise(self, etas: Floats, scalars: Floats) -> Floats:
         """Return the stable weights and the scores, each predictors by rows."""
@@ -201,7 +202,7 @@ class GeneralLikelihood:
 
     def _observed(self, etas: Floats, scalars: Floats) -> System:
         weights = self._second(etas, scalars)
-        return self.layout.gram(lambda k, m, x: weights[k * len(etas) + m][:, None] * x)
+        return self.layout.gram(list(batched(weights, len(etas))))
 
     def _point(
         self, delta: Floats, scalars: Floats, weights: Floats
@@ -211,7 +212,7 @@ class GeneralLikelihood:
         densities, *scores = self._first(etas, scalars)
         pull = weights @ self.components.products(delta)
         loglik = float(densities.sum())
-        return loglik - delta @ pull / 2, loglik, self.layout.project(scores) - pull, etas
+        return loglik - float(delta @ pull) / 2, loglik, self.layout.project(scores) - pull, etas
 
     def _first_guess(self, scalars: Floats, weights: Floats) -> Floats:
         """Regress the family's starting values on the design; zero if that is no better."""
@@ -254,7 +255,7 @@ class GeneralLikelihood:
                     system, fresh = self.diagonal_gram(self.stable_weights(etas, scalars)), False
                     factor = Factor(self.components.add(system, weights))
             step = factor.solve(gradient)
-            decrement = step @ gradient
+            decrement = float(step @ gradient)
             rounding = 1e-14 * (abs(value) + etas.shape[1])
             if fresh and decrement < 1e-13 + rounding * 1e-3:
                 assert system is not None

@@ -126,7 +126,8 @@ def descend(
         spent = np.maximum(np.abs(gradient), scale**2) < tolerance * 10
         step = _direction(gradient, hessian, ~(criterion.held | outward | spent))
         gain = -step @ gradient / 2
-        if correction is None and not criterion.exact and tolerance < 1e-3 and gain < 0.02:
+        rough = np.any(state.neglected > 0.002 * scale**2 + 1e-6)
+        if correction is None and rough and tolerance < 1e-3 and gain < 0.02:
             correction, measured_at, age = _correction(criterion, state, scale), state.z, 0
             continue
         if gain < tolerance:
@@ -166,7 +167,7 @@ def _correction(criterion: Criterion, state: State, scale: Floats) -> Floats:
         with suppress(np.linalg.LinAlgError):
             z = state.z + DIFFERENCE * (np.arange(len(scale)) == j)
             ahead = criterion.differentiate(criterion.at(z, state))
-            measured[j] = (ahead.gradient - state.gradient) / DIFFERENCE
+            measured[j] = (np.asarray(ahead.gradient) - state.gradient) / DIFFERENCE
     scale = np.maximum(scale, 1e-2)
     return ((measured + measured.T) / 2 - state.hessian) / np.outer(scale, scale)
 

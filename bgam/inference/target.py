@@ -11,14 +11,17 @@ from bgam import symbolic as sym
 from bgam.arrays import Floats, Ints
 from bgam.inference.anchor import Anchor
 from bgam.inference.criterion import Criterion
-from bgam.inference.kernel import density, native, records
-from bgam.inference.likelihood import GeneralLikelihood, NormalLikelihood
+from bgam.inference.kernel import entry, native, records
+from bgam.inference.likelihood import NormalLikelihood
 from bgam.inference.rows import RowDensity
 from bgam.specification import LATENT_SD
 from bgam.symbolic.machine import function_table
 from bgam.symbolic.program import assemble
 
 TILE = 256
+# A design with more entries than this is kept in single precision, as reading it from memory is
+# most of the cost. That moves a linear predictor by parts in ten million; sums stay in double.
+LARGE = 1_000_000
 
 
 class Target:
@@ -71,8 +74,8 @@ class Target:
         if self.kind in (records.INTEGRATED, records.CORRELATED):
             eta = sym.symbol("eta")
             return _code([0.0, eta], [eta]), [], []
-        general = isinstance(likelihood, GeneralLikelihood)
-        rows = likelihood.density if general else RowDensity(self.criterion.spec)
+        spec = self.criterion.spec
+        rows = RowDensity(spec) if isinstance(likelihood, NormalLikelihood) else likelihood.density
         (log_density,), scalars = sym.hoist([rows.log_density], rows.scalars, "scalar ")
         outputs = [log_density, *sym.gradient(log_density, [*rows.etas, *scalars])]
         program = _code(outputs, [*rows.etas, *rows.data, *scalars])
@@ -150,25 +153,33 @@ class Target:
         layout = self.criterion.layout
         offsets = np.empty((1, 0)) if self.integrated else layout.offsets
         count, n = offsets.shape
-        pieces = [] if self.integrated else sorted(layout.pieces, key=lambda p: p.predictor)
+        pieces = [] if self.integrated else layout.pieces
         dense = [piece for piece in pieces if piece.codes is None]
         grouped = [piece for piece in pieces if piece.codes is not None]
-        widths = np.array([piece.index.size for piece in dense], np.int64)
+        # The kernel takes four columns at a time, so each predictor's are padded with zeros.
+        widths = np.zeros(count, np.int64)
+        for piece in dense:
+            widths[piece.predictor] += piece.index.size
+        starts = np.cumsum([0, *(-(-widths // 4) * 4)])
         size = min(TILE, n)
-        tiles = np.zeros((-(-n // TILE), widths.sum(), size))
-        for piece, last in zip(dense, np.cumsum(widths), strict=True):
+        large = n * starts[-1] > LARGE and self.kind != records.CORRELATED
+        tiles = np.zeros((-(-n // TILE), starts[-1], size), np.float32 if large else float)
+        coefficients, filled = np.zeros(starts[-1], np.int64), starts.copy()
+        for piece in dense:
+            columns = slice(filled[piece.predictor], filled[piece.predictor] + piece.index.size)
+            coefficients[columns], filled[piece.predictor] = piece.index[0], columns.stop
             for t, tile in enumerate(tiles):
                 rows = piece.values[t * size : (t + 1) * size]
-                tile[last - rows.shape[1] : last, : len(rows)] = rows.T
-        owners = np.repeat([piece.predictor for piece in dense], widths)
+                tile[columns, : len(rows)] = rows.T
 
-        def stack(rows: list[Any], kind: type, columns: int = n) -> Any:
-            return np.ascontiguousarray(np.concatenate([np.empty((0, columns), kind), *rows]))
+        def stack(rows: list[Any], kind: type) -> Any:
+            return np.ascontiguousarray(np.concatenate([np.empty((0, n), kind), *rows]))
 
         return records.Design(
-            tiles,
-            np.searchsorted(owners, np.arange(count + 1)),
-            stack([piece.index.T for piece in dense], np.int64, 1).ravel(),
+            tiles[:0].astype(float) if large else tiles,
+            tiles if large else tiles[:0].astype(np.float32),
+            starts,
+            coefficients,
             np.array([piece.predictor for piece in grouped for _ in piece.index[0]], np.int64),
             stack([self._position[piece.index][piece.codes].T for piece in grouped], np.int64),
             stack([piece.values.T for piece in grouped], float),
@@ -189,7 +200,7 @@ class Target:
     def log_density(self, point: Floats) -> tuple[float, Floats]:
         """Return the log density, up to a constant, and its gradient."""
         point, gradient, value = np.array(point, float), np.empty(self.dimension), np.empty(1)
-        density.log_density.ctypes(
+        entry.log_density.ctypes(
             self.dimension, *map(_doubles, (point, gradient, value)), self.words.ctypes.data
         )
         return float(value[0]), gradient
@@ -199,8 +210,8 @@ class Target:
         points = np.ascontiguousarray(points)
         out, words = np.empty_like(points), self.words.copy()
         words[0] = 1
-        density.each.ctypes(
-            density.log_density.address,
+        entry.each.ctypes(
+            entry.log_density.address,
             *points.shape,
             _doubles(points),
             _doubles(out),

@@ -43,12 +43,14 @@ def in_user_units(layout: Layout, root: Floats, local_roots: Floats) -> Covarian
 
 
 def inverse_root(hessian: Floats, ridge: float = 0.0) -> Floats:
-    """Return a square root of the inverse of a Hessian, ignoring directions of no curvature."""
-    values, vectors = np.linalg.eigh(hessian)
-    curved = values > 1e-14 * values.max(initial=0.0)
-    if ridge:
-        return vectors / np.sqrt(np.maximum(values, 0.0) + ridge)
-    return vectors * np.where(curved, 1 / np.sqrt(np.where(curved, values, 1.0)), 0.0)
+    """Return a square root of the inverse of a Hessian.
+
+    Where the criterion is flat, rounding decides the curvature's sign, so only its size is used.
+    """
+    hessian = hessian + ridge * np.eye(len(hessian))
+    scale = np.sqrt(np.maximum(np.abs(hessian.diagonal()), 1e-13))
+    values, vectors = np.linalg.eigh(hessian / np.outer(scale, scale))
+    return vectors / np.sqrt(np.maximum(np.abs(values), 1e-6)) / scale[:, None]
 
 
 def widen(

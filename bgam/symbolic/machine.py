@@ -2,9 +2,6 @@
 
 Each instruction is a SIMD loop over many rows, so interpreting costs little and no model needs
 a compilation of its own.
-
-numba's cache notices changes to this file alone. After editing `Op` or a function that is
-compiled into `run`, delete the ``*.nbi`` files in the package's ``__pycache__`` folders.
 """
 
 # numba's type stubs describe neither calls of an intrinsic nor every option of njit.
@@ -166,7 +163,7 @@ def _one_at_a_time(op: int, a: float, b: float, c: float, functions: Ints) -> fl
     return math.log(value)
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@njit(nogil=True, error_model="numpy")
 def run(code: Ints, constants: Floats, functions: Ints, registers: Floats, width: int) -> None:
     """Execute a program on the first `width` columns of the registers.
 

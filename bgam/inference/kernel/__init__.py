@@ -2,7 +2,4 @@
 
 A model reaches it as arrays and as programs for `bgam.symbolic.machine`. docs/mathematics.md
 derives the formulas.
-
-numba's cache notices changes to ``density.py`` alone. After editing another file here, delete
-the ``*.nbi`` files in ``__pycache__``.
 """

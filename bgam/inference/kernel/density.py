@@ -1,4 +1,4 @@
-"""The log density over ``(x, u)`` and its gradient, with the entry points that nutpie calls.
+"""The log density over ``(x, u)`` and its gradient.
 
 With ``H = X'WX + scale**2 Q = L L'``, the coefficients are ``H^-1 X'Wz + scale L^-T u``. For a
 normal response with independent errors they are integrated out, and there is no ``u``.
@@ -8,14 +8,11 @@ import math
 from typing import Any
 
 import numpy as np
-from numba import carray, cfunc, types
+from numba import carray
 
 from bgam.arrays import Floats, Ints
 from bgam.inference.kernel import blocks, latent
 from bgam.inference.kernel.native import (
-    GEMM,
-    PLAIN,
-    POTRF,
     POTRI,
     SYRK,
     TRANSPOSED,
@@ -38,6 +35,7 @@ from bgam.inference.kernel.records import (
     Serial,
 )
 from bgam.inference.kernel.rows import DENSITY, PREDICT, PROJECT, sweep
+from bgam.inference.kernel.triangular import cholesky, factor_adjoint, solve_lower, solve_upper
 from bgam.symbolic.machine import run
 
 
@@ -51,23 +49,6 @@ def _execute(program: Code, functions: Ints, inputs: Floats, count: int) -> Floa
     for i in range(len(outputs)):
         outputs[i] = registers[program.outputs[i], 0]
     return outputs
-
-
-@inner
-def _cholesky(blas: Ints, matrix: Floats, first: int, size: int, then: int) -> float:
-    """Factor a diagonal block in place, invert it or the factor, and return half its log det."""
-    if size == 0:
-        return 0.0
-    status, corner, stride = np.zeros(1, np.int64), matrix[first, first:], matrix.shape[1]
-    call(blas[POTRF], (UPPER, size, corner, stride, status))
-    total = math.nan if status[0] else 0.0
-    for i in range(first, first + size):
-        total += math.log(matrix[i, i])
-    if then == TRTRI:
-        call(blas[TRTRI], (UPPER, PLAIN, size, corner, stride, status))
-    else:
-        call(blas[POTRI], (UPPER, size, corner, stride, status))
-    return total
 
 
 @inner
@@ -96,7 +77,7 @@ def _prior(
             half = math.log(matrix[first, first]) / 2
             matrix[first, first] = 1.0 / matrix[first, first]
         else:
-            half = _cholesky(blas, matrix, first, size, np.int64(POTRI))
+            half = cholesky(blas, matrix, first, size, np.int64(POTRI))
         log_det += half * (subjects if first >= p else 1)
     quadratic = 0.0
     for t in range(len(precision.entries)):
@@ -124,7 +105,6 @@ def _likelihood(
     only_map: int,
     design: Design,
     serial: Serial,
-    blas: Ints,
     functions: Ints,
     values: Floats,
     slopes: Floats,
@@ -142,7 +122,7 @@ def _likelihood(
     whole = np.empty((count, 0 if kind == INDEPENDENT else n))
     shared = (delta, gradient, whole, values[1:end], slopes[1:end])
     steps = PREDICT + DENSITY + PROJECT if kind == INDEPENDENT else PREDICT
-    total = sweep(design, blas, functions, steps, *shared)
+    total = sweep(design, functions, steps, *shared)
     if kind == INDEPENDENT:
         return total
     eta, working = whole[0], serial.working
@@ -161,130 +141,14 @@ def _likelihood(
             for i in range(n):
                 u_slopes[serial.ints[i]] = state[latent.PROCESS, i]
             return total
-        total += sweep(design, blas, functions, np.int64(DENSITY), *shared)
+        total += sweep(design, functions, np.int64(DENSITY), *shared)
         latent.backward(serial, values[end:], state, eta, u_slopes, slopes[end:])
-    sweep(design, blas, functions, np.int64(PROJECT), *shared)
+    sweep(design, functions, np.int64(PROJECT), *shared)
     return total
 
 
 @inner
-def _solve_upper(
-    blas: Ints, inverse: Floats, cross: Floats, roots: Floats, q: int, right: Floats
-) -> tuple[Floats, Floats]:
-    """Return ``L^-T right``, and the subjects' part of it before their own factors act."""
-    p = len(inverse) - 1
-    result, top, rest = np.empty(len(right)), np.zeros(p + 1), right[p:].copy()
-    multiply(blas, np.int64(PLAIN), p, inverse, 1.0, right, 0.0, top)
-    multiply(blas, np.int64(PLAIN), p, cross, -1.0, top, 1.0, rest)
-    reduced = rest.reshape((q, roots.shape[1]))
-    own = blocks.apply(roots, q, np.bool_(True), reduced).ravel()
-    for i in range(p):
-        result[i] = top[i]
-    for i in range(len(own)):
-        result[p + i] = own[i]
-    return result, reduced
-
-
-@inner
-def _solve_lower(
-    blas: Ints, inverse: Floats, cross: Floats, roots: Floats, q: int, right: Floats
-) -> Floats:
-    """Return ``L^-1 right``."""
-    p = len(inverse) - 1
-    result, top = np.empty(len(right)), np.zeros(p + 1)
-    own = blocks.apply(roots, q, np.bool_(False), right[p:].reshape((q, roots.shape[1]))).ravel()
-    for i in range(p):
-        top[i] = right[i]
-    for i in range(len(own)):
-        result[p + i] = own[i]
-    multiply(blas, np.int64(TRANSPOSED), p, cross, -1.0, own, 1.0, top)
-    multiply(blas, np.int64(TRANSPOSED), p, inverse, 1.0, top, 0.0, result)
-    return result
-
-
-@inner
-def _factor_adjoint(
-    precision: Precision,
-    blas: Ints,
-    inverse: Floats,
-    cross: Floats,
-    roots: Floats,
-    noise: Floats,
-    reduced: Floats,
-    white: Floats,
-    solved: Floats,
-    mean: Floats,
-    slopes: Floats,
-) -> None:
-    """Add to the weights' `slopes` all that comes through ``H``: the map and ``-log|L|``.
-
-    For the gradient g in the coefficients, `white` is ``L^-1 g`` and `solved` is ``H^-1 g``.
-    `noise` is ``scale * u``, and `reduced` comes from its `_solve_upper`. With ``K = L^-1``,
-    the derivative in H is ``-solved mean' - K' (I/2 + lower half of noise white') K``.
-    """
-    p, (q, subjects), places = len(inverse) - 1, reduced.shape, precision.places
-    middle, running = np.zeros((p + 1, p + 1)), np.zeros(p)
-    adjoint, diagonal = np.zeros((p + 1, p + 1)), np.zeros(p)
-    for i in range(p):
-        own_share, u, a = (1.0 + noise[i] * white[i]) / 2, noise[i], white[i]
-        for j in range(i + 1):
-            middle[i, j] = own_share * inverse[i, j] + u * running[j]
-            running[j] += a * inverse[i, j]
-            diagonal[j] += inverse[i, j] * middle[i, j]
-    if p and (subjects or len(precision.starts) <= p):
-        stride = p + 1
-        shape = (PLAIN, TRANSPOSED, p, p, p)
-        call(blas[GEMM], (*shape, 1.0, middle, stride, inverse, stride, 0.0, adjoint, stride))
-    for i in range(p):
-        adjoint[i, i] = diagonal[i]
-
-    local = np.zeros((q, q))
-    if subjects:
-        size = q * subjects
-        passed = np.empty((p * q, subjects))
-        if p:
-            shape = (PLAIN, PLAIN, size, p, p)
-            call(blas[GEMM], (*shape, 1.0, cross, size, adjoint, p + 1, 0.0, passed, size))
-        flat = cross.reshape(((p + 1) * q, subjects))
-        us, whites = noise[p:].reshape((q, subjects)), white[p:].reshape((q, subjects))
-        core = np.zeros((q * q, subjects))
-        for a in range(q):
-            for b in range(q):
-                # Only the symmetric part counts, so each product goes where it is convenient.
-                ab = a * q + b
-                blocks.add_product(core, ab, 1.0, whites, a, reduced, b)
-                if b >= a:
-                    blocks.add_product(core, ab, -0.5 if a == b else -1.0, whites, b, us, a)
-                for j in range(p):
-                    blocks.add_product(core, ab, 1.0, flat, j * q + a, passed, j * q + b)
-            for g in range(subjects):
-                core[a * q + a, g] += 0.5
-        core = blocks.apply(roots, q, np.bool_(True), core)
-        solveds, means = solved[p:].reshape((q, subjects)), mean[p:].reshape((q, subjects))
-        for a in range(q):
-            for b in range(q):
-                local[a, b] = blocks.dot(solveds, a, means, b)
-                for c in range(a, q):
-                    local[a, b] += blocks.dot(roots, c * q + a, core, c * q + b)
-
-    for t in range(len(places)):
-        r, c = places[t, 0], places[t, 1]
-        if r < p:
-            both = adjoint[r, c] + adjoint[c, r] + solved[r] * mean[c] + solved[c] * mean[r]
-        else:
-            both = local[r - p, c - p] + local[c - p, r - p]
-        slopes[places[t, 2]] -= precision.entries[t] * both * (0.5 if r == c else 1.0)
-
-
-_DOUBLES = types.CPointer(types.float64)
-
-
-@cfunc(
-    types.int64(types.uint64, _DOUBLES, _DOUBLES, _DOUBLES, types.voidptr),
-    cache=True,
-    error_model="numpy",
-)
-def log_density(dimension: int, point: Any, slope: Any, value: Any, record: Any) -> int:
+def evaluate(dimension: int, point: Any, slope: Any, value: Any, record: Any) -> int:
     """Write the log density at `point` and its gradient; return nutpie's status code."""
     only_map, kind, blas, functions, hyper, precision, frozen, design, serial = unpack(
         record, RECORD
@@ -317,18 +181,18 @@ def log_density(dimension: int, point: Any, slope: Any, value: Any, record: Any)
     if subjects:
         shape = (UPPER, TRANSPOSED, p + 1, q * subjects)
         call(blas[SYRK], (*shape, -1.0, cross, q * subjects, 1.0, inverse, p + 1))
-    total -= _cholesky(blas, inverse, np.int64(0), p, np.int64(TRTRI))
+    total -= cholesky(blas, inverse, np.int64(0), p, np.int64(TRTRI))
 
     whitened, noise = np.empty(size), np.zeros(size)
     multiply(blas, np.int64(TRANSPOSED), p, inverse, 1.0, inverse[p], 0.0, whitened)
     for i in range(q * subjects):
         whitened[p + i] = cross[p, i]
-    mean = delta = _solve_upper(blas, inverse, cross, roots, q, whitened)[0]
+    mean = delta = solve_upper(blas, inverse, cross, roots, q, whitened)[0]
     spread, reduced = noise, np.zeros((q, subjects))
     if kind != INTEGRATED or only_map:
         for i in range(size):
             noise[i] = scale * x[m + i]
-        spread, reduced = _solve_upper(blas, inverse, cross, roots, q, noise)
+        spread, reduced = solve_upper(blas, inverse, cross, roots, q, noise)
         delta = np.empty(size)
         for i in range(size):
             delta[i] = mean[i] + spread[i]
@@ -336,7 +200,7 @@ def log_density(dimension: int, point: Any, slope: Any, value: Any, record: Any)
     gradient, own, own_slopes = np.zeros(size), values[hyper.weights :], slopes[hyper.weights :]
     if kind == LATENT or not (only_map or kind == INTEGRATED):
         u, u_slopes = x[m + size :], out[m + size :]
-        likelihood = (kind, only_map, design, serial, blas, functions, own, own_slopes)
+        likelihood = (kind, only_map, design, serial, functions, own, own_slopes)
         total += _likelihood(*likelihood, delta, gradient, u, u_slopes)
     if only_map:
         for i in range(m):
@@ -360,15 +224,15 @@ def log_density(dimension: int, point: Any, slope: Any, value: Any, record: Any)
             pulls = _execute(hyper.backward, functions, inputs, len(inputs))
             for i in range(len(hyper.watched)):
                 gradient[hyper.watched[i]] += pulls[1 + m + i]
-        white = _solve_lower(blas, inverse, cross, roots, q, gradient)
-        solved = _solve_upper(blas, inverse, cross, roots, q, white)[0]
+        white = solve_lower(blas, inverse, cross, roots, q, gradient)
+        solved = solve_upper(blas, inverse, cross, roots, q, white)[0]
         for i in range(size):
             out[m + i] = scale * white[i]
         own_slopes[0] += (
             blocks.dot(white.reshape((1, size)), 0, noise.reshape((1, size)), 0) / scale
         )
     own_slopes[0] += quadratic / scale
-    _factor_adjoint(
+    factor_adjoint(
         precision, blas, inverse, cross, roots, noise, reduced, white, solved, mean, slopes
     )
 
@@ -382,25 +246,3 @@ def log_density(dimension: int, point: Any, slope: Any, value: Any, record: Any)
     for i in range(len(out)):
         finite &= math.isfinite(out[i])
     return 0 if finite else 4
-
-
-@cfunc(types.int64(types.uint64, types.uint64, _DOUBLES, _DOUBLES, types.voidptr), cache=True)
-def keep(dimension: int, kept: int, point: Any, out: Any, record: Any) -> int:
-    """Store a draw as it is."""
-    for i in range(np.int64(kept)):
-        out[i] = point[i]
-    return 0
-
-
-@cfunc(
-    types.void(types.int64, types.int64, types.int64, _DOUBLES, _DOUBLES, types.voidptr), cache=True
-)
-def each(address: int, count: int, dimension: int, points: Any, out: Any, record: Any) -> None:
-    """Call `log_density`, found at `address`, on many points without returning to Python."""
-    xs, outs, value = (
-        carray(points, (count, dimension)),
-        carray(out, (count, dimension)),
-        np.empty(1),
-    )
-    for i in range(count):
-        call(address, (np.uint64(dimension), xs[i], outs[i], value, record))

@@ -14,7 +14,7 @@ from numba.np.arrayobj import populate_array
 
 from bgam.arrays import Ints
 
-# Only `density.log_density` is called from outside; the rest is linked into it.
+# Only `entry` is called from outside; the rest is linked into it.
 inner = njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)
 # Sums may be reordered, which lets them use SIMD. NaN and infinity keep their meaning.
 summing = njit(
@@ -51,7 +51,7 @@ def pack(value: Any) -> list[int]:
         return [word for field in value for word in pack(field)]
     if isinstance(value, np.ndarray):
         assert value.flags.c_contiguous
-        assert value.dtype in (np.float64, np.int64)
+        assert value.dtype in (np.float64, np.float32, np.int64)
         return [value.ctypes.data, *value.shape]
     return [int(value)]
 
@@ -72,7 +72,7 @@ def unpack(typing: Any, pointer: Any, kind: Any) -> Any:
             array = context.make_array(kind)(context, builder)
             data = builder.inttoptr(next(read), array.data.type)
             shape = [next(read) for _ in range(kind.ndim)]
-            strides = [ir.IntType(64)(8)]
+            strides = [ir.IntType(64)(kind.dtype.bitwidth // 8)]
             for length in shape[:0:-1]:
                 strides.insert(0, builder.mul(strides[0], length))
             populate_array(array, data, shape, strides, strides[-1], meminfo=None)

@@ -8,13 +8,16 @@ from __future__ import annotations
 
 from typing import NamedTuple, get_type_hints
 
+import numpy as np
 from numba import types
+from numpy.typing import NDArray
 
 from bgam.arrays import Floats, Ints
 
 type Vector = Floats
 type Matrix = Floats
 type Cube = Floats
+type ShortCube = NDArray[np.float32]
 type IntVector = Ints
 type IntMatrix = Ints
 
@@ -76,12 +79,14 @@ class Design(NamedTuple):
     """The rows.
 
     `tiles` holds the ungrouped columns, tile by column by row; those of predictor k start at
-    ``starts[k]``, and `dense` gives their coefficients. Each grouped column has a predictor
+    ``starts[k]``, a multiple of 4, and `dense` gives their coefficients. A large design is in
+    `short_tiles` instead. Each grouped column has a predictor
     and, in every row, a coefficient and a value. `density` maps the predictors, `data` and the
     scalars to the log density and its derivatives in the predictors and the scalars.
     """
 
     tiles: Cube
+    short_tiles: ShortCube
     starts: IntVector
     dense: IntVector
     predictors: IntVector
@@ -127,6 +132,7 @@ def _numba_type(hint: object) -> types.Type:
         Vector: types.float64[::1],
         Matrix: types.float64[:, ::1],
         Cube: types.float64[:, :, ::1],
+        ShortCube: types.float32[:, :, ::1],
         IntVector: types.int64[::1],
         IntMatrix: types.int64[:, ::1],
     }

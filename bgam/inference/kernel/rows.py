@@ -1,9 +1,11 @@
 """The likelihood of the rows and its gradient, a tile at a time so that each is read once."""
 
+from typing import Any
+
 import numpy as np
 
 from bgam.arrays import Floats, Ints
-from bgam.inference.kernel.native import PLAIN, TRANSPOSED, inner, multiply, summing
+from bgam.inference.kernel.native import inner, summing
 from bgam.inference.kernel.records import Design
 from bgam.symbolic.machine import run
 
@@ -25,10 +27,35 @@ def _copy(out: Floats, row: int, at: int, source: Floats, of: int, start: int, w
         into[i] = values[i]
 
 
+@summing
+def _predict(tiles: Any, t: int, first: int, last: int, own: Floats, etas: Floats, k: int) -> None:
+    for j in range(first, last, 4):
+        a, b, c, d = own[j], own[j + 1], own[j + 2], own[j + 3]
+        for i in range(tiles.shape[2]):
+            pair = a * tiles[t, j, i] + b * tiles[t, j + 1, i]
+            etas[k, i] += pair + c * tiles[t, j + 2, i] + d * tiles[t, j + 3, i]
+
+
+@summing
+def _project(
+    tiles: Any, t: int, first: int, last: int, sums: Floats, scores: Floats, k: int
+) -> None:
+    for j in range(first, last, 4):
+        a = b = c = d = 0.0
+        for i in range(tiles.shape[2]):
+            a += scores[k, i] * tiles[t, j, i]
+            b += scores[k, i] * tiles[t, j + 1, i]
+            c += scores[k, i] * tiles[t, j + 2, i]
+            d += scores[k, i] * tiles[t, j + 3, i]
+        sums[j] += a
+        sums[j + 1] += b
+        sums[j + 2] += c
+        sums[j + 3] += d
+
+
 @inner
 def sweep(
     design: Design,
-    blas: Ints,
     functions: Ints,
     steps: int,
     delta: Floats,
@@ -43,7 +70,8 @@ def sweep(
     `scalar_slopes`. PROJECT adds ``X' scores`` to `gradient`. A sweep that starts after the
     first step reads its input from `whole`, and one that stops early leaves its output there.
     """
-    tiles, starts, dense, predictors, coefficients, values, offsets, data, density = design
+    tiles, short_tiles, starts, dense, predictors, coefficients, values = design[:7]
+    offsets, data, density = design.offsets, design.data, design.density
     count, n = offsets.shape
     size, outputs = tiles.shape[2], density.outputs
     registers = np.zeros((density.registers, size))
@@ -56,15 +84,17 @@ def sweep(
             registers[first_scalar + j, i] = scalars[j]
 
     total = 0.0
-    for t in range(len(tiles)):
+    for t in range(len(tiles) + len(short_tiles)):
         start = t * size
         width = min(size, n - start)
         for k in range(count):
             _copy(registers, k, 0, offsets if steps & PREDICT else whole, k, start, width)
         if steps & PREDICT:
             for k in range(count):
-                a, b = starts[k], starts[k + 1]
-                multiply(blas, PLAIN, b - a, tiles[t, a:], 1.0, own[a:], 1.0, registers[k])
+                if len(tiles):
+                    _predict(tiles, t, starts[k], starts[k + 1], own, registers, k)
+                else:
+                    _predict(short_tiles, t, starts[k], starts[k + 1], own, registers, k)
             for j in range(len(predictors)):
                 eta, where, by = (
                     registers[predictors[j]],
@@ -85,8 +115,10 @@ def sweep(
         if steps & PROJECT:
             # The last tile's spare rows are zero in `tiles`, so their scores do not count.
             for k in range(count):
-                a, b = starts[k], starts[k + 1]
-                multiply(blas, TRANSPOSED, b - a, tiles[t, a:], 1.0, registers[k], 1.0, slopes[a:])
+                if len(tiles):
+                    _project(tiles, t, starts[k], starts[k + 1], slopes, registers, k)
+                else:
+                    _project(short_tiles, t, starts[k], starts[k + 1], slopes, registers, k)
             for j in range(len(predictors)):
                 score, where = registers[predictors[j]], coefficients[j, start:]
                 by = values[j, start:]
