@@ -26,6 +26,9 @@ def edf_draws(spec: Specification, posterior: SampledPosterior, count: int = 100
     ).T
     delta = criterion.coordinates.to_delta(posterior.beta[some])[:, layout.order]
     process = None if posterior.latent is None else posterior.latent[some]
+    if posterior.method == "prior":
+        # Under a log link the weights have no prior mean, so they are taken at the prior's centre.
+        delta, process = np.zeros_like(delta), None
     anchor = anchor_at_draws(criterion, z, delta, process)
     own = [criterion.keys.index(key) for key in spec.family_keys]
     edf = np.empty((len(some), len(spec.design.terms)))

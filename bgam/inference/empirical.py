@@ -71,7 +71,10 @@ def fit_empirical(
             covariance = widened.covariance
             for parameter, row in zip(spec.parameters, directions, strict=True):
                 if parameter.name == "tau":
-                    loadings[parameter.key] = intervals[parameter.key][0] * row
+                    # Where the data say nothing of an SD, as under separation, its own SD is
+                    # unbounded. Its draws then spread no further than its default prior's scale.
+                    most = max(point[parameter.key], parameter.prior.parameters["sigma"])
+                    loadings[parameter.key] = min(intervals[parameter.key][0], most) * row
     return NormalPosterior(
         method=method,
         mean=mean,

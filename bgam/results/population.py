@@ -20,6 +20,9 @@ from bgam.results.predictor import Along
 
 BLOCK = 2**13  # Numbers that stay in the processor's cache through all the nodes.
 DIGITS = 20.0  # Minus the log of the quadrature's error.
+# Past this SD the rule gains no more nodes, which bounds its cost. The integrand is then a step,
+# and the error in a probability is below 0.005.
+WIDEST = 50.0
 
 type Rule = Literal["identity", "log", "probit", "logit", "quadrature"]
 
@@ -131,7 +134,7 @@ class MeanFunction:
         rows, count = arguments[0].shape
         sds = [np.sqrt(arguments[self.inputs.index(Input("variance", p))]) for p in self.strips]
         # The step shrinks as the SD grows, so the few draws with a large one are done apart.
-        widest = np.nan_to_num(np.max([sd.max(axis=0) for sd in sds], axis=0))
+        widest = np.nan_to_num(np.max([sd.max(axis=0) for sd in sds], axis=0)).clip(max=WIDEST)
         wide = widest > max(1.5 * np.median(widest), 1.0)
         values = np.empty((rows, count))
         if wide.any():
@@ -178,7 +181,7 @@ def _nodes(sd: float, strip: float, order: int) -> tuple[Floats, Floats]:
     integrand that is analytic within ``d`` of the real line.
     """
     digits = DIGITS + 3 * order
-    d = min(strip / max(sd, 1e-300), np.sqrt(2 * digits))
+    d = min(strip / np.clip(sd, 1e-300, WIDEST), np.sqrt(2 * digits))
     step = 2 * np.pi * d / (digits + d * d / 2)
     half = int(np.ceil((6 + min(sd / 2, 1.0)) / step))
     nodes = step * (np.arange(-half, half) + 0.5)
