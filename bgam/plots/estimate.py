@@ -108,7 +108,7 @@ def draw_curves(ax: Axes, traces: Sequence[Trace], key: Key, rug: Any = None) ->
         ax.vlines(rug, 0, 0.025, color="0.2", linewidth=0.6, alpha=0.7, **place)
     bars = len(traces) > 1 and any(trace.regions for trace in traces)
     ax.margins(x=0.02, y=0.05 + 0.03 * len(traces) * bars)
-    _dates(ax.xaxis, traces[0].x)
+    date_axis(ax.xaxis, traces[0].x)
 
 
 def draw_scatter(ax: Axes, traces: Sequence[Trace], key: Key) -> None:
@@ -121,7 +121,7 @@ def draw_scatter(ax: Axes, traces: Sequence[Trace], key: Key) -> None:
             width = _thickness(kind, trace) / 2
             ax.vlines(trace.x, *limits, color=shade, linewidth=width, alpha=0.4)
         ax.plot(trace.x, trace.y, "o", color=shade, markersize=2.5, label=escape(trace.label))
-    _dates(ax.xaxis, traces[0].x)
+    date_axis(ax.xaxis, traces[0].x)
 
 
 def draw_ranges(ax: Axes, traces: Sequence[Trace], key: Key, ticks: Sequence[str]) -> None:
@@ -156,7 +156,7 @@ def draw_ranges(ax: Axes, traces: Sequence[Trace], key: Key, ticks: Sequence[str
     shown = [] if small else [escape(tick) for tick in ticks]
     ax.set_xticks(range(len(shown)), shown, **slant)
     ax.set_xlim(-0.6, len(ticks) - 0.4)
-    _dates(ax.yaxis, traces[0].y)
+    date_axis(ax.yaxis, traces[0].y)
 
 
 def draw_legend(
@@ -224,8 +224,8 @@ def draw_surfaces(
             size = 9 if len(seen[0]) <= 500 else 3
             dots: Keywords = {"color": "black", "edgecolors": "white", "linewidths": size / 25}
             ax.scatter(*seen, s=size, rasterized=len(seen[0]) > MOST_VECTOR_POINTS, **dots)
-        _dates(ax.xaxis, x)
-        _dates(ax.yaxis, y)
+        date_axis(ax.xaxis, x)
+        date_axis(ax.yaxis, y)
     axes[0].figure.colorbar(filled, ax=list(axes), label=label).outline.set_visible(False)
 
 
@@ -244,7 +244,8 @@ def _scatter(ax: Axes, x: Any, y: Any, shade: Any, total: int) -> None:
     ax.scatter(x, y, s=size, color=shade, alpha=alpha, linewidths=0, zorder=1.5, rasterized=many)
 
 
-def _dates(axis: Any, values: Any) -> None:
+def date_axis(axis: Any, values: Any) -> None:
+    """Give an axis concise ticks if its values are dates."""
     if values.dtype.kind == "M":
         zone = getattr(values, "tz", None)
         locator = dates.AutoDateLocator(tz=zone, minticks=3, maxticks=8)

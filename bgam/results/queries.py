@@ -142,14 +142,14 @@ def simulate(
     complete = np.flatnonzero(~table.missing)
     index = np.where(table.missing, -1, np.cumsum(~table.missing) - 1)
     rows, table = frame.take(complete), table.take(complete)
-    mean, notes = _mean(estimand, posterior, rows, table, history, _seed(seed))
+    mean, notes = _mean(estimand, posterior, rows, table, history, checked_seed(seed))
 
     weights = _positive(table, str(design.weights)) if weighted else np.ones(len(table))
     errors: Process | None = None
     if isinstance(mean.process, Forecast) and mean.process.series is not None:
         errors = replace(mean.process, innovations=True)
     elif spec.series is not None and not spec.latent and len(table):
-        errors = Errors(series=rebind(spec, rows), seed=_seed(seed))
+        errors = Errors(series=rebind(spec, rows), seed=checked_seed(seed))
     trials = _trials(spec, table) if counted else np.ones(len(table))
     quantity = Simulation(mean=mean, weights=weights, trials=trials, errors=errors)
     meaning = replace(_meaning(estimand), label=f"simulated {response.label}")
@@ -193,7 +193,7 @@ def _meaning(estimand: Estimand) -> Meaning:
     )
 
 
-def _seed(seed: Any) -> int:
+def checked_seed(seed: Any) -> int:
     if seed is not None and (isinstance(seed, bool) or not isinstance(seed, Integral) or seed < 0):
         raise BgamError(f"seed must be a whole number, 0 or more; got {seed!r}.")
     return 0 if seed is None else int(seed) + 1
@@ -317,7 +317,7 @@ def _at_rows(
     else:
         index[complete] = np.arange(len(complete))
     rows, table = frame.take(complete), table.take(complete)
-    mean, notes = _mean(estimand, posterior, rows, table, history, _seed(seed))
+    mean, notes = _mean(estimand, posterior, rows, table, history, checked_seed(seed))
     if newdata is not None and len(table):
         mean.check(telling_rows(table))
     parts = [Gather(part, index) for part in _categories(estimand, mean)]
@@ -337,7 +337,7 @@ def _on_grid(
 ) -> Estimate:
     grid = make_grid(estimand, x, by, at, n)
     table = estimand.encode(grid.cells)
-    mean, notes = _mean(estimand, posterior, grid.cells, table, None, _seed(seed))
+    mean, notes = _mean(estimand, posterior, grid.cells, table, None, checked_seed(seed))
     mean = replace(mean, offset_columns=grid.offset_columns)
     parts = _categories(estimand, mean)
     if len(table) > len(grid.layout.grid):

@@ -1,0 +1,141 @@
+"""Residuals, at the fitted values or the centre of the posterior."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from bgam.arrays import Floats
+from bgam.inference.posterior import NormalPosterior, Posterior
+from bgam.results import queries, tables
+from bgam.results.estimand import choice
+from bgam.results.predictor import point_predictors
+from bgam.specification import Specification
+
+KINDS = ("quantile", "whitened", "deviance", "pearson", "response")
+# Probabilities closer than this to 0 or 1 are lost to rounding. It is 8 normal SDs.
+TAIL = 5e-16
+
+
+@dataclass(frozen=True, eq=False)
+class Fitted:
+    """A model at one value: the estimates, or mean coefficients and median hyperparameters."""
+
+    spec: Specification
+    posterior: Posterior
+    seed: int | None = None
+
+    def rng(self, stream: int) -> np.random.Generator:
+        """Return a generator that is unrelated to any that a user simulated the data with."""
+        return np.random.default_rng([queries.checked_seed(self.seed), 7, stream])
+
+    @cached_property
+    def hyper(self) -> dict[str, float]:
+        """The hyperparameters. Some, such as a large ``theta``, have no useful mean."""
+        if isinstance(self.posterior, NormalPosterior):
+            return dict(self.posterior.point)
+        return {key: float(np.median(draws)) for key, draws in self.posterior.hyper.items()}
+
+    @cached_property
+    def beta(self) -> Floats:
+        """The coefficients."""
+        if isinstance(self.posterior, NormalPosterior):
+            return self.posterior.mean
+        return self.posterior.beta.mean(axis=0)
+
+    @cached_property
+    def etas(self) -> dict[str, Floats]:
+        """Each linear predictor."""
+        return point_predictors(self.spec, self.posterior)
+
+    @cached_property
+    def extras(self) -> dict[str, Any]:
+        """The family's other parameters."""
+        return self.spec.family_values(self.hyper, self.etas)
+
+    @cached_property
+    def mean(self) -> Floats:
+        """Each row's expected response."""
+        return np.asarray(self.spec.family.mean(self.etas["mu"], self.extras))
+
+    @cached_property
+    def variance(self) -> Floats:
+        """Each row's variance."""
+        return self.spec.family.variance(self.spec.response.rows, self.etas["mu"], self.extras)
+
+    @cached_property
+    def case_weights(self) -> Floats:
+        """How many times each row counts."""
+        return self.spec.family.case_weights(self.spec.response.rows) * np.ones(len(self.mean))
+
+    @cached_property
+    def cdf(self) -> tuple[Floats, Floats]:
+        """The probabilities of a response below each row's, and up to it."""
+        return self.spec.family.cdf(self.spec.response.rows, self.etas["mu"], self.extras)
+
+    @property
+    def has_correlated_errors(self) -> bool:
+        """Whether `whiten` does anything."""
+        return self.spec.series is not None and not self.spec.latent
+
+    def whiten(self, matrix: Floats) -> Floats:
+        """Undo the errors' correlation, if they have any."""
+        if self.spec.series is None or self.spec.latent:
+            return matrix
+        return self.spec.series.whiten(self.hyper, matrix)[0]
+
+    def quantile_at(self, eta: Floats) -> Floats:
+        """Return randomised quantile residuals about some main linear predictor."""
+        family, response = self.spec.family, self.spec.response
+        if (normal := family.normal_response(response)) is not None:
+            return (normal - eta) * np.sqrt(response.weights) / self.extras["sigma"]
+        below, at = family.cdf(response.rows, eta, self.extras)
+        uniform = below + (at - below) * self.rng(0).random(len(eta))
+        return special.ndtri(np.clip(uniform, TAIL, 1 - TAIL))
+
+    @cached_property
+    def whitened(self) -> Floats:
+        """Residuals that are independent standard normals if the model is right."""
+        return self.whiten(self.quantile_at(self.etas["mu"]))
+
+    def kind_of(self, kind: str | None) -> str:
+        """Check a kind of residual, or choose the one that should look like white noise."""
+        if kind is None:
+            return "whitened" if self.has_correlated_errors else "quantile"
+        choice("kind of residual", kind, KINDS)
+        return kind
+
+    def residuals(self, kind: str | None) -> pd.Series:
+        """Return one kind of residual, on the data's index."""
+        kind = self.kind_of(kind)
+        with np.errstate(all="ignore"):
+            values = self._values(kind)
+        return pd.Series(values, index=self.spec.design.data.index, name=kind, copy=True)
+
+    def _values(self, kind: str) -> Floats:
+        spec, family, eta = self.spec, self.spec.family, self.etas["mu"]
+        if kind == "whitened":
+            return self.whitened
+        if kind == "quantile":
+            return self.quantile_at(eta)
+        if kind == "deviance":
+            size = np.sqrt(family.deviance(spec.response.rows, eta, self.extras))
+            centre = np.exp(eta) if family.name == "lognormal" else self.mean
+            side = np.sign(spec.response.y - centre)
+            if spec.response.status is not None:
+                side = np.where(spec.response.status == 0, side, spec.response.status)
+            return side * size
+        mean = self.mean
+        if self.posterior.method == "nuts" and family.name != "ordinal":
+            mean = queries.predict(spec, self.posterior).to_frame()["estimate"].to_numpy()
+        if kind == "response":
+            return spec.response.y - mean
+        # As in R, a scale that multiplies every row's variance is left in.
+        common = tables.has_scale(spec) and family.name != "lognormal"
+        scale = family.scale(self.extras) if common else 1.0
+        return (spec.response.y - mean) * np.sqrt(self.case_weights * scale / self.variance)
