@@ -41,22 +41,32 @@ class Piece:
         The layout position of each coefficient, levels by columns.
     codes
         The level of each row; None without a grouping factor.
+    factor, local
+        Which factor that is, and whether it is the one whose levels are eliminated by blocks.
     """
 
     predictor: int
     values: Floats
     index: Ints
     codes: Ints | None = None
+    factor: int | None = None
     local: bool = False
 
-    def spread(self, values: Floats) -> Any:
+    def spread(self, values: Floats, transposed: bool = False) -> Any:
         """Place each row's values in its level's columns; sparse if there are levels."""
         if self.codes is None:
-            return values
-        n, width = values.shape
-        columns = (self.codes[:, None] * width + np.arange(width)).ravel()
-        starts = np.arange(0, n * width + 1, width)
-        return sparse.csr_array((values.ravel(), columns, starts), shape=(n, self.index.size))
+            return values.T if transposed else values
+        arrays, shape = (values.ravel(), *self._pattern), (len(values), self.index.size)
+        if transposed:
+            return sparse.csc_array(arrays, shape=shape[::-1])
+        return sparse.csr_array(arrays, shape=shape)
+
+    @cached_property
+    def _pattern(self) -> tuple[Ints, Ints]:
+        assert self.codes is not None
+        n, width = self.values.shape
+        columns = self.codes[:, None] * width + np.arange(width)
+        return columns.ravel(), np.arange(0, n * width + 1, width)
 
     def take(self, rows: slice) -> Piece:
         """Return a view of some rows."""
@@ -71,7 +81,7 @@ class Piece:
     @cached_property
     def transposed(self) -> Any:
         """Coefficients by rows."""
-        return self.matrix.T
+        return self.spread(self.values, transposed=True)
 
 
 class Layout:
@@ -145,8 +155,10 @@ class Layout:
                 if blocks := [block for block in blocks if block.term.predictor == predictor]:
                     values = np.hstack([training[id(b.term)] @ b.rotation for b in blocks])
                     index = self.place[np.hstack([block.index for block in blocks])]
-                    piece = Piece(k, values, index, self._codes[f][rows], f == self._largest)
-                    if not self._sparse[f]:
+                    piece = Piece(k, values, index, self._codes[f][rows], f, f == self._largest)
+                    # Below this size, a sparse matrix costs more to set up than it saves.
+                    tiny = not piece.local and len(values) * index.size < CACHED
+                    if tiny or not self._sparse[f]:
                         piece = Piece(k, piece.spread(values).toarray(), index.reshape(1, -1))
                     pieces.append(piece)
         return sorted(pieces, key=lambda piece: (piece.local, piece.codes is not None))
@@ -200,10 +212,14 @@ class Layout:
                 if (block := weights[left.predictor][right.predictor]) is None:
                     continue
                 product = _product(left, block, right)
-                if right.local:
-                    a, b = left.index[0, :, None] - p, right.index[0] - p
-                    product = product.reshape(subjects, len(a), len(b))
-                    local[:, a, b] = local[:, b, a] = product
+                if right.codes is not None and right.factor == left.factor:
+                    a, b = left.index[:, :, None], right.index[:, None]
+                    product = product.reshape(len(a), a.shape[1], b.shape[2])
+                    if right.local:
+                        a, b = a[0] - p, b[0] - p
+                        local[:, a, b] = local[:, b, a] = product
+                    else:
+                        border[a, b] = border[b, a] = product
                     continue
                 a, b = left.index.reshape(-1, 1), right.index.ravel()
                 if left.local:
@@ -244,15 +260,18 @@ def diagonal_blocks(weights: Sequence[Weights]) -> list[list[Weights]]:
 
 
 def _product(left: Piece, weights: Any, right: Piece) -> Floats:
-    """Return ``left' W right``; for two of the subjects' pieces, each subject's block alone."""
+    """Return ``left' W right``; for pieces of one factor, just each level's own block."""
     values, transposed = right.values, left.transposed
     if callable(weights):
         values = weights(values)
     elif isinstance(weights, np.ndarray):
         if left is right and left.codes is None:
             return _weighted_square(values, weights)
-        transposed = left.spread(left.values * weights[:, None]).T
-    if right.codes is None or right.local:
+        if right.values.shape[1] <= left.values.shape[1]:
+            values = values * weights[:, None]
+        else:
+            transposed = left.spread(left.values * weights[:, None], transposed=True)
+    if right.codes is None or right.factor == left.factor:
         return transposed @ values
     return (transposed.tocsr() @ right.spread(values)).toarray()
 
