@@ -73,7 +73,7 @@ by_mgcv <- function(name, data, formula, family = "gaussian", link = NULL, metho
     weights = weights, knots = knots, select = if (select) TRUE, ordered = ordered,
     rows = rows - 1, at = at, eta = main(plain$fit), se = main(plain$se.fit),
     corrected_se = corrected, edf = sum(fit$edf),
-    aic = 2 * attr(logLik(fit), "df") - 2 * c(loglik(fit)) + jacobian,
+    aic = if (!is.null(loglik)) 2 * attr(logLik(fit), "df") - 2 * c(loglik(fit)) + jacobian,
     parameters = extras(fit, family)
   )
 }

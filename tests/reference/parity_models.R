@@ -71,7 +71,8 @@ by_mgcv("select_airquality", "airquality", "log(Ozone) ~ s(Solar.R) + s(Wind) + 
 by_mgcv("select_cr_poisson", sim, 'count ~ s(x, bs="cr") + s(z, bs="cr") + s(v, bs="cr") + log(w)', "poisson", select = TRUE)
 by_mgcv("select_te", sim, "surface ~ te(x, z) + s(v)", select = TRUE)
 by_mgcv("overlap_linear", "saturating", "y ~ x + s(x)")
-by_mgcv("overlap_by", sim, "grouped ~ g + s(x) + s(x, by=g)")
+# mgcv leaves this model rank-deficient, and its AIC moves by 1.0 with the order of g's levels.
+by_mgcv("overlap_by", sim, "grouped ~ g + s(x) + s(x, by=g)", loglik = NULL)
 by_mgcv("overlap_by_m1", sim, "grouped ~ g + s(x) + s(x, by=g, m=1)")
 by_mgcv("overlap_surface", sim, "surface ~ s(x) + s(z) + s(x, z, k=20)")
 by_mgcv("overlap_te", sim, "surface ~ s(x) + te(x, z)")
@@ -88,7 +89,13 @@ by_mgcv("offset_insurance", "Insurance", "Claims ~ factor(District) + Group + Ag
 by_mgcv("offset_gaussian", sim, "normal ~ s(x) + offset(z)")
 by_mgcv("weights_gaussian", sim, "normal ~ s(x) + s(z)", weights = "w")
 by_mgcv("weights_poisson", sim, "overdispersed ~ s(x) + s(z)", "poisson", weights = "w")
-by_mgcv("weights_gamma", sim, "positive ~ s(x) + s(z)", "gamma", weights = "w")
+# R fits a gamma weight as a precision, but its logLik() counts it as that many copies of the row.
+# The AIC here takes the likelihood that was fitted, and the df from mgcv.
+precision_loglik <- function(fit) {
+  shape <- fit$prior.weights / fit$reml.scale
+  sum(dgamma(fit$y, shape, shape / fitted(fit), log = TRUE))
+}
+by_mgcv("weights_gamma", sim, "positive ~ s(x) + s(z)", "gamma", weights = "w", loglik = precision_loglik)
 by_mgcv("trials_weights", sim, "share ~ s(x) + s(z)", "binomial", weights = "trials")
 by_mgcv("trials_cbind", "menarche", "cbind(Menarche, Total - Menarche) ~ s(Age)", "binomial")
 by_mgcv("binary_birthwt", "birthwt", "low ~ s(age) + s(lwt) + smoke", "binomial")
