@@ -1,7 +1,7 @@
 """What empirical Bayes minimises over the hyperparameters, with two derivatives.
 
 REML, ML and the posterior of the hyperparameters are Laplace approximations of one integral
-over the coefficients, exact for a normal response. GCV and UBRE estimate prediction error.
+over the coefficients, exact for a normal response.
 """
 
 from __future__ import annotations
@@ -59,13 +59,13 @@ class State:
 
 
 class Criterion:
-    """A model's criterion for ``"reml"``, ``"ml"``, ``"gcv"`` or ``"posterior"``.
+    """A model's criterion for ``"reml"``, ``"ml"`` or ``"posterior"``.
 
     Attributes
     ----------
     differenced
         The hyperparameters whose derivatives come from central differences: those of a
-        correlation structure, which change the whitened data, and all of them under GCV.
+        correlation structure, which change the whitened data.
     held
         The hyperparameters that the criterion does not estimate.
     barrier
@@ -81,8 +81,6 @@ class Criterion:
         self.keys = [parameter.key for parameter in spec.parameters]
         serial = [p.key for p in spec.series.parameters] if spec.series else []
         held = [*serial, LATENT_SD] if spec.latent else []
-        if method == "gcv":
-            held, serial = list(spec.family_keys), self.keys
         self.held = np.isin(self.keys, held)
         self.differenced = np.flatnonzero(np.isin(self.keys, serial) & ~self.held)
 
@@ -128,65 +126,42 @@ class Criterion:
         if near and near.movement is not None and np.abs(z - near.z).max(initial=0) < 0.3:
             start = replace(near.mode, delta=near.mode.delta + near.movement @ (z - near.z))
         mode = self.likelihood.mode(hyper, scalars, weights, start)
-        factor = mode.factor
-        if self.method == "gcv":
-            value = self._prediction_error(hyper, scalars, weights, mode)
-        else:
-            flat = self.components.unpenalised
-            constant = -log_prior
-            if self.method == "ml":
-                factor = Factor(self.components.add(mode.system, weights).without(flat))
-            elif self.method == "reml":
-                constant -= self.coordinates.log_volume + len(flat) * np.log(2 * np.pi) / 2
-            penalty = float(weights @ self.components.products(mode.delta) @ mode.delta)
-            determinants = factor.log_det - self.components.log_det(weights)[0]
-            value = constant - mode.loglik + (penalty + determinants) / 2
-        if not np.isfinite(value):
+        value, factor = self._value(hyper, scalars, weights, mode)
+        if not np.isfinite(value - log_prior):
             raise np.linalg.LinAlgError("the criterion is not finite")
-        return State(z, hyper, weights, scalars, mode, factor, float(value))
+        return State(z, hyper, weights, scalars, mode, factor, float(value - log_prior))
 
-    def _prediction_error(
+    def _value(
         self, hyper: dict[str, float], scalars: Floats, weights: Floats, mode: Mode
-    ) -> float:
-        """Return GCV or UBRE on the scale of a log-likelihood, so that tolerances carry over."""
-        spec, n = self.spec, len(self.spec.response.y)
-        system = self.likelihood.expected(scalars, mode)
-        factor = Factor(self.components.add(system, weights)) if mode.etas is not None else None
-        factor = factor or mode.factor
-        edf = self.layout.size - weights @ self.components.traces(factor, factor.root)[0]
-        if isinstance(self.likelihood, NormalLikelihood):
-            deviance = self.likelihood.squares(hyper, mode.delta)
-        else:
-            assert mode.etas is not None
-            deviance = spec.family.deviance(spec.response.rows, mode.etas[0], hyper).sum()
-        if spec.family.dispersion is None:
-            return float(deviance / 2 + edf)
-        return float(n / 2 * np.log(n * deviance / (n - edf) ** 2)) if edf < n else np.inf
+    ) -> tuple[float, Factor]:
+        flat, factor, constant = self.components.unpenalised, mode.factor, 0.0
+        if self.method == "ml":
+            factor = Factor(self.components.add(mode.system, weights).without(flat))
+        elif self.method == "reml":
+            constant = -self.coordinates.log_volume - len(flat) * np.log(2 * np.pi) / 2
+        penalty = float(weights @ self.components.products(mode.delta) @ mode.delta)
+        determinants = factor.log_det - self.components.log_det(weights)[0]
+        return constant - mode.loglik + (penalty + determinants) / 2, factor
 
     def score(self, state: State) -> float:
         """Return the criterion as it is usually reported."""
-        if self.method != "gcv":
-            return state.value
-        mean = 2 * state.value / len(self.spec.response.y)
-        return mean - 1 if self.spec.family.dispersion is None else float(np.exp(mean))
+        return state.value
 
     def differentiate(self, state: State) -> State:
         """Add the derivatives to a state."""
-        m = len(state.z)
-        if self.method == "gcv":
-            state = replace(state, gradient=np.zeros(m), hessian=np.zeros((m, m)))
-        else:
-            state = self._analytic(state)
+        state = self._analytic(state)
         gradient, hessian, movement = state.gradient, state.hessian, state.movement
         assert gradient is not None
         assert hessian is not None
+        assert movement is not None
+        m = len(state.z)
         steps = DIFFERENCE * np.eye(m)
         ahead, curvature = {}, {}
         for j in self.differenced:
-            up, down = self._shifted(state, steps[j]), self._shifted(state, -steps[j])
-            if up.gradient is not None and down.gradient is not None and movement is not None:
-                hessian[j] = hessian[:, j] = (up.gradient - down.gradient) / (2 * DIFFERENCE)
-                movement[:, j] = (up.mode.delta - down.mode.delta) / (2 * DIFFERENCE)
+            up, down = (self._analytic(self.at(state.z + h, state)) for h in (steps[j], -steps[j]))
+            change = np.asarray(up.gradient) - np.asarray(down.gradient)
+            hessian[j] = hessian[:, j] = change / (2 * DIFFERENCE)
+            movement[:, j] = (up.mode.delta - down.mode.delta) / (2 * DIFFERENCE)
             gradient[j] = (up.value - down.value) / (2 * DIFFERENCE)
             ahead[j], curvature[j] = up.value, up.value + down.value - 2 * state.value
         for j in self.differenced:
@@ -200,12 +175,24 @@ class Criterion:
             raise np.linalg.LinAlgError("the criterion's derivatives are not finite")
         return state
 
-    def _shifted(self, state: State, step: Floats) -> State:
-        shifted = self.at(state.z + step, state)
-        return shifted if self.method == "gcv" else self._analytic(shifted)
-
     def _analytic(self, state: State) -> State:
-        """Differentiate in the weights and the family's scalars, then apply the chain rule."""
+        """Apply the chain rule to the derivatives in the weights and the family's scalars."""
+        gradient, hessian, movement, drift = self._derivatives(state)
+        m = len(state.z)
+        chained = np.array(self._chain(self.barrier, *state.z, *gradient), float)
+        rows = chained[m:].reshape(m, m + len(gradient))
+        jacobian = rows[:, m:].T
+        return replace(
+            state,
+            gradient=chained[:m],
+            hessian=jacobian.T @ hessian @ jacobian + rows[:, :m],
+            movement=movement @ jacobian,
+            weight_slopes=jacobian[: self.components.count],
+            neglected=np.abs(drift @ jacobian),
+        )
+
+    def _derivatives(self, state: State) -> tuple[Floats, Floats, Floats, Floats]:
+        """Return the gradient, the Hessian, the mode's movement and the neglected part."""
         components, mode, weights = self.components, state.mode, state.weights
         root, size = state.factor.root, self.layout.size
         if self.method == "ml":
@@ -241,16 +228,4 @@ class Criterion:
         hessian[rest, rest] += (
             family.information + np.outer(rates, rates) * (weights @ unshared) / 2
         )
-
-        m = len(state.z)
-        chained = np.array(self._chain(self.barrier, *state.z, *gradient), float)
-        rows = chained[m:].reshape(m, m + len(gradient))
-        jacobian = rows[:, m:].T
-        return replace(
-            state,
-            gradient=chained[:m],
-            hessian=jacobian.T @ hessian @ jacobian + rows[:, :m],
-            movement=movement @ jacobian,
-            weight_slopes=jacobian[own],
-            neglected=np.abs(drift @ jacobian),
-        )
+        return gradient, hessian, movement, drift

@@ -6,12 +6,14 @@ from contextlib import suppress
 
 import numpy as np
 
+from bgam import limits
 from bgam.arrays import Floats
-from bgam.errors import BgamError, unknown
+from bgam.errors import BgamError, listing, unknown
 from bgam.inference.criterion import Criterion, State
 from bgam.inference.factor import Factor
 from bgam.inference.likelihood import NormalLikelihood
 from bgam.inference.posterior import NormalPosterior, Posterior
+from bgam.inference.prediction_error import criterion_for
 from bgam.inference.search import descend, minimise
 from bgam.inference.separation import separation
 from bgam.inference.uncertainty import in_user_units, inverse_root, widen
@@ -30,7 +32,7 @@ def fit_empirical(
     if spec.custom_priors:
         notes.append(f"{method.upper()} does not use the priors given; NUTS does.")
         spec = spec.without_priors()
-    criterion = Criterion(spec, method)
+    criterion = criterion_for(spec, method)
     layout, components, n = criterion.layout, criterion.components, len(spec.response.y)
     if spec.family.dispersion and n <= len(components.unpenalised):
         raise BgamError(
@@ -62,6 +64,12 @@ def fit_empirical(
     if method != "gcv":
         assert state.hessian is not None
         widened = widen(criterion, state, system, factor, inflation)
+        if widened.confounded and not problems:
+            problems = (
+                f"The data cannot settle {listing(widened.confounded)}: other values fit as well "
+                "and give other effects, and the intervals leave that out. Remove a term that "
+                "another part of the model duplicates, or fit it by NUTS.",
+            )
         df = min(df + widened.extra_df, reference_df.sum())
         root = inverse_root(state.hessian)
         for parameter, row in zip(spec.parameters, root, strict=True):
@@ -130,6 +138,9 @@ def _check_method(spec: Specification, method: str, smoothing_uncertainty: bool)
         "a formula for another parameter": bool(spec.modelled),
         "a censored response": spec.response.status is not None,
         f"the {family.name} family": bool(set(spec.family_keys) - {family.dispersion}),
+        f"more than {limits.GCV_COEFFICIENTS:,} coefficients": (
+            spec.design.size > limits.GCV_COEFFICIENTS
+        ),
         "a fixed tau while the scale is unknown": fixed and family.dispersion is not None,
     }
     for obstacle, present in obstacles.items():
@@ -247,7 +258,7 @@ def profile(spec: Specification, posterior: Posterior, label: str) -> tuple[Floa
     """
     method = posterior.method if posterior.method in METHODS else "reml"
     _check_method(spec, method, False)
-    criterion = Criterion(spec.without_priors(), method)
+    criterion = criterion_for(spec.without_priors(), method)
     key = f"tau[{label}]"
     if key not in criterion.keys:
         raise unknown("penalty", label, [p.label for p in spec.parameters if p.name == "tau"])

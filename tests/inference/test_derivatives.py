@@ -8,6 +8,7 @@ import bgam
 from bgam.correlation import ARMA, Exponential
 from bgam.inference.anchor import anchor_at_mode
 from bgam.inference.criterion import Criterion
+from bgam.inference.prediction_error import PredictionError
 from bgam.inference.search import minimise
 from bgam.inference.target import Target
 
@@ -91,3 +92,22 @@ def test_the_hessian_is_exact_for_a_normal_response(name, method, data):
 
     expected = slopes(lambda point: state(point).gradient, z, h=1e-3)
     np.testing.assert_allclose(state(z).hessian, expected, rtol=1e-3, atol=1e-2)
+
+
+@pytest.mark.parametrize(
+    ("formula", "family"),
+    [
+        ("y ~ te(x, z, k=4) + (1 + z | h)", "gaussian"),
+        ("size ~ s(x) + s(z) + (1 | g)", "gamma"),
+        ("count ~ s(x) + s(z)", "poisson"),
+    ],
+)
+def test_the_derivatives_of_gcv(formula, family, data):
+    criterion = PredictionError(bgam.Model(formula, data, family).specification)
+    z, free = minimise(criterion, 1.0)[0].z + 0.2, ~criterion.held
+    state = criterion.differentiate(criterion.at(z))
+    expected = slopes(lambda point: criterion.at(point).value, z, h=1e-3)
+    np.testing.assert_allclose(state.gradient[free], expected[free], rtol=1e-3, atol=1e-4)
+    if family == "gaussian":
+        expected = slopes(lambda point: criterion.differentiate(criterion.at(point)).gradient, z)
+        np.testing.assert_allclose(state.hessian[free], expected[free], rtol=1e-3, atol=1e-4)
