@@ -1,0 +1,251 @@
+"""Leave-one-out and k-fold cross-validation, of rows or of whole groups."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from concurrent.futures import Executor
+from dataclasses import dataclass, replace
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from arviz_stats.base import array_stats
+from arviz_stats.utils import ELPDDataLOO, ELPDDataLOOKFold
+
+from bgam.arrays import Floats, Ints
+from bgam.checks.held_out import HeldOut
+from bgam.checks.psis import FEWEST_DRAWS, leave_out, log_mean_exp
+from bgam.checks.tasks import check_executor, read_seed, run_tasks
+from bgam.checks.units import Units, read_units
+from bgam.errors import BgamError, listing, warn
+from bgam.inference.empirical import fit_empirical
+from bgam.inference.posterior import NormalPosterior, Posterior, SampledPosterior
+from bgam.specification import Specification
+
+# Densities are held for about this many draws times units at once. Series take more, since
+# every batch factors their correlations afresh for each draw.
+BATCH = 2_000_000
+SERIES_BATCH = 40_000_000
+# The sampler's efficiency is judged from about this many coefficients.
+WATCHED = 100
+
+
+@dataclass(frozen=True, eq=False)
+class Refit:
+    """A fit to repeat without some units, by the method and settings of the first."""
+
+    held: HeldOut
+    left_out: Ints
+    method: str
+    settings: Mapping[str, Any]
+
+
+def loo(
+    spec: Specification,
+    posterior: Posterior,
+    group: Any = None,
+    *,
+    refit: bool | None = None,
+    executor: Executor | None = None,
+    seed: Any = 0,
+    progressbar: bool = True,
+) -> ELPDDataLOO:
+    """Estimate each unit's log density given all the others."""
+    _require_likelihood(posterior, "loo()")
+    if not isinstance(posterior, SampledPosterior):
+        raise BgamError(
+            f"loo() reweights draws of the full posterior, and this fit is by "
+            f"{posterior.method.upper()}. Use fit.kfold(), which refits, or fit.aic; or fit the "
+            "model by NUTS."
+        )
+    if posterior.size < FEWEST_DRAWS:
+        raise BgamError(
+            f"loo() needs at least {FEWEST_DRAWS} draws, and this fit has {posterior.size}. "
+            "Refit with more."
+        )
+    if not isinstance(refit, bool | np.bool_ | None):
+        raise BgamError(f"refit must be True, False or None, not {refit!r}.")
+    check_executor(executor)
+    seed, units = read_seed(seed), read_units(spec, group)
+    held = HeldOut(spec, units)
+    size = len(held.draws(posterior))
+    efficiency = _efficiency(posterior) if size == posterior.size else 1.0
+    found = np.empty((3, len(units)))
+    for chosen in _batches(held, np.arange(len(units)), size):
+        found[:, chosen] = leave_out(held.density(posterior, chosen), efficiency)
+    elpd, influence, fitted = found
+    good_k = min(1 - 1 / np.log10(size), 0.7)
+    k, failed = influence.copy(), np.flatnonzero(influence > good_k)
+    if units.grouped if refit is None else refit:
+        folds = {int(unit): np.array([unit]) for unit in failed}
+        elpd[failed] = _refits(held, posterior, folds, seed, executor, progressbar)[failed]
+        k[failed] = 0.0
+    elif len(failed):
+        warn(
+            f"Importance sampling is unreliable (Pareto k above {good_k:.2f}) for "
+            f"{len(failed):,} of {len(units):,} {units.dimension}s: "
+            f"{listing(units.labels[failed], 5)}. Pass refit=True to refit without each, or use "
+            "kfold()."
+        )
+    return ELPDDataLOO(
+        **_totals(units, elpd, fitted, size),
+        warning=bool((k > good_k).any()),
+        good_k=good_k,
+        pareto_k=_labelled(units, k, "pareto_k"),
+        influence_pareto_k=_labelled(units, influence, "pareto_k"),
+        p_loo_i=_labelled(units, fitted - elpd, "p_loo_i"),
+    )
+
+
+def kfold(
+    spec: Specification,
+    posterior: Posterior,
+    k: int = 10,
+    group: Any = None,
+    *,
+    executor: Executor | None = None,
+    seed: Any = 0,
+    progressbar: bool = True,
+) -> ELPDDataLOOKFold:
+    """Refit without each of `k` random folds, and score each unit when its fold is out."""
+    _require_likelihood(posterior, "kfold()")
+    check_executor(executor)
+    seed, units = read_seed(seed), read_units(spec, group)
+    if not isinstance(k, Integral) or not 2 <= k <= len(units):
+        raise BgamError(
+            f"k must be a whole number from 2 to the number of {units.dimension}s, "
+            f"{len(units):,}; got {k!r}."
+        )
+    if spec.series is not None and not units.grouped:
+        raise BgamError(
+            f"Folds of single rows would cut through the series of {spec.structure}. Pass "
+            "group= to leave out whole series, or use loo() on a fit by NUTS, which predicts "
+            "each row from the rest of its series."
+        )
+    held = HeldOut(spec, units)
+    fitted = _log_predictive(held, posterior, np.arange(len(units)))
+    order = np.random.default_rng(seed).permutation(len(units))
+    folds = {number: np.sort(order[number::k]) for number in range(k)}
+    elpd = _refits(held, posterior, folds, seed, executor, progressbar)
+    return ELPDDataLOOKFold(
+        **_totals(units, elpd, fitted, len(held.draws(posterior))),
+        warning=False,
+        good_k=None,
+        n_folds=int(k),
+        p_kfold_i=_labelled(units, fitted - elpd, "p_kfold_i"),
+    )
+
+
+def _require_likelihood(posterior: Posterior, what: str) -> None:
+    if posterior.method == "gee":
+        raise BgamError(
+            f"{what} scores a likelihood, and a GEE has none. Test its terms with fit.anova(), "
+            "or fit a Model with random effects."
+        )
+    if posterior.method == "prior":
+        raise BgamError(
+            f"{what} needs a posterior, and these are draws of the prior. Use model.fit(); to "
+            "judge the prior, use plot_ppc()."
+        )
+
+
+def _efficiency(posterior: SampledPosterior) -> float:
+    """Return the mean effective sample size as a share of the draws, as ArviZ takes it."""
+    if posterior.chains == 1 or posterior.size < 4 * posterior.chains:
+        return 1.0
+    step = max(posterior.beta.shape[1] // WATCHED, 1)
+    draws = np.vstack([posterior.beta[:, ::step].T, *posterior.hyper.values()])
+    sizes = array_stats.ess(draws.reshape(len(draws), posterior.chains, -1), method="mean")
+    return float(np.nanmean(sizes) / posterior.size)
+
+
+def _batches(held: HeldOut, chosen: Ints, draws: int) -> list[Ints]:
+    """Split units into sorted batches that fit in memory, keeping a series' rows together."""
+    series = held.spec.series
+    room = max((BATCH if series is None else SERIES_BATCH) // draws, 1)
+    if series is not None and not held.units.grouped:
+        chosen = chosen[np.argsort(series.codes[chosen], kind="stable")]
+    return [np.sort(chosen[start : start + room]) for start in range(0, len(chosen), room)]
+
+
+def _log_predictive(held: HeldOut, posterior: Posterior, chosen: Ints) -> Floats:
+    found = np.empty(len(held.units))
+    for batch in _batches(held, chosen, posterior.size):
+        # A draw that gives a new row an impossible mean gives it no density.
+        found[batch] = log_mean_exp(np.fmax(held.density(posterior, batch), -np.inf))
+    return found[chosen]
+
+
+def _refits(
+    held: HeldOut,
+    posterior: Posterior,
+    folds: Mapping[int, Ints],
+    seed: int,
+    executor: Executor | None,
+    progressbar: bool,
+) -> Floats:
+    """Return each unit's log density from the refit without its fold; NaN if it is in none."""
+    settings: dict[str, Any]
+    if isinstance(posterior, NormalPosterior):
+        settings = {"smoothing_uncertainty": posterior.smoothing_uncertainty}
+    else:
+        settings = {"chains": posterior.chains, "draws": posterior.size // posterior.chains}
+        # An executor's workers are the parallelism.
+        settings |= {"progressbar": False, "cores": None if executor is None else 1}
+    tasks = {n: Refit(held, fold, posterior.method, settings) for n, fold in folds.items()}
+    elpd, problems = np.full(len(held.units), np.nan), {}
+    for number, (values, found) in run_tasks(
+        _refit, tasks, seed=seed, executor=executor, progressbar=progressbar, title="Refitting"
+    ):
+        elpd[folds[number]] = values
+        if found:
+            problems[number] = found[0]
+    if problems:
+        warn(
+            f"{len(problems)} of {len(folds)} refits had a problem. The first: "
+            f"{problems[min(problems)]}"
+        )
+    return elpd
+
+
+def _refit(task: Refit, seed: int) -> tuple[Floats, tuple[str, ...]]:
+    spec, units = task.held.spec, task.held.units
+    kept = np.flatnonzero(~np.isin(units.codes, task.left_out))
+    posterior: Posterior
+    try:
+        if task.method == "nuts":
+            from bgam.inference.nuts import sample
+
+            posterior = sample(spec.subset(kept), seed=seed, **task.settings)
+        else:
+            posterior = fit_empirical(spec.subset(kept), task.method, seed=seed, **task.settings)
+    except (BgamError, np.linalg.LinAlgError) as error:
+        raise BgamError(
+            f"The model cannot be refitted without the {units.dimension}s "
+            f"{listing(units.labels[task.left_out], 5)}: {error}"
+        ) from error
+    if isinstance(posterior, SampledPosterior) and posterior.latent is not None:
+        # The left-out rows' values are integrated out, so any number can hold their place.
+        latent = np.zeros((posterior.size, len(units.codes)))
+        latent[:, kept] = posterior.latent
+        posterior = replace(posterior, latent=latent)
+    return _log_predictive(task.held, posterior, task.left_out), posterior.problems
+
+
+def _labelled(units: Units, values: Floats, name: str) -> xr.DataArray:
+    return xr.DataArray(values, {units.dimension: units.labels}, [units.dimension], name)
+
+
+def _totals(units: Units, elpd: Floats, fitted: Floats, draws: int) -> dict[str, Any]:
+    with np.errstate(invalid="ignore"):
+        se = float(np.sqrt(len(elpd) * np.var(elpd, ddof=1)))
+    return {
+        "elpd": float(elpd.sum()),
+        "se": se,
+        "p": float((fitted - elpd).sum()),
+        "n_samples": draws,
+        "n_data_points": len(units),
+        "scale": "log",
+        "elpd_i": _labelled(units, elpd, "elpd_i"),
+    }

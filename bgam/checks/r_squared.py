@@ -1,0 +1,71 @@
+"""The share of the response's variance that a model explains, draw by draw.
+
+References
+----------
+Gelman, Goodrich, Gabry and Vehtari (2019), "R-squared for Bayesian regression models", The
+American Statistician 73, 307-309.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+import pandas as pd
+
+from bgam.errors import BgamError
+from bgam.inference.posterior import Posterior
+from bgam.results import queries, tables
+from bgam.results.predictor import Draws, linear_predictors
+from bgam.results.quantity import Quantity
+from bgam.specification import Specification
+
+DRAWS = 1000
+CHUNK = 500_000
+
+
+def r_squared(spec: Specification, posterior: Posterior) -> pd.DataFrame:
+    """Summarise the conditional and the marginal R-squared."""
+    if posterior.method == "gee":
+        raise BgamError(
+            "r_squared() uses the model's residual variance, and a GEE has no distribution. "
+            "Fit a Model with random effects, whose marginal R-squared answers the same question."
+        )
+    family, n = spec.family, len(spec.response.y)
+    count = min(DRAWS, posterior.size)
+    chosen = np.arange(count) * posterior.size // count
+    draws = Draws(posterior, chosen)
+    hyper = {key: values[:, None] for key, values in draws.hyper.items()}
+    shares = np.broadcast_to(family.case_weights(spec.response.rows), n)
+    shares = shares / shares.sum()
+    population = _population_mean(spec, posterior)
+    # Centring keeps the variances accurate when they are small beside the mean.
+    centre = shares @ spec.response.y
+    first, second = np.zeros((2, 2, count))
+    noise, between = np.zeros((2, count))
+    for rows in np.array_split(np.arange(n), -(-n * count // CHUNK)):
+        etas = linear_predictors(spec, posterior, rows, chosen)
+        extras = spec.family_values(hyper, etas)
+        with np.errstate(all="ignore"):
+            own = np.asarray(family.mean(etas["mu"], extras))
+            overall = own if population is None else population.collect(rows, draws).T
+            means = np.stack([own, overall]) - centre
+            first += means @ shares[rows]
+            second += np.square(means) @ shares[rows]
+            between += np.square(own - overall) @ shares[rows]
+            variance = family.variance(spec.response.take(rows).rows, etas["mu"], extras)
+            noise += variance @ shares[rows]
+    with np.errstate(all="ignore"):
+        explained = np.maximum(second - first**2, 0.0)
+        ratios = explained / (explained + np.stack([noise, noise + between]))
+    index = pd.Index(["conditional", "marginal"], name="r_squared")
+    return pd.DataFrame(tables.summarise(ratios.T), index=index, columns=tables.COLUMNS)
+
+
+def _population_mean(spec: Specification, posterior: Posterior) -> Quantity | None:
+    """Return each row's mean over subjects, or None if no effect is random."""
+    if not spec.latent and all(term.grouping is None for term in spec.design.terms):
+        return None
+    try:
+        return queries.predict(spec, posterior, None, random="population")._quantity
+    except BgamError:
+        # Under an inverse link that mean does not exist.
+        return queries.predict(spec, posterior, None, random="typical")._quantity

@@ -1,0 +1,80 @@
+"""Draw one quantity as two fits estimate it."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from bgam.arrays import Floats
+from bgam.plots.style import GREY, colour, escape, panels
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+type Band = tuple[Floats, Floats, Floats]
+"""An estimate, then its lower and upper limits."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Panel:
+    """A curve by full and by empirical Bayes.
+
+    Attributes
+    ----------
+    band
+        What the limits are.
+    regions
+        For each fit, the intervals of `x` to mark.
+    """
+
+    x: Any
+    bayes: Band
+    empirical: Band
+    x_label: str
+    y_label: str
+    band: str
+    title: str = ""
+    threshold: float | None = None
+    regions: tuple[Sequence[tuple[Any, Any]], ...] = ()
+
+
+def draw(shown: Sequence[Panel], names: tuple[str, str]) -> Figure:
+    """Draw full Bayes as a line in a shaded band, and empirical Bayes dashed over it."""
+    from matplotlib.lines import Line2D
+    from matplotlib.patches import Patch
+
+    from bgam.plots.estimate import date_axis
+
+    figure, axes = panels(len(shown), size=(4.4, 3.7) if len(shown) > 1 else (6.4, 4.4))
+    blue, red = colour(0), colour(1)
+    for ax, panel in zip(axes, shown, strict=True):
+        if panel.threshold is not None:
+            ax.axhline(panel.threshold, color=GREY, linewidth=0.7)
+        ax.fill_between(panel.x, *panel.bayes[1:], color=blue, alpha=0.2, linewidth=0)
+        ax.plot(panel.x, panel.bayes[0], color=blue, linewidth=1.8)
+        ax.plot(panel.x, panel.empirical[0], color=red, linewidth=1.5, linestyle="--")
+        for limit in panel.empirical[1:]:
+            ax.plot(panel.x, limit, color=red, linewidth=1.0, linestyle=":")
+        for number, regions in enumerate(panel.regions):
+            top = 1 - 0.03 * number
+            for start, end in regions:
+                ax.axvspan(start, end, top - 0.02, top, color=colour(number), linewidth=0)
+        ax.margins(x=0.02, y=0.12 if any(panel.regions) else 0.05)
+        ax.set_xlabel(escape(panel.x_label))
+        ax.set_ylabel("\n".join(map(escape, textwrap.wrap(panel.y_label, 38))))
+        ax.set_title(escape(f"{panel.title}\n{panel.band}".strip()), fontsize="medium")
+        date_axis(ax.xaxis, panel.x)
+    handles: list[Any] = [
+        (Patch(color=blue, alpha=0.2, linewidth=0), Line2D([], [], color=blue, linewidth=1.8)),
+        Line2D([], [], color=red, linestyle="--"),
+        Line2D([], [], color=red, linestyle=":", linewidth=1.0),
+    ]
+    labels = [f"{names[0]}, with its band", names[1], f"{names[1]} band"]
+    if any(any(panel.regions) for panel in shown):
+        handles.append(Line2D([], [], color=GREY, linewidth=4))
+        labels.append("Band excludes the grey line")
+    columns = 2 if len(shown) == 1 and len(labels) == 4 else len(labels)
+    figure.legend(handles, labels, loc="outside lower center", ncols=columns, frameon=False)
+    return figure
