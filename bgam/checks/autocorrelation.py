@@ -14,11 +14,12 @@ import numpy as np
 from scipy import special
 
 from bgam.arrays import Floats, Ints
-from bgam.checks.basis_size import PRICE, Pattern, without
+from bgam.checks.basis_size import Pattern, without
 from bgam.checks.finding import WHOLE_MODEL, Finding
 from bgam.checks.linearised import Linearised
 from bgam.checks.subjects import Subjects
 from bgam.correlation.layout import Layout, series_codes
+from bgam.correlation.structure import group_columns
 
 # The chance of a false alarm, over all orderings.
 LEVEL = 0.01
@@ -80,10 +81,13 @@ def serial_findings(
             continue  # A fitted latent process leaves residuals that alternate.
         if abs(score) > critical and abs(left) > LEAST_CORRELATION:
             found.append((abs(score), raw if raw * left > 0 else left, ordering))
-        elif patterns and raw_score > critical and raw > LEAST_CORRELATION:
-            # Either story fits, so take the cheaper one.
-            gain = -len(ordering.pairs[0]) * np.log1p(-(min(raw, 0.999) ** 2)) - PRICE
-            if gain > sum(pattern.gain for pattern in patterns):
+        elif patterns and raw_score > critical and raw > LEAST_CORRELATION and score > 1.5:
+            # Either story fits, so take the one with the lower BIC.
+            pairs = len(ordering.pairs[0])
+            added = sum(pattern.size for pattern in patterns)
+            serial = pairs * np.log1p(-(min(raw, 0.999) ** 2)) + np.log(pairs)
+            smooth = pairs * np.log(rest @ rest / (residuals @ residuals)) + added * np.log(pairs)
+            if serial < smooth:
                 found.append((abs(score), raw, ordering))
     if not found:
         return [], patterns
@@ -96,13 +100,13 @@ def serial_findings(
 def _is_series(ordering: Ordering) -> bool:
     """Say whether there are enough pairs, and few enough tied times, to call it a series."""
     gaps = ordering.layout.gaps
-    return len(ordering.pairs[0]) >= max(FEWEST_PAIRS, np.count_nonzero(gaps == 0))
+    return len(ordering.pairs[0]) >= max(FEWEST_PAIRS, int(np.count_nonzero(gaps == 0)))
 
 
 def _orderings(model: Linearised, subjects: list[Subjects]) -> Iterator[Ordering]:
     spec, design = model.fitted.spec, model.fitted.spec.design
     if spec.series is not None and spec.structure is not None and spec.structure.time is not None:
-        within = Subjects(spec.structure.factors, spec.series.codes)
+        within = Subjects(group_columns(spec.structure.group), spec.series.codes)
         for lag in (1, 2):
             yield Ordering(spec.series.layout, spec.structure.time, within, lag)
         return

@@ -172,11 +172,11 @@ def _best_offer(
     freedom = np.square(without(found, model.null_residuals[:, :20])[own]).sum(axis=0).mean()
     best = None
     for positions in _positions(x[own]):
-        offered = np.zeros((len(x), sizes[-1]))
-        offered[own] = _cosines(positions, sizes[-1]) * multiplier[own, None]
-        offered = model.weigh(offered)
-        offered /= np.linalg.norm(offered, axis=0) + np.finfo(float).tiny
-        offered -= model.span @ (model.span.T @ offered)
+        cosines = np.zeros((len(x), sizes[-1]))
+        cosines[own] = _cosines(positions, sizes[-1]) * multiplier[own, None]
+        cosines = model.weigh(cosines)
+        cosines /= np.linalg.norm(cosines, axis=0) + np.finfo(float).tiny
+        offered = cosines - model.span @ (model.span.T @ cosines)
         unexplained = without(found, model.unexplained(offered))
         gram, scores = offered.T @ unexplained, offered.T @ residuals
         for size in sizes:
@@ -194,20 +194,24 @@ def _best_offer(
             if special.fdtrc(added, left, explained / added / noise) > level:
                 continue
             columns, free = offered[:, :size] @ root, unexplained[:, :size] @ root
-            rest = residuals - free @ (columns.T @ residuals)
+            # The few surprising rows of a sparse discrete response are easily fitted away, so
+            # their variance is taken before that.
+            discrete = model.fitted.spec.family.discrete
+            rest = residuals if discrete else residuals - free @ (columns.T @ residuals)
             noise = max(noise, _sandwich(columns, rest, clusters))
             if special.fdtrc(added, left, explained / added / noise) <= level:
-                best = Pattern(term, size, distinct, free, columns, free, share, gain)
+                best = Pattern(term, size, distinct, free, cosines[:, :size], free, share, gain)
     return None if best is None else _with_own_columns(model, best, found)
 
 
 def _with_own_columns(model: Linearised, pattern: Pattern, found: list[Pattern]) -> Pattern:
+    """Complete a pattern whose `columns` are still its bare cosines."""
     design = model.fitted.spec.design
     own = model.weigh(design.training[design.terms.index(pattern.term)])
     columns = np.hstack([pattern.columns, own @ inverse_root(own.T @ own)])
     unexplained = without(found, model.unexplained(columns))
     values, vectors = np.linalg.eigh(columns.T @ unexplained)
-    root = vectors[:, values > 1e-4] / np.sqrt(values[values > 1e-4])
+    root = vectors[:, values > 1e-3] / np.sqrt(values[values > 1e-3])
     return replace(pattern, columns=columns @ root, unexplained=unexplained @ root)
 
 
@@ -215,5 +219,5 @@ def _sandwich(columns: Floats, residuals: Floats, clusters: Ints | None) -> floa
     """Return the mean variance of the columns' scores, trusting no model of the variance."""
     scores = columns * residuals[:, None]
     if clusters is not None:
-        scores = by_level(np.ones((len(scores), 1)), clusters, clusters.max() + 1).T @ scores
+        scores = by_level(np.ones((len(scores), 1)), clusters, int(clusters.max()) + 1).T @ scores
     return float(np.square(scores).sum() / np.square(columns).sum())

@@ -131,6 +131,6 @@ def _measures(gram: Floats, own: Ints, other: Ints, beta: Floats) -> Floats:
     whole, explained = gram[np.ix_(own, own)], _explained(gram, own, other)
     root = inverse_root(whole)
     worst = np.linalg.eigvalsh(root.T @ explained @ root).max(initial=0.0)
-    observed = beta @ explained @ beta / max(beta @ whole @ beta, 1e-300)
+    observed = beta @ explained @ beta / max(float(beta @ whole @ beta), 1e-300)
     estimate = np.trace(explained) / max(np.trace(whole), 1e-300)
     return np.clip([worst, observed, estimate], 0.0, 1.0)

@@ -53,7 +53,9 @@ def _variance(model: Linearised, patterns: list[Pattern]) -> list[Finding]:
     weights = fitted.case_weights / (fitted.variance + 0.5 / response.trials**2)
 
     def ratio(y: Floats) -> float:
-        return np.square(y - fitted.mean) @ weights / max(fitted.variance @ weights, 1e-300)
+        return float(np.square(y - fitted.mean) @ weights) / max(
+            float(fitted.variance @ weights), 1e-300
+        )
 
     rng, count = fitted.rng(2), max(model.null_residuals.shape[1], 30)
     draws = (

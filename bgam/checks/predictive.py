@@ -101,7 +101,9 @@ def prior_findings(spec: Specification, posterior: Posterior) -> list[Finding]:
         with np.errstate(over="ignore", invalid="ignore"):
             values = function(found.values, axis=0)
         low, high = np.nanquantile(values, [0.001, 0.999], method="nearest")
-        if not low <= (observed := float(function(found.y))) <= high:
+        observed = float(function(found.y))
+        # Priors that expect more spread than the data have are merely vague.
+        if observed > high or (observed < low and name == "mean"):
             message = (
                 f"The {name} of {spec.response.label} is {number(observed)}, and the priors put it "
                 f"between {number(low)} and {number(high)}. Widen or move them with priors=."
@@ -233,7 +235,8 @@ def _frequencies(ax: Axes, spec: Specification, found: Replicates, root: bool) -
     label = f"Successes in {label}" if response.trials.max() > 1 else label
     if response.levels is not None and not root:
         first = int(spec.family.name == "ordinal")
-        x, width = first + np.arange(len(response.levels)), 1
+        x: Floats = first + np.arange(float(len(response.levels)))
+        width = 1
     else:
         low, high = np.quantile(found.values, [0.001, 0.999], method="nearest")
         low, high = min(low, found.y.min()), np.clip(high, found.y.max(), 2 * found.y.max() + 5)

@@ -68,7 +68,7 @@ def _serial(
     if not isinstance(lags, Integral) or not 1 <= lags <= MOST_LAGS:
         raise BgamError(f"lags must be a whole number from 1 to {MOST_LAGS}; got {lags!r}.")
     if group is None and spec.structure is not None:
-        group = spec.structure.factors
+        group = spec.structure.group
     if time is not None:
         times, column = numbers_of(values_of(design, time, "time"), "time")
     elif spec.series is not None and spec.structure is not None and spec.structure.time:

@@ -58,7 +58,7 @@ def _priors(
         draws = posterior.hyper[p.key]
         chosen = p.name != "partial_corr" and defaults.get(p.key) != str(p.prior)
         label = owners.get(str(p.label), p.key)
-        yield p.key, label, np.asarray(p.log_prior(draws)), draws if chosen else None
+        yield p.key, label, np.asarray(p.log_prior(draws)), p.unconstrain(draws) if chosen else None
     coordinates = Coordinates(spec)
     densities = coordinates.log_prior(posterior.beta)
     terms = np.repeat([term.label for term in design.terms], [term.size for term in design.terms])

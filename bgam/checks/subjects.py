@@ -7,6 +7,7 @@ from typing import NamedTuple
 from bgam.arrays import Ints
 from bgam.checks.residuals import Fitted
 from bgam.correlation.layout import series_codes
+from bgam.correlation.structure import group_columns
 
 
 class Subjects(NamedTuple):
@@ -36,7 +37,7 @@ def find_subjects(fitted: Fitted) -> list[Subjects]:
             first = Subjects(term.grouping.columns, term.grouping.codes(design.table))
             known = found.get(frozenset(first.columns), first)
             found[frozenset(first.columns)] = known._replace(terms=(*known.terms, number))
-    columns = spec.structure.factors if spec.structure is not None else ()
+    columns = group_columns(spec.structure.group) if spec.structure is not None else ()
     if fitted.posterior.method == "gee":
         # A GEE keeps its group as labels that no term reads, and after them any labelled time.
         read = {*design.response_columns, *(name for t in design.terms for name in t.columns)}

@@ -1,0 +1,80 @@
+"""Residuals and concurvity against mgcv, SciPy and direct sums."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from checks.planted import FAMILIES, frame, respond, visits
+from scipy import linalg, stats
+
+import bgam
+from bgam.checks.lags import lag_table
+
+MGCV = json.loads((Path(__file__).parents[1] / "reference" / "concurvity.json").read_text())
+DATA = pd.DataFrame(MGCV["data"])
+
+
+@pytest.mark.parametrize("case", MGCV["concurvity"], ids=lambda case: case["formula"])
+def test_concurvity_agrees_with_mgcv(case):
+    fit = bgam.Model(case["formula"], DATA).fit("reml")
+    full, pairs = fit.concurvity(), fit.concurvity(full=False)
+    np.testing.assert_allclose(full, list(case["full"].values()), atol=1e-4)
+    for measure in ("worst", "estimate"):
+        square = pairs[measure].unstack().loc[full.index, full.index].fillna(1.0)
+        np.testing.assert_allclose(square, list(case[measure].values()), atol=1e-6)
+
+
+def test_random_effects_reproduce_a_smooth_of_a_subjects_own_covariate():
+    data = visits(0).assign(age=lambda d: np.sqrt(d.id))
+    fit = bgam.Model("y ~ s(age, k=4) + s(x) + (1 | id)", data).fit("reml")
+    assert fit.concurvity().loc["s(age)", "estimate"] == pytest.approx(1)
+    assert fit.concurvity(random=False).loc["s(age)", "estimate"] < 0.2
+
+
+@pytest.mark.parametrize("case", MGCV["residuals"], ids=lambda case: case["family"])
+def test_residuals_agree_with_mgcv(case):
+    fit = bgam.Model(case["formula"], DATA, case["family"], weights="trials").fit("reml")
+    for kind in ("deviance", "pearson", "response"):
+        np.testing.assert_allclose(fit.residuals(kind)[:20], case[kind], atol=1e-4)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_quantile_residuals_are_standard_normal(family):
+    rng = np.random.default_rng(0)
+    data = frame(rng, 100, 10)
+    data["y"] = respond(rng, family, np.sin(5 * data.x.to_numpy()))
+    fit = bgam.Model("y ~ s(x)", data, family).fit("reml")
+    assert stats.kstest(fit.residuals(), "norm").pvalue > 0.01
+    assert fit.residuals(seed=1).equals(fit.residuals("quantile", seed=1))
+
+
+def test_whitened_residuals_use_real_times_and_keep_the_index():
+    data = visits(0, phi=0.6).sample(frac=0.8, random_state=0)
+    data.loc[data.index[0], "x"] = np.nan
+    errors = bgam.correlation.ARMA(time="t", group="id")
+    fit = bgam.Model("y ~ s(t, k=5) + x", data, correlation=errors).fit("reml")
+    assert fit.residuals().index.equals(data.index[1:])
+    phi, sigma = fit.hyperparameters["estimate"].filter(regex="^(phi|sigma)").sort_index()
+    t = data.iloc[1:].query("id == 4").t.sort_values()
+    root = np.linalg.cholesky(phi ** np.abs(np.subtract.outer(t.to_numpy(), t.to_numpy())))
+    expected = np.linalg.solve(root, fit.residuals("response")[t.index] / sigma)
+    np.testing.assert_allclose(fit.residuals()[t.index], expected, atol=1e-8)
+    with pytest.raises(bgam.BgamError, match="Did you mean 'pearson'"):
+        fit.residuals("person")
+
+
+def test_lags_agree_with_a_sum_over_all_pairs():
+    rng = np.random.default_rng(0)
+    times, codes, r = 2.0 * rng.integers(0, 30, 300), rng.integers(0, 5, 300), rng.normal(size=300)
+    table, r = lag_table(r, times, codes, 4), r - r.mean()
+    for row in table.itertuples():
+        a, b = np.nonzero((times - times[:, None] == row.lag) & (codes == codes[:, None]))
+        assert row.pairs == len(a)
+        assert row.acf == pytest.approx(np.mean(r[a] * r[b]) / r.var())
+        assert row.semivariance == pytest.approx(np.mean((r[a] - r[b]) ** 2) / 2)
+    assert table["lag"].tolist() == [2, 4, 6, 8]
+    acf = table["acf"].to_numpy()
+    yule_walker = linalg.solve_toeplitz(np.append(1, acf[:-1]), acf)
+    assert table["pacf"].iloc[-1] == pytest.approx(yule_walker[-1])
