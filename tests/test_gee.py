@@ -213,5 +213,5 @@ def test_separation_and_too_few_subjects_are_flagged():
 
 def test_without_statsmodels_the_error_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "statsmodels", None)
-    with pytest.raises(BgamError, match=r"bgam\[gee\]"):
+    with pytest.raises(BgamError, match=r"pip install statsmodels"):
         gee("y ~ x")

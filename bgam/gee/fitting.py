@@ -49,7 +49,7 @@ def gee(
 ) -> Fit:
     """Fit a population-averaged model by generalized estimating equations.
 
-    Needs statsmodels: ``pip install 'bgam[gee]'``.
+    Needs statsmodels, which the ``gee`` extra installs.
 
     Parameters
     ----------
@@ -90,7 +90,7 @@ def gee(
     ... )
     """
     if find_spec("statsmodels") is None:
-        raise BgamError("gee needs statsmodels. Install it with: pip install 'bgam[gee]'")
+        raise BgamError("gee needs statsmodels. Install it with: pip install statsmodels")
     from bgam.gee.dropout import fit_dropout
     from bgam.gee.equations import FAMILIES, solve
 
