@@ -1,9 +1,26 @@
-"""Tell the user when numba is about to keep them waiting."""
+"""Whether numba can keep its compiled code, and a notice while it makes the user wait."""
 
 import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+from bgam.progress import progress_bar
+
+
+def can_cache() -> bool:
+    """Tell whether numba has somewhere to keep compiled code.
+
+    It tries ``NUMBA_CACHE_DIR``, the package's folder and the user's cache folder. If all are
+    read-only, as in some containers, each process compiles for itself.
+    """
+    import numba
+
+    try:
+        numba.njit(can_cache, cache=True)
+    except RuntimeError:
+        return False
+    return True
 
 
 @contextmanager
@@ -17,10 +34,8 @@ def announce() -> Iterator[None]:
     done = threading.Event()
 
     def tick() -> None:
-        from tqdm.auto import tqdm
-
         text = "bgam is compiling its numerical code, once for this installation: {elapsed}"
-        with tqdm(bar_format=text, file=sys.stderr, leave=False) as bar:
+        with progress_bar(bar_format=text, file=sys.stderr) as bar:
             while not done.wait(0.5):
                 bar.refresh()
 

@@ -7,9 +7,11 @@ from typing import Any
 import numba
 from numba import types
 
+from bgam.compiling import can_cache
+
 # Sums may be reordered and fused; infinities and NaNs keep their meaning.
 _OPTIONS: dict[str, Any] = {
-    "cache": True,
+    "cache": can_cache(),
     "error_model": "numpy",
     "fastmath": {"contract", "reassoc", "nsz"},
 }

@@ -8,6 +8,7 @@ import numpy as np
 from numba import carray, cfunc, types
 
 from bgam import symbolic
+from bgam.compiling import can_cache
 from bgam.inference.kernel.density import evaluate
 from bgam.inference.kernel.native import call
 
@@ -21,7 +22,7 @@ def _compile() -> Any:
     sources = b"".join(path.read_bytes() for f in folders for path in sorted(f.glob("*.py")))
     digest = int.from_bytes(hashlib.sha256(sources).digest()[:7])
 
-    @cfunc(types.int64(_SIZE, _DOUBLES, _DOUBLES, _DOUBLES, types.voidptr), cache=True)
+    @cfunc(types.int64(_SIZE, _DOUBLES, _DOUBLES, _DOUBLES, types.voidptr), cache=can_cache())
     def log_density(dimension: int, point: Any, slope: Any, value: Any, record: Any) -> int:
         return evaluate(dimension, point, slope, value, record) + 0 * digest
 
@@ -31,7 +32,7 @@ def _compile() -> Any:
 log_density = _compile()
 
 
-@cfunc(types.int64(_SIZE, _SIZE, _DOUBLES, _DOUBLES, types.voidptr), cache=True)
+@cfunc(types.int64(_SIZE, _SIZE, _DOUBLES, _DOUBLES, types.voidptr), cache=can_cache())
 def keep(dimension: int, kept: int, point: Any, out: Any, record: Any) -> int:
     """Store a draw as it is."""
     for i in range(np.int64(kept)):
@@ -40,7 +41,8 @@ def keep(dimension: int, kept: int, point: Any, out: Any, record: Any) -> int:
 
 
 @cfunc(
-    types.void(types.int64, types.int64, types.int64, _DOUBLES, _DOUBLES, types.voidptr), cache=True
+    types.void(types.int64, types.int64, types.int64, _DOUBLES, _DOUBLES, types.voidptr),
+    cache=can_cache(),
 )
 def each(address: int, count: int, dimension: int, points: Any, out: Any, record: Any) -> None:
     """Call `log_density`, found at `address`, on many points without returning to Python."""
