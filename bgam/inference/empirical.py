@@ -40,7 +40,11 @@ def fit_empirical(
             f"{len(components.unpenalised)} unpenalised coefficients. Remove terms or add data."
         )
     state, converged = minimise(criterion)
-    problems = separation(criterion, state)
+    problems = (
+        separation(criterion, state)
+        or _exact_fit(spec, state.hyper)
+        or _singular_errors(spec, state.hyper)
+    )
     if not converged and not problems:
         problems = (
             f"{method.upper()} stopped before its criterion had settled, so the smoothness and "
@@ -99,6 +103,34 @@ def fit_empirical(
         seed=seed,
         notes=tuple(notes),
         problems=problems,
+    )
+
+
+def _exact_fit(spec: Specification, hyper: dict[str, float]) -> tuple[str, ...]:
+    """Describe a fit whose noise has vanished, as far as the search can follow it."""
+    for parameter in spec.parameters:
+        if parameter.key in spec.family_keys and parameter.name in ("sigma", "shape", "phi"):
+            ratio = hyper[parameter.key] / parameter.start
+            if ratio < 1e-5 if parameter.name == "sigma" else ratio > 1e8:
+                return (
+                    f"The model reproduces {spec.response.label!r} exactly, or most of it, so the "
+                    "intervals have no width. Check that the response was not computed from the "
+                    "covariates, and that the model is not too flexible for these rows.",
+                )
+    return ()
+
+
+def _singular_errors(spec: Specification, hyper: dict[str, float]) -> tuple[str, ...]:
+    """Describe a correlation that leaves some row no variance, given the rest of its series."""
+    if spec.series is None:
+        return ()
+    _, variance = spec.series.conditional(hyper, np.zeros((len(spec.response.y), 1)))
+    if variance.min() > 1e-6:
+        return ()
+    return (
+        f"The estimate of {spec.structure} is singular: it makes some errors exact functions of "
+        "others, so the intervals may be far too narrow. Choose a simpler structure or one with a "
+        "nugget, or fit it by NUTS.",
     )
 
 

@@ -10,8 +10,9 @@ from bgam.errors import listing
 from bgam.inference.criterion import FLAT, Criterion, State
 from bgam.inference.likelihood import NormalLikelihood
 
-# Without its prior, a separated effect has an SD of thousands on the link scale.
-UNBOUNDED_SD = 300.0
+# Without its prior, a separated effect has an SD of thousands on the link scale, and one that
+# only a penalty holds back has an SD of about a hundred.
+UNBOUNDED_SD = 30.0
 
 
 def separation(criterion: Criterion, state: State) -> tuple[str, ...]:

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import linalg
 
-from bgam.arrays import Floats
+from bgam.arrays import Floats, Ints
 from bgam.inference.criterion import Criterion, State
 from bgam.inference.factor import Factor, System
 from bgam.inference.layout import Layout
@@ -21,14 +21,21 @@ from bgam.inference.posterior import Covariance
 # The precision of a prior on each log smoothing parameter. Without it, the expansion of the
 # Cholesky factor would be unbounded for a term that is shrunk to nothing.
 STEADYING = 0.1
+# A hyperparameter adds about 2 degrees of freedom at most. A direction that would add this many
+# is a ridge of the criterion, along which the expansion means nothing.
+RIDGE_DF = 50.0
 
 
 @dataclass(frozen=True, eq=False)
 class Widened:
-    """A corrected covariance, with its trace against ``X'WX`` less the plain one's."""
+    """A corrected covariance, with its trace against ``X'WX`` less the plain one's.
+
+    `confounded` names the hyperparameters that the data cannot tell apart.
+    """
 
     covariance: Covariance
     extra_df: float
+    confounded: tuple[str, ...]
 
 
 def in_user_units(layout: Layout, root: Floats, local_roots: Floats) -> Covariance:
@@ -63,7 +70,12 @@ def widen(
     assert state.hessian is not None
     assert state.movement is not None
     layout, components = criterion.layout, criterion.components
-    shifts = state.movement @ inverse_root(state.hessian)
+    curvatures, axes = np.linalg.eigh(state.hessian)
+    moves = state.movement @ axes
+    gains = (moves * (system @ moves)).sum(axis=0) / inflation
+    ridges = gains > RIDGE_DF * np.maximum(curvatures, 1e-4)
+    confounded = np.compress((np.abs(axes[:, ridges]) > 0.2).any(axis=1), criterion.keys)
+    shifts = state.movement @ inverse_root(state.hessian) * ~ridges
     extra_df = float((shifts * (system @ shifts)).sum()) / inflation
 
     directions = _weight_directions(criterion, state)
@@ -72,7 +84,10 @@ def widen(
         # The Cholesky factor meant is that of the users' coefficients, in their order.
         plain = in_user_units(layout, root, local_roots).factor[layout.order[: layout.border]]
         root = root @ linalg.rq(plain / np.abs(plain).max(axis=1, keepdims=True))[1].T
-        spread, gained = _factor_spread(components.congruences(root), directions, state.weights)
+        congruences = components.congruences(root)
+        spread, gained = _factor_spread(congruences, directions, state.weights)
+        if (blocks := _blocks(layout)).max() < layout.border - 1:
+            spread, _ = _factor_spread(congruences, directions, state.weights, blocks)
         root, extra_df = root @ spread, extra_df + gained
     if layout.subjects:
         own = components.locals.any(axis=(1, 2))
@@ -81,7 +96,20 @@ def widen(
         local_roots, extra_df = local_roots @ spread, extra_df + gained
     scale = np.sqrt(inflation)
     covariance = in_user_units(layout, np.hstack([root * scale, shifts]), local_roots * scale)
-    return Widened(covariance, extra_df)
+    return Widened(covariance, extra_df, tuple(map(str, confounded)))
+
+
+def _blocks(layout: Layout) -> Ints:
+    """Number the border's coefficients, with one number for all those of a random effect.
+
+    A triangular factor would make the intervals depend on how the subjects' labels sort.
+    """
+    design = layout.spec.design
+    firsts = np.arange(design.size)
+    for term, where in zip(design.terms, design.slices, strict=True):
+        if term.grouping is not None:
+            firsts[where] = where.start
+    return np.unique(firsts[layout.order[: layout.border]], return_inverse=True)[1]
 
 
 def _weight_directions(criterion: Criterion, state: State) -> Floats:
@@ -105,15 +133,16 @@ def _weight_directions(criterion: Criterion, state: State) -> Floats:
 
 
 def _factor_spread(
-    congruences: Floats, directions: Floats, weights: Floats
+    congruences: Floats, directions: Floats, weights: Floats, blocks: Ints | None = None
 ) -> tuple[Floats, float]:
     """Return what widens an upper-triangular root ``U``, and the degrees of freedom it adds.
 
     `congruences` holds ``U' S U`` for each component. A change ``N`` of ``U' Q U`` changes
-    ``U`` by ``-U`` times the upper half of ``N``.
+    ``U`` by ``-U`` times the upper half of ``N``. Within each of `blocks` the change is symmetric.
     """
     size = congruences.shape[-1]
-    upper_half = np.triu(np.ones((size, size))) - np.eye(size) / 2
+    places = np.arange(size) if blocks is None else blocks
+    upper_half = (1 + np.sign(places - places[:, None])) / 2
     halves = np.tensordot(directions.T, congruences, axes=1) * upper_half
     spread = (halves @ halves.mT).sum(axis=0) if len(halves) else np.zeros(congruences.shape[1:])
     information = np.eye(size) - np.tensordot(weights, congruences, axes=1)
