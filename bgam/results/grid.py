@@ -215,7 +215,8 @@ def _subject_cells(
     codes, first = distinct_rows(data, [*linked, *extra])
     kinds = data[linked].take(first)
     for name in linked:
-        refuse_unseen(grid[[name]], ~grid[name].isin(kinds[name]).to_numpy())
+        known = grid[name].astype(object).isin(kinds[name].astype(object))
+        refuse_unseen(grid[[name]], ~known.to_numpy())
     keys, _ = distinct_rows(pd.concat([grid[linked], kinds]), linked)
     wanted = pd.DataFrame({"key": keys[: len(grid)], "row": np.arange(len(grid))})
     offered = pd.DataFrame({"key": keys[len(grid) :], "source": first, "count": np.bincount(codes)})

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bgam.arrays import Floats, Ints
-from bgam.errors import BgamError
+from bgam.errors import BgamError, warn
 from bgam.families.response import Rows
 from bgam.results.mean import Mean
 from bgam.results.predictor import Along, Draws
@@ -57,6 +57,12 @@ class Simulation(Quantity):
         weights = self.weights[rows, None]
         if self.errors is None:
             given = Rows(np.zeros_like(weights), weights, self.trials[rows, None], None)
-            return spec.family.draw(rng, given, etas["mu"], values)
+            drawn = spec.family.draw(rng, given, etas["mu"], values)
+            if (np.isnan(drawn) & ~np.isnan(sum(etas.values()))).any():
+                warn(
+                    f"Under the {spec.family.link.name} link some draws of the mean are impossible "
+                    "or overflow, so their simulated responses are NaN."
+                )
+            return drawn
         normal = etas["mu"] + self.errors.values(draws)[rows] * values["sigma"] / np.sqrt(weights)
         return np.exp(normal) if spec.family.name == "lognormal" else normal
