@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from bgam.arrays import Bools, Floats
+from bgam.arrays import Bools, Floats, Ints
 from bgam.checks.comparable import matching_rows
 from bgam.checks.fitted import Fitted, require_fit
 from bgam.design.covariate import Factor
@@ -35,6 +35,7 @@ NOTABLE_RATIO = 1.25
 MOVED = 0.05
 # A smooth that is not a curve is compared at no more rows of the data than this.
 MOST_ROWS = 300
+RANKED_POINTS = 21
 MOST_PANELS = 36
 EDF_DRAWS = 400
 
@@ -261,17 +262,18 @@ def _smooth(fits: Sequence[Fitted], number: int, prob: float) -> tuple[list[Floa
         rows = design.data.iloc[np.random.default_rng(0).permutation(used)[:MOST_ROWS]]
         estimates = [queries.term(fit.specification, fit.posterior, label, rows) for fit in fits]
     summaries = [_summary(estimate, prob) for estimate in estimates]
+    points: slice | Ints
     if is_curve:
-        x, x_label = _axis(estimates[0]), layout.x[0]
+        points, x, x_label = slice(None), _axis(estimates[0]), layout.x[0]
     else:
         order = np.argsort(summaries[0][0])
-        summaries = [summary[:, order] for summary in summaries]
-        x = np.arange(1, len(order) + 1)
-        x_label = f"Observed ({', '.join(term.columns)}), ranked by effect"
-    bayes, eb = ((s[0], s[2], s[3]) for s in summaries)
-    band = f"{100 * prob:g}% pointwise bands"
+        x = np.linspace(0, 100, RANKED_POINTS)
+        points = order[np.rint(x / 100 * (len(order) - 1)).astype(int)]
+        x_label = f"Observed ({', '.join(term.columns)}), by percentile of effect"
+    bayes, eb = ((s[0, points], s[2, points], s[3, points]) for s in summaries)
+    band = f"{100 * prob:g}% pointwise {'bands' if is_curve else 'intervals'}"
     return summaries, Panel(
-        x=x, bayes=bayes, empirical=eb, x_label=x_label, y_label=label, band=band
+        x=x, bayes=bayes, empirical=eb, x_label=x_label, y_label=label, band=band, joined=is_curve
     )
 
 
@@ -302,9 +304,10 @@ def _estimates(fits: Sequence[Fitted], question: Question | None) -> Iterator[li
         and not isinstance(term.covariates[0], Factor)
         and design.columns[term.covariates[0].columns[0]].levels is None
     }
+    scale = "response" if fits[0].specification.family.link.name == "identity" else "link"
     for x, by in contrasts:
         yield [
-            queries.curve(fit.specification, fit.posterior, x, by=by, scale="link").difference(by)
+            queries.curve(fit.specification, fit.posterior, x, by=by, scale=scale).difference(by)
             for fit in fits
         ]
 

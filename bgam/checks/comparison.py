@@ -168,6 +168,7 @@ def _by_prediction(
         scores[name] = score
     table = arviz_stats.compare(scores, round_to="none")
     table = table[["rank", "elpd", "se", "p", "elpd_diff", "dse", "weight"]].rename_axis("model")
+    table["weight"] = table["weight"].round(6)  # The optimiser stops just short of zero.
     table["warning"] = [scores[name].warning for name in table.index]
 
     best, second = table.index[:2]

@@ -8,7 +8,7 @@ its prior can be integrated over. That is what keeps importance sampling stable.
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 import numpy as np
@@ -20,7 +20,7 @@ from bgam.checks.units import Units
 from bgam.correlation import Series
 from bgam.errors import BgamError
 from bgam.families.response import Rows
-from bgam.inference.posterior import Posterior
+from bgam.inference.posterior import Posterior, SampledPosterior
 from bgam.results.layout import members
 from bgam.results.likelihood import pointwise
 from bgam.results.predictor import Draws, linear_form, subject_codes
@@ -29,9 +29,11 @@ from bgam.specification import LATENT_SD, Specification
 
 # Temporary arrays hold about this many numbers.
 CHUNK = 200_000
-# Quadrature and wide integrals use no more draws than this.
+# Quadrature, normal integrals over more than WIDE effects, and series of more than LONG rows in
+# all, whose correlations are factored for each draw, use no more draws than this.
 COSTLY_DRAWS = 1000
 WIDE = 12
+LONG = 4000
 MOST_EFFECTS = 300
 
 
@@ -74,15 +76,19 @@ class HeldOut:
     def draws(self, posterior: Posterior) -> Ints:
         """Choose the draws at which to evaluate the density."""
         costly = self.effects > (0 if self.spec.normal_response is None else WIDE)
+        costly |= self.spec.series is not None and len(self.units.codes) > LONG
         count = min(posterior.size, COSTLY_DRAWS) if costly else posterior.size
         return np.arange(count) * posterior.size // count
 
     def density(self, posterior: Posterior, chosen: Ints) -> Floats:
         """Return the log density of some units, `draws` by units; `chosen` must be sorted."""
+        some = self.draws(posterior)
         if not self.units.grouped and not self.effects:
+            if isinstance(posterior, SampledPosterior) and len(some) < posterior.size:
+                hyper = {key: values[some] for key, values in posterior.hyper.items()}
+                posterior = replace(posterior, beta=posterior.beta[some], hyper=hyper)
             return pointwise(self.spec, posterior, chosen)
         part = _Part(self, chosen)
-        some = self.draws(posterior)
         step = max(CHUNK // (len(part.rows) * (1 + self.effects)), 1)
         chunks = [some[start : start + step] for start in range(0, len(some), step)]
         return np.vstack([part.density(Draws(posterior, chunk)) for chunk in chunks])

@@ -9,6 +9,7 @@ from numbers import Integral
 import numpy as np
 
 from bgam.errors import BgamError
+from bgam.progress import progress_bar
 
 
 def read_seed(seed: object) -> int:
@@ -48,11 +49,9 @@ def run_tasks[Task, Result](
     Without an executor they run in this process, one after the other. If a task raises, or the
     caller stops, those that have not started are cancelled. The executor is left running.
     """
-    from tqdm.auto import tqdm
-
     check_executor(executor)
     quiet = not (progressbar and tasks)
-    with tqdm(total=len(tasks), desc=title, unit="fit", disable=quiet, leave=False) as bar:
+    with progress_bar(total=len(tasks), desc=title, unit="fit", disable=quiet) as bar:
         if executor is None:
             for number, task in tasks.items():
                 yield number, function(task, task_seed(seed, number))

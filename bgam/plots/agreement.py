@@ -25,6 +25,8 @@ class Panel:
     ----------
     band
         What the limits are.
+    joined
+        False for separate points, which get intervals in place of bands.
     regions
         For each fit, the intervals of `x` to mark.
     """
@@ -35,6 +37,7 @@ class Panel:
     x_label: str
     y_label: str
     band: str
+    joined: bool = True
     title: str = ""
     threshold: float | None = None
     regions: tuple[Sequence[tuple[Any, Any]], ...] = ()
@@ -52,11 +55,17 @@ def draw(shown: Sequence[Panel], names: tuple[str, str]) -> Figure:
     for ax, panel in zip(axes, shown, strict=True):
         if panel.threshold is not None:
             ax.axhline(panel.threshold, color=GREY, linewidth=0.7)
-        ax.fill_between(panel.x, *panel.bayes[1:], color=blue, alpha=0.2, linewidth=0)
-        ax.plot(panel.x, panel.bayes[0], color=blue, linewidth=1.8)
-        ax.plot(panel.x, panel.empirical[0], color=red, linewidth=1.5, linestyle="--")
-        for limit in panel.empirical[1:]:
-            ax.plot(panel.x, limit, color=red, linewidth=1.0, linestyle=":")
+        if panel.joined:
+            ax.fill_between(panel.x, *panel.bayes[1:], color=blue, alpha=0.2, linewidth=0)
+            ax.plot(panel.x, panel.bayes[0], color=blue, linewidth=1.8)
+            ax.plot(panel.x, panel.empirical[0], color=red, linewidth=1.5, linestyle="--")
+            for limit in panel.empirical[1:]:
+                ax.plot(panel.x, limit, color=red, linewidth=1.0, linestyle=":")
+        else:
+            ax.vlines(panel.x, *panel.bayes[1:], color=blue, alpha=0.2, linewidth=7)
+            ax.plot(panel.x, panel.bayes[0], "_", color=blue, markersize=7, markeredgewidth=1.8)
+            ax.vlines(panel.x, *panel.empirical[1:], color=red, linewidth=1.0, linestyle=":")
+            ax.plot(panel.x, panel.empirical[0], "o", color=red, markersize=3)
         for number, regions in enumerate(panel.regions):
             top = 1 - 0.03 * number
             for start, end in regions:

@@ -131,6 +131,15 @@ def test_loo_is_arviz_s_and_survives_saving(case, tmp_path):
     assert (ours.se, ours.p) == pytest.approx((theirs.se, theirs.p), abs=0.01)
 
 
+@pytest.mark.filterwarnings("ignore:Importance sampling")
+def test_long_series_use_fewer_draws(monkeypatch):
+    full = fitted("correlated").loo()
+    monkeypatch.setattr("bgam.checks.held_out.LONG", 50)
+    thinned = fitted("correlated").loo()
+    assert (full.n_samples, thinned.n_samples) == (2000, 1000)
+    assert thinned.elpd == pytest.approx(full.elpd, abs=0.3)
+
+
 def test_kfold_of_every_row_is_the_closed_form_of_least_squares():
     data = simulated().head(30)
     found = bgam.Model("y ~ x", data).fit("reml").kfold(30, progressbar=False)
