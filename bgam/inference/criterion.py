@@ -17,7 +17,7 @@ from bgam.arrays import Floats
 from bgam.inference.coordinates import Coordinates
 from bgam.inference.factor import Factor
 from bgam.inference.layout import SMALL_FACTOR, Layout
-from bgam.inference.likelihood import Mode, NormalLikelihood, likelihood_of
+from bgam.inference.likelihood import Mode, likelihood_of
 from bgam.inference.precision import Components
 from bgam.specification import LATENT_SD, Specification
 
