@@ -33,7 +33,7 @@ def distinct(columns: Iterable[Any], count: int) -> tuple[Ints, Ints]:
 
 def distinct_rows(frame: pd.DataFrame, names: Iterable[str]) -> tuple[Ints, Ints]:
     """Apply `distinct` to some columns of a frame."""
-    return distinct((frame[name].array for name in names), len(frame))
+    return distinct((frame[name] for name in names), len(frame))
 
 
 def members(codes: Ints) -> list[Ints]:
@@ -152,7 +152,7 @@ class Layout:
 
     def contrast(self, factor: str, reference: Any, pairs: bool) -> tuple[Ints, Ints, Layout, Any]:
         """Pair rows that differ only in `factor`; also return the reference level."""
-        codes, found = pd.factorize(self.grid[self.require(factor)].array)
+        codes, found = pd.factorize(self.grid[self.require(factor)])
         levels = list(found)
         order = list(range(len(levels)))
         if (known := self.columns[factor].levels) is not None:
