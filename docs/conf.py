@@ -20,4 +20,4 @@ html_theme = "furo"
 html_title = f"bgam {release}"
 html_show_copyright = False
 html_static_path = ["_static"]
-html_css_files = ["tables.css"]
+html_css_files = ["manual.css"]
