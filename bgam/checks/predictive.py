@@ -223,7 +223,7 @@ def _densities(ax: Axes, spec: Specification, found: Replicates) -> None:
     counts = _histograms(Replicates(found.rows, y, some), edges)
     curves = gaussian_filter1d(counts, max(width / step, 1.0), axis=0, mode="reflect") / (n * step)
     drawing.densities(ax, edges[:-1] + step / 2, curves[:, 0], curves[:, 1:])
-    ax.set_xlabel(escape(spec.response.label))
+    ax.set_xlabel(escape(spec.response.label) + _off_axis(counts, n))
 
 
 def _frequencies(ax: Axes, spec: Specification, found: Replicates, root: bool) -> None:
@@ -248,7 +248,16 @@ def _frequencies(ax: Axes, spec: Specification, found: Replicates, root: bool) -
         drawing.rootogram(ax, x, counts[:, 0], _limits(counts[:, 1:]))
     else:
         drawing.frequencies(ax, x, counts[:, 0], _limits(counts[:, 1:]), response.levels)
-    ax.set_xlabel(escape(label + (f", in bins of {width:,}" if width > 1 else "")))
+    ax.set_xlabel(
+        escape(label + (f", in bins of {width:,}" if width > 1 else ""))
+        + _off_axis(counts, len(found.y))
+    )
+
+
+def _off_axis(counts: Floats, rows: int) -> str:
+    """Say how much of the replicates the `_histograms` leave out, if it is enough to matter."""
+    share = 1 - counts[:, 1:].sum(axis=0).mean() / rows
+    return f"\n({share:.0%} of replicated values are off the axis)" if share > 0.01 else ""
 
 
 def _bins(x: Floats, count: int) -> list[Ints]:

@@ -101,11 +101,10 @@ def _fitting_findings(spec: Specification, posterior: Posterior) -> list[Finding
     """Repeat what the fit warned about."""
     findings = []
     for problem in posterior.problems:
-        if problem.startswith("Separation"):
-            named = [term.label for term in spec.design.terms if repr(term.label) in problem]
-            findings += [Finding("separation", ", ".join(named) or WHOLE_MODEL, problem)]
-        else:
-            findings.append(Finding("convergence", WHOLE_MODEL, problem))
+        kind = "separation" if problem.startswith("Separation") else "convergence"
+        labels = (term.label for term in spec.design.terms)
+        named = [label for label in labels if repr(label) in problem or f"tau[{label}" in problem]
+        findings.append(Finding(kind, ", ".join(named) or WHOLE_MODEL, problem))
     warned = any(finding.kind == "convergence" for finding in findings)
     if isinstance(posterior, SampledPosterior) and posterior.convergence and not warned:
         draws = posterior.size // posterior.chains
