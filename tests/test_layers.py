@@ -24,6 +24,7 @@ LAYERS = [
     {"priors"},
     {"symbolic"},
     {"limits", "compiling"},
+    {"progress"},
     {"errors", "arrays"},
 ]
 DEPTH = {name: depth for depth, layer in enumerate(LAYERS) for name in layer}

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 from nutpie import sample
 from nutpie.compile_pymc import CompiledPyMCModel
-from tqdm.auto import tqdm
 
 from bgam.arrays import Floats
 from bgam.errors import BgamError
 from bgam.inference.kernel import entry
 from bgam.inference.target import Target
+from bgam.progress import progress_bar
 
 # ArviZ's names for nutpie's statistics.
 STATISTICS = {
@@ -52,7 +52,7 @@ def run_chains(
 ) -> tuple[list[Floats], dict[str, np.ndarray]]:
     """Return each chain's points, and the sampler's statistics, chain after chain."""
     total = settings.chains * (settings.tune + settings.draws * settings.thin)
-    bar = tqdm(total=total, desc=title, unit="draw", disable=not settings.progressbar, leave=False)
+    bar = progress_bar(total=total, desc=title, unit="draw", disable=not settings.progressbar)
 
     def report(chains: list[Any]) -> None:
         bar.update(sum(chain.finished_draws for chain in chains) - bar.n)
