@@ -44,10 +44,13 @@ class Options:
     threshold: float | None
     samples: int
     too_far: float | None
+    legend: bool | str = True
 
     def __post_init__(self) -> None:
         if self.band is not None:
             choice("band", self.band, ("auto", "both", "pointwise", "simultaneous"))
+        if not isinstance(self.legend, bool):
+            choice("legend", self.legend, ("inside", "beside"))
         if not isinstance(self.samples, Integral) or self.samples < 0:
             raise BgamError(f"samples is a number of draws, such as 20; got {self.samples!r}.")
         for name, value in (("threshold", self.threshold), ("too_far", self.too_far)):
@@ -74,13 +77,18 @@ def show(estimate: Estimate, ax: Axes | Sequence[Axes] | None, options: Options)
     if plan.is_surface:
         plan.draw_surfaces(axes)
     else:
-        plan.draw_traces(axes, beside=ax is None)
+        beside = ax is None if options.legend is True else options.legend == "beside"
+        plan.draw_traces(axes, beside)
     for each, rows in zip(axes, plan.panels, strict=True):
         if plan.facets:
             each.set_title(escape(plan.name(rows[0], plan.facets, True)), fontsize="medium")
         place = each.get_subplotspec()
         if count > 1 and place is not None and not place.is_first_col():
             each.set_ylabel("")
+        # On a grid of shared axes only the outer panels show numbers, so only they need names.
+        for axis in (each.xaxis, each.yaxis):
+            if axis.get_major_ticks() and not axis.get_ticklabels():
+                axis.set_label_text("")
     return axes[0] if count == 1 else np.array(axes, dtype=object)
 
 
@@ -268,7 +276,8 @@ class _Plan:
             ax.set_ylabel(self.value_label)
         shaded = f"band excludes {threshold:g}" if options.regions else ""
         ranges = self.scattered or not self.is_line
-        drawing.draw_legend(axes, traces, key, ranges=ranges, shaded=shaded, beside=beside)
+        if options.legend:
+            drawing.draw_legend(axes, traces, key, ranges=ranges, shaded=shaded, beside=beside)
 
     def _x_label(self, ticks: Sequence[str]) -> str:
         if self.is_line:

@@ -398,6 +398,7 @@ class Estimate:
         threshold: float | None = None,
         samples: int = 0,
         too_far: float | None = 0.1,
+        legend: bool | str = True,
     ) -> Any:
         """Draw lines and bands, point-ranges for a factor, or a surface.
 
@@ -420,6 +421,8 @@ class Estimate:
             How many draws of each curve to show.
         too_far
             Leave a surface blank further than this from the data, with both ranges counted as 1.
+        legend
+            ``"inside"``, ``"beside"`` or False. True puts it beside a new figure and inside `ax`.
 
         Returns
         -------
@@ -427,7 +430,9 @@ class Estimate:
         """
         from bgam.results.display import Options, show
 
-        options = Options(prob, band, x, facet, data, rug, regions, threshold, samples, too_far)
+        options = Options(
+            prob, band, x, facet, data, rug, regions, threshold, samples, too_far, legend
+        )
         return show(self, ax, options)
 
     def _document(self) -> Document:

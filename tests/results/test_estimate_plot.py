@@ -3,6 +3,7 @@
 import io
 
 import matplotlib
+import matplotlib.pyplot as plt
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -75,3 +76,19 @@ def test_labels_are_literal():
 def test_data_must_be_on_the_estimates_scale():
     with pytest.raises(BgamError, match="rug=True"):
         fitted(MODEL).curve("x").derivative().plot(data=True)
+
+
+def test_a_grid_of_shared_axes_gets_outer_labels_and_the_legends_asked_for():
+    data = bgam.datasets.load("tumour_oxygen")
+    curves = bgam.Model("StO2 ~ s(Day, by=Group, k=5)", data).fit("reml").curve("Day", by="Group")
+    figure, axes = plt.subplots(2, 2, sharex=True, sharey=True, layout="constrained")
+    for ax, legend in zip(axes.flat, [True, "beside", False, "inside"], strict=True):
+        curves.plot(ax, legend=legend)
+    figure.draw_without_rendering()
+    assert [bool(ax.get_xlabel()) for ax in axes.flat] == [False, False, True, True]
+    assert [bool(ax.get_ylabel()) for ax in axes.flat] == [True, False, True, False]
+    assert axes[1, 0].get_legend() is None
+    for ax, outside in ((axes[0, 0], False), (axes[0, 1], True), (axes[1, 1], False)):
+        assert (ax.get_legend().get_window_extent().x0 > ax.bbox.x1) == outside
+    with pytest.raises(bgam.BgamError, match="beside"):
+        curves.plot(legend="right")
