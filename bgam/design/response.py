@@ -80,7 +80,8 @@ def _outcome(node: Node, variables: Variables) -> Outcome:
                 ' Recode it, for instance by ifelse(event == 1, "none", "right").'
             )
         status = Factor(status.label, status.expression, _STATUSES)
-        return Outcome(node.label, variables.numeric(y), status=status)
+        # Curves and replicates are of y itself, so axes and ArviZ variables take its name.
+        return Outcome(y.label, variables.numeric(y), status=status)
     variable = variables.read(node)
     if isinstance(variable, Factor) and variable.levels in (TRUTH[:1], TRUTH[1:]):
         variable = Factor(variable.label, variable.expression, TRUTH)
