@@ -146,6 +146,7 @@ def _by_prediction(
     options["seed"] = read_seed(seed)
     labels = None if group is None else _shared_labels(fits, orders, group)
     scores = {}
+    score: arviz_stats.utils.ELPDData
     for name, fit in fits.items():
         spec, order = fit.specification, orders[name]
         own = None if labels is None else labels[np.argsort(order)]
