@@ -33,6 +33,8 @@ class Anchor:
         ``X'WX``, ``X'Wz`` and ``z'Wz``. For a normal response they leave out ``sigma``.
     rates
         How ``log W`` moves with each of the family's scalars, as it does with a dispersion.
+        Under a latent process they apply to `working` alone: as the noise shrinks the process
+        takes over its variance, which leaves the coefficients' weights as they were.
     working
         ``Wz`` and ``W`` of each row, for a latent process.
     """
@@ -99,7 +101,7 @@ def _general(
         middle = etas.mean(axis=0)
         right = weights * (middle - layout.offsets) + scores
         rates = np.zeros(len(own))
-        if len(middle) == 1 and not criterion.spec.latent:
+        if len(middle) == 1:
             for j, step in enumerate(np.diag(2 * np.linalg.norm(root[own], axis=1))):
                 low, mid, high = (
                     np.log(likelihood.stable_weights(middle, centre[own] + k * step)[0].sum())

@@ -37,7 +37,7 @@ def edf_draws(spec: Specification, posterior: SampledPosterior, count: int = 100
         if isinstance(criterion.likelihood, NormalLikelihood):
             scale = hyper["sigma"] ** -2
         else:
-            scale = np.exp(anchor.rates @ (point - anchor.centre)[own])
+            scale = 1.0 if spec.latent else np.exp(anchor.rates @ (point - anchor.centre)[own])
         factor = Factor(components.add(anchor.system.scaled(scale), weights))
         edf[i] = components.degrees_of_freedom(factor, weights)[0]
     return edf

@@ -88,17 +88,20 @@ class Target:
         hyper = {p.key: p.constrain(z) for p, z in zip(spec.parameters, zs, strict=True)}
         rest: Any = spec.log_hyperprior(zs)
         if isinstance(likelihood, NormalLikelihood):
-            scale = hyper["sigma"]
+            scale: Any = hyper["sigma"]
             if self.kind != records.INDEPENDENT:
                 rest = rest + likelihood.constant - likelihood.rows * sym.log(scale)
         else:
             assert anchor.rates is not None
             shifts = [z - anchor.centre[zs.index(z)] for z in likelihood.density.scalars]
             scale = sym.exp(sum(s * (-r / 2) for s, r in zip(shifts, anchor.rates, strict=True)))
+        gain: Any = 1.0
+        if spec.latent:
+            gain, scale = 1 / (scale * scale), 1.0
         weights = [weight * scale * scale for weight in [*coordinates.weights(hyper), 1.0]]
         values = [*weights, scale, *row_scalars]
         if spec.series is not None and spec.latent:
-            values += [hyper[LATENT_SD], *spec.series.decay(hyper)]
+            values += [hyper[LATENT_SD], *spec.series.decay(hyper), gain]
         elif spec.series is not None:
             values += spec.series.natural(hyper)
 

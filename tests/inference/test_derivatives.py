@@ -42,6 +42,10 @@ MODELS = {
         "y ~ s(x) + (1 + z | g) + (1 | h)",
         {"correlation": Exponential(time="t", group="g")},
     ),
+    "latent with a dispersion": (
+        "size ~ s(x)",
+        {"family": "gamma", "correlation": Exponential(time="t", group="g")},
+    ),
     "latent": (
         "count ~ s(x) + (1 | g)",
         {"family": "poisson", "correlation": ARMA(time="t", group="g")},
@@ -70,7 +74,7 @@ def test_the_sampler_gradient(name, small, data):
 
 
 @pytest.mark.parametrize("method", ["reml", "ml", "posterior"])
-@pytest.mark.parametrize("name", [name for name in MODELS if name != "latent"])
+@pytest.mark.parametrize("name", [name for name in MODELS if "latent" not in name])
 def test_the_criterion_gradient_and_that_blocks_change_nothing(name, method, data):
     blocks, dense = (criterion_of(name, data, method, small) for small in (0, 1000))
     z = minimise(dense, 1.0)[0].z + 0.2

@@ -2,7 +2,8 @@
 
 With the working weights frozen its conditional precision is tridiagonal, so the map from
 standard normals and the way back both cost O(n). The process's `scalars` are its SD, the sign
-of its correlation over a unit of time, and its rate of decay.
+of its correlation over a unit of time, its rate of decay, and the factor by which the
+dispersion rescales the weights.
 """
 
 import math
@@ -14,8 +15,9 @@ from bgam.inference.kernel.native import inner
 from bgam.inference.kernel.records import Serial
 
 # The rows of the state: the correlation with the step before, the innovation's precision, the
-# Cholesky factor's reciprocal diagonal and subdiagonal, the whitened mean and the process.
-RHO, PRECISION, PIVOT, BELOW, MEAN, PROCESS = range(6)
+# Cholesky factor's reciprocal diagonal and subdiagonal, the whitened mean, the process, and
+# the weighted working residual.
+RHO, PRECISION, PIVOT, BELOW, MEAN, PROCESS, RESIDUAL = range(7)
 
 
 @inner
@@ -23,7 +25,7 @@ def forward(serial: Serial, scalars: Floats, u: Floats, eta: Floats) -> tuple[Fl
     """Add the process to `eta`; return the state, and its log prior with the map's volume."""
     order, gaps, working = serial.ints, serial.floats, serial.working
     n, sd, sign, rate = len(order), scalars[0], scalars[1], scalars[2]
-    s = np.zeros((6, n + 1))
+    s, gain = np.zeros((7, n + 1)), scalars[3]
     gap, rho, precision = -1.0, 0.0, 0.0
     for i in range(n):
         if gaps[i] != gap:
@@ -36,9 +38,11 @@ def forward(serial: Serial, scalars: Floats, u: Floats, eta: Floats) -> tuple[Fl
     for i in range(n):
         row = order[i]
         below = -s[RHO, i] * s[PRECISION, i] * pivot
-        diagonal = working[1, row] + s[PRECISION, i] + s[RHO, i + 1] ** 2 * s[PRECISION, i + 1]
+        diagonal = gain * working[1, row] + s[PRECISION, i]
+        diagonal += s[RHO, i + 1] ** 2 * s[PRECISION, i + 1]
         pivot = 1.0 / math.sqrt(diagonal - below * below)
-        mean = (working[0, row] - working[1, row] * eta[row] - below * mean) * pivot
+        s[RESIDUAL, i] = working[0, row] - working[1, row] * eta[row]
+        mean = (gain * s[RESIDUAL, i] - below * mean) * pivot
         s[PIVOT, i], s[BELOW, i], s[MEAN, i] = pivot, below, mean
         volume *= s[PRECISION, i] * pivot * pivot
         if i % 8 == 7 or i == n - 1:
@@ -57,7 +61,7 @@ def backward(
 ) -> None:
     """Reverse `forward`: correct `score`, and fill in the derivatives in u and the scalars."""
     order, gaps, working = serial.ints, serial.floats, serial.working
-    n, sd = len(order), scalars[0]
+    n, sd, gain = len(order), scalars[0], scalars[3]
     d = np.zeros((6, n + 1))
     for i in range(n):
         innovation = s[PROCESS, i] - s[RHO, i] * s[PROCESS, i - 1]
@@ -74,8 +78,9 @@ def backward(
         d[PROCESS, i + 1] -= u_slopes[i] * s[BELOW, i + 1]
     for i in range(n - 1, -1, -1):
         row, right = order[i], d[MEAN, i] * s[PIVOT, i]
-        score[row] -= right * working[1, row]
+        score[row] -= right * gain * working[1, row]
         diagonal = -(d[PIVOT, i] + d[MEAN, i] * s[MEAN, i]) * s[PIVOT, i] ** 2 / 2
+        slopes[3] += right * s[RESIDUAL, i] + diagonal * working[1, row]
         below = d[BELOW, i] - right * s[MEAN, i - 1] - 2 * diagonal * s[BELOW, i]
         d[MEAN, i - 1] -= right * s[BELOW, i]
         d[PIVOT, i - 1] += below * s[BELOW, i]
