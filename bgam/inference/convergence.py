@@ -62,7 +62,7 @@ def shortfalls(convergence: Mapping[str, float], draws: int, chains: int) -> dic
     faults = {}
     if count := int(convergence["divergences"]):
         faults["divergences"] = f"{count} divergence{'s' * (count > 1)}"
-    if convergence.get("r_hat", 1.0) > max(R_HAT, 1 + 10 / draws):
+    if convergence.get("r_hat", 1.0) > max(R_HAT, 1 + 40 / total):
         faults["r_hat"] = f"an R-hat of {convergence['r_hat']:.3f}"
     if convergence.get("ess_bulk", total) < min(400, total / 10):
         faults["ess_bulk"] = f"a bulk ESS of {convergence['ess_bulk']:.0f}"
