@@ -125,7 +125,8 @@ def _sampling(spec: Specification, posterior: SampledPosterior) -> list[str]:
     lines.append(f"Draws: {posterior.chains} x {posterior.size // posterior.chains:,}")
     if found := posterior.convergence:
         lines.append(
-            f"Convergence: {found['divergences']:.0f} divergences, largest R-hat "
+            f"Convergence: {found['divergences']:.0f} "
+            f"divergence{'s' * (found['divergences'] != 1)}, largest R-hat "
             f"{found['r_hat']:.3f}, smallest bulk ESS {found['ess_bulk']:,.0f}"
         )
     return [*lines, "Estimates are means of the draws; intervals are 95% and equal-tailed."]
