@@ -212,6 +212,14 @@ def _refits(
 def _refit(task: Refit, seed: int) -> tuple[Floats, tuple[str, ...]]:
     spec, units = task.held.spec, task.held.units
     kept = np.flatnonzero(~np.isin(units.codes, task.left_out))
+    without = f"without the {units.dimension}s {listing(units.labels[task.left_out], 5)}"
+    problems: tuple[str, ...] = ()
+    if (lost := _lost_term(spec, kept)) is not None:
+        reason = f"The data {without} cannot estimate all of {lost!r}"
+        remedy = "Merge its rare levels, or make it a random effect."
+        if task.method != "nuts":
+            raise BgamError(f"{reason}, so they cannot be predicted. {remedy}")
+        problems = (f"{reason}, so their score rests on its prior. {remedy}",)
     posterior: Posterior
     try:
         if task.method == "nuts":
@@ -221,16 +229,31 @@ def _refit(task: Refit, seed: int) -> tuple[Floats, tuple[str, ...]]:
         else:
             posterior = fit_empirical(spec.subset(kept), task.method, seed=seed, **task.settings)
     except (BgamError, np.linalg.LinAlgError) as error:
-        raise BgamError(
-            f"The model cannot be refitted without the {units.dimension}s "
-            f"{listing(units.labels[task.left_out], 5)}: {error}"
-        ) from error
+        raise BgamError(f"The model cannot be refitted {without}: {error}") from error
     if isinstance(posterior, SampledPosterior) and posterior.latent is not None:
         # The left-out rows' values are integrated out, so any number can hold their place.
         latent = np.zeros((posterior.size, len(units.codes)))
         latent[:, kept] = posterior.latent
         posterior = replace(posterior, latent=latent)
-    return _log_predictive(task.held, posterior, task.left_out), posterior.problems
+    return _log_predictive(task.held, posterior, task.left_out), problems + posterior.problems
+
+
+def _lost_term(spec: Specification, kept: Ints) -> str | None:
+    """Name the first parametric term that some rows leave empty or redundant, if there is one."""
+    design = spec.design
+    for predictor in design.predictors:
+        labels, blocks = [], []
+        for term, values in zip(design.terms, design.training, strict=True):
+            if term.predictor == predictor and term.kind in ("intercept", "parametric"):
+                labels += [term.label] * term.width
+                blocks.append(values[kept])
+        if blocks:
+            matrix = np.hstack(blocks)
+            own = np.abs(np.linalg.qr(matrix, mode="r").diagonal())
+            lost = own <= 1e-12 * np.linalg.norm(matrix, axis=0)[: len(own)]
+            if lost.any():
+                return labels[lost.argmax()]
+    return None
 
 
 def _labelled(units: Units, values: Floats, name: str) -> xr.DataArray:

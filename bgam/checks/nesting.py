@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from bgam.arrays import Floats
 from bgam.correlation import ARMA, CompoundSymmetry, Structure, Unstructured
+from bgam.design.smooth_term import SmoothTerm
 from bgam.design.term import Term
 from bgam.inference.coordinates import Coordinates
 from bgam.inference.posterior import NormalPosterior
@@ -52,11 +55,8 @@ def same_fixed_effects(first: Specification, second: Specification) -> bool:
     """Tell whether two restricted likelihoods are densities of the same contrasts."""
     if first.family != second.family:
         return False
-    ours, theirs = _unpenalised(first), _unpenalised(second)
-    return ours == theirs and np.isclose(
-        Coordinates(first.without_priors()).log_volume,
-        Coordinates(second.without_priors()).log_volume,
-    )
+    volumes = (Coordinates(spec.without_priors()).log_volume for spec in (first, second))
+    return _unpenalised(first) == _unpenalised(second) and math.isclose(*volumes, abs_tol=1e-6)
 
 
 def random_labels(spec: Specification) -> set[str]:
@@ -65,8 +65,11 @@ def random_labels(spec: Specification) -> set[str]:
 
 
 def _unpenalised(spec: Specification) -> set[str]:
-    terms = spec.design.terms
-    return {t.label for t in terms if not t.penalties or getattr(t, "null_dimension", 0)}
+    return {
+        term.label
+        for term in spec.design.terms
+        if not term.penalties or (isinstance(term, SmoothTerm) and term.null_dimension)
+    }
 
 
 def _span(spec: Specification, predictor: str) -> Floats:

@@ -187,6 +187,7 @@ def test_refusals():
         (lambda: fit.kfold(21, "id"), "from 2 to .* 20"),
         (lambda: serial.loo("t"), "cut through"),
         (serial.kfold, "group="),
+        (lambda: bgam.Model("y ~ factor(id)", data).fit("reml").kfold(4, "id"), "cannot estimate"),
     ]:
         with pytest.raises(bgam.BgamError, match=message):
             call()
