@@ -131,6 +131,11 @@ def descend(
             correction, measured_at, age = _correction(criterion, state, scale), state.z, 0
             continue
         if gain < tolerance:
+            # The intervals divide by small curvatures, so those must be measured at the end.
+            flat = (scale > 1e-2) & (scale < 1)
+            if correction is not None and (np.abs(state.z - measured_at)[flat] > 0.005).any():
+                correction = None
+                continue
             return replace(state, hessian=hessian), True
         # Towards a limit the criterion decays exponentially, and Newton's steps only crawl.
         rate = hessian.diagonal() / np.abs(gradient)
@@ -175,6 +180,7 @@ def _correction(criterion: Criterion, state: State, scale: Floats) -> Floats:
 def _other_basins(criterion: Criterion, state: State, centre: Floats) -> Iterator[Floats]:
     """Scan each smoothing parameter over its whole range for other promising minima."""
     components = criterion.components
+    yield from _released_together(criterion, state, centre)
     for j, parameter in enumerate(criterion.spec.parameters):
         own = np.zeros(components.count, bool)
         for block, part in zip(criterion.coordinates.blocks, components.parts, strict=False):
@@ -197,6 +203,16 @@ def _other_basins(criterion: Criterion, state: State, centre: Floats) -> Iterato
                 tau = base.hyper[parameter.key] * np.exp(shift)
                 if parameter.lower < tau < parameter.upper:
                     yield np.where(this, parameter.unconstrain(tau), state.z)
+
+
+def _released_together(criterion: Criterion, state: State, centre: Floats) -> Iterator[Floats]:
+    """Restart a few curves that sum to zero and have all vanished: none can come back alone."""
+    for block in criterion.coordinates.blocks:
+        if not block.diagonal and block.term.grouping is None:
+            own = np.isin(criterion.keys, [f"tau[{p.label}]" for p in block.term.penalties])
+            if 2 < own.sum() <= 6 and (state.z > centre - 5)[own].sum() < 2:
+                for j in np.flatnonzero(own):
+                    yield np.where(own, centre - 6.0 * (np.arange(len(own)) == j), state.z)
 
 
 def _line(criterion: Criterion, state: State, own: Bools) -> Floats:

@@ -73,8 +73,8 @@ def widen(
     curvatures, axes = np.linalg.eigh(state.hessian)
     moves = state.movement @ axes
     gains = (moves * (system @ moves)).sum(axis=0) / inflation
-    ridges = gains > RIDGE_DF * np.maximum(curvatures, 1e-4)
-    confounded = np.compress((np.abs(axes[:, ridges]) > 0.2).any(axis=1), criterion.keys)
+    ridges = gains > RIDGE_DF * np.maximum(np.abs(curvatures), 1e-4)
+    confounded = np.compress((np.abs(axes[:, ridges]) > 0.02).any(axis=1), criterion.keys)
     shifts = state.movement @ inverse_root(state.hessian) * ~ridges
     extra_df = float((shifts * (system @ shifts)).sum()) / inflation
 
