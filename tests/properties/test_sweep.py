@@ -1,0 +1,28 @@
+"""A short slice of benchmarks/sweep.py."""
+
+import pytest
+from properties.generated import AWKWARD, numbered
+from properties.trial import converged, trial, unwarned
+
+
+def finished(case, method):
+    record = trial(case, method)
+    assert record["outcome"] != "failed", f"{case}\n{record['message']}"
+    return record
+
+
+def test_empirical_bayes_ends_in_a_finite_fit_or_a_refusal():
+    records = [finished(case, case.method) for case in map(numbered, range(0, 500, 14))]
+    assert sum(record["outcome"] == "fit" for record in records) > 0.85 * len(records)
+
+
+@pytest.mark.parametrize("number", range(8))
+def test_nuts_converges_or_warns(number):
+    case = numbered(number)
+    record = finished(case, "nuts")
+    assert converged(record) if case.hazard in AWKWARD else not unwarned(record)
+
+
+def test_the_prior_answers_for_every_family():
+    for number in range(12):
+        assert finished(numbered(number), "prior")["outcome"] == "fit"
