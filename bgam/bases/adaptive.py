@@ -20,6 +20,7 @@ class Adaptive(StoredBasis):
     name = "ad"
     options = ("m", "knots")
     most_covariates = 2
+    splits_penalty = True
 
     @classmethod
     def learn(cls, context: Context) -> Self:

@@ -105,6 +105,9 @@ class Basis(Functions):
     keeps_coordinates
         Whether a tensor product should use the coefficients as they are. Otherwise a margin of
         one covariate is re-expressed as its values at evenly spaced points.
+    splits_penalty
+        Whether the penalties are parts of one, each for a stretch of the covariate. They are
+        then scaled together, as their sum would be.
     """
 
     name: ClassVar[str]
@@ -112,6 +115,7 @@ class Basis(Functions):
     most_covariates: ClassVar[int] = 1
     takes_factor: ClassVar[bool] = False
     keeps_coordinates: ClassVar[bool] = False
+    splits_penalty: ClassVar[bool] = False
 
     def __init_subclass__(cls) -> None:
         if "name" not in vars(cls):

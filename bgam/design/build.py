@@ -187,7 +187,7 @@ def _learn(
         built += parametric[each.name]
         for item in each.penalised:
             if isinstance(item, Effect):
-                built.append(item.build(sample.table, each.name, each.prefix))
+                built.append(item.build(sample.table, each.name, each.prefix, sample.notes))
             else:
                 built += next(remaining)
     return built

@@ -15,6 +15,11 @@ from bgam.design.variables import Variables
 from bgam.formula.algebra import RandomEffect
 from bgam.formula.nodes import Node
 
+# A slope's covariate is centred if its mean is this many SDs from zero, as a calendar year is.
+# Otherwise the intercepts would be huge and correlated with the slopes to within rounding, and
+# the default priors would rule that out.
+DISTANT = 10.0
+
 
 class Groupings:
     """Makes one `Grouping` for each set of factors, however the formula spells them."""
@@ -65,12 +70,25 @@ class Effect:
     shared: str | None = None
     fixed: float | None = None
 
-    def build(self, table: Table, predictor: str, prefix: str) -> tuple[LinearTerm, Floats]:
+    def build(
+        self, table: Table, predictor: str, prefix: str, notes: list[str]
+    ) -> tuple[LinearTerm, Floats]:
         """Make the term, with one SD for each column, and evaluate it."""
         with self.node.blamed():
             products, blocks = zip(*identify(self.products, table), strict=True)
         values, label = np.hstack(blocks), prefix + self.label
         names = tuple(name for product in products for name in product.names)
+        origins: tuple[float, ...] = ()
+        distant = np.abs(values.mean(axis=0)) > DISTANT * values.std(axis=0)
+        if self.correlated and not products[0].parts and distant[1:].any():
+            distant[0] = False
+            origins = tuple((values.mean(axis=0) * distant).tolist())
+            values = values - origins
+            where = ", ".join(f"{n} = {o:.6g}" for n, o in zip(names, origins, strict=True) if o)
+            notes.append(
+                f"In {label}, the intercept's SD and correlations are those at {where}, as zero "
+                "is far outside the data. The model is the same."
+            )
         units = np.sqrt(len(values) / np.einsum("ij,ij->j", values, values))
         penalties = tuple(
             Penalty(
@@ -94,6 +112,7 @@ class Effect:
             grouping=self.grouping,
             correlated=self.correlated and len(names) > 1,
             products=products,
+            origins=origins,
         )
         return term, values
 

@@ -107,14 +107,18 @@ class Product:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class LinearTerm(Term):
-    """A term made of products, side by side."""
+    """A term made of products, side by side, with `origins` subtracted if there are any."""
 
     products: tuple[Product, ...]
+    origins: tuple[float, ...] = ()
 
     def values(self, table: Table, derivative: Mapping[str, int] | None = None) -> Floats:
         """Evaluate the columns, rows by `width`; a grouping is not applied."""
         blocks = [product.values(table, derivative) for product in self.products]
-        return np.hstack(blocks) if len(blocks) > 1 else blocks[0]
+        values = np.hstack(blocks) if len(blocks) > 1 else blocks[0]
+        if self.origins and not any((derivative or {}).values()):
+            return values - self.origins
+        return values
 
 
 def multiply(blocks: Sequence[Floats], rows: int) -> Floats:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bgam.arrays import Floats
-from bgam.bases.basis import Functions
+from bgam.bases.basis import Basis, Functions
 from bgam.bases.eigen import complement
 
 
@@ -91,13 +91,23 @@ class Block:
 
         `gram` holds the mean products of the columns over the data.
         """
-        penalties = []
-        for penalty in self.penalties:
-            root = inverse_root(penalty.matrix, penalty.rank)
-            variance = float(np.sum(root * (gram @ root)))
-            # The variance is zero only if the data never reach the penalised functions.
-            penalties.append(penalty._replace(matrix=penalty.matrix * (variance or 1.0)))
-        return replace(self, penalties=tuple(penalties))
+
+        def variance(matrix: Floats, rank: int) -> float:
+            root = inverse_root(matrix, rank)
+            # It is zero only if the data never reach the penalised functions.
+            return float(np.sum(root * (gram @ root))) or 1.0
+
+        scales = [variance(penalty.matrix, penalty.rank) for penalty in self.penalties]
+        parts = [j for j, penalty in enumerate(self.penalties) if penalty.tag != "null"]
+        if parts and isinstance(self.basis, Basis) and self.basis.splits_penalty:
+            # Alone, a part that fades out at the edge of its stretch has no useful scale.
+            free = sum(p.rank for p in self.penalties if p.tag == "null") + self.null.shape[1]
+            whole = variance(
+                np.sum([self.penalties[j].matrix for j in parts], 0), self.width - free
+            )
+            scales = [whole if j in parts else scale for j, scale in enumerate(scales)]
+        pairs = zip(self.penalties, scales, strict=True)
+        return replace(self, penalties=tuple(p._replace(matrix=p.matrix * s) for p, s in pairs))
 
     def _penalties_in(self, matrix: Floats) -> tuple[Roughness, ...]:
         products = [matrix.T @ penalty.matrix @ matrix for penalty in self.penalties]

@@ -6,11 +6,12 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from bgam.arrays import Floats
+from bgam.arrays import Floats, Ints
 
 R_HAT = 1.01
-# Of the coefficients, this many of the worst by each quick screen get ArviZ's full diagnostics.
-SUSPECTS = 2
+# Of the coefficients, this many of the worst by each quick screen get ArviZ's full diagnostics:
+# a few, then many more if those pass only narrowly.
+SUSPECTS = (2, 20)
 
 
 def diagnose(hyper: Floats, beta: Floats, diverging: np.ndarray, chains: int) -> dict[str, float]:
@@ -25,20 +26,29 @@ def diagnose(hyper: Floats, beta: Floats, diverging: np.ndarray, chains: int) ->
     draws = len(beta) // chains
     if draws < 8:
         return result
-    values = np.hstack([hyper, beta[:, _suspects(beta, chains)]]).T.reshape(-1, chains, draws)
-    split = values if chains > 1 else values[..., : draws // 2 * 2].reshape(len(values), 2, -1)
-    with np.errstate(all="ignore"):
-        r_hat = array_stats.rhat(split, chain_axis=1, draw_axis=2)
-        ess = array_stats.ess(values, chain_axis=1, draw_axis=2)
-    # A chain that never moved has no variance, and so no R-hat.
-    return result | {
-        "r_hat": float(np.nan_to_num(r_hat, nan=99).max()),
-        "ess_bulk": float(ess.min()),
-    }
+    ranking = _ranking(beta, chains)
+    for count in SUSPECTS:
+        suspects = beta[:, np.unique(ranking[:, -count:])]
+        values = np.hstack([hyper, suspects]).T.reshape(-1, chains, draws)
+        split = values if chains > 1 else values[..., : draws // 2 * 2].reshape(len(values), 2, -1)
+        with np.errstate(all="ignore"):
+            # A chain that never moved has no variance, and so no R-hat.
+            r_hat = np.nan_to_num(array_stats.rhat(split, chain_axis=1, draw_axis=2), nan=99).max()
+            ess = array_stats.ess(values, chain_axis=1, draw_axis=2).min()
+        if not 0.6 < (r_hat - 1) / (_r_hat_limit(len(beta)) - 1) <= 1:
+            break
+    return result | {"r_hat": float(r_hat), "ess_bulk": float(ess)}
 
 
-def _suspects(beta: Floats, chains: int) -> list[int]:
-    """Pick the coefficients whose halves of chains differ most, and that move most slowly."""
+def _r_hat_limit(total: int) -> float:
+    return max(R_HAT, 1 + 40 / total)
+
+
+def _ranking(beta: Floats, chains: int) -> Ints:
+    """Order the coefficients three ways, the worst last.
+
+    The screens are how far halves of chains differ in level and in spread, and their inertia.
+    """
     half = len(beta) // chains // 2
     scores = np.empty((3, beta.shape[1]))
     for start in range(0, beta.shape[1], 64):
@@ -49,7 +59,7 @@ def _suspects(beta: Floats, chains: int) -> list[int]:
         scores[0, own] = halves.mean(axis=1).var(axis=0) / variance
         scores[1, own] = np.abs(halves).mean(axis=1).var(axis=0) / variance
         scores[2, own] = np.einsum("ij,ij->j", x[1:], x[:-1]) / variance
-    return sorted(set(np.argsort(scores)[:, -SUSPECTS:].ravel().tolist()))
+    return np.argsort(scores)
 
 
 def shortfalls(convergence: Mapping[str, float], draws: int, chains: int) -> dict[str, str]:
@@ -62,7 +72,7 @@ def shortfalls(convergence: Mapping[str, float], draws: int, chains: int) -> dic
     faults = {}
     if count := int(convergence["divergences"]):
         faults["divergences"] = f"{count} divergence{'s' * (count > 1)}"
-    if convergence.get("r_hat", 1.0) > max(R_HAT, 1 + 40 / total):
+    if convergence.get("r_hat", 1.0) > _r_hat_limit(total):
         faults["r_hat"] = f"an R-hat of {convergence['r_hat']:.3f}"
     if convergence.get("ess_bulk", total) < min(400, total / 10):
         faults["ess_bulk"] = f"a bulk ESS of {convergence['ess_bulk']:.0f}"

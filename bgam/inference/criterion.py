@@ -179,12 +179,14 @@ class Criterion:
         """Apply the chain rule to the derivatives in the weights and the family's scalars."""
         gradient, hessian, movement, drift = self._derivatives(state)
         m = len(state.z)
-        chained = np.array(self._chain(self.barrier, *state.z, *gradient), float)
+        # The Hessian lacks the drift's own change, so the drift must stay out of the chain rule's
+        # second-order term too: near a singular covariance the two are huge, and cancel.
+        chained = np.array(self._chain(self.barrier, *state.z, *(gradient - drift)), float)
         rows = chained[m:].reshape(m, m + len(gradient))
         jacobian = rows[:, m:].T
         return replace(
             state,
-            gradient=chained[:m],
+            gradient=chained[:m] + drift @ jacobian,
             hessian=jacobian.T @ hessian @ jacobian + rows[:, :m],
             movement=movement @ jacobian,
             weight_slopes=jacobian[: self.components.count],

@@ -27,6 +27,9 @@ with announce():
 
 # The acceptance rates that repairs aim for, one after the other.
 CAUTION = (0.95, 0.99, 0.999)
+# The work for one kept draw up to which a repair may more than double the chains: half a minute
+# of one core, at the default number of draws.
+AFFORDABLE = 150_000
 # Draws are mapped to coefficients in batches of about this many numbers.
 BATCH = 500_000
 
@@ -71,19 +74,25 @@ def sample(
             pilot = replace(settings, draws=100, tune=150)
             target = _refreshed(target, _run(target, pilot, rng, "Exploring"))
         notes: list[str] = []
+        before = 0.0
         for attempt in range(len(CAUTION) + 1):
             run = _run(target, settings, rng, "Sampling again" if attempt else "Sampling")
             convergence = diagnose(run.z, run.beta, run.stats["diverging"], chains)
             faults = shortfalls(convergence, draws, chains)
-            if not faults or attempt == len(CAUTION):
+            # Many divergences that smaller steps do not cure mark a wall, such as a link's limit.
+            hopeless = attempt and convergence["divergences"] > max(before / 2, len(run.z) / 20)
+            if not faults or hopeless or attempt == len(CAUTION):
                 break
-            settings, remedy = _cautious(settings, faults, attempt)
+            before = convergence["divergences"]
+            growth = _growth(target, run, settings, convergence.get("ess_bulk", np.inf))
+            settings, remedy = _cautious(settings, faults, attempt, growth)
             notes.append(f"A run had {' and '.join(faults.values())}; it was redone {remedy}.")
             target = _refreshed(target, run)
     problems = list(separated)
     if faults:
         problems.append(
-            f"The chains have {' and '.join(faults.values())}, even after {len(notes)} repairs, "
+            f"The chains have {' and '.join(faults.values())}, even after "
+            f"{len(notes)} repair{'s' * (len(notes) > 1)}, "
             "so the results may be biased. Try more draws, a simpler model, or tighter priors "
             "on what the data say little about."
         )
@@ -111,7 +120,9 @@ def _check_memory(spec: Specification, draws: int, warm_up: int) -> None:
         )
 
 
-def _cautious(settings: Settings, faults: dict[str, str], attempt: int) -> tuple[Settings, str]:
+def _cautious(
+    settings: Settings, faults: dict[str, str], attempt: int, growth: int
+) -> tuple[Settings, str]:
     """Choose the settings of the next attempt, and describe them."""
     changes = ["with the sampler refitted to its draws"]
     settings = replace(settings, tune=max(settings.tune, 500))
@@ -120,9 +131,19 @@ def _cautious(settings: Settings, faults: dict[str, str], attempt: int) -> tuple
         settings = replace(settings, target_accept=min(steps, default=settings.target_accept))
         changes.append(f"smaller steps (target_accept={settings.target_accept})")
     if set(faults) - {"divergences"} and (attempt or "divergences" not in faults):
-        settings = replace(settings, thin=settings.thin * 2)
+        settings = replace(settings, thin=settings.thin * growth)
         changes.append(f"chains {settings.thin} times as long, thinned")
     return settings, " and ".join(changes)
+
+
+def _growth(target: Target, run: _Run, settings: Settings, ess: float) -> int:
+    """Return by how much to lengthen the chains: enough for a good ESS, if that is cheap.
+
+    The cost is counted and not timed, so that the draws depend on the seed alone.
+    """
+    rows = 0 if target.integrated else len(target.criterion.spec.response.y)
+    work = settings.thin * run.stats["n_steps"].mean() * (target.dimension + rows / 10 + 100)
+    return int(np.clip(min(0.35 * len(run.z) / max(ess, 1.0), AFFORDABLE / work), 2, 8))
 
 
 def _refreshed(target: Target, run: _Run) -> Target:

@@ -85,6 +85,7 @@ class PredictionError(Criterion):
             a = n * self.spec.family.scale(state.hyper) / self._deviance(state.hyper, mode)
             b = n / (n - len(prior) + np.trace(prior))
             gradient, hessian = a * misfit_first + b * edf_first, a * misfit_second + b * edf_second
+            drift = b * drift
             hessian += b * b / n * np.outer(edf_first, edf_first)
             hessian -= 2 * a * a / n * np.outer(misfit_first, misfit_first)
         spare = (0, len(state.scalars))

@@ -163,3 +163,26 @@ def test_the_progress_bar_can_be_turned_off(capfd):
     assert "Sampling" in capfd.readouterr().err
     model.fit(seed=1, progressbar=False)
     assert capfd.readouterr().err == ""
+
+
+@pytest.mark.parametrize("smooth", ["s(x)", "s(x, bs='ps')", "s(x, bs='ad', k=15)"])
+def test_tau_is_the_prior_sd_of_the_curve(smooth):
+    design = bgam.Model(f"y ~ {smooth}", bgam.datasets.load("saturating")).specification.design
+    values, total = design.training[1], sum(p.matrix for p in design.terms[1].penalties)
+    variances = np.einsum("ij,jk,ik->i", values, np.linalg.pinv(total, rtol=1e-10), values)
+    assert variances.mean() == pytest.approx(1)
+
+
+@pytest.mark.parametrize("method", ["nuts", "reml"])
+def test_slopes_on_a_calendar_year_keep_their_variance(method):
+    rng = np.random.default_rng(0)
+    g, t = np.repeat(np.arange(20), 7), np.tile(np.arange(-3, 4), 20)
+    y = rng.normal(size=20)[g] + rng.normal(0, 0.2, 20)[g] * t + rng.normal(size=140)
+    data = pd.DataFrame({"y": y, "g": g, "year": t + 2010, "t": t})
+    raw, centred = (
+        bgam.Model(f"y ~ {x} + ({x} | g)", data).fit(method, seed=1, progressbar=False)
+        for x in ("year", "t")
+    )
+    assert "those at year = 2010" in " ".join(str(raw.summary()).split())
+    ours, expected = (fit.predict(data.iloc[:14]).to_frame() for fit in (raw, centred))
+    np.testing.assert_allclose(ours[["estimate", "sd"]], expected[["estimate", "sd"]], atol=0.05)
