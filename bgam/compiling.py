@@ -36,7 +36,7 @@ def announce() -> Iterator[None]:
     def tick() -> None:
         text = "bgam is compiling its numerical code, once for this installation: {elapsed}"
         with progress_bar(bar_format=text, file=sys.stderr) as bar:
-            while not done.wait(0.5):
+            while not done.wait(2.0):
                 bar.refresh()
 
     clock = threading.Thread(target=tick, daemon=True)

@@ -56,6 +56,7 @@ def fit_empirical(
     if system is not state.mode.system:
         factor = Factor(components.add(system, state.weights))
     edf, reference_df = components.degrees_of_freedom(factor, state.weights)
+    notes += _rough_laplace(spec, state, edf)
     mean = criterion.coordinates.to_beta(state.mode.delta[layout.place])
     etas = _predictors(spec, mean)
     point, inflation = _final_dispersion(criterion, state, etas, float(edf.sum()))
@@ -104,6 +105,30 @@ def fit_empirical(
         notes=tuple(notes),
         problems=problems,
     )
+
+
+def _rough_laplace(spec: Specification, state: State, edf: Floats) -> list[str]:
+    """Point out large random effects that few binary or small counts inform.
+
+    Their likelihood is then far from normal, and the joint mode is biased towards zero.
+    """
+    if not spec.family.discrete:
+        return []
+    taus = spec.taus(state.hyper)
+    labels = [
+        term.label
+        for term, own in zip(spec.design.terms, edf, strict=True)
+        if term.grouping
+        and own < 0.7 * term.size
+        and max(taus[p.label] / p.unit for p in term.penalties) > spec.scale_of(term.predictor)
+    ]
+    if not labels:
+        return []
+    return [
+        f"The effects in {listing(labels)} are large, and each rests on little data. Empirical "
+        "Bayes then understates their SD and shrinks the other effects, as in mgcv. Report the "
+        "fit by NUTS."
+    ]
 
 
 def _exact_fit(spec: Specification, hyper: dict[str, float]) -> tuple[str, ...]:
