@@ -1,0 +1,33 @@
+"""What every part of `Fit` stands on."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from bgam.errors import BgamError
+from bgam.inference.posterior import NormalPosterior, Posterior
+from bgam.specification import Specification
+
+if TYPE_CHECKING:
+    pass
+
+
+class FitBase:
+    """A specification and its posterior."""
+
+    def __init__(self, specification: Specification, posterior: Posterior) -> None:
+        self.specification = specification
+        self.posterior = posterior
+
+    @property
+    def method(self) -> str:
+        """``"nuts"``, ``"reml"``, ``"ml"``, ``"gcv"``, ``"gee"`` or ``"prior"``."""
+        return self.posterior.method
+
+    def _normal(self, what: str, instead: str) -> NormalPosterior:
+        if not isinstance(self.posterior, NormalPosterior):
+            raise BgamError(
+                f"{what} is for empirical Bayes, and this fit's method is {self.method!r}. "
+                f"Use {instead}, or refit with model.fit('reml')."
+            )
+        return self.posterior

@@ -1,0 +1,125 @@
+"""`Fit` itself, and its way to and from ArviZ and files."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from os import PathLike
+from typing import TYPE_CHECKING, Any
+
+from bgam.errors import BgamError
+from bgam.fit.checks import CheckMethods
+from bgam.fit.queries import QueryMethods
+from bgam.inference.posterior import Posterior
+from bgam.specification import Specification
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+
+class Fit(QueryMethods, CheckMethods):
+    """A model with its posterior, from `Model.fit`, `Model.prior_fit` or `bgam.load`.
+
+    Attributes
+    ----------
+    specification
+        The model as plain data: design, family, errors and priors.
+    posterior
+        The draws, or the normal approximation of empirical Bayes.
+    """
+
+    @classmethod
+    def from_draws(cls, model: Any, idata: xr.DataTree) -> Fit:
+        """Bring back your own run of ``pm.sample`` on ``model.to_pymc()``.
+
+        Parameters
+        ----------
+        model
+            The `Model` that made the PyMC model.
+        idata
+            What ``pm.sample`` returned.
+        """
+        from bgam.inference.pymc_draws import read_draws
+
+        specification = getattr(model, "specification", None)
+        if not isinstance(specification, Specification):
+            raise BgamError(
+                f"Fit.from_draws takes the bgam.Model first, not {type(model).__name__}: "
+                "Fit.from_draws(model, idata)."
+            )
+        return cls(specification, read_draws(specification, idata))
+
+    def __reduce__(self) -> tuple[type[Fit], tuple[Specification, Posterior]]:
+        return type(self), (self.specification, self.posterior)
+
+    def __repr__(self) -> str:
+        return repr(self.summary())
+
+    def _repr_html_(self) -> str:
+        return self.summary()._repr_html_()
+
+    # ArviZ and files
+
+    @cached_property
+    def idata(self) -> xr.DataTree:
+        """The draws as ArviZ's `DataTree`: ``posterior``, ``sample_stats``, ``observed_data``.
+
+        ``beta`` has the dimension ``coef`` and ``tau`` has ``penalty``. Empirical Bayes gives one
+        chain of 10,000 independent draws from its normal approximation.
+        """
+        from bgam.results.idata import inference_data
+
+        return inference_data(self.specification, self.posterior)
+
+    def to_arviz(
+        self,
+        log_likelihood: bool = True,
+        posterior_predictive: bool = True,
+        log_prior: bool = True,
+        *,
+        seed: int | None = None,
+    ) -> xr.DataTree:
+        """Return `idata` with the large groups added.
+
+        Parameters
+        ----------
+        log_likelihood
+            Add each row's log-likelihood; with correlated errors, given the rest of its series.
+        posterior_predictive
+            Add replicates of the same subjects, uncensored. A binomial response is in counts.
+        log_prior
+            Add the log priors of the hyperparameters and, as ``beta``, of the unpenalised
+            coefficients. Empirical Bayes has no such priors, and gets no such group.
+        seed
+            For the replicates.
+        """
+        from bgam.results.idata import with_large_groups
+
+        return with_large_groups(
+            self.idata,
+            self.specification,
+            self.posterior,
+            log_likelihood=log_likelihood,
+            posterior_predictive=posterior_predictive,
+            log_prior=log_prior,
+            seed=seed,
+        )
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write the fit to one netCDF file, for `bgam.load` or ``arviz.from_netcdf``.
+
+        The file holds the columns of the data that the model uses. An existing file is replaced
+        only once the new one is complete.
+        """
+        from bgam.storage import write
+
+        write(self.specification, self.posterior, self._term_tables, path)
+
+
+def load(path: str | PathLike[str]) -> Fit:
+    """Read a fit that `Fit.save` wrote. Loading runs no code from the file and refits nothing."""
+    from bgam.storage import read
+
+    specification, posterior, term_tables = read(path)
+    fit = Fit(specification, posterior)
+    fit._term_tables = term_tables
+    return fit

@@ -1,0 +1,136 @@
+"""The tables and criteria of a fit."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import pandas as pd
+
+from bgam.errors import BgamError
+from bgam.fit.base import FitBase
+from bgam.inference.posterior import NormalPosterior
+from bgam.results import summary, tables
+from bgam.results.report import Document
+
+if TYPE_CHECKING:
+    pass
+
+
+class TableMethods(FitBase):
+    """The members of `Fit` that report its estimates."""
+
+    def summary(self) -> Document:
+        """Report the model, its estimates and how the fit went.
+
+        Under empirical Bayes each coefficient, smooth and random effect is tested against zero.
+
+        Returns
+        -------
+        Document
+            Prints as text and shows as HTML. Index it by a heading for that table, as in
+            ``fit.summary()["Smooths and random effects"]``.
+        """
+        return summary.summary(self.specification, self.posterior, self._term_tables)
+
+    @property
+    def coefficients(self) -> pd.DataFrame:
+        """Every coefficient's ``estimate``, ``sd`` and 95% limits, ``lower`` and ``upper``.
+
+        The rows are the columns of `design_matrix`, with the parametric ones first.
+        """
+        return tables.coefficients(self.specification, self.posterior)
+
+    @property
+    def hyperparameters(self) -> pd.DataFrame:
+        """The hyperparameters, with the columns of `coefficients`.
+
+        ``tau[label]`` is the prior SD of a curve or a random effect, and ``lambda[label]`` is
+        ``1 / tau**2``. Correlations and the parameters of the family and the errors are there too.
+        In a sampled fit ``lambda`` has no mean, so its ``estimate`` is its median and its ``sd``
+        is half its central 68% interval. What a method gives no interval for has NaN.
+        """
+        return tables.hyperparameters(self.specification, self.posterior)
+
+    @property
+    def edf(self) -> pd.Series:
+        """Each term's effective degrees of freedom; in a sampled fit, their posterior mean."""
+        if isinstance(self.posterior, NormalPosterior):
+            return tables.edf(self.specification, self.posterior)
+        return self._term_tables["edf"]["edf"].copy()
+
+    @cached_property
+    def _term_tables(self) -> dict[str, pd.DataFrame]:
+        """The tables that take matrix decompositions, which a saved fit therefore keeps."""
+        return summary.term_tables(self.specification, self.posterior)
+
+    def anova(self) -> pd.DataFrame:
+        """Test each parametric term of an empirical-Bayes fit, given all other terms.
+
+        These are Wald tests. A main effect that is also in an interaction is tested at the other
+        variables' reference levels.
+
+        Returns
+        -------
+        DataFrame
+            By term: ``df``, then ``F`` if the scale is estimated and ``chi_square`` if not, and
+            ``p_value``.
+        """
+        self._normal("anova()", "the intervals in fit.coefficients")
+        return self._term_tables["parametric"].copy()
+
+    # Criteria
+
+    @property
+    def aic(self) -> float:
+        """The conditional AIC of an empirical-Bayes fit, corrected for smoothing selection."""
+        return self._criterion("aic")
+
+    @property
+    def bic(self) -> float:
+        """The BIC of an empirical-Bayes fit, with the degrees of freedom of `aic`."""
+        return self._criterion("bic")
+
+    @property
+    def loglik(self) -> float:
+        """The log-likelihood of an empirical-Bayes fit at its fitted coefficients."""
+        return self._criterion("loglik")
+
+    @property
+    def marginal_loglik(self) -> float:
+        """The log-likelihood that REML or ML maximised, as nlme and lme4 print it.
+
+        The curves and random effects are integrated out. REML's integrates over the fixed effects
+        too, so it cannot compare models whose fixed effects differ.
+        """
+        if self.method not in ("reml", "ml"):
+            raise BgamError(
+                f"marginal_loglik is what REML or ML maximised, and this fit's method is "
+                f"{self.method!r}. Use Model(...).fit('ml')."
+            )
+        return -self._criterion("score")
+
+    @property
+    def deviance(self) -> float:
+        """The deviance of an empirical-Bayes fit."""
+        return self._criterion("deviance")
+
+    @property
+    def deviance_explained(self) -> float:
+        """The share of the null model's deviance that an empirical-Bayes fit removes."""
+        posterior = self._normal("deviance_explained", "fit.loo()")
+        self._criterion("null_deviance")
+        return summary.deviance_explained(posterior)
+
+    @property
+    def scale(self) -> float:
+        """The scale parameter: the variance of a Gaussian response, and 1 where it is known."""
+        return tables.scale(self.specification, self.posterior)
+
+    def _criterion(self, name: str) -> float:
+        criteria = self._normal(name, "fit.loo()").criteria
+        if name not in criteria:
+            raise BgamError(
+                f"A {self.method!r} fit has no {name}. For a likelihood, use Model(...).fit('ml')."
+            )
+        return float(criteria[name])
