@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from numbers import Integral, Real
+from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
+from bgam.arguments import read_count, read_flag, read_seed
 from bgam.correlation import Structure
 from bgam.design.column import Column
 from bgam.errors import BgamError, listing, unknown, warn
@@ -89,7 +90,7 @@ class Model:
             correlation=correlation,
             knots=knots,
             priors=priors,
-            select=_flag("select", select),
+            select=select,
         )
 
     def __setattr__(self, name: str, value: object) -> None:
@@ -149,10 +150,10 @@ class Model:
         name = method.lower() if isinstance(method, str) else method
         if name not in ("nuts", *METHODS):
             raise unknown("method", method, ("nuts", *METHODS))
-        _flag("progressbar", progressbar)
-        seed = _seed(seed)
+        read_flag("progressbar", progressbar)
+        seed = None if seed is None else read_seed(seed)
         counts = {"draws": draws, "chains": chains, "tune": tune, "cores": cores}
-        options: dict[str, Any] = {k: _count(k, v) for k, v in counts.items() if v is not None}
+        options: dict[str, Any] = {k: read_count(k, v) for k, v in counts.items() if v is not None}
         if target_accept is not None:
             if not (isinstance(target_accept, Real) and 0 < float(target_accept) < 1):
                 raise BgamError(f"target_accept must lie between 0 and 1, not {target_accept!r}.")
@@ -176,7 +177,7 @@ class Model:
                     "argument, or use fit('nuts')."
                 )
             widen = name != "gcv" if smoothing_uncertainty is None else smoothing_uncertainty
-            widen = _flag("smoothing_uncertainty", widen)
+            widen = read_flag("smoothing_uncertainty", widen)
             posterior = fit_empirical(self.specification, name, widen, seed or 0)
         for problem in posterior.problems:
             warn(problem)
@@ -186,8 +187,8 @@ class Model:
         """Draw from the prior, as a `Fit` on which every query and check works."""
         from bgam.inference.prior_draws import prior_draws
 
-        sizes = _count("draws", draws), _count("chains", chains)
-        return Fit(self.specification, prior_draws(self.specification, *sizes, _seed(seed)))
+        sizes = read_count("draws", draws), read_count("chains", chains)
+        return Fit(self.specification, prior_draws(self.specification, *sizes, read_seed(seed)))
 
     def to_pymc(self) -> pm.Model:
         """Return the plain PyMC model, which has the posterior that `fit` samples.
@@ -235,23 +236,3 @@ def _refuse_extras(what: str, extras: Mapping[str, object], function: Any) -> No
     for name in extras:
         valid = code.co_varnames[1 : code.co_argcount + code.co_kwonlyargcount]
         raise unknown(f"argument of {what}", name, valid)
-
-
-def _flag(name: str, value: object) -> bool:
-    if not isinstance(value, bool | np.bool_):
-        raise BgamError(f"{name} must be True or False, not {value!r}.")
-    return bool(value)
-
-
-def _count(name: str, value: object) -> int:
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < 1:
-        raise BgamError(f"{name} must be a whole number of at least 1, not {value!r}.")
-    return int(value)
-
-
-def _seed(seed: object) -> int | None:
-    if isinstance(seed, np.random.Generator):
-        return int(seed.integers(2**63))
-    if seed is None or (isinstance(seed, Integral) and int(seed) >= 0):
-        return None if seed is None else int(seed)
-    raise BgamError(f"seed must be a whole number of at least 0, or a Generator, not {seed!r}.")

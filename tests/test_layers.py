@@ -23,7 +23,7 @@ LAYERS = [
     {"formula", "bases", "families", "correlation", "datasets"},
     {"priors"},
     {"symbolic"},
-    {"limits", "compiling"},
+    {"arguments", "limits", "compiling", "threads"},
     {"progress"},
     {"errors", "arrays"},
 ]

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from concurrent.futures import Executor
-from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -25,21 +24,41 @@ SMALL_ELPD = 4.0
 SMALL_AIC = 2.0
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Comparison(Document):
-    """The report of `compare`.
+class Comparison(pd.DataFrame):
+    """The ranking of `compare`: a DataFrame, best fit first, that prints as a full report.
+
+    Whatever is selected or computed from it is a plain DataFrame or Series.
 
     Attributes
     ----------
-    table
-        One row for each fit, the best first.
     anova, likelihood_ratios
         Tests between nested empirical-Bayes fits; empty where there are none.
     """
 
-    table: pd.DataFrame
-    anova: pd.DataFrame = field(default_factory=pd.DataFrame)
-    likelihood_ratios: pd.DataFrame = field(default_factory=pd.DataFrame)
+    _metadata = ["_report", "anova", "likelihood_ratios"]  # noqa: RUF012
+
+    def __init__(
+        self,
+        report: Document,
+        table: pd.DataFrame,
+        anova: pd.DataFrame | None = None,
+        likelihood_ratios: pd.DataFrame | None = None,
+    ) -> None:
+        super().__init__(table)
+        self._report = report
+        self.anova = pd.DataFrame(anova)
+        self.likelihood_ratios = pd.DataFrame(likelihood_ratios)
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """The ranking alone, as a plain DataFrame."""
+        return self.copy()
+
+    def __repr__(self) -> str:
+        return repr(self._report)
+
+    def _repr_html_(self) -> str:
+        return self._report._repr_html_()
 
 
 def compare(
@@ -71,8 +90,8 @@ def compare(
     Returns
     -------
     Comparison
-        A report. Its ``table`` has the best fit first; ``anova`` and ``likelihood_ratios`` hold
-        the tests.
+        A DataFrame with the best fit first, which prints as a report. Its ``anova`` and
+        ``likelihood_ratios`` hold the tests.
 
     Raises
     ------
@@ -139,8 +158,8 @@ def _by_prediction(
 ) -> Comparison:
     import arviz_stats
 
+    from bgam.arguments import read_seed
     from bgam.checks.cross_validation import kfold, loo
-    from bgam.checks.tasks import read_seed
 
     options: dict[str, Any] = {"executor": executor, "progressbar": progressbar}
     options["seed"] = read_seed(seed)
@@ -193,7 +212,8 @@ def _by_prediction(
     method = "leave-one-out" if k is None else f"{k}-fold"
     title = f"Comparison by {method} cross-validation of {scores[best].n_data_points:,} {unit}"
     shown = table.drop(columns=["rank", "warning"])
-    return Comparison(title, [("", verdict), ("Ranking", shown), ("Notes", notes)], table)
+    report = Document(title, [("", verdict), ("Ranking", shown), ("Notes", notes)])
+    return Comparison(report, table)
 
 
 def _shared_labels(
@@ -251,7 +271,7 @@ def _by_criteria(fits: Mapping[str, Fitted], orders: Mapping[str, Ints]) -> Comp
         ("Likelihood ratio tests", ratios),
         ("Notes", notes),
     ]
-    return Comparison("Comparison by corrected AIC", sections, table, anova, ratios)
+    return Comparison(Document("Comparison by corrected AIC", sections), table, anova, ratios)
 
 
 def _test_notes(ladder: Ladder, anova: pd.DataFrame, ratios: pd.DataFrame) -> list[str]:

@@ -13,10 +13,11 @@ import xarray as xr
 from arviz_stats.base import array_stats
 from arviz_stats.utils import ELPDDataLOO, ELPDDataLOOKFold
 
+from bgam.arguments import read_seed
 from bgam.arrays import Floats, Ints
 from bgam.checks.held_out import HeldOut
 from bgam.checks.psis import FEWEST_DRAWS, leave_out, log_mean_exp
-from bgam.checks.tasks import check_executor, read_seed, run_tasks
+from bgam.checks.tasks import check_executor, run_tasks
 from bgam.checks.units import Units, read_units
 from bgam.errors import BgamError, listing, warn
 from bgam.inference.empirical import fit_empirical
@@ -53,12 +54,6 @@ def loo(
 ) -> ELPDDataLOO:
     """Estimate each unit's log density given all the others."""
     _require_likelihood(posterior, "loo()")
-    if not isinstance(posterior, SampledPosterior):
-        raise BgamError(
-            f"loo() reweights draws of the full posterior, and this fit is by "
-            f"{posterior.method.upper()}. Use fit.kfold(), which refits, or fit.aic; or fit the "
-            "model by NUTS."
-        )
     if posterior.size < FEWEST_DRAWS:
         raise BgamError(
             f"loo() needs at least {FEWEST_DRAWS} draws, and this fit has {posterior.size}. "
@@ -120,8 +115,8 @@ def kfold(
     if spec.series is not None and not units.grouped:
         raise BgamError(
             f"Folds of single rows would cut through the series of {spec.structure}. Pass "
-            "group= to leave out whole series, or use loo() on a fit by NUTS, which predicts "
-            "each row from the rest of its series."
+            "group= to leave out whole series, or use loo(), which predicts each row "
+            "from the rest of its series."
         )
     held = HeldOut(spec, units)
     fitted = _log_predictive(held, posterior, np.arange(len(units)))
@@ -150,8 +145,10 @@ def _require_likelihood(posterior: Posterior, what: str) -> None:
         )
 
 
-def _efficiency(posterior: SampledPosterior) -> float:
+def _efficiency(posterior: Posterior) -> float:
     """Return the mean effective sample size as a share of the draws, as ArviZ takes it."""
+    if isinstance(posterior, NormalPosterior):
+        return 1.0
     if posterior.chains == 1 or posterior.size < 4 * posterior.chains:
         return 1.0
     step = max(posterior.beta.shape[1] // WATCHED, 1)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from bgam.arguments import choice
 from bgam.arrays import Floats, Ints
 from bgam.checks.columns import groups_of, numbers_of, values_of
 from bgam.checks.finding import Finding
@@ -19,7 +20,6 @@ from bgam.inference.posterior import Posterior
 from bgam.plots import predictive as drawing
 from bgam.plots.style import escape, panels
 from bgam.results import queries
-from bgam.results.estimand import choice
 from bgam.results.report import number
 from bgam.specification import Specification
 

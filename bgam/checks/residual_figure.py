@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy import special
 
+from bgam.arguments import choice
 from bgam.checks.columns import groups_of, numbers_of, values_of
 from bgam.checks.lags import lag_table
 from bgam.checks.residuals import Fitted
 from bgam.errors import BgamError
 from bgam.plots import residuals as drawing
 from bgam.plots.style import panels
-from bgam.results.estimand import choice
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

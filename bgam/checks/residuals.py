@@ -10,10 +10,10 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from bgam.arguments import choice
 from bgam.arrays import Floats
 from bgam.inference.posterior import NormalPosterior, Posterior
 from bgam.results import queries, tables
-from bgam.results.estimand import choice
 from bgam.results.predictor import point_predictors
 from bgam.specification import Specification
 

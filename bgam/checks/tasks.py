@@ -4,21 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Executor, as_completed
-from numbers import Integral
 
 import numpy as np
 
 from bgam.errors import BgamError
 from bgam.progress import progress_bar
-
-
-def read_seed(seed: object) -> int:
-    """Turn a user's seed into a whole number; None gives a fresh one."""
-    if seed is None or isinstance(seed, np.random.Generator):
-        return int(np.random.default_rng(seed).integers(2**63))
-    if not isinstance(seed, Integral) or int(seed) < 0:
-        raise BgamError(f"seed must be a whole number of at least 0, or a Generator, not {seed!r}.")
-    return int(seed)
 
 
 def task_seed(seed: int, number: int) -> int:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from bgam import limits
+from bgam.arguments import read_flag
 from bgam.arrays import Floats
 from bgam.design.covariate import Numeric
 from bgam.design.design import Design
@@ -106,8 +107,7 @@ def _check_arguments(formula: Any, weights: Any, knots: Any, select: Any) -> Non
         )
     if not isinstance(knots, Mapping | None):
         raise BgamError("knots must be a dictionary by covariate, as in {'month': [0.5, 12.5]}.")
-    if not isinstance(select, bool | np.bool_):
-        raise BgamError(f"select must be True or False; got {select!r}.")
+    read_flag("select", select)
 
 
 def _expand(

@@ -2,14 +2,9 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from bgam.errors import BgamError
 from bgam.inference.posterior import NormalPosterior, Posterior
 from bgam.specification import Specification
-
-if TYPE_CHECKING:
-    pass
 
 
 class FitBase:

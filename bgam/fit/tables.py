@@ -3,18 +3,14 @@
 from __future__ import annotations
 
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import pandas as pd
 
 from bgam.errors import BgamError
 from bgam.fit.base import FitBase
 from bgam.inference.posterior import NormalPosterior
-from bgam.results import summary, tables
+from bgam.results import significance, summary, tables
 from bgam.results.report import Document
-
-if TYPE_CHECKING:
-    pass
 
 
 class TableMethods(FitBase):
@@ -65,19 +61,22 @@ class TableMethods(FitBase):
         return summary.term_tables(self.specification, self.posterior)
 
     def anova(self) -> pd.DataFrame:
-        """Test each parametric term of an empirical-Bayes fit, given all other terms.
+        """Test each parametric term, given all other terms.
 
         These are Wald tests. A main effect that is also in an interaction is tested at the other
-        variables' reference levels.
+        variables' reference levels. A fit by NUTS uses the mean and covariance of its draws.
 
         Returns
         -------
         DataFrame
-            By term: ``df``, then ``F`` if the scale is estimated and ``chi_square`` if not, and
-            ``p_value``.
+            By term: ``df``, then ``F`` if empirical Bayes estimated the scale and otherwise
+            ``chi_square``, and ``p_value``.
         """
-        self._normal("anova()", "the intervals in fit.coefficients")
-        return self._term_tables["parametric"].copy()
+        if isinstance(self.posterior, NormalPosterior):
+            return self._term_tables["parametric"].copy()
+        if self.posterior.method == "prior":
+            raise BgamError("anova() tests the data, and these are prior draws. Use model.fit().")
+        return significance.sampled_tests(self.specification, self.posterior)
 
     # Criteria
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from dataclasses import dataclass
 from typing import Any
 
@@ -40,11 +39,6 @@ class Settings:
     target_accept: float
     progressbar: bool
     thin: int = 1
-
-
-def available_cores() -> int:
-    """Return the number of cores that this process may use."""
-    return getattr(os, "process_cpu_count", os.cpu_count)() or 1
 
 
 def run_chains(

@@ -4,10 +4,8 @@ from __future__ import annotations
 
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from functools import cache
 
 import numpy as np
-from threadpoolctl import ThreadpoolController
 
 from bgam import limits
 from bgam.arrays import Floats
@@ -20,9 +18,10 @@ from bgam.inference.posterior import SampledPosterior
 from bgam.inference.search import minimise
 from bgam.inference.separation import separation
 from bgam.specification import Specification
+from bgam.threads import available_cores, one_blas_thread
 
 with announce():
-    from bgam.inference.chains import Settings, available_cores, run_chains
+    from bgam.inference.chains import Settings, run_chains
     from bgam.inference.target import Target
 
 # The acceptance rates that repairs aim for, one after the other.
@@ -42,11 +41,6 @@ class _Run:
     stats: dict[str, np.ndarray]
 
 
-@cache
-def _libraries() -> ThreadpoolController:
-    return ThreadpoolController()
-
-
 def sample(
     spec: Specification,
     *,
@@ -64,7 +58,7 @@ def sample(
     cores = min(chains, cores or available_cores())
     settings = Settings(draws, tune, chains, cores, target_accept, progressbar)
     # The chains are the parallelism: BLAS threads would only fight them for the cores.
-    with _libraries().limit(limits=1), announce():
+    with one_blas_thread(), announce():
         criterion = Criterion(spec, "posterior", small=24)
         state, _ = minimise(criterion, tolerance=0.01)
         separated = separation(criterion, state)

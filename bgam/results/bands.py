@@ -5,7 +5,6 @@ Every function returns an array with those four rows: estimate, sd, lower, upper
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
@@ -17,6 +16,7 @@ from bgam.arrays import Bools, Floats, Ints
 from bgam.inference.posterior import NormalPosterior
 from bgam.results.predictor import Draws
 from bgam.results.quantity import CHUNK, LINEAR_ROWS, Quantity, Transform, chunks
+from bgam.threads import available_cores, one_blas_thread
 
 THREADED_FROM = 32  # Chunks.
 MOST_THREADS = 8
@@ -82,10 +82,8 @@ def _each(work: Callable[[Ints], None], parts: Sequence[Ints]) -> None:
     for part in parts[:alone]:
         work(part)
     if parts[alone:]:
-        from threadpoolctl import threadpool_limits
-
-        threads = min(os.cpu_count() or 1, MOST_THREADS)
-        with threadpool_limits(1, "blas"), ThreadPoolExecutor(threads) as pool:
+        threads = min(available_cores(), MOST_THREADS)
+        with one_blas_thread(), ThreadPoolExecutor(threads) as pool:
             list(pool.map(work, parts[alone:]))
 
 

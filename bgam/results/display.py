@@ -12,13 +12,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from matplotlib.axes import Axes
 
+from bgam.arguments import choice
 from bgam.arrays import Floats, Ints
 from bgam.design.column import Column, label_of, read_labels
 from bgam.errors import BgamError, listing
 from bgam.plots import estimate as drawing
 from bgam.plots.style import GREY, escape, panels
 from bgam.results import bands
-from bgam.results.estimand import choice
 from bgam.results.features import stretches
 from bgam.results.grid import shown
 from bgam.results.layout import distinct_rows, free_name, members

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 
@@ -10,13 +10,14 @@ import numpy as np
 import pandas as pd
 
 from bgam import symbolic as sym
+from bgam.arguments import choice, names_in
 from bgam.design.covariate import Factor
 from bgam.design.frames import encode_frame
 from bgam.design.linear import Indicators, LinearTerm
 from bgam.design.smooth_term import SmoothTerm
 from bgam.design.table import Table
 from bgam.design.term import Term
-from bgam.errors import BgamError, unknown
+from bgam.errors import BgamError
 from bgam.families.response import Rows
 from bgam.inference.posterior import NormalPosterior
 from bgam.results.population import Input, MeanFunction, Rule, depends
@@ -40,24 +41,6 @@ _RULES: dict[str, Rule] = {
     "cloglog": "quadrature",
     "cauchit": "quadrature",
 }
-
-
-def choice(what: str, value: object, valid: Iterable[str]) -> None:
-    """Refuse a value that is not one of the valid strings."""
-    if not isinstance(value, str) or value not in valid:
-        raise unknown(what, value, valid)
-
-
-def names_in(value: object, what: str) -> tuple[str, ...]:
-    """Read an argument that is one name or several."""
-    if value is None:
-        return ()
-    names = tuple(value) if isinstance(value, Iterable) and not isinstance(value, str) else (value,)
-    if not all(isinstance(name, str) for name in names):
-        raise BgamError(f"{what} takes a name or a list of names, not {type(value).__name__}.")
-    if len(set(names)) < len(names):
-        raise BgamError(f"{what}={list(names)} repeats a name. Give each once.")
-    return names
 
 
 def subjects_of(term: Term) -> tuple[str, ...]:

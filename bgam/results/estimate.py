@@ -5,17 +5,17 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from numbers import Integral, Real
+from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
+from bgam.arguments import choice, names_in, read_finite, read_prob
 from bgam.arrays import Floats
 from bgam.design.column import Column
 from bgam.errors import BgamError, listing
 from bgam.results import bands, features
-from bgam.results.estimand import choice, names_in
 from bgam.results.grid import shown
 from bgam.results.layout import Layout, joined
 from bgam.results.predictor import Draws
@@ -234,7 +234,9 @@ class Estimate:
         `to_frame` gives the share of draws that never do as ``absent``.
         """
         choice("direction", direction, ("either", "up", "down"))
-        find = partial(features.first_crossing, level=_finite("level", level), direction=direction)
+        find = partial(
+            features.first_crossing, level=read_finite("level", level), direction=direction
+        )
         way = "" if direction == "either" else f"{direction}ward "
         return self._feature(f"first {way}crossing of {level:g}", find, height=False)
 
@@ -275,8 +277,7 @@ class Estimate:
 
     def _summary(self, prob: float, band: str) -> Floats:
         choice("band", band, BANDS)
-        if not 0 < _finite("prob", prob) < 1:
-            raise BgamError(f"prob must lie between 0 and 1, such as 0.95; got {prob!r}.")
+        read_prob(prob)
         if (prob, band) not in self._summaries:
             self._summaries[prob, band] = (
                 bands.pointwise(self._quantity, self._draws, prob)
@@ -317,7 +318,7 @@ class Estimate:
             below. The ends are interpolated between grid points.
         """
         column, x, curves = self._layout.lines("regions()")
-        threshold = _finite("threshold", threshold)
+        threshold = read_finite("threshold", threshold)
         _, _, lower, upper = self._summary(prob, band)
         found = [
             (rows[0], *region)
@@ -357,7 +358,9 @@ class Estimate:
             raise BgamError("probability() needs above=, below= or both, such as above=0.")
         unit = self._meaning.unit
         low, high = (
-            default if value is None else _finite(name, unit.encode(value)[0] if unit else value)
+            default
+            if value is None
+            else read_finite(name, unit.encode(value)[0] if unit else value)
             for name, value, default in (("above", above, -np.inf), ("below", below, np.inf))
         )
         if low >= high:
@@ -453,12 +456,6 @@ class Estimate:
 
     def _repr_html_(self) -> str:
         return self._document()._repr_html_()
-
-
-def _finite(name: str, value: Any) -> float:
-    if isinstance(value, bool) or not isinstance(value, Real) or not np.isfinite(float(value)):
-        raise BgamError(f"{name} must be a finite number; got {value!r}.")
-    return float(value)
 
 
 def _window(column: Column, x: Floats, window: Sequence[Any] | None) -> tuple[Any, Any]:

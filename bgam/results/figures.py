@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from bgam.arguments import names_in
 from bgam.arrays import Floats
 from bgam.design.covariate import Factor, Numeric
 from bgam.design.design import Design
@@ -22,7 +23,6 @@ from bgam.plots import terms as drawing
 from bgam.plots.style import escape, panels
 from bgam.results import queries, tables
 from bgam.results.display import panel_count
-from bgam.results.estimand import names_in
 from bgam.results.predictor import Draws, point_predictors
 from bgam.results.summary import criterion_name
 from bgam.specification import Specification

@@ -10,13 +10,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bgam.arguments import names_in
 from bgam.arrays import Floats, Ints
 from bgam.design.covariate import Factor, Numeric
 from bgam.design.smooth_term import SmoothTerm
 from bgam.design.table import Table
 from bgam.errors import BgamError, listing
 from bgam.inference.posterior import Posterior
-from bgam.results.estimand import Estimand, names_in
+from bgam.results.estimand import Estimand
 from bgam.results.estimate import Estimate, Meaning
 from bgam.results.forecast import Forecast
 from bgam.results.grid import make_grid
@@ -194,6 +195,7 @@ def _meaning(estimand: Estimand) -> Meaning:
 
 
 def checked_seed(seed: Any) -> int:
+    """Read the seed of a query. None is a fixed seed too, so that asking twice agrees."""
     if seed is not None and (isinstance(seed, bool) or not isinstance(seed, Integral) or seed < 0):
         raise BgamError(f"seed must be a whole number, 0 or more; got {seed!r}.")
     return 0 if seed is None else int(seed) + 1

@@ -7,7 +7,6 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -23,20 +22,14 @@ from bgam.results.estimate import Estimate
 from bgam.study import truth as truths
 from bgam.study.pilot import Pilot
 from bgam.study.scores import Rule
+from bgam.threads import one_blas_thread
 
 if TYPE_CHECKING:
-    from threadpoolctl import ThreadpoolController
+    pass
 
 type Record = dict[str, Any]
 # Cells, each with whether to analyse its data or only to make them.
 type Task = list[tuple[int, bool]]
-
-
-@cache
-def _libraries() -> ThreadpoolController:
-    from threadpoolctl import ThreadpoolController
-
-    return ThreadpoolController()
 
 
 @contextmanager
@@ -45,7 +38,7 @@ def contained() -> Iterator[None]:
 
     Both settings belong to the process, so replicates on threads need this around them all too.
     """
-    with _libraries().limit(limits=1), warnings.catch_warnings(action="ignore"):
+    with one_blas_thread(), warnings.catch_warnings(action="ignore"):
         yield
 
 

@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from bgam.arguments import choice, names_in
 from bgam.errors import BgamError, listing
-from bgam.results.estimand import choice, names_in
 from bgam.results.layout import joined
 from bgam.results.report import Document, number
 from bgam.study.replicate import Record

@@ -13,19 +13,20 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bgam.checks.tasks import check_executor, read_seed, run_tasks
+from bgam.arguments import choice, read_count, read_finite, read_flag, read_prob, read_seed
+from bgam.checks.tasks import check_executor, run_tasks
 from bgam.errors import BgamError, warn
 from bgam.fit import Fit
 from bgam.inference.empirical import METHODS
-from bgam.model import Model, _count, _flag
-from bgam.results.estimand import choice
-from bgam.results.estimate import BANDS, Estimate, _finite
+from bgam.model import Model
+from bgam.results.estimate import BANDS, Estimate
 from bgam.study.checkpoint import Checkpoint
 from bgam.study.pilot import Pilot
 from bgam.study.replicate import Plan, Record, Task, contained
 from bgam.study.result import Study
 from bgam.study.scores import SIGNS, Rule
 from bgam.study.workers import LocalProcesses, Portable
+from bgam.threads import available_cores
 
 FIT_OPTIONS = ("draws", "chains", "tune", "target_accept", "smoothing_uncertainty")
 
@@ -116,13 +117,13 @@ def study(
     """
     cells = _cells(grid)
     _check_functions(model, question, truth)
-    replicates, seed = _count("replicates", replicates), read_seed(seed)
-    _flag("progressbar", progressbar)
+    replicates, seed = read_count("replicates", replicates), read_seed(seed)
+    read_flag("progressbar", progressbar)
     check_executor(executor)
     if workers is not None and executor is not None:
         raise BgamError("workers= is for local processes, and an executor has its own. Drop one.")
-    cores = getattr(os, "process_cpu_count", os.cpu_count)() or 1
-    workers = min(cores if workers is None else _count("workers", workers), replicates)
+    cores = available_cores()
+    workers = min(cores if workers is None else read_count("workers", workers), replicates)
     plan = Plan(
         data=_maker(data, design, cells),
         model=model,
@@ -253,12 +254,11 @@ def _fit_options(options: Any) -> dict[str, Any]:
 
 
 def _rule(prob: float, band: str, threshold: float | None, side: str) -> Rule:
-    if not 0 < _finite("prob", prob) < 1:
-        raise BgamError(f"prob must lie between 0 and 1, such as 0.95; got {prob!r}.")
+    prob = read_prob(prob)
     choice("band", band, BANDS)
     choice("side", side, SIGNS)
-    threshold = None if threshold is None else _finite("threshold", threshold)
-    return Rule(prob=float(prob), band=band, threshold=threshold, side=side)
+    threshold = None if threshold is None else read_finite("threshold", threshold)
+    return Rule(prob=prob, band=band, threshold=threshold, side=side)
 
 
 def _settings(plan: Plan, seed: int) -> dict[str, Any]:
