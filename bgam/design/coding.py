@@ -9,6 +9,7 @@ from bgam.arrays import Floats
 from bgam.design.covariate import Factor, Numeric
 from bgam.design.linear import Indicators, Part, Product, multiply
 from bgam.design.polynomial import Polynomial, read_polynomial
+from bgam.design.regression_spline import RegressionSpline, read_spline
 from bgam.design.table import Table
 from bgam.design.variables import Variables, as_numbers, check_magnitude
 from bgam.errors import BgamError, listing, warn
@@ -45,9 +46,11 @@ def code_terms(terms: Terms, variables: Variables) -> list[Product]:
     return products
 
 
-def _read(node: Node, variables: Variables) -> Numeric | Polynomial | Factor:
+def _read(node: Node, variables: Variables) -> Numeric | Polynomial | RegressionSpline | Factor:
     if node.function == "poly":
         return read_polynomial(node, variables)
+    if node.function in ("ns", "bs"):
+        return read_spline(node, variables)
     variable = variables.read(node)
     if isinstance(variable, Numeric):
         return variable

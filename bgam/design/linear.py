@@ -8,6 +8,7 @@ import numpy as np
 from bgam.arrays import Floats
 from bgam.design.covariate import Factor, Numeric, chain
 from bgam.design.polynomial import Polynomial
+from bgam.design.regression_spline import RegressionSpline
 from bgam.design.table import Table
 from bgam.design.term import Term
 
@@ -42,7 +43,7 @@ class Indicators:
         return values
 
 
-type Part = Numeric | Polynomial | Indicators
+type Part = Numeric | Polynomial | RegressionSpline | Indicators
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,13 +95,13 @@ class Product:
                     blocks.append(part.values(table))
                     continue
                 u, order = next(arguments)
-                if isinstance(part, Polynomial):
-                    blocks.append(part.evaluate(u, order))
-                else:
+                if isinstance(part, Numeric):
                     blocks.append(np.full((len(u), 1), float(order == 1)) if order else u[:, None])
+                else:
+                    blocks.append(part.evaluate(u, order))
             return multiply(blocks, len(x))
 
-        covariates = [part.covariate if isinstance(part, Polynomial) else part for part in numeric]
+        covariates = [part if isinstance(part, Numeric) else part.covariate for part in numeric]
         values = chain(evaluate, covariates, table, derivative)
         return np.delete(values, self.omitted, axis=1) if self.omitted else values
 

@@ -29,12 +29,11 @@ _SUMMARIES: dict[str, Any] = {
 _CONVERSIONS = ("as.numeric", "as.double")
 _FACTORS = ("C", "factor", "as.factor", "ordered", "as.ordered", "relevel", "interaction", "cut")
 _COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
+_TERMS = (*SMOOTHS, "poly", "ns", "bs", "offset")
 _MISPLACED = {
-    **dict.fromkeys((*SMOOTHS, "poly", "offset"), "is a term of its own and cannot stand here."),
+    **dict.fromkeys(_TERMS, "is a term of its own and cannot stand here."),
     **dict.fromkeys(("cbind", "censored"), "can only be the whole response."),
     **dict.fromkeys(("c", "list"), "makes a list, where one value for each row is needed."),
-    "ns": 'is not available. Write s(x, bs="cr", k=5, fx=TRUE) for an unpenalised spline.',
-    "bs": 'is not available. Write s(x, bs="bs", k=5, fx=TRUE) for an unpenalised spline.',
     "Surv": 'is not available. Write censored(y, status), with "left", "none" or "right".',
 }
 
@@ -373,6 +372,6 @@ def _unavailable(node: Node) -> str:
             "':' joins terms, not numbers. Write x * z for a product, interaction(a, b) for cells."
         )
     rowwise = [name for name in FUNCTIONS if name.isidentifier()]
-    named = ("s", "te", "ti", "poly", "offset", "I", "scale", "center", *_FACTORS)
+    named = ("s", "te", "ti", "poly", "ns", "bs", "offset", "I", "scale", "center", *_FACTORS)
     valid = (*named, *rowwise, *_SUMMARIES, *_CONVERSIONS)
     return f"{unknown('function', node.value, valid)} Compute anything else as a column."

@@ -61,6 +61,8 @@ def test_each_functions_derivatives_match_finite_differences(name):
     [
         "a * poly(log(x), 3)",
         "poly(x, 3, raw=TRUE):z",
+        "ns(x, 3, Boundary.knots=c(1.5, 2.5)):bs(z, 4)",
+        "a * bs(log(x), df=5)",
         "x:log(x):scale(z):b",
         "I(x^z) + I(z / x) + I(x^2) + I(x %% 0.7) + log(x, 3)",
         "ifelse(x > 2, sqrt(x - 1.5), z^3)",

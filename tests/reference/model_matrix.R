@@ -1,6 +1,7 @@
 # Writes model_matrix.json: R's model.matrix on a small simulated frame, without the columns
 # that lm would drop as aliased. Run from this folder: Rscript model_matrix.R
 library(jsonlite)
+library(splines)
 set.seed(1)
 d <- expand.grid(a = c("p", "q", "r"), b = c("u", "v"), c = c("m", "n"), copy = 1:3)[1:3]
 d$x <- round(runif(36, 1, 5), 2)
@@ -23,7 +24,10 @@ sides <- c(
   "I(k %% 3) + I(x %/% 2) + round(z, 1) + pmax(z, 0)", "I(x - mean(x)):I(z / sd(z))",
   "ifelse(a == 'q' & !flag, x, z)", "I(a %in% c('p', 'r') | x > 4) + I(k %in% c(2, 30))",
   "relevel(a, ref = 'q') * b", "factor(k, levels = c(30, 2, 10), labels = c('hi', 'lo', 'mid'))",
-  "cut(x, c(0, 2, 3.5, Inf))", "as.numeric(a) + as.numeric(flag) + I(flag * x)", ". - c - k"
+  "cut(x, c(0, 2, 3.5, Inf))", "as.numeric(a) + as.numeric(flag) + I(flag * x)", ". - c - k",
+  "ns(x, 3)", "b * ns(log(x), df = 2)", "0 + ns(x, 4, intercept = TRUE)", "ns(x, 1) + bs(z)",
+  "ns(x, df = 3, Boundary.knots = c(2, 4))", "ns(x, knots = c(2, 3.5))", "bs(x, df = 5)",
+  "bs(x, knots = 3, degree = 1) + bs(z, 4, degree = 2)"
 )
 cases <- lapply(sides, function(side) {
   X <- model.matrix(as.formula(paste("y ~", side)), d)
