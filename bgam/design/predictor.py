@@ -34,6 +34,7 @@ class Predictor:
     def survey(self) -> None:
         """Read the parametric terms, and note which columns serve as factors."""
         self.products = code_terms(self.terms, self.roles.variables)
+        self.roles.note_numbers(self.products)
         for item in self.terms.penalised:
             if isinstance(item, RandomEffect):
                 self.roles.groupings.read(item.grouping)

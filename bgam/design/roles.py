@@ -10,7 +10,7 @@ import numpy as np
 from bgam import limits
 from bgam.design.covariate import Factor, Numeric
 from bgam.design.effects import Effect, Groupings
-from bgam.design.linear import Product
+from bgam.design.linear import Indicators, Product
 from bgam.design.smooth_term import SmoothRequest
 from bgam.errors import unknown
 from bgam.formula.arguments import as_tuple, literal
@@ -32,12 +32,22 @@ class Roles:
         self.variables = groupings.variables
         self.sample = groupings.variables.sample
         self._shared: dict[str, str] = {}
+        self._numbers: set[str] = set()
+
+    def note_numbers(self, products: Sequence[Product]) -> None:
+        """Note the columns that parametric terms read as numbers."""
+        parts = (part for product in products for part in product.parts)
+        self._numbers.update(
+            name for part in parts if not isinstance(part, Indicators) for name in part.columns
+        )
 
     def survey(self, node: Node) -> None:
-        """Note the columns that a call makes into factors beyond doubt."""
+        """Note the columns that a call makes into factors or numbers beyond doubt."""
         basis, args = _options(node).get("bs"), node.positional
         if node.value == "s" and (basis == "fs" or (basis == "re" and len(args) == 1)):
             self.groupings.read(self._factors(node, basis))
+        if basis == "fs" or not {"re", "sz", "mrf"}.intersection(map(str, as_tuple(basis))):
+            self._numbers.update(arg.value for arg in args if arg.kind == "name")
         by = node.keywords.get("by")
         if by is not None and by.kind != "constant" and self.variables.holds_labels(by):
             self.variables.factor(by)
@@ -78,6 +88,8 @@ class Roles:
             return tuple(arg for arg in args if arg in labelled or arg in known)
         if len(whole) == 1 or (basis == "re" and not whole):
             return whole
+        if len(left := tuple(arg for arg in whole if arg.value not in self._numbers)) == 1:
+            return left
         raise node.error(
             f'bs="{basis}" needs a factor, and it is not clear which argument that is. '
             f"Mark it with C(), as in C({args[-1].label})."

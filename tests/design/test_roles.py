@@ -49,6 +49,9 @@ def test_slopes_have_one_sd_each_in_the_users_units():
         ("s(k, id, bs='re') + s(id, bs='re')", "(0 + k | id) + (1 | id)"),
         ("s(k, a, bs='re') + C(k)", "(0 + k | a) + C(k)"),
         ("s(a, C(k), bs='re')", "(1 | a:k)"),
+        ("k + s(id, k, bs='re')", "k + (0 + k | id)"),
+        ("s(k, id, bs='re') + s(k, k=3)", "(0 + k | id) + s(k, k=3)"),
+        ("s(k, k=3) + s(id, k, bs='sz', k=3)", "s(k, k=3) + s(C(id), k, bs='sz', k=3)"),
     ],
 )
 def test_both_spellings_of_a_random_effect_agree(mgcv, lme4):
