@@ -9,7 +9,18 @@ BASIS_SIZE = 2_000
 POLYNOMIAL_DEGREE = 25
 DENSE_COEFFICIENTS = 10_000
 GCV_COEFFICIENTS = 3_000
+PANELS = 36
 MEMORY = 16 * 2**30
+
+
+def check_memory(size: float, what: str, remedy: str) -> None:
+    """Refuse `what` if it takes more than `MEMORY` bytes."""
+    if size > MEMORY:
+        raise BgamError(
+            f"{what} would need about {size / 2**30:,.1f} GiB; the limit is "
+            f"{MEMORY / 2**30:,.1f} GiB. {remedy} If the machine has the memory, raise "
+            "bgam.limits.MEMORY (in bytes)."
+        )
 
 
 def check_size(rows: int, blocks: list[tuple[str, int, int, str | None]]) -> None:
@@ -46,10 +57,9 @@ def check_size(rows: int, blocks: list[tuple[str, int, int, str | None]]) -> Non
     per_level = sum(width for _, width, _, grouping in blocks if grouping and grouping == largest)
     eliminated = max(grouped.values(), default=0)
     memory = 8 * (3 * rows * columns + 6 * dense**2 + 3 * eliminated * (dense + per_level))
-    if memory > MEMORY:
-        label = max(blocks, key=lambda block: block[1])[0]
-        raise BgamError(
-            f"A fit of {rows:,} rows and {columns:,} columns needs about {memory / 2**30:,.1f} "
-            f"GiB; the limit is {MEMORY / 2**30:,.1f} GiB. Use fewer rows or shrink {label}, the "
-            "widest term. If the machine has the memory, raise bgam.limits.MEMORY (in bytes)."
-        )
+    label = max(blocks, key=lambda block: block[1])[0]
+    check_memory(
+        memory,
+        f"A fit of {rows:,} rows and {columns:,} columns",
+        f"Use fewer rows or shrink {label}, the widest term.",
+    )

@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from bgam.arrays import Floats, Ints
 from bgam.correlation import Series, Structure
@@ -176,12 +177,15 @@ class Specification:
         parameters = default_parameters(self.design, self.family, self.response, self.series)
         return replace(self, parameters=parameters, named_priors={}, custom_priors=())
 
+    def series_at(self, rows: pd.DataFrame) -> Series:
+        """Bind the model's correlation structure to other rows."""
+        assert self.series is not None and self.structure is not None
+        return self.series.rebind(rows, times(self.design, self.structure, rows))
+
     def subset(self, rows: Ints) -> Specification:
         """Return the same terms and priors on some of the rows, for refitting."""
         design = replace(self.design, data=self.design.data.iloc[rows])
-        series = self.series
-        if series is not None and self.structure is not None:
-            series = series.rebind(design.data, times(design, self.structure))
+        series = None if self.series is None else self.series_at(design.data)
         return replace(self, design=design, response=self.response.take(rows), series=series)
 
 
@@ -213,11 +217,11 @@ def default_parameters(
     return tuple(parameters)
 
 
-def times(design: Design, structure: Structure) -> Floats | None:
+def times(design: Design, structure: Structure, rows: pd.DataFrame) -> Floats | None:
     """Return the time of each row as a number, for a structure that has a time column."""
     if structure.time not in structure.numerics:
         return None
-    return design.columns[structure.time].encode(design.data[structure.time])
+    return design.columns[structure.time].encode(rows[structure.time])
 
 
 def _stack_lower(rows: list[list[Any]]) -> Floats:

@@ -55,7 +55,7 @@ def specify(
 
     series, latent = None, False
     if correlation is not None:
-        series = correlation.bind(design.data, times(design, correlation))
+        series = correlation.bind(design.data, times(design, correlation, design.data))
         latent = bool(modelled) or family.normal_response(response) is None
         if latent:
             _check_latent(family, correlation, series.markov is not None)

@@ -11,13 +11,14 @@ import pandas as pd
 
 from bgam.arrays import Bools, Floats, Ints
 from bgam.checks.comparable import matching_rows
-from bgam.checks.fitted import Fitted, require_fit
+from bgam.checks.fitted import FitLike, require_fit
 from bgam.design.covariate import Factor
 from bgam.design.smooth_term import SmoothTerm
 from bgam.design.term import Term
 from bgam.errors import BgamError, listing
 from bgam.inference.edf import edf_draws
 from bgam.inference.posterior import NormalPosterior, SampledPosterior
+from bgam.limits import PANELS
 from bgam.plots.agreement import Panel, draw
 from bgam.results import queries, tables
 from bgam.results.estimate import Estimate
@@ -36,7 +37,6 @@ MOVED = 0.05
 # A smooth that is not a curve is compared at no more rows of the data than this.
 MOST_ROWS = 300
 RANKED_POINTS = 21
-MOST_PANELS = 36
 EDF_DRAWS = 400
 
 type Question = Callable[[Any], Estimate]
@@ -79,10 +79,10 @@ class Agreement(Document):
 
     def plot(self) -> Figure:
         """Draw each smooth and each curve asked about, with both fits' bands."""
-        if not 0 < len(self._panels) <= MOST_PANELS:
+        if not 0 < len(self._panels) <= PANELS:
             raise BgamError(
                 f"There are {len(self._panels)} smooths and curves, and the figure holds from 1 "
-                f"to {MOST_PANELS}. See .table and .other_terms, or draw fit.curve(...).plot(ax) "
+                f"to {PANELS}. See .table and .other_terms, or draw fit.curve(...).plot(ax) "
                 "of both fits on one Axes."
             )
         return draw(self._panels, ("Full Bayes", self._method))
@@ -100,8 +100,8 @@ class _Answer:
 
 
 def agreement(
-    bayes_fit: Fitted,
-    eb_fit: Fitted,
+    bayes_fit: FitLike,
+    eb_fit: FitLike,
     question: Question | None = None,
     *,
     threshold: float | None = None,
@@ -194,7 +194,7 @@ def agreement(
     )
 
 
-def _posteriors(bayes_fit: Fitted, eb_fit: Fitted) -> tuple[SampledPosterior, NormalPosterior]:
+def _posteriors(bayes_fit: FitLike, eb_fit: FitLike) -> tuple[SampledPosterior, NormalPosterior]:
     require_fit("bayes_fit", bayes_fit)
     require_fit("eb_fit", eb_fit)
     bayes, eb = bayes_fit.posterior, eb_fit.posterior
@@ -250,7 +250,7 @@ def _distance(bayes: Floats, eb: Floats) -> tuple[float, float]:
     return float(shift), float(np.sum(bayes[3] - bayes[2]) / np.sum(eb[3] - eb[2]))
 
 
-def _smooth(fits: Sequence[Fitted], number: int, prob: float) -> tuple[list[Floats], Panel]:
+def _smooth(fits: Sequence[FitLike], number: int, prob: float) -> tuple[list[Floats], Panel]:
     """Summarise a smooth along its covariate or, if it has several, at rows of the data."""
     design = fits[0].specification.design
     term, label = design.terms[number], design.terms[number].label
@@ -279,10 +279,10 @@ def _smooth(fits: Sequence[Fitted], number: int, prob: float) -> tuple[list[Floa
 
 def _axis(estimate: Estimate) -> Any:
     column, x, _ = estimate._layout.lines("agreement")
-    return column.decode(x) if column.kind == "date" else x
+    return column.on_axis(x)
 
 
-def _estimates(fits: Sequence[Fitted], question: Question | None) -> Iterator[list[Estimate]]:
+def _estimates(fits: Sequence[FitLike], question: Question | None) -> Iterator[list[Estimate]]:
     """Yield each quantity whose regions are compared, as both fits estimate it."""
     if question is not None:
         pair = [question(fit) for fit in fits] if callable(question) else [None]
@@ -342,10 +342,7 @@ def _answers(pair: Sequence[Estimate], threshold: float | None, prob: float) -> 
             band=f"{100 * prob:g}% simultaneous bands",
             title=title,
             threshold=level,
-            regions=tuple(
-                [tuple(column.decode(e) if column.kind == "date" else e) for e in each]
-                for each in ends
-            ),
+            regions=tuple([tuple(column.on_axis(e)) for e in each] for each in ends),
         )
         name = f"{first._meaning.label} along {column.name}" + (f" ({title})" if title else "")
         distance = _distance(*(summary[:, rows] for summary in pointwise))

@@ -11,7 +11,7 @@ import pandas as pd
 
 from bgam.arrays import Ints
 from bgam.checks.comparable import matching_rows
-from bgam.checks.fitted import Fitted, require_fit
+from bgam.checks.fitted import FitLike, require_fit
 from bgam.checks.nested_tests import LEAST_DF, Candidate, Ladder
 from bgam.checks.nesting import random_labels
 from bgam.checks.units import group_labels, names_columns
@@ -62,7 +62,7 @@ class Comparison(pd.DataFrame):
 
 
 def compare(
-    fits: Mapping[str, Fitted],
+    fits: Mapping[str, FitLike],
     *,
     group: Any = None,
     k: int | None = None,
@@ -122,7 +122,7 @@ def compare(
     return _by_criteria(fits, orders)
 
 
-def _check_fits(fits: Mapping[str, Fitted], any_method: bool) -> None:
+def _check_fits(fits: Mapping[str, FitLike], any_method: bool) -> None:
     if not isinstance(fits, Mapping) or len(fits) < 2:
         raise BgamError(
             "compare takes a dict of two or more fits by name: compare({'a': fit_a, 'b': fit_b})."
@@ -147,7 +147,7 @@ def _check_fits(fits: Mapping[str, Fitted], any_method: bool) -> None:
 
 
 def _by_prediction(
-    fits: Mapping[str, Fitted],
+    fits: Mapping[str, FitLike],
     orders: Mapping[str, Ints],
     group: Any,
     k: int | None,
@@ -217,7 +217,7 @@ def _by_prediction(
 
 
 def _shared_labels(
-    fits: Mapping[str, Fitted], orders: Mapping[str, Ints], group: Any
+    fits: Mapping[str, FitLike], orders: Mapping[str, Ints], group: Any
 ) -> np.ndarray:
     """Read ``group=`` from a model that has it, in the order of the first model's rows."""
     source = next(iter(fits))
@@ -228,7 +228,7 @@ def _shared_labels(
     return group_labels(fits[source].specification, group).to_numpy()[orders[source]]
 
 
-def _by_criteria(fits: Mapping[str, Fitted], orders: Mapping[str, Ints]) -> Comparison:
+def _by_criteria(fits: Mapping[str, FitLike], orders: Mapping[str, Ints]) -> Comparison:
     candidates = {}
     for name, fit in fits.items():
         assert isinstance(fit.posterior, NormalPosterior)

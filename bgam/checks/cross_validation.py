@@ -22,6 +22,8 @@ from bgam.checks.units import Units, read_units
 from bgam.errors import BgamError, listing, warn
 from bgam.inference.empirical import fit_empirical
 from bgam.inference.posterior import NormalPosterior, Posterior, SampledPosterior
+from bgam.results.idata import first_draws
+from bgam.results.quantity import chunks
 from bgam.specification import Specification
 
 # Densities are held for about this many draws times units at once. Series take more, since
@@ -30,6 +32,8 @@ BATCH = 2_000_000
 SERIES_BATCH = 40_000_000
 # The sampler's efficiency is judged from about this many coefficients.
 WATCHED = 100
+# Empirical Bayes reweights this many draws of its normal approximation.
+NORMAL_SAMPLE = 4000
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,11 +68,12 @@ def loo(
     check_executor(executor)
     seed, units = read_seed(seed), read_units(spec, group)
     held = HeldOut(spec, units)
-    size = len(held.draws(posterior))
-    efficiency = _efficiency(posterior) if size == posterior.size else 1.0
+    sampled = _sampled(spec, posterior) if isinstance(posterior, NormalPosterior) else posterior
+    size = len(held.draws(sampled))
+    efficiency = _efficiency(sampled) if size == sampled.size else 1.0
     found = np.empty((3, len(units)))
     for chosen in _batches(held, np.arange(len(units)), size):
-        found[:, chosen] = leave_out(held.density(posterior, chosen), efficiency)
+        found[:, chosen] = leave_out(held.density(sampled, chosen), efficiency)
     elpd, influence, fitted = found
     good_k = min(1 - 1 / np.log10(size), 0.7)
     k, failed = influence.copy(), np.flatnonzero(influence > good_k)
@@ -145,10 +150,34 @@ def _require_likelihood(posterior: Posterior, what: str) -> None:
         )
 
 
-def _efficiency(posterior: Posterior) -> float:
+def _sampled(spec: Specification, posterior: NormalPosterior) -> SampledPosterior:
+    """Draw from a normal approximation, with the family's and the errors' parameters varying too.
+
+    Held at their estimates they would have seen the left-out unit, and flatter its score.
+    """
+    hyper = {key: values[:NORMAL_SAMPLE] for key, values in posterior.hyper.items()}
+    if keys := list(posterior.intervals):
+        normals = np.random.default_rng(posterior.seed).multivariate_normal(
+            np.zeros(len(keys)), posterior.correlations, NORMAL_SAMPLE, check_valid="ignore"
+        )
+        for parameter in spec.parameters:
+            key = parameter.key
+            if key in keys and parameter.name not in ("tau", "partial_corr"):
+                with np.errstate(all="ignore"):
+                    limits = np.array([posterior.point[key], *posterior.intervals[key][1:]])
+                    centre, lower, upper = np.asarray(parameter.unconstrain(limits))
+                    sd = (upper - lower) / (2 * 1.96)
+                # An estimate at the edge of its range is far from normal, and stays where it is.
+                if sd < 1:
+                    hyper[key] = np.asarray(
+                        parameter.constrain(centre + sd * normals[:, keys.index(key)])
+                    )
+    beta = first_draws(spec, posterior, NORMAL_SAMPLE)
+    return SampledPosterior(method=posterior.method, chains=1, beta=beta, hyper=hyper)
+
+
+def _efficiency(posterior: SampledPosterior) -> float:
     """Return the mean effective sample size as a share of the draws, as ArviZ takes it."""
-    if isinstance(posterior, NormalPosterior):
-        return 1.0
     if posterior.chains == 1 or posterior.size < 4 * posterior.chains:
         return 1.0
     step = max(posterior.beta.shape[1] // WATCHED, 1)
@@ -160,10 +189,10 @@ def _efficiency(posterior: Posterior) -> float:
 def _batches(held: HeldOut, chosen: Ints, draws: int) -> list[Ints]:
     """Split units into sorted batches that fit in memory, keeping a series' rows together."""
     series = held.spec.series
-    room = max((BATCH if series is None else SERIES_BATCH) // draws, 1)
+    room = (BATCH if series is None else SERIES_BATCH) // draws
     if series is not None and not held.units.grouped:
         chosen = chosen[np.argsort(series.codes[chosen], kind="stable")]
-    return [np.sort(chosen[start : start + room]) for start in range(0, len(chosen), room)]
+    return [np.sort(batch) for batch in chunks(chosen, room)]
 
 
 def _log_predictive(held: HeldOut, posterior: Posterior, chosen: Ints) -> Floats:

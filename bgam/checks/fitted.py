@@ -11,7 +11,7 @@ from bgam.inference.posterior import Posterior
 from bgam.specification import Specification
 
 
-class Fitted(Protocol):
+class FitLike(Protocol):
     """A `bgam.Fit`."""
 
     specification: Specification

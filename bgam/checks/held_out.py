@@ -24,7 +24,8 @@ from bgam.inference.posterior import Posterior, SampledPosterior
 from bgam.results.layout import members
 from bgam.results.likelihood import pointwise
 from bgam.results.predictor import Draws, linear_form, subject_codes
-from bgam.results.serial import rebind, runs
+from bgam.results.quantity import chunks
+from bgam.results.serial import runs
 from bgam.specification import LATENT_SD, Specification
 
 # Temporary arrays hold about this many numbers.
@@ -89,9 +90,8 @@ class HeldOut:
                 posterior = replace(posterior, beta=posterior.beta[some], hyper=hyper)
             return pointwise(self.spec, posterior, chosen)
         part = _Part(self, chosen)
-        step = max(CHUNK // (len(part.rows) * (1 + self.effects)), 1)
-        chunks = [some[start : start + step] for start in range(0, len(some), step)]
-        return np.vstack([part.density(Draws(posterior, chunk)) for chunk in chunks])
+        size = CHUNK // (len(part.rows) * (1 + self.effects))
+        return np.vstack([part.density(Draws(posterior, chunk)) for chunk in chunks(some, size)])
 
 
 class _Part:
@@ -112,7 +112,7 @@ class _Part:
         ]
         self.series: Series | None = spec.series
         if spec.series is not None and self.grouped:
-            self.series = rebind(spec, design.data.iloc[rows])
+            self.series = spec.series_at(design.data.iloc[rows])
         table, self.forms = design.table.take(rows), {}
         for name in design.predictors:
             shared = [

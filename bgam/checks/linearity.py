@@ -19,6 +19,7 @@ import pandas as pd
 from scipy import special
 
 from bgam.arrays import Floats
+from bgam.checks.residuals import Fitted
 from bgam.design.covariate import Factor, Numeric
 from bgam.design.design import Design
 from bgam.design.smooth_term import SmoothTerm
@@ -122,10 +123,7 @@ class _Working:
 
     def __init__(self, spec: Specification, posterior: Posterior) -> None:
         spec = spec.without_priors()
-        if isinstance(posterior, NormalPosterior):
-            hyper = dict(posterior.point)
-        else:
-            hyper = {key: float(np.median(draws)) for key, draws in posterior.hyper.items()}
+        hyper = dict(Fitted(spec, posterior).hyper)
         # The penalty is subtracted again, which needs a tau that leaves the data some say.
         for term in spec.design.terms:
             floor = spec.scale_of(term.predictor) / np.sqrt(len(spec.response.y))
@@ -143,7 +141,7 @@ class _Working:
         """Return independent scores, standard normal under a line, and their signal-to-noise."""
         basis = np.hstack([split.lines, split.curves])
         whitened = np.linalg.solve(
-            np.linalg.qr(self._root(where).T, mode="r").T,
+            self.covariance.root(where),
             np.column_stack([basis, self.mean[where]]),
         )
         # What the data say about this term, with all the others integrated out.
@@ -159,11 +157,6 @@ class _Working:
         kept = ratios > 1e-7 * max(ratios[-1], 0.0)
         scores = (score[curve] - slopes.T @ score[line])[:, 0] @ root @ vectors[:, kept]
         return scores / np.sqrt(ratios[kept]), ratios[kept]
-
-    def _root(self, where: slice) -> Floats:
-        local = self.covariance.local[where]
-        own = local[:, np.unique(local.indices)].toarray()
-        return np.hstack([self.covariance.factor[where], own])
 
 
 def _alternative(term: SmoothTerm, split: _Split) -> Floats:

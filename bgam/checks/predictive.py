@@ -17,6 +17,7 @@ from bgam.checks.finding import Finding
 from bgam.design.column import read_column
 from bgam.errors import BgamError
 from bgam.inference.posterior import Posterior
+from bgam.limits import PANELS
 from bgam.plots import predictive as drawing
 from bgam.plots.style import escape, panels
 from bgam.results import queries
@@ -38,7 +39,6 @@ STATISTICS: dict[str, tuple[str, Callable[[Floats], Any]]] = {
 }
 # By default the replicates hold at most this many numbers, unless that leaves under 20 of them.
 MOST_NUMBERS = 2_000_000
-MOST_PANELS = 36
 CURVES = 50
 
 
@@ -130,10 +130,10 @@ def predictive_figure(
     if draws is not None and not isinstance(draws, Integral):
         raise BgamError(f"draws must be a whole number; got {draws!r}.")
     labels, grouping = groups_of(spec.design, by, "by")
-    if len(labels.names) > MOST_PANELS:
+    if len(labels.names) > PANELS:
         raise BgamError(
             f"by={grouping!r} makes {len(labels.names):,} panels, above the limit of "
-            f"{MOST_PANELS}. Use coarser groups, or pass it as x=."
+            f"{PANELS}. Use coarser groups, or pass it as x=."
         )
     draw = _painter(spec, kind, x, statistic)
     found = replicate(spec, posterior, random, draws, seed)
@@ -326,8 +326,7 @@ def _intervals(ax: Axes, spec: Specification, found: Replicates, covariate: pd.S
         y, limits = found.y, np.column_stack([_limits(found.values[rows], None) for rows in bins])
         if ticks is not None:
             x = x + 0.28 - 0.2 * np.random.default_rng(0).random(len(x))
-    if column.kind == "date":
-        x, centres = column.decode(x), column.decode(centres)
+    x, centres = column.on_axis(x), column.on_axis(centres)
     drawing.intervals(ax, x, y, centres, limits, ticks)
     ax.set_xlabel(escape(covariate.name) + " (days)" * (column.kind == "duration"))
     ax.set_ylabel(_share_label(spec) if binary else escape(spec.response.label))

@@ -79,6 +79,10 @@ class Column:
         decoded = elapsed if self.origin is None else self.origin + elapsed
         return decoded if np.ndim(values) else decoded[0]
 
+    def on_axis(self, values: Floats) -> Any:
+        """Turn encoded floats into what a plot's axis takes: dates, or else the numbers."""
+        return self.decode(values) if self.kind == "date" else values
+
     def _days(self, values: pd.Series) -> Floats:
         if self.origin is None:
             return pd.TimedeltaIndex(pd.to_timedelta(values)).to_numpy() / _DAY

@@ -112,6 +112,19 @@ class Design:
         parts = (offset.values(table, derivative) for offset in self.offsets[predictor])
         return sum(parts, np.zeros(len(table)))
 
+    def linear_predictor(self, predictor: str, beta: Any) -> Any:
+        """Add up a predictor's offset and terms, for a vector of coefficients or a tensor."""
+        eta = beta[:0].sum() + self.offset(self.table, predictor)
+        for term, where, values in zip(self.terms, self.slices, self.training, strict=True):
+            if term.predictor != predictor:
+                continue
+            if term.grouping is None:
+                eta = eta + beta[where].dot(values.T)
+            else:
+                effects = beta[where].reshape((-1, term.width))[term.grouping.codes(self.table)]
+                eta = eta + (effects * values).sum(axis=1)
+        return eta
+
     def offset_columns(self, predictor: str = "mu") -> tuple[str, ...]:
         """List the data columns that a predictor's offsets read."""
         return tuple(dict.fromkeys(c for offset in self.offsets[predictor] for c in offset.columns))
@@ -127,7 +140,8 @@ class Design:
                 ]
                 if found:
                     return found
-        raise unknown("term", label, [term.label for term in self.terms])
+        names = (name for term in self.terms for name in (term.parent, term.label))
+        raise unknown("term", label, list(dict.fromkeys(names)))
 
 
 def _squeezed(label: object) -> str:

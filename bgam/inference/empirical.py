@@ -58,7 +58,7 @@ def fit_empirical(
     edf, reference_df = components.degrees_of_freedom(factor, state.weights)
     notes += _rough_laplace(spec, state, edf)
     mean = criterion.coordinates.to_beta(state.mode.delta[layout.place])
-    etas = _predictors(spec, mean)
+    etas = {name: spec.design.linear_predictor(name, mean) for name in spec.design.predictors}
     point, inflation = _final_dispersion(criterion, state, etas, float(edf.sum()))
     scale = np.sqrt(inflation)
     covariance = conditional = in_user_units(
@@ -203,18 +203,6 @@ def _check_method(spec: Specification, method: str, smoothing_uncertainty: bool)
     for obstacle, present in obstacles.items():
         if present:
             raise BgamError(f"GCV cannot fit {obstacle}. Use fit('reml') or fit('nuts').")
-
-
-def _predictors(spec: Specification, beta: Floats) -> dict[str, Floats]:
-    design = spec.design
-    etas = {name: design.offset(design.table, name).copy() for name in design.predictors}
-    for term, where, values in zip(design.terms, design.slices, design.training, strict=True):
-        if term.grouping is None:
-            etas[term.predictor] += values @ beta[where]
-        else:
-            own = beta[where].reshape(-1, term.width)[term.grouping.codes(design.table)]
-            etas[term.predictor] += np.einsum("ij,ij->i", values, own)
-    return etas
 
 
 def _final_dispersion(

@@ -10,7 +10,6 @@ import numpy as np
 from bgam import limits
 from bgam.arrays import Floats
 from bgam.compiling import announce
-from bgam.errors import BgamError
 from bgam.inference.anchor import anchor_at_draws, anchor_at_mode
 from bgam.inference.convergence import diagnose, shortfalls
 from bgam.inference.criterion import Criterion
@@ -106,12 +105,8 @@ def sample(
 def _check_memory(spec: Specification, draws: int, warm_up: int) -> None:
     size = spec.design.size + len(spec.parameters) + len(spec.response.y) * spec.latent
     memory = 8 * (size + 40) * (2 * draws + warm_up)
-    if memory > limits.MEMORY:
-        raise BgamError(
-            f"{draws:,} draws of {size:,} unknowns, after {warm_up:,} of warm-up, need about "
-            f"{memory / 2**30:,.1f} GiB; the limit is {limits.MEMORY / 2**30:,.1f} GiB. Ask for "
-            "fewer draws or chains, or raise bgam.limits.MEMORY (in bytes)."
-        )
+    what = f"{draws:,} draws of {size:,} unknowns, after {warm_up:,} of warm-up,"
+    limits.check_memory(memory, what, "Ask for fewer draws or chains.")
 
 
 def _cautious(

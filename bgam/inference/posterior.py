@@ -93,6 +93,12 @@ class Covariance:
             variance += (sparse.csr_array(matrix) @ self.local[index]).power(2).sum(axis=1)
         return variance
 
+    def root(self, index: Ints | slice) -> Floats:
+        """Return a lower-triangular square root of some coefficients' covariance."""
+        local = self.local[index]
+        wide = np.hstack([self.factor[index], local[:, np.unique(local.indices)].toarray()])
+        return np.linalg.qr(wide.T, mode="r").T
+
     def block(self, index: Ints | slice) -> Floats:
         """Return the covariance matrix of some coefficients."""
         factor, local = self.factor[index], self.local[index]

@@ -15,7 +15,6 @@ from bgam.inference.names import SAMPLE_DIMS, dimension_of
 from bgam.inference.posterior import SampledPosterior
 from bgam.inference.pymc_model import (
     MODEL_ID,
-    linear_predictor,
     model_id,
     predictor_name,
     variable_name,
@@ -136,7 +135,7 @@ def _check_predictors(
         name = predictor_name(predictor)
         if name not in draws.data_vars:
             continue
-        eta = linear_predictor(spec.design, predictor, beta[0])
+        eta = spec.design.linear_predictor(predictor, beta[0])
         if latent is not None and predictor == "mu":
             eta = eta + latent[0]
         stored = _values(draws.isel(chain=[0], draw=[0]), name, len(eta))[0]

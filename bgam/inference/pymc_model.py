@@ -11,7 +11,6 @@ import pymc as pm
 import pytensor.tensor as pt
 
 from bgam.correlation import Series
-from bgam.design.design import Design
 from bgam.inference.coordinates import Block, Coordinates
 from bgam.inference.names import dimension_of, response_name, row_labels
 from bgam.specification import LATENT_SD, UNPENALISED_SD, Specification
@@ -29,7 +28,7 @@ def to_pymc(spec: Specification) -> pm.Model:
         _add_report(model, spec, hyper)
         beta = pm.Deterministic("beta", _coefficients(spec, hyper), dims="coef")
 
-        etas = {name: linear_predictor(design, name, beta) for name in design.predictors}
+        etas = {name: design.linear_predictor(name, beta) for name in design.predictors}
         if spec.series is not None and spec.latent:
             process = spec.series.pymc_colour(hyper, pm.Normal("z_latent", dims="row"))
             etas["mu"] += pm.Deterministic("latent", hyper[LATENT_SD] * process, dims="row")
@@ -64,20 +63,6 @@ def model_id(spec: Specification) -> int:
     family = spec.family
     text = repr([family.name, family.link.name, *(p.key for p in spec.parameters)])
     return zlib.crc32(text.encode() + spec.response.y.astype("<f4").tobytes()) >> 1
-
-
-def linear_predictor(design: Design, predictor: str, beta: Any) -> Any:
-    """Add up a predictor's offset and terms, for a vector of coefficients or a tensor."""
-    eta = beta[:0].sum() + design.offset(design.table, predictor)
-    for term, where, values in zip(design.terms, design.slices, design.training, strict=True):
-        if term.predictor != predictor:
-            continue
-        if term.grouping is None:
-            eta = eta + beta[where].dot(values.T)
-        else:
-            effects = beta[where].reshape((-1, term.width))[term.grouping.codes(design.table)]
-            eta = eta + (effects * values).sum(axis=1)
-    return eta
 
 
 def _add_report(model: pm.Model, spec: Specification, hyper: Mapping[str, Any]) -> None:

@@ -48,7 +48,7 @@ def draw(shown: Sequence[Panel], names: tuple[str, str]) -> Figure:
     from matplotlib.lines import Line2D
     from matplotlib.patches import Patch
 
-    from bgam.plots.estimate import date_axis
+    from bgam.plots.style import date_axis
 
     figure, axes = panels(len(shown), size=(4.4, 3.7) if len(shown) > 1 else (6.4, 4.4))
     blue, red = colour(0), colour(1)

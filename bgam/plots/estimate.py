@@ -7,19 +7,27 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from matplotlib import colormaps, colors, dates, ticker
+from matplotlib import colormaps, colors, ticker
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
 from bgam.arrays import Floats
-from bgam.plots.style import DIVERGING, GREY, PALETTE, SEQUENTIAL, colour, escape
+from bgam.plots.style import (
+    DIVERGING,
+    GREY,
+    MOST_VECTOR_POINTS,
+    PALETTE,
+    SEQUENTIAL,
+    colour,
+    date_axis,
+    escape,
+)
 
 type Keywords = dict[str, Any]
 
 MOST_NAMED = 12  # More curves than this are drawn thin and alike, without a legend.
 MOST_TICKS = 30
-MOST_VECTOR_POINTS = 2000  # More are drawn as pixels, to keep a PDF small.
 DASHES = ("-", "--", ":", "-.")
 OPACITY = {"pointwise": 0.25, "simultaneous": 0.12}
 
@@ -242,12 +250,3 @@ def _scatter(ax: Axes, x: Any, y: Any, shade: Any, total: int) -> None:
     size, alpha = (14, 0.55) if total <= 300 else (6, 0.35) if total <= 5000 else (2, 0.2)
     many = total > MOST_VECTOR_POINTS
     ax.scatter(x, y, s=size, color=shade, alpha=alpha, linewidths=0, zorder=1.5, rasterized=many)
-
-
-def date_axis(axis: Any, values: Any) -> None:
-    """Give an axis concise ticks if its values are dates."""
-    if values.dtype.kind == "M":
-        zone = getattr(values, "tz", None)
-        locator = dates.AutoDateLocator(tz=zone, minticks=3, maxticks=8)
-        axis.set_major_locator(locator)
-        axis.set_major_formatter(dates.ConciseDateFormatter(locator, tz=zone))

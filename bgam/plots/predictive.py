@@ -8,9 +8,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from bgam.arrays import Floats
-from bgam.plots.estimate import date_axis
 from bgam.plots.residuals import REFERENCE, scatter
-from bgam.plots.style import colour, escape
+from bgam.plots.style import colour, date_axis, escape
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

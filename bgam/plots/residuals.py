@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from bgam.arrays import Floats
-from bgam.plots.style import GREY, colour, escape
+from bgam.plots.style import GREY, MOST_VECTOR_POINTS, colour, escape
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -21,14 +21,21 @@ def scatter(ax: Axes, x: Any, y: Floats, shade: str = colour(0), label: str | No
     """Draw points that get smaller and fainter as they get more numerous."""
     size, alpha = (12, 0.7) if len(y) < 300 else (6, 0.5) if len(y) < 3000 else (2, 0.3)
     style: dict[str, Any] = {"color": shade, "alpha": alpha, "linewidths": 0, "label": label}
-    ax.scatter(x, y, s=size, rasterized=len(y) > 2000, **style)
+    ax.scatter(x, y, s=size, rasterized=len(y) > MOST_VECTOR_POINTS, **style)
 
 
 def quantiles(ax: Axes, normal: Floats, values: Floats, x: Floats, line: Floats, name: str) -> None:
     """Draw sorted residuals against normal quantiles; `line` is the expected one and its limits."""
     ax.fill_between(x, line[1], line[2], label="95% pointwise band", **BAND)
     ax.plot(x, line[0], **REFERENCE)
-    ax.scatter(normal, values, s=8, color=colour(0), linewidths=0, rasterized=len(values) > 2000)
+    ax.scatter(
+        normal,
+        values,
+        s=8,
+        color=colour(0),
+        linewidths=0,
+        rasterized=len(values) > MOST_VECTOR_POINTS,
+    )
     ax.set(xlabel="Normal quantile", ylabel=name)
     _legend(ax)
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from bgam.arrays import Floats
-from bgam.plots.style import GREY, colour, escape
+from bgam.plots.style import GREY, SEQUENTIAL, colour, date_axis, escape
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -19,7 +19,6 @@ def basis(
 ) -> None:
     """Draw basis functions, their weights, the weighted functions and their sum on four axes."""
     from matplotlib import colormaps
-    from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
     from matplotlib.ticker import MaxNLocator
 
     plain, bars, weighted, total = axes
@@ -27,7 +26,7 @@ def basis(
     # A function keeps its colour across the panels, so the bars serve as the legend.
     colours: Any = [colour(j) for j in range(count)]
     if count > 7:
-        colours = colormaps["viridis"](np.linspace(0, 0.92, count))
+        colours = colormaps[SEQUENTIAL](np.linspace(0, 0.92, count))
     for function, weight, own in zip(functions.T, weights, colours, strict=True):
         plain.plot(x, function, color=own, linewidth=1.3)
         weighted.plot(x, function * weight, color=own, linewidth=1.3)
@@ -42,9 +41,7 @@ def basis(
         (total, "Their sum", escape(label)),
     ):
         ax.set(title=title, xlabel=escape(xlabel), ylabel=ylabel)
-        if isinstance(ax.xaxis.get_major_locator(), AutoDateLocator):
-            ax.xaxis.set_major_locator(locator := AutoDateLocator(minticks=3, maxticks=6))
-            ax.xaxis.set_major_formatter(ConciseDateFormatter(locator))
+        date_axis(ax.xaxis, x, most_ticks=6)
 
 
 def profile(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -13,6 +13,7 @@ PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#0
 GREY = "#666666"
 SEQUENTIAL = "viridis"
 DIVERGING = "RdBu_r"
+MOST_VECTOR_POINTS = 2000  # More are drawn as pixels, to keep a PDF small.
 
 
 def colour(number: int) -> str:
@@ -24,11 +25,6 @@ def escape(label: object) -> str:
     """Make a user's label literal: Matplotlib reads ``$`` as maths and hides a leading ``_``."""
     text = str(label).replace("$", r"\$")
     return "\N{ZERO WIDTH SPACE}" + text if text.startswith("_") else text
-
-
-def tidy(ax: Axes) -> None:
-    """Remove the top and right spines."""
-    ax.spines[["top", "right"]].set_visible(False)
 
 
 def panels(
@@ -44,5 +40,16 @@ def panels(
     for number in range(count):
         first = axes[0] if share and axes else None
         axes.append(figure.add_subplot(rows, columns, number + 1, sharex=first, sharey=first))
-        tidy(axes[-1])
+        axes[-1].spines[["top", "right"]].set_visible(False)
     return figure, axes
+
+
+def date_axis(axis: Any, values: Any, most_ticks: int = 8) -> None:
+    """Give an axis concise ticks if its values are dates."""
+    from matplotlib import dates
+
+    if values.dtype.kind == "M":
+        zone = getattr(values, "tz", None)
+        locator = dates.AutoDateLocator(tz=zone, minticks=3, maxticks=most_ticks)
+        axis.set_major_locator(locator)
+        axis.set_major_formatter(dates.ConciseDateFormatter(locator, tz=zone))

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from bgam.arrays import Floats
-from bgam.plots.style import GREY, colour, escape
+from bgam.plots.style import GREY, MOST_VECTOR_POINTS, colour, escape
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -32,7 +32,7 @@ def caterpillar(ax: Axes, table: pd.DataFrame, group: str, label: str) -> None:
         # Crowded intervals merge into a band, which must stay lighter than the estimates.
         color=colour(0) if named else PALE,
         linewidth=1.2 if named else 0.8,
-        rasterized=len(table) > 2000,
+        rasterized=len(table) > MOST_VECTOR_POINTS,
     )
     ax.plot(table["estimate"], ranks, "o", color=colour(0), markersize=4 if named else 1.5)
     if named:
@@ -51,7 +51,7 @@ def partial_residuals(ax: Axes, x: Any, y: Floats) -> None:
         alpha=0.45,
         linewidths=0,
         zorder=0.5,
-        rasterized=len(y) > 2000,
+        rasterized=len(y) > MOST_VECTOR_POINTS,
     )
 
 

@@ -16,6 +16,7 @@ from bgam.arguments import choice
 from bgam.arrays import Floats, Ints
 from bgam.design.column import Column, label_of, read_labels
 from bgam.errors import BgamError, listing
+from bgam.limits import PANELS
 from bgam.plots import estimate as drawing
 from bgam.plots.style import GREY, escape, panels
 from bgam.results import bands
@@ -26,7 +27,6 @@ from bgam.results.layout import distinct_rows, free_name, members
 if TYPE_CHECKING:
     from bgam.results.estimate import Estimate
 
-MOST_PANELS = 36
 MOST_RUG = 2000
 
 
@@ -141,10 +141,10 @@ class _Plan:
         many = [name for name in self.lines if sizes[name] > drawing.MOST_NAMED]
         self.colours = [name for name in self.lines if name not in many] or many
         self.panels = self._split(self.complete, self.facets)
-        if len(self.panels) > MOST_PANELS:
+        if len(self.panels) > PANELS:
             raise BgamError(
                 f"{listing(self.facets)} would make {len(self.panels)} panels, above the limit of "
-                f"{MOST_PANELS}. Choose some levels with at=."
+                f"{PANELS}. Choose some levels with at=."
             )
         if options.data and not (self.meaning.observable or self.is_surface):
             raise BgamError(
@@ -349,4 +349,4 @@ class _Plan:
 
 def _placer(column: Column | None) -> Any:
     """Return what turns encoded values into those on an axis: dates, or else the numbers."""
-    return column.decode if column is not None and column.kind == "date" else np.asarray
+    return np.asarray if column is None else column.on_axis

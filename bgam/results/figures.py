@@ -111,7 +111,7 @@ def _effect(
             column = design.columns[along[0]]
             x = design.table.numbers[column.name][rows]
             effect = design.training[number][rows] @ _weights(design, posterior, number)
-            x = column.decode(x) if column.kind == "date" else x
+            x = column.on_axis(x)
             drawing.partial_residuals(axes[0], x, effect + working[rows])
 
     return panel_count(estimate), draw
@@ -184,7 +184,7 @@ def basis_figure(spec: Specification, posterior: Posterior, label: str) -> Figur
         functions = term.basis.evaluate(x[:, None], (0,))
         weights = term.transform @ _weights(design, posterior, number)
         column = design.columns.get(covariate.label)
-        x = column.decode(x) if column is not None and column.kind == "date" else x
+        x = x if column is None else column.on_axis(x)
         own = axes[4 * row : 4 * row + 4]
         smoothing.basis(own, x, functions, weights, covariate.label, term.label)
     return figure

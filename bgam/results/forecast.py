@@ -22,7 +22,6 @@ from bgam.results.serial import (
     Process,
     continued,
     normals,
-    rebind,
     refuse_unseen,
     runs,
     series_columns,
@@ -90,7 +89,7 @@ class Forecast(Process):
                 links.append(labels)
         series = past_series = None
         if spec.structure is not None and count:
-            series, past_series = rebind(spec, frame), rebind(spec, frame.iloc[:count])
+            series, past_series = spec.series_at(frame), spec.series_at(frame.iloc[:count])
             links.append(series.codes)
         if not any(np.isin(each[count:], each[:count][each[:count] >= 0]).any() for each in links):
             warn(

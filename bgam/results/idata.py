@@ -31,7 +31,8 @@ def inference_data(
     """
     size = draws or posterior.size
     hyper = {key: values[:size] for key, values in posterior.hyper.items()}
-    variables: Variables = {"beta": (spec.design.coefficient_names, _beta(spec, posterior, size))}
+    beta = first_draws(spec, posterior, size)
+    variables: Variables = {"beta": (spec.design.coefficient_names, beta)}
     for name, (labels, values) in spec.report(hyper).items():
         shape = (size,) if labels is None else (size, len(labels))
         variables[name] = (labels, np.array(np.broadcast_to(values, shape)))
@@ -67,12 +68,8 @@ def with_large_groups(
         )
     count = len(spec.response.y)
     memory = 8 * count * posterior.size * (log_likelihood + posterior_predictive)
-    if memory > limits.MEMORY:
-        raise BgamError(
-            f"{posterior.size:,} draws of {count:,} rows need about {memory / 2**30:,.1f} GiB; the "
-            f"limit is {limits.MEMORY / 2**30:,.1f} GiB. Pass log_likelihood=False and "
-            "posterior_predictive=False, or raise bgam.limits.MEMORY (in bytes)."
-        )
+    remedy = "Pass log_likelihood=False and posterior_predictive=False."
+    limits.check_memory(memory, f"{posterior.size:,} draws of {count:,} rows", remedy)
 
     def by_row(values: np.ndarray) -> xr.Dataset:
         return _dataset({response_name(spec): (row_labels(spec), values)}, posterior.chains, "row")
@@ -93,7 +90,8 @@ def with_large_groups(
     return tree
 
 
-def _beta(spec: Specification, posterior: Posterior, size: int) -> Floats:
+def first_draws(spec: Specification, posterior: Posterior, size: int) -> Floats:
+    """Return all of a sampler's coefficients, or `size` draws of a normal approximation's."""
     if isinstance(posterior, SampledPosterior):
         return posterior.beta
     beta = np.empty((size, spec.design.size))

@@ -7,7 +7,7 @@ import numpy as np
 from bgam.arrays import Floats, Ints
 from bgam.inference.posterior import Posterior
 from bgam.results.predictor import Draws, linear_predictors
-from bgam.results.serial import rebind, runs
+from bgam.results.serial import runs
 from bgam.specification import Specification
 
 # Temporary arrays hold about this many numbers.
@@ -42,7 +42,7 @@ def _given_series(spec: Specification, posterior: Posterior, chosen: Ints) -> Fl
     assert series is not None and y is not None
     related = np.flatnonzero(np.isin(series.codes, series.codes[chosen]))
     if len(related) < len(y):
-        series = rebind(spec, spec.design.data.iloc[related])
+        series = spec.series_at(spec.design.data.iloc[related])
     places = np.searchsorted(related, chosen)
     root_weights = np.sqrt(spec.response.weights[related])
     rows = spec.response.take(chosen).rows

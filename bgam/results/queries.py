@@ -26,7 +26,7 @@ from bgam.results.mean import Mean
 from bgam.results.predictor import Draws, linear_form, subject_codes
 from bgam.results.quantity import Combination, Gather, Interleave, Quantity
 from bgam.results.rows import check_subjects, columns_of, flag_extrapolation, telling_rows
-from bgam.results.serial import Errors, Latent, Process, rebind, series_columns
+from bgam.results.serial import Errors, Latent, Process, series_columns
 from bgam.results.simulation import Simulation
 from bgam.specification import Specification
 
@@ -134,8 +134,8 @@ def simulate(
     counted = bool((response.trials != 1).any())
     weighted = family.precision_weights and design.weights is not None
     extra = list(series_columns(spec) if not spec.latent else ())
-    if counted and design.outcome.failures is not None:
-        extra += design.response_columns
+    if counted and design.outcome.trials is not None:
+        extra += design.outcome.trials.columns
     elif counted or weighted:
         extra.append(str(design.weights))
     frame = _frame(estimand, newdata, history, extra)
@@ -150,7 +150,7 @@ def simulate(
     if isinstance(mean.process, Forecast) and mean.process.series is not None:
         errors = replace(mean.process, innovations=True)
     elif spec.series is not None and not spec.latent and len(table):
-        errors = Errors(series=rebind(spec, rows), seed=checked_seed(seed))
+        errors = Errors(series=spec.series_at(rows), seed=checked_seed(seed))
     trials = _trials(spec, table) if counted else np.ones(len(table))
     quantity = Simulation(mean=mean, weights=weights, trials=trials, errors=errors)
     meaning = replace(_meaning(estimand), label=f"simulated {response.label}")
@@ -218,11 +218,10 @@ def _positive(table: Table, name: str) -> Floats:
 
 def _trials(spec: Specification, table: Table) -> Floats:
     outcome = spec.design.outcome
-    if outcome.failures is None:
+    if outcome.trials is None:
         trials = _positive(table, str(spec.design.weights))
     else:
-        assert isinstance(outcome.variable, Numeric)
-        trials = outcome.variable.values(table) + outcome.failures.values(table)
+        trials = outcome.trials.values(table)
     if (bad := (trials < 0.5) | (np.abs(trials - trials.round()) > 0.02)).any():
         raise BgamError(
             f"The trials must be whole numbers, 1 or more; they are {listing(trials[bad], 5)} in "

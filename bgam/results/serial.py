@@ -24,16 +24,6 @@ def series_columns(spec: Specification) -> tuple[str, ...]:
     return () if spec.structure is None else (*spec.structure.factors, *spec.structure.numerics)
 
 
-def rebind(spec: Specification, frame: pd.DataFrame) -> Series:
-    """Bind the model's correlation structure to other rows."""
-    assert spec.series is not None and spec.structure is not None
-    name = spec.structure.time
-    time = (
-        spec.design.columns[name].encode(frame[name]) if name in spec.structure.numerics else None
-    )
-    return spec.series.rebind(frame, time)
-
-
 def runs(
     series: Series | None, draws: Draws, rows: int
 ) -> Iterator[tuple[dict[str, float], slice]]:
@@ -123,7 +113,7 @@ class Latent(Process):
             training = np.flatnonzero(np.isin(old, asked))
             frame = pd.concat([data.iloc[training], frame])
         codes, first = distinct_rows(frame, columns)
-        series = rebind(spec, frame.iloc[first]) if len(first) > len(training) else None
+        series = spec.series_at(frame.iloc[first]) if len(first) > len(training) else None
         return cls(
             series=series,
             training=training,

@@ -1,4 +1,4 @@
-"""Frequentist tests that a term of an empirical-Bayes fit is zero.
+"""Tests that a term is zero.
 
 References
 ----------
@@ -20,7 +20,7 @@ from scipy import linalg, sparse, special
 from bgam import symbolic as sym
 from bgam.arrays import Floats
 from bgam.design.term import Term
-from bgam.inference.posterior import NormalPosterior
+from bgam.inference.posterior import NormalPosterior, SampledPosterior
 from bgam.results.chi_square import weighted_tail
 from bgam.results.predictor import point_predictors
 from bgam.results.tables import has_scale
@@ -31,6 +31,30 @@ EXACT_SIZE = 600
 
 type Outcome = tuple[float, float, float]
 """The reference degrees of freedom, the statistic on the chi-square scale, and the p-value."""
+
+
+def wald(mean: Floats, covariance: Floats) -> tuple[float, float]:
+    """Return the rank of a covariance, and the squared distance of `mean` from zero under it."""
+    sd = np.sqrt(covariance.diagonal())
+    # A sandwich covariance from few subjects can be singular.
+    values, vectors = np.linalg.eigh(covariance / np.outer(sd, sd))
+    kept = values > 1e-12 * values[-1]
+    scores = (mean / sd) @ vectors[:, kept]
+    return float(kept.sum()), float(np.sum(scores**2 / values[kept]))
+
+
+def sampled_tests(spec: Specification, posterior: SampledPosterior) -> pd.DataFrame:
+    """Test each parametric term by the mean and covariance of its draws."""
+    found = {
+        term.label: wald(draws.mean(axis=0), np.atleast_2d(np.cov(draws.T)))
+        for term, where in zip(spec.design.terms, spec.design.slices, strict=True)
+        if term.kind == "parametric"
+        for draws in [posterior.coefficients(where)]
+    }
+    df, statistic = np.reshape(list(found.values()), (-1, 2)).T
+    columns = {"df": df.astype(int), "chi_square": statistic}
+    columns["p_value"] = special.chdtrc(df, statistic)
+    return pd.DataFrame(columns, index=pd.Index(list(found), name="term"))
 
 
 class Tests:
@@ -90,22 +114,10 @@ class Tests:
 
     def _wald(self, where: slice) -> Outcome:
         covariance = self.posterior.conditional.block(where)
-        sd = np.sqrt(covariance.diagonal())
-        # A sandwich covariance from few subjects can be singular.
-        values, vectors = np.linalg.eigh(covariance / np.outer(sd, sd))
-        kept = values > 1e-12 * values[-1]
-        scores = (self.posterior.mean[where] / sd) @ vectors[:, kept]
-        statistic, df = float(np.sum(scores**2 / values[kept])), float(kept.sum())
+        df, statistic = wald(self.posterior.mean[where], covariance)
         if self.residual_df is None:
             return df, statistic, float(special.chdtrc(df, statistic))
         return df, statistic, float(special.fdtrc(df, self.residual_df, statistic / df))
-
-    def _root(self, where: slice) -> Floats:
-        """Return a lower-triangular square root of some coefficients' covariance."""
-        conditional = self.posterior.conditional
-        local = conditional.local[where]
-        wide = np.hstack([conditional.factor[where], local[:, np.unique(local.indices)].toarray()])
-        return np.linalg.qr(wide.T, mode="r").T
 
     def _smooth_test(self, number: int) -> Outcome:
         """Test the fitted curve by a pseudo-inverse of its covariance, of fractional rank."""
@@ -114,7 +126,7 @@ class Tests:
         if not design.terms[number].penalties:
             return self._wald(where)
         weighted = self._weighted(values, design.terms[number].predictor)
-        root = self._root(where)
+        root = posterior.conditional.root(where)
         mixed = weighted.T @ weighted @ root
         variances, vectors = (part[..., ::-1] for part in np.linalg.eigh(root.T @ mixed))
         # The statistic depends a little on the directions' signs; the p-value averages over them.
@@ -201,7 +213,7 @@ class Tests:
         if term.size > EXACT_SIZE and posterior.conditional.local[where].nnz:
             return self._large_variance_test(number, precision, others)
 
-        root = self._root(where)
+        root = posterior.conditional.root(where)
         scores = linalg.solve_triangular(root, posterior.mean[where], lower=True)
         shared = linalg.solve_triangular(root, factor[where], lower=True)
         own = root.T @ (precision @ root)
