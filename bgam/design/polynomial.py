@@ -54,6 +54,11 @@ class Polynomial:
 
 def read_polynomial(node: Node, variables: Variables) -> Polynomial:
     """Read a call of ``poly`` and learn its recurrence."""
+    for other in node.positional[1:]:
+        if any(name.value in variables.sample.columns for name in other.names()):
+            raise other.error(
+                "poly() takes one covariate. Write poly(x, 2) * poly(z, 2), or te(x, z)."
+            )
     (source,), options = bind(node, 1, "degree", "raw")
     degree = options.get("degree", 1)
     if type(degree) is not int or not 1 <= degree <= limits.POLYNOMIAL_DEGREE:

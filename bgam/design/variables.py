@@ -2,12 +2,14 @@
 
 import itertools
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from bgam import limits
 from bgam.arrays import Floats
 from bgam.design.column import label_of
 from bgam.design.covariate import Factor, Numeric
@@ -26,7 +28,7 @@ _SUMMARIES: dict[str, Any] = {
     "max": np.max,
     "sd": lambda x: np.std(x, ddof=1) if len(x) > 1 else 0.0,
 }
-_CONVERSIONS = ("as.numeric", "as.double")
+_CONVERSIONS = ("as.numeric", "as.double", "as.integer")
 _FACTORS = ("C", "factor", "as.factor", "ordered", "as.ordered", "relevel", "interaction", "cut")
 _COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
 _TERMS = (*SMOOTHS, "poly", "ns", "bs", "offset")
@@ -140,13 +142,18 @@ class Variables:
 
     def _cut(self, node: Node) -> Factor:
         (source,), options = bind(node, 1, "breaks", "labels", "include.lowest", "right")
-        breaks = as_tuple(options.get("breaks"))
+        breaks, label = as_tuple(count := options.get("breaks")), label_of
+        if type(count) is int and 2 <= count <= limits.BASIS_SIZE:
+            breaks, label = _even_breaks(self.numeric(source).values(self.sample.table), count)
         if len(breaks) < 3 or not all(map(_is_number, breaks)) or sorted({*breaks}) != [*breaks]:
-            raise node.error("cut() needs three or more rising breaks, as in cut(x, c(0, 5, Inf)).")
+            raise node.error(
+                "cut() needs three or more rising breaks, as in cut(x, c(0, 5, Inf)), or a number "
+                "of intervals from 2 and a covariate that varies."
+            )
         right = flag(node, options, "right", True)
         closed = flag(node, options, "include.lowest", False)
         form = "({},{}]" if right else "[{},{})"
-        names = [form.format(*map(label_of, pair)) for pair in itertools.pairwise(breaks)]
+        names = [form.format(*map(label, pair)) for pair in itertools.pairwise(breaks)]
         if closed:
             end = 0 if right else -1
             names[end] = f"[{names[end][1:-1]}]"
@@ -172,9 +179,9 @@ class Variables:
             return self._label_test(node)
         if function in _CONVERSIONS:
             (source,), _ = bind(node, 1)
-            return (
-                self._scores(source) if self.holds_labels(source) else self._number(source, epoch)
-            )
+            labelled = self.holds_labels(source)
+            value = self._scores(source) if labelled else self._number(source, epoch)
+            return call("trunc", value) if function == "as.integer" else value
         if function in _SUMMARIES:
             if len(node.positional) > 1 and function in ("min", "max"):
                 raise node.error(f"For the row-wise {function}imum write p{function}().")
@@ -327,6 +334,14 @@ def flag(node: Node, options: dict[str, Any], key: str, default: bool) -> bool:
 def as_numbers(levels: tuple[str, ...]) -> Floats:
     """Read labels as numbers; NaN for those that are none."""
     return np.asarray(pd.to_numeric(np.array(levels, dtype=object), errors="coerce"), dtype=float)
+
+
+def _even_breaks(x: Floats, count: int) -> tuple[tuple[float, ...], Callable[[Any], str]]:
+    """Split a range, widened by 0.1% at each end as in R, and say how to write the breaks."""
+    breaks = np.linspace(x.min(), x.max(), count + 1)
+    breaks[[0, -1]] += np.ptp(x) * np.array([-1e-3, 1e-3])
+    digits = next((d for d in range(3, 17) if len({f"{b:.{d}g}" for b in breaks}) > count), 17)
+    return tuple(breaks.tolist()), lambda value: f"{value:.{digits}g}"
 
 
 def _zero_one(factor: Factor) -> Node:

@@ -10,7 +10,8 @@ from bgam.formula.nodes import Node
 SMOOTHS = ("s", "te", "ti", "t2")
 _BARS = ("|", "||")
 _OPERATORS = ("+", "-", "*", "/", ":", "^", "%in%", "(")
-_ARITHMETIC_ONLY = ("<", "<=", ">", ">=", "==", "!=", "&", "!", "%%", "%/%")
+_TESTS = ("==", "!=", "<", "<=", ">", ">=", "&", "!")
+_ARITHMETIC_ONLY = (*_TESTS, "%%", "%/%")
 
 type Product = tuple[Node, ...]
 
@@ -124,6 +125,8 @@ class _Expansion:
     def terms(self, node: Node, additive: bool = True) -> list[frozenset[int]]:
         operator = node.function
         if operator == "(":
+            if node.args[0].function in _TESTS:
+                return self._variable(node.args[0])
             return self.terms(node.args[0], additive)
         if operator in ("+", "-"):
             return self._sum(node, additive)

@@ -27,7 +27,9 @@ sides <- c(
   "cut(x, c(0, 2, 3.5, Inf))", "as.numeric(a) + as.numeric(flag) + I(flag * x)", ". - c - k",
   "ns(x, 3)", "b * ns(log(x), df = 2)", "0 + ns(x, 4, intercept = TRUE)", "ns(x, 1) + bs(z)",
   "ns(x, df = 3, Boundary.knots = c(2, 4))", "ns(x, knots = c(2, 3.5))", "bs(x, df = 5)",
-  "bs(x, knots = 3, degree = 1) + bs(z, 4, degree = 2)"
+  "bs(x, knots = 3, degree = 1) + bs(z, 4, degree = 2)",
+  "cut(x, 3) + cut(z, breaks = 4, right = FALSE)", "x * (x > 3) + (a == 'q' & z < 0)",
+  "as.integer(3 * z) + as.integer(a) + as.integer(x > 3)"
 )
 cases <- lapply(sides, function(side) {
   X <- model.matrix(as.formula(paste("y ~", side)), d)
