@@ -12,7 +12,7 @@ from bgam.design.variables import Variables
 from bgam.errors import listing
 from bgam.families.response import RawResponse
 from bgam.formula.arguments import bind
-from bgam.formula.nodes import Node
+from bgam.formula.nodes import Node, call
 
 _STATUSES = ("left", "none", "right")
 
@@ -31,6 +31,19 @@ class Outcome:
         """The data columns that it reads."""
         parts = (self.variable, self.failures, self.status)
         return tuple(dict.fromkeys(name for part in parts if part for name in part.columns))
+
+    @property
+    def trials(self) -> Numeric | None:
+        """Successes plus failures. For ``cbind(k, n - k)`` it reads `n` alone."""
+        if self.failures is None:
+            return None
+        successes, failures = self.variable.expression, self.failures.expression
+        parts = [*failures.args] if failures.function == "+" else [failures]
+        if call("-", successes) in parts:
+            parts.remove(call("-", successes))
+        else:
+            parts.append(successes)
+        return Numeric(f"the trials of {self.label}", call("+", *parts or [0.0]))
 
     def read(self, table: Table, weights: str | None) -> RawResponse:
         """Evaluate it, with NaN in rows that lack a value."""

@@ -39,6 +39,8 @@ def test_names():
     assert design.select("poly(x, 2)") == [3]
     with pytest.raises(BgamError, match=r"Unknown term 'b:a'.*'a:b'"):
         design.select("b:a")
+    with pytest.raises(BgamError, match=r"Did you mean 's\(x\):a'"):
+        build("y ~ s(x, by=a)").select("s(x)")
 
 
 def test_python_and_r_spellings_agree():

@@ -52,6 +52,12 @@ def test_trials_and_weights_come_from_the_new_rows():
     assert_allclose(noise, fit.posterior.point["sigma"] / np.array([1, 10]), rtol=0.04)
 
 
+def test_new_rows_need_their_trials_but_not_their_successes():
+    fit = fitted("cbind(hits, trials - hits) ~ x", family="binomial")
+    shares = matrix(fit.simulate(panel()[["x"]].iloc[:2].assign(trials=[1, 4])))
+    assert set(shares[:, 0]) == {0, 1} and set(shares[:, 1]) == {0, 0.25, 0.5, 0.75, 1}
+
+
 def test_simulation_keeps_serial_correlation_at_real_lags():
     fit = serial_fit()
     rows = serial_data().iloc[[5, 8, 0, 1]]
