@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from bgam.arguments import read_count, read_flag, read_seed
+from bgam.arguments import choice, read_count, read_flag, read_seed
 from bgam.correlation import Structure
 from bgam.design.column import Column
 from bgam.errors import BgamError, listing, unknown, warn
@@ -147,9 +147,7 @@ class Model:
             If the fit could not be made to converge, or the data separate.
         """
         _refuse_extras("fit", unknown_arguments, Model.fit)
-        name = method.lower() if isinstance(method, str) else method
-        if name not in ("nuts", *METHODS):
-            raise unknown("method", method, ("nuts", *METHODS))
+        name = read_method(method)
         read_flag("progressbar", progressbar)
         seed = None if seed is None else read_seed(seed)
         counts = {"draws": draws, "chains": chains, "tune": tune, "cores": cores}
@@ -220,6 +218,13 @@ class Model:
         return Document(
             "bgam model", [("", describe_model(spec)), *sections, ("Notes", design.notes)]
         )
+
+
+def read_method(method: Any) -> str:
+    """Return the name of a method of fitting, in lower case."""
+    name = method.lower() if isinstance(method, str) else method
+    choice("method", name, ("nuts", *METHODS))
+    return name
 
 
 def _reading(column: Column) -> str:

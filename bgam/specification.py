@@ -98,9 +98,7 @@ class Specification:
     def taus(self, hyper: Mapping[str, Any]) -> dict[str, Any]:
         """Return each penalty's ``tau`` by label, the fixed ones too."""
         return {
-            penalty.label: hyper[f"tau[{penalty.label}]"]
-            if penalty.fixed is None
-            else penalty.fixed
+            penalty.label: hyper[penalty.key] if penalty.fixed is None else penalty.fixed
             for term in self.design.terms
             for penalty in term.penalties
         }

@@ -124,8 +124,7 @@ class _Priors:
                     add([term.parent, term.label, name], "coefficient", name)
             for penalty in term.penalties:
                 if penalty.fixed is None:
-                    key = f"tau[{penalty.label}]"
-                    add([term.parent, term.label, penalty.label], "parameter", key)
+                    add([term.parent, term.label, penalty.label], "parameter", penalty.key)
             if term.correlated:
                 add([term.label, f"corr[{term.label}]", "corr"], "correlation", term.label)
         for key, parameter in self.parameters.items():

@@ -17,6 +17,7 @@ from bgam.design.smooth_term import SmoothTerm
 from bgam.design.term import Term
 from bgam.errors import BgamError, listing
 from bgam.inference.edf import edf_draws
+from bgam.inference.empirical import METHODS
 from bgam.inference.posterior import NormalPosterior, SampledPosterior
 from bgam.limits import PANELS
 from bgam.plots.agreement import Panel, draw
@@ -198,7 +199,7 @@ def _posteriors(bayes_fit: FitLike, eb_fit: FitLike) -> tuple[SampledPosterior, 
     require_fit("bayes_fit", bayes_fit)
     require_fit("eb_fit", eb_fit)
     bayes, eb = bayes_fit.posterior, eb_fit.posterior
-    if bayes.method != "nuts" or eb.method not in ("reml", "ml", "gcv"):
+    if bayes.method != "nuts" or eb.method not in METHODS:
         raise BgamError(
             "agreement takes a fit by NUTS and then one by REML, ML or GCV; these are by "
             f"{bayes.method!r} and {eb.method!r}. Use agreement(model.fit(), model.fit('reml'))."
@@ -230,7 +231,7 @@ def _check_same_model(first: Specification, second: Specification) -> None:
 
 
 def _tau_quantile(term: Term, bayes: SampledPosterior, eb: NormalPosterior) -> float:
-    keys = [f"tau[{penalty.label}]" for penalty in term.penalties if penalty.fixed is None]
+    keys = [penalty.key for penalty in term.penalties if penalty.fixed is None]
     shares = [float(np.mean(bayes.hyper[key] < eb.point[key])) for key in keys]
     return max(shares, key=lambda share: abs(share - 0.5), default=np.nan)
 

@@ -13,11 +13,10 @@ import numpy as np
 from scipy import linalg, sparse
 from scipy.sparse.linalg import splu
 
-from bgam import symbolic as sym
 from bgam.arrays import Floats, Ints
 from bgam.checks.residuals import Fitted
 from bgam.design.term import Term
-from bgam.families.response import Rows
+from bgam.inference.rows import score_and_information
 
 # A penalty this many times the data's precision has already removed its part of a term.
 STIFFEST = 1e7
@@ -152,21 +151,10 @@ class Linearised:
 
 def _score(fitted: Fitted, predictor: str) -> tuple[Floats, Floats]:
     """Return each row's derivative of the log-likelihood by a predictor, and its information."""
-    spec, family = fitted.spec, fitted.spec.family
-    given = {k: v for k, v in spec.response.rows._asdict().items() if v is not None}
-    rows = {name: sym.symbol(f"row {name}") for name in given}
-    etas = {name: sym.symbol(f"eta {name}") for name in fitted.etas}
-    extras = spec.family_values(fitted.hyper, etas)
-    density = family.log_density(Rows(**rows), etas["mu"], extras)
-    (first,) = sym.gradient(density, [etas[predictor]])
-    second = family.information(Rows(**rows), etas["mu"], extras) if predictor == "mu" else 1.0
-    if second is None:
-        second = -sym.gradient(first, [etas["mu"]])[0]
-    evaluate = sym.evaluator([first, second], [*rows.values(), *etas.values()])
-    score, information = evaluate(*given.values(), *fitted.etas.values())
+    score, information = score_and_information(fitted.spec, fitted.hyper, fitted.etas, predictor)
     score = np.nan_to_num(score, posinf=0.0, neginf=0.0)
     if predictor != "mu":
-        information = np.mean(np.square(score))
+        information = np.full(len(score), np.mean(np.square(score)))
     information = np.nan_to_num(information + np.zeros(len(score)), posinf=0.0)
     # Observed information can be negative, and any can vanish in a perfectly predicted row.
     floor = np.maximum(np.square(score) / 1e4, 1e-12 * information.max() + 1e-300)

@@ -129,8 +129,7 @@ class _Working:
             floor = spec.scale_of(term.predictor) / np.sqrt(len(spec.response.y))
             for penalty in term.penalties:
                 if term.kind == "smooth" and penalty.fixed is None:
-                    key = f"tau[{penalty.label}]"
-                    hyper[key] = max(hyper[key], 0.1 * floor * penalty.unit)
+                    hyper[penalty.key] = max(hyper[penalty.key], 0.1 * floor * penalty.unit)
         criterion = Criterion(spec, "reml")
         mode, layout = criterion.at(criterion.unconstrain(hyper)).mode, criterion.layout
         self.taus = spec.taus(hyper)

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from bgam.errors import unknown
+from bgam.arguments import choice
 
 _DESCRIPTIONS = {
     "binary_trial": (
@@ -70,8 +70,7 @@ def describe(name: str) -> str:
     name : str
         One of `names()`.
     """
-    if name not in names():
-        raise unknown("data set", name, names())
+    choice("data set", name, names())
     return _DESCRIPTIONS[name]
 
 
@@ -93,8 +92,7 @@ def load(name: str) -> pd.DataFrame:
     >>> load("tumour_oxygen").shape
     (100, 4)
     """
-    if name not in names():
-        raise unknown("data set", name, names())
+    choice("data set", name, names())
     data = pd.read_csv(Path(__file__).parent / "data" / f"{name}.csv")
     if name == "co2":
         data = data.astype({c: pd.CategoricalDtype(levels) for c, levels in CO2_LEVELS.items()})

@@ -17,6 +17,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
+from bgam.arguments import choice
 from bgam.datasets.bundled import CO2_LEVELS
 from bgam.datasets.dropout import observed
 from bgam.datasets.parts import (
@@ -31,7 +32,7 @@ from bgam.datasets.parts import (
     respond,
     two_groups,
 )
-from bgam.errors import BgamError, unknown
+from bgam.errors import BgamError
 
 _GROUPS = np.array(["Control", "Treatment"])
 
@@ -125,8 +126,7 @@ def simulate_curved_trend(
     check_numbers(effect=effect)
     time = np.arange(1, 7)
     trends = {"quadratic": (0, -0.25 * time**2 + 1.5 * time - 1.25), "linear": (2, -0.25 * time)}
-    if trend not in trends:
-        raise unknown("trend", trend, trends)
+    choice("trend", trend, trends)
     level, shape = trends[trend]
     group = two_groups(subjects)
     truth = level + shape * (1 - 2 * effect * group)

@@ -5,8 +5,9 @@ from numbers import Real
 import numpy as np
 from scipy.special import expit, logit
 
+from bgam.arguments import choice
 from bgam.arrays import Bools, Floats
-from bgam.errors import BgamError, unknown
+from bgam.errors import BgamError
 
 MECHANISMS = ("random", "response", "intermittent")
 
@@ -18,8 +19,7 @@ def observed(y: Floats, dropout: float, mechanism: str, rng: np.random.Generator
     return, and `dropout` is the expected share gone by the last visit. Under "intermittent"
     each cell is missing with probability `dropout`.
     """
-    if mechanism not in MECHANISMS:
-        raise unknown("dropout mechanism", mechanism, MECHANISMS)
+    choice("dropout mechanism", mechanism, MECHANISMS)
     if not (isinstance(dropout, Real) and 0 <= dropout < 1):
         raise BgamError(f"dropout={dropout!r} is not a share. Give one from 0 to below 1.")
     if mechanism == "intermittent" or dropout == 0:

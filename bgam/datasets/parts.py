@@ -1,12 +1,13 @@
 """Pieces that the generators share. Arrays are subjects by visits, or broadcast to that."""
 
-from numbers import Integral, Real
+from numbers import Real
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 from scipy.special import expit
 
+from bgam.arguments import read_count
 from bgam.arrays import Bools, Floats, Ints
 from bgam.errors import BgamError, unknown
 
@@ -26,8 +27,7 @@ def generator(seed: Seed) -> np.random.Generator:
 def check_sizes(**sizes: int) -> None:
     """Refuse a size that is not a positive whole number."""
     for name, value in sizes.items():
-        if not (isinstance(value, Integral) and value >= 1):
-            raise BgamError(f"{name}={value!r} is not a size. Give a whole number from 1.")
+        read_count(name, value)
 
 
 def check_numbers(**numbers: float) -> None:

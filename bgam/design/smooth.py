@@ -22,8 +22,6 @@ from bgam.design.table import Table
 from bgam.design.term import Penalty, Term
 from bgam.formula.arguments import as_tuple
 
-__all__ = ["SmoothRequest", "SmoothTerm", "build_smooths"]
-
 
 @dataclass(eq=False)
 class _Draft:

@@ -40,6 +40,11 @@ class Penalty:
     unit: float = 1.0
     fixed: float | None = None
 
+    @property
+    def key(self) -> str:
+        """The key of its ``tau`` among the hyperparameters."""
+        return f"tau[{self.label}]"
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Term(ABC):

@@ -28,8 +28,7 @@ class Poisson(Counts):
 
     @override
     def row_log_tail(self, rows: Rows, eta: Value, p: Extras) -> Value:
-        log_mu = self.link.log_inverse(eta)
-        mu = sym.exp(log_mu)
+        mu = sym.exp(self.link.log_inverse(eta))
         # A count of "0 or more" is certain, wherever the mean is possible.
         right = sym.where(sym.equal(rows.y, 0.0), mu - mu, sym.log_gammainc(rows.y, mu))
         return sym.where(sym.less(rows.status, 0.0), sym.log_gammaincc(rows.y + 1, mu), right)

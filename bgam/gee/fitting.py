@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from bgam.arguments import choice
 from bgam.arrays import Floats, Ints
 from bgam.compiling import announce
 from bgam.correlation.layout import series_codes
@@ -16,7 +17,7 @@ from bgam.correlation.structure import Group, group_columns
 from bgam.design.build import build_design
 from bgam.design.design import Design
 from bgam.design.frames import Frame
-from bgam.errors import BgamError, listing, unknown, warn
+from bgam.errors import BgamError, listing, warn
 from bgam.families import get_family
 from bgam.families.response import RawResponse
 from bgam.fit import Fit
@@ -184,8 +185,7 @@ def _checked_group(group: Any, time: Any, working: Any, dropout: Any, seed: Any)
     names = tuple(group) if isinstance(group, list | tuple) else (group,)
     if not names or not all(isinstance(name, str) for name in names):
         raise BgamError("gee needs group=, the name of the column that tells subjects apart.")
-    if not isinstance(working, str) or working not in WORKING:
-        raise unknown("working correlation", working, WORKING)
+    choice("working correlation", working, WORKING)
     if not isinstance(dropout, str | None):
         raise BgamError(f"dropout={dropout!r} is not a formula. Give one such as '~ y + arm'.")
     if not isinstance(time, str) and (time is not None or working == "ar1" or dropout is not None):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -90,3 +90,22 @@ class RowDensity:
             return [r if np.shape(r) == shape else np.broadcast_to(r, shape) for r in results]
 
         return evaluate
+
+
+def score_and_information(
+    spec: Specification, hyper: Mapping[str, float], etas: Mapping[str, Floats], predictor: str
+) -> list[Floats]:
+    """Return each row's derivative of the log density in one predictor, and its information.
+
+    That is the expected information where the family has one, and else the observed.
+    """
+    given = {name: v for name, v in spec.response.rows._asdict().items() if v is not None}
+    data = {name: sym.symbol(f"row {name}") for name in given}
+    symbols = {name: sym.symbol(f"eta {name}") for name in etas}
+    arguments = Rows(**data), symbols["mu"], spec.family_values(hyper, symbols)
+    (score,) = sym.gradient(spec.family.log_density(*arguments), [symbols[predictor]])
+    information = spec.family.information(*arguments) if predictor == "mu" else None
+    if information is None:
+        information = -sym.gradient(score, [symbols[predictor]])[0]
+    evaluate = sym.evaluator([score, information], [*data.values(), *symbols.values()])
+    return evaluate(*given.values(), *etas.values())

@@ -84,7 +84,7 @@ def _start(criterion: Criterion) -> Floats:
             entries = np.eye(block.rank)
         for penalty, entry in zip(block.term.penalties, entries, strict=True):
             ratios = np.log(entry / information[part.index].mean(axis=0))
-            logs.setdefault(f"tau[{penalty.label}]", []).append(ratios[np.isfinite(ratios)])
+            logs.setdefault(penalty.key, []).append(ratios[np.isfinite(ratios)])
     for j, parameter in enumerate(spec.parameters):
         ratios = np.concatenate([[], *logs.get(parameter.key, [])])
         if ratios.size and parameter.lower < (tau := np.exp(ratios.mean() / 2)) < parameter.upper:
@@ -185,7 +185,7 @@ def _other_basins(criterion: Criterion, state: State, centre: Floats) -> Iterato
         own = np.zeros(components.count, bool)
         for block, part in zip(criterion.coordinates.blocks, components.parts, strict=False):
             if block.diagonal and block.term.grouping is None:
-                labels = [f"tau[{penalty.label}]" for penalty in block.term.penalties]
+                labels = [penalty.key for penalty in block.term.penalties]
                 own[part.weights] = np.equal(labels, parameter.key)
         if not own.any():
             continue
@@ -209,7 +209,7 @@ def _released_together(criterion: Criterion, state: State, centre: Floats) -> It
     """Restart a few curves that sum to zero and have all vanished: none can come back alone."""
     for block in criterion.coordinates.blocks:
         if not block.diagonal and block.term.grouping is None:
-            own = np.isin(criterion.keys, [f"tau[{p.label}]" for p in block.term.penalties])
+            own = np.isin(criterion.keys, [p.key for p in block.term.penalties])
             if 2 < own.sum() <= 6 and (state.z > centre - 5)[own].sum() < 2:
                 for j in np.flatnonzero(own):
                     yield np.where(own, centre - 6.0 * (np.arange(len(own)) == j), state.z)

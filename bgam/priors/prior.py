@@ -10,6 +10,7 @@ import numpy as np
 from scipy import special
 
 from bgam import symbolic as sym
+from bgam.arguments import choice
 from bgam.arrays import Floats
 from bgam.errors import BgamError, listing, unknown
 from bgam.priors.distributions import DISTRIBUTIONS, Law
@@ -93,12 +94,10 @@ class Prior:
 
     def __init__(self, name: str, *, on: str = "sd", **parameters: float) -> None:
         names = [*DISTRIBUTIONS, "LKJCorr", "LKJ"]
-        if not isinstance(name, str) or name not in names:
-            raise unknown("prior distribution", name, names)
+        choice("prior distribution", name, names)
         name = "LKJCorr" if name == "LKJ" else name
         scales = ("sd",) if name == "LKJCorr" else ("sd", "precision")
-        if not isinstance(on, str) or on not in scales:
-            raise unknown(f"on= of the {name} prior", on, scales)
+        choice(f"on= of the {name} prior", on, scales)
         values = _parameters(name, parameters)
         object.__setattr__(self, "name", name)
         object.__setattr__(self, "on", on)

@@ -18,7 +18,7 @@ from bgam.design.smooth_term import SmoothTerm
 from bgam.design.table import Table
 from bgam.design.term import Term
 from bgam.errors import BgamError
-from bgam.families.response import Rows
+from bgam.families.ordinal import Ordinal
 from bgam.inference.posterior import NormalPosterior
 from bgam.results.population import Input, MeanFunction, Rule, depends
 from bgam.results.predictor import Along
@@ -120,9 +120,8 @@ class Estimand:
         if self.parameter != "mu":
             return [values[self.parameter]]
         if self.scale == "probability":
-            categories = range(1, len(spec.response.levels or ()) + 1)
-            rows = (Rows(float(category)) for category in categories)
-            return [sym.exp(spec.family.log_density(row, etas["mu"], values)) for row in rows]
+            assert isinstance(spec.family, Ordinal)
+            return spec.family.probabilities(etas["mu"], values)
         return [spec.family.mean(etas["mu"], values)]
 
     @property

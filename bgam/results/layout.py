@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bgam.arguments import choice
 from bgam.arrays import Floats, Ints
 from bgam.design.column import Column, label_of
 from bgam.errors import BgamError, listing, unknown
@@ -100,9 +101,8 @@ class Layout:
 
     def require(self, name: object) -> str:
         """Refuse a name that is not a column of the grid."""
-        if not isinstance(name, str) or name not in self.grid.columns:
-            raise unknown("grid column (from x or by=)", name, self.grid.columns)
-        return name
+        choice("grid column (from x or by=)", name, self.grid.columns)
+        return str(name)
 
     def numbers(self, name: str) -> Floats:
         """Return a numeric column of the grid, with dates in days."""

@@ -17,10 +17,10 @@ import numpy as np
 import pandas as pd
 from scipy import linalg, sparse, special
 
-from bgam import symbolic as sym
 from bgam.arrays import Floats
 from bgam.design.term import Term
 from bgam.inference.posterior import NormalPosterior, SampledPosterior
+from bgam.inference.rows import score_and_information
 from bgam.results.chi_square import weighted_tail
 from bgam.results.predictor import point_predictors
 from bgam.results.tables import has_scale
@@ -163,24 +163,11 @@ class Tests:
         information: dict[str, Any] = {"mu": expected}
         for name in etas:
             if information.get(name) is None:
-                information[name] = self._observed_information(etas, name)
+                information[name] = score_and_information(spec, point, etas, name)[1]
         shape = etas["mu"].shape
         return {
             k: np.sqrt(np.broadcast_to(np.maximum(v, 0), shape)) for k, v in information.items()
         }
-
-    def _observed_information(self, etas: dict[str, Floats], name: str) -> Floats:
-        spec = self.spec
-        rows = spec.response.rows
-        given = {field: value for field, value in rows._asdict().items() if value is not None}
-        data = {field: sym.symbol(field) for field in given}
-        predictors = {key: sym.symbol(f"eta_{key}") for key in etas}
-        extras = spec.family_values(self.posterior.point, predictors)
-        density = spec.family.log_density(rows._replace(**data), predictors["mu"], extras)
-        slope = sym.gradient(density, [predictors[name]])[0]
-        curvature = sym.gradient(slope, [predictors[name]])
-        evaluate = sym.evaluator(curvature, [*data.values(), *predictors.values()])
-        return -evaluate(*given.values(), *etas.values())[0]
 
     def _precision(self, term: Term) -> sparse.csr_array:
         """Return the prior precision of a term's coefficients."""

@@ -17,8 +17,7 @@ from bgam.arguments import choice, read_count, read_finite, read_flag, read_prob
 from bgam.checks.tasks import check_executor, run_tasks
 from bgam.errors import BgamError, warn
 from bgam.fit import Fit
-from bgam.inference.empirical import METHODS
-from bgam.model import Model
+from bgam.model import Model, read_method
 from bgam.results.estimate import BANDS, Estimate
 from bgam.study.checkpoint import Checkpoint
 from bgam.study.pilot import Pilot
@@ -130,7 +129,7 @@ def study(
         question=question,
         truth=truth,
         cells=cells,
-        method=_method(method),
+        method=read_method(method),
         fit_options=_fit_options(fit_options),
         rule=_rule(prob, band, threshold, side),
         digests=checkpoint is not None,
@@ -237,12 +236,6 @@ def _maker(data: Any, design: Any, cells: Sequence[Mapping[str, Any]]) -> Callab
     if design is not None:
         raise BgamError("design= is for simulating from a Fit; a function makes its own. Drop it.")
     return data
-
-
-def _method(method: Any) -> str:
-    name = method.lower() if isinstance(method, str) else method
-    choice("method", name, ("nuts", *METHODS))
-    return name
 
 
 def _fit_options(options: Any) -> dict[str, Any]:
