@@ -129,7 +129,17 @@ def _weight_directions(criterion: Criterion, state: State) -> Floats:
         scales = [family.to_scale(parameter.constrain(state.z[j] + h)) for h in (0.0, 1e-3)]
         to_z[j, j] = 1e-3 / np.log(scales[1] / scales[0])
         to_z[taus, j] = 0.5
-    return state.weight_slopes @ held_still @ inverse_root(to_z.T @ state.hessian @ to_z, STEADYING)
+    slopes = state.weight_slopes.copy()
+    # Of a covariance of correlated effects, only the overall size is let vary. Turning a nearly
+    # singular one changes its precision without bound, and the expansion would follow it.
+    for block, part in zip(criterion.coordinates.blocks, criterion.components.parts, strict=False):
+        if block.term.correlated:
+            weights = state.weights[part.weights]
+            covariance = np.linalg.inv(np.tensordot(weights, part.matrices, axes=1))
+            scaled = covariance / np.square([penalty.unit for penalty in block.term.penalties])
+            shares = np.tensordot(part.matrices, scaled @ covariance) / scaled.trace()
+            slopes[part.weights] = np.outer(weights, shares @ slopes[part.weights])
+    return slopes @ held_still @ inverse_root(to_z.T @ state.hessian @ to_z, STEADYING)
 
 
 def _factor_spread(
