@@ -164,11 +164,12 @@ class CheckMethods(TableMethods):
         seed: int | None = 0,
         progressbar: bool = True,
     ) -> ELPDData:
-        """Score a fit by NUTS by leaving out each row, or each subject, in turn.
+        """Score the fit by leaving out each row, or each subject, in turn.
 
         This is Pareto-smoothed importance sampling. With correlated errors or a latent process a
         row is predicted from the rest of its series. Effects that belong to the left-out row or
-        group alone are integrated out.
+        group alone are integrated out. Empirical Bayes reweights draws of its normal
+        approximation.
 
         Parameters
         ----------

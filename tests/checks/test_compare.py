@@ -1,10 +1,12 @@
 """Comparisons against mgcv, nlme and lme4, and the ones that are refused."""
 
 import json
+import pickle
 from functools import cache
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from results.fitted_examples import panel
 
@@ -132,3 +134,15 @@ def test_refusals():
         bgam.compare([base, base])
     with pytest.raises(bgam.BgamError, match="k=10"):
         bgam.compare({"a": base, "b": base}, group="id")
+
+
+def test_a_comparison_is_a_table_that_prints_as_a_report():
+    data = bgam.datasets.load("saturating")
+    fits = {"<line>": reml("y ~ x", data=data), "curve": reml("y ~ s(x)", data=data)}
+    found = pickle.loads(pickle.dumps(bgam.compare(fits)))
+    assert len(found) == 2 and found.index[0] == found["aic"].idxmin() == "curve"
+    assert found.loc["<line>", "aic"] == fits["<line>"].aic
+    for plain in (found.table, found.round(1), found.T, found.reset_index(), found[["aic"]]):
+        assert type(plain) is pd.DataFrame
+    assert "'curve' has the lowest AIC" in str(found) and len(found.anova) == 2
+    assert "&lt;line&gt;" in found._repr_html_()

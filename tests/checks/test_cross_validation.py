@@ -176,7 +176,6 @@ def test_refusals():
     data, fit, serial = simulated(), fitted("gaussian"), fitted("correlated")
     model = bgam.Model("y ~ x", data)
     for call, message in [
-        (model.fit("reml").loo, "kfold"),
         (model.prior_fit(1, draws=50).loo, "prior"),
         (bgam.gee("y ~ x", data, group="id").kfold, "GEE"),
         (lambda: fit.loo("t"), r"group=data\['t'\]"),
@@ -191,3 +190,11 @@ def test_refusals():
     ]:
         with pytest.raises(bgam.BgamError, match=message):
             call()
+
+
+@pytest.mark.parametrize(("case", "group"), [("poisson", "id"), ("correlated", "id")])
+def test_loo_of_empirical_bayes_is_near_its_refits(case, group):
+    formula, family, correlation = CASES[case]
+    fit = bgam.Model(formula, simulated(), family, correlation=correlation).fit("reml")
+    found, exact = fit.loo(group, progressbar=False), fit.kfold(20, group, progressbar=False)
+    assert found.elpd == pytest.approx(exact.elpd, abs=2)

@@ -79,3 +79,13 @@ def test_two_weights_match_a_convolution(x):
     expected = inside + stats.chi2.sf(x / 0.2, 3)
     found = weighted_tail(x, np.array([1.0, 0.2]), np.array([1.0, 3.0]))
     assert found == pytest.approx(expected, rel=1e-6, abs=0)
+
+
+def test_anova_of_a_sampled_fit_is_near_the_classical_one():
+    data = bgam.datasets.load("factor_additive")
+    test = stats.f_oneway(*(rows["y"] for _, rows in data.groupby("x0")))
+    model = bgam.Model("y ~ x0", data)
+    table = model.fit(seed=1, progressbar=False).anova()
+    np.testing.assert_allclose(table.loc["x0"][:2], [3, 3 * test.statistic], rtol=0.1)
+    with pytest.raises(bgam.BgamError, match="prior"):
+        model.prior_fit(1, draws=50).anova()

@@ -90,8 +90,6 @@ def test_sampled_fits_refuse_the_criteria_of_empirical_bayes(sampled):
     for name in ("aic", "bic", "loglik", "deviance", "deviance_explained"):
         with pytest.raises(bgam.BgamError, match=rf"^{name} .*loo"):
             getattr(sampled, name)
-    with pytest.raises(bgam.BgamError, match="reml"):
-        sampled.anova()
 
 
 def test_hyperparameters_of_empirical_bayes():
