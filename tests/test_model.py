@@ -6,7 +6,7 @@ import pytest
 
 import bgam
 from bgam import BgamError, Prior
-from bgam.inference.empirical import profile
+from bgam.inference.profile import profile
 
 FORMULA = "StO2 ~ Group + s(Day, by=Group, k=5)"
 
@@ -51,6 +51,15 @@ def test_bad_arguments_of_a_model_are_named(arguments, message, data):
 def test_bad_arguments_of_a_fit_are_named(arguments, message, data):
     with pytest.raises(BgamError, match=message):
         bgam.Model(FORMULA, data).fit(**arguments)
+
+
+def test_a_term_as_written_takes_a_prior_for_its_correlations():
+    panel = bgam.datasets.load("co2")
+    models = [
+        bgam.Model("uptake ~ (log(conc) | plant)", panel, priors={name: Prior("LKJCorr", eta=3)})
+        for name in ("(log(conc) | plant)", "(1+log(conc)|plant)")
+    ]
+    assert str(models[0]) == str(models[1]) and "eta=3" in str(models[0])
 
 
 def test_gcv_names_a_method_that_can_fit_what_it_cannot(data):

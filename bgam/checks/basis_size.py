@@ -16,7 +16,7 @@ from scipy import special
 from bgam.arrays import Floats, Ints
 from bgam.checks.finding import Finding
 from bgam.checks.linearised import Linearised, by_level, inverse_root
-from bgam.design.covariate import Factor, Numeric
+from bgam.design.covariate import Numeric
 from bgam.design.design import Design
 from bgam.design.smooth_term import SmoothTerm, covariate_values
 from bgam.design.term import Term
@@ -125,9 +125,7 @@ def _covariates(design: Design, term: Term) -> tuple[Floats, Floats]:
     if not isinstance(term, SmoothTerm):
         return table.numbers[term.columns[0]][:, None], ones
     x = covariate_values([each for each in term.covariates if isinstance(each, Numeric)], table)
-    if isinstance(term.by, Factor):
-        return x, ones * (term.by.codes(table) == term.level)
-    return x, ones if term.by is None else term.by.values(table)
+    return x, term.by.values(table) if isinstance(term.by, Numeric) else ones * term.covers(table)
 
 
 def _positions(x: Floats) -> Iterator[Floats]:

@@ -85,9 +85,7 @@ def linearity(spec: Specification, posterior: Posterior, edf: pd.Series) -> pd.D
 
 
 def _split(design: Design, number: int, term: SmoothTerm) -> _Split:
-    rows = np.arange(len(design.table))
-    if isinstance(term.by, Factor):
-        rows = np.flatnonzero(term.by.codes(design.table) == term.level)
+    rows = np.flatnonzero(term.covers(design.table))
     rows = np.random.default_rng(0).permutation(rows)[:MOST_ROWS]
     table, values = design.table.take(rows), design.training[number][rows]
     # The only line that a cycle can hold is a flat one.

@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from bgam.arrays import Floats
+from bgam.arrays import Bools, Floats
 from bgam.bases.basis import Functions
 from bgam.design.covariate import Factor, Numeric, chain
 from bgam.design.grouping import Grouping
@@ -82,6 +82,12 @@ class SmoothTerm(Term):
             name for each in others for name in each.columns
         }
 
+    def covers(self, table: Table) -> Bools:
+        """Mark the rows of its level under a factor ``by``, or else all rows."""
+        if isinstance(self.by, Factor):
+            return self.by.codes(table) == self.level
+        return np.ones(len(table), bool)
+
     def values(self, table: Table, derivative: Mapping[str, int] | None = None) -> Floats:
         """Evaluate the columns or their derivatives."""
         numerics = [each for each in self.covariates if isinstance(each, Numeric)]
@@ -90,7 +96,7 @@ class SmoothTerm(Term):
             for position, each in enumerate(self.covariates)
             if isinstance(each, Factor)
         }
-        members = self.by.codes(table) == self.level if isinstance(self.by, Factor) else None
+        members = self.covers(table) if isinstance(self.by, Factor) else None
 
         def evaluate(x: Floats, orders: tuple[int, ...]) -> Floats:
             for position, column in codes.items():

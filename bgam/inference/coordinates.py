@@ -217,12 +217,8 @@ class Coordinates:
             density[..., np.searchsorted(self.unpenalised, j)] = prior.log_density(beta[..., j])
         return density
 
-    def draw(self, rng: np.random.Generator, hyper: Mapping[str, Floats], size: int = 0) -> Floats:
-        """Draw coefficients from their prior, one set for each draw of the hyperparameters.
-
-        `size` gives the number of draws of a model that has no hyperparameter.
-        """
-        size = max([size, *(np.size(value) for value in hyper.values())])
+    def draw(self, rng: np.random.Generator, hyper: Mapping[str, Floats], size: int) -> Floats:
+        """Draw coefficients from their prior, given `size` draws of the hyperparameters."""
         delta = rng.standard_normal((size, self.spec.design.size))
         for j, prior in self.other_priors.items():
             centre, scale = prior.moments

@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
-
 import numpy as np
 
 from bgam import limits
 from bgam.arrays import Floats
-from bgam.errors import BgamError, listing, unknown
+from bgam.errors import BgamError, listing
 from bgam.inference.criterion import Criterion, State
 from bgam.inference.factor import Factor
 from bgam.inference.likelihood import NormalLikelihood
-from bgam.inference.posterior import NormalPosterior, Posterior
+from bgam.inference.posterior import NormalPosterior
 from bgam.inference.prediction_error import criterion_for
-from bgam.inference.search import descend, minimise
+from bgam.inference.search import minimise
 from bgam.inference.separation import separation
 from bgam.inference.uncertainty import in_user_units, inverse_root, widen
 from bgam.priors import Parameter
@@ -27,7 +25,7 @@ def fit_empirical(
     spec: Specification, method: str, smoothing_uncertainty: bool, seed: int = 0
 ) -> NormalPosterior:
     """Fit by REML, ML or GCV."""
-    _check_method(spec, method, smoothing_uncertainty)
+    check_method(spec, method, smoothing_uncertainty)
     notes = []
     if spec.custom_priors:
         notes.append(f"{method.upper()} does not use the priors given; NUTS does.")
@@ -175,7 +173,8 @@ def _interval(parameter: Parameter, value: float, row: Floats) -> tuple[float, f
     return float(sd), float(lower), float(upper)
 
 
-def _check_method(spec: Specification, method: str, smoothing_uncertainty: bool) -> None:
+def check_method(spec: Specification, method: str, smoothing_uncertainty: bool) -> None:
+    """Refuse a model that a method of empirical Bayes cannot fit."""
     if spec.latent:
         raise BgamError(
             f"{method.upper()} cannot fit serial correlation for the {spec.family.name} family, "
@@ -293,31 +292,3 @@ def _null_deviance(spec: Specification, values: dict[str, Floats]) -> float:
         if spec.normal_response is not None:
             break
     return best
-
-
-def profile(spec: Specification, posterior: Posterior, label: str) -> tuple[Floats, Floats]:
-    """Return the fit's criterion along one ``tau``, with the other smoothness held still.
-
-    The family's parameters are estimated afresh at each point. A fit by NUTS gets
-    the REML criterion about its posterior medians.
-    """
-    method = posterior.method if posterior.method in METHODS else "reml"
-    _check_method(spec, method, False)
-    criterion = criterion_for(spec.without_priors(), method)
-    key = f"tau[{label}]"
-    if key not in criterion.keys:
-        raise unknown("penalty", label, [p.label for p in spec.parameters if p.name == "tau"])
-    j = criterion.keys.index(key)
-    z = criterion.unconstrain({k: float(np.median(v)) for k, v in posterior.hyper.items()})
-    usual = np.log(criterion.spec.parameters[j].start)
-    grid = np.linspace(min(max(z[j], usual - 5), usual) - 4, max(z[j], usual) + 3, 61)
-    scores, state = np.full(len(grid), np.nan), None
-    criterion.held |= ~np.isin(criterion.keys, spec.family_keys)
-    for i, z[j] in enumerate(grid):
-        with suppress(np.linalg.LinAlgError), np.errstate(all="ignore"):
-            state = criterion.at(z.copy(), state)
-            if not criterion.held.all():
-                state, _ = descend(criterion, criterion.differentiate(state), z, 1e-3)
-                z = state.z.copy()
-            scores[i] = criterion.score(state)
-    return np.exp(grid), scores

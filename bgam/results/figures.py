@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import islice
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -16,8 +16,8 @@ from bgam.design.design import Design
 from bgam.design.smooth_term import SmoothTerm
 from bgam.design.term import Term
 from bgam.errors import BgamError, listing
-from bgam.inference.empirical import profile
 from bgam.inference.posterior import NormalPosterior, Posterior
+from bgam.inference.profile import profile
 from bgam.plots import smoothing
 from bgam.plots import terms as drawing
 from bgam.plots.style import escape, panels
@@ -107,7 +107,7 @@ def _effect(
                 caption = escape(f"{', '.join(held)} at the median")
                 ax.set_title(f"{ax.get_title()} {caption}".strip(), fontsize="medium")
         if working is not None and len(along) == 1 and _is_one_curve(term):
-            rows = _own_rows(design, term)
+            rows = term.covers(design.table) if isinstance(term, SmoothTerm) else slice(None)
             column = design.columns[along[0]]
             x = design.table.numbers[column.name][rows]
             effect = design.training[number][rows] @ _weights(design, posterior, number)
@@ -121,12 +121,6 @@ def _is_one_curve(term: Term) -> bool:
     """Say whether a term of the mean is a function of one column, in one group at most."""
     by = term.by.columns if isinstance(term, SmoothTerm) and isinstance(term.by, Factor) else ()
     return term.predictor == "mu" and len(set(term.columns) - set(by)) == 1
-
-
-def _own_rows(design: Design, term: Term) -> Any:
-    if isinstance(term, SmoothTerm) and isinstance(term.by, Factor):
-        return term.by.codes(design.table) == term.level
-    return slice(None)
 
 
 def _weights(design: Design, posterior: Posterior, number: int) -> Floats:

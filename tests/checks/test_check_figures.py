@@ -8,7 +8,7 @@ import pytest
 from checks.planted import respond, visits
 
 import bgam
-from bgam.checks.predictive import replicate
+from bgam.checks.replicates import replicate
 
 matplotlib.use("Agg")
 DATA = visits(0, phi=0.6).assign(
