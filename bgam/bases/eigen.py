@@ -15,6 +15,8 @@ def leading_eigenpairs(
 ) -> tuple[Floats, Floats]:
     """Find the eigenpairs of largest absolute value by block Lanczos iteration.
 
+    SciPy's ``eigsh`` adds one vector at a time, so it can miss a copy of a repeated eigenvalue.
+
     Parameters
     ----------
     multiply

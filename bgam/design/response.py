@@ -12,7 +12,7 @@ from bgam.design.variables import Variables
 from bgam.errors import listing
 from bgam.families.response import RawResponse
 from bgam.formula.arguments import bind
-from bgam.formula.nodes import Node, call
+from bgam.formula.nodes import Node, call, constant
 
 _STATUSES = ("left", "none", "right")
 
@@ -43,7 +43,7 @@ class Outcome:
             parts.remove(call("-", successes))
         else:
             parts.append(successes)
-        return Numeric(f"the trials of {self.label}", call("+", *parts or [0.0]))
+        return Numeric(f"the trials of {self.label}", call("+", *parts or [constant(0.0)]))
 
     def read(self, table: Table, weights: str | None) -> RawResponse:
         """Evaluate it, with NaN in rows that lack a value."""

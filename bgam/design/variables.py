@@ -142,7 +142,8 @@ class Variables:
 
     def _cut(self, node: Node) -> Factor:
         (source,), options = bind(node, 1, "breaks", "labels", "include.lowest", "right")
-        breaks, label = as_tuple(count := options.get("breaks")), label_of
+        label: Callable[[Any], str] = label_of
+        breaks = as_tuple(count := options.get("breaks"))
         if type(count) is int and 2 <= count <= limits.BASIS_SIZE:
             breaks, label = _even_breaks(self.numeric(source).values(self.sample.table), count)
         if len(breaks) < 3 or not all(map(_is_number, breaks)) or sorted({*breaks}) != [*breaks]:
