@@ -50,7 +50,29 @@ def minimise(criterion: Criterion, tolerance: float = 1e-9) -> tuple[State, bool
                         best, converged = other, settled
             if best.value == before:
                 break
+        if (z := _without_constant_process(criterion, best)) is not None:
+            with suppress(np.linalg.LinAlgError):
+                other = criterion.differentiate(criterion.at(z, best))
+                other, settled = descend(criterion, other, start.z, tolerance)
+                if other.value < best.value + 1e-4:
+                    best, converged = other, settled
     return best, converged
+
+
+def _without_constant_process(criterion: Criterion, state: State) -> Floats | None:
+    """Restart with the nugget alone, if the range has grown beyond the data's times.
+
+    The process then tends to a constant in each series. If an intercept absorbs that, REML cannot
+    see its variance, and whatever value the search has left it at would widen the intervals.
+    """
+    series, hyper = criterion.spec.series, state.hyper
+    if series is None or criterion.method == "posterior" or "nugget" not in hyper:
+        return None
+    span = float(np.ptp(series.layout.times))
+    if hyper["range"] < span:
+        return None
+    noise = hyper["sigma"] * np.sqrt(hyper["nugget"])
+    return criterion.unconstrain({**hyper, "sigma": noise, "range": span, "nugget": 1 - 1e-8})
 
 
 def _from_inside(criterion: Criterion, start: State) -> State:

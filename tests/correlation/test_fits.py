@@ -41,6 +41,17 @@ def assert_agrees(fit, expected, tolerance):
     assert_allclose(beta, expected["beta"], atol=tolerance)
 
 
+@pytest.mark.parametrize("structure", [Exponential, Gaussian])
+def test_a_process_that_the_intercept_absorbs_does_not_widen_the_intervals(structure):
+    # With these independent errors the search runs off to an infinite range.
+    rng = np.random.default_rng(1)
+    time = np.sort(rng.uniform(0, 10, 100))
+    data = pd.DataFrame({"t": time, "y": np.sin(time) + 0.4 * rng.normal(size=100)})
+    independent = bgam.Model("y ~ s(t)", data).fit("reml")
+    fit = bgam.Model("y ~ s(t)", data, correlation=structure("t", nugget=True)).fit("reml")
+    assert_allclose(fit.coefficients.sd, independent.coefficients.sd, rtol=1e-3)
+
+
 @pytest.mark.parametrize("name", STRUCTURES)
 def test_a_linear_model_matches_gls(name):
     fit = bgam.Model("y ~ arm + x", SHUFFLED, correlation=STRUCTURES[name]).fit("ml")
