@@ -126,7 +126,8 @@ class _Priors:
                 if penalty.fixed is None:
                     add([term.parent, term.label, penalty.label], "parameter", penalty.key)
             if term.correlated:
-                add([term.label, f"corr[{term.label}]", "corr"], "correlation", term.label)
+                names = [term.parent, term.label, f"corr[{term.label}]", "corr"]
+                add(names, "correlation", term.label)
         for key, parameter in self.parameters.items():
             if parameter.name != "partial_corr":
                 add([parameter.name, key], "parameter", key)
