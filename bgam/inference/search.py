@@ -50,9 +50,9 @@ def minimise(criterion: Criterion, tolerance: float = 1e-9) -> tuple[State, bool
                         best, converged = other, settled
             if best.value == before:
                 break
-        if (z := _without_constant_process(criterion, best)) is not None:
+        if (restart := _without_constant_process(criterion, best)) is not None:
             with suppress(np.linalg.LinAlgError):
-                other = criterion.differentiate(criterion.at(z, best))
+                other = criterion.differentiate(criterion.at(restart, best))
                 other, settled = descend(criterion, other, start.z, tolerance)
                 if other.value < best.value + 1e-4:
                     best, converged = other, settled
