@@ -56,6 +56,9 @@ def r_squared(spec: Specification, posterior: Posterior) -> pd.DataFrame:
     with np.errstate(all="ignore"):
         explained = np.maximum(second - first**2, 0.0)
         ratios = explained / (explained + np.stack([noise, noise + between]))
+    # A prior under a log link has some draws whose means overflow.
+    if (finite := np.isfinite(ratios).all(axis=0)).any():
+        ratios = ratios[:, finite]
     index = pd.Index(["conditional", "marginal"], name="r_squared")
     return pd.DataFrame(tables.summarise(ratios.T), index=index, columns=tables.COLUMNS)
 

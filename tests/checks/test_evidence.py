@@ -133,3 +133,10 @@ def test_agreement_refusals():
     ]:
         with pytest.raises(bgam.BgamError, match=message):
             bgam.agreement(*arguments)
+
+
+def test_a_prior_whose_means_overflow_still_has_an_r_squared():
+    data = pd.DataFrame({"id": np.arange(60) // 6, "y": np.arange(60) % 5})
+    priors = {"(1|id)": bgam.Prior("HalfNormal", sigma=20)}
+    table = bgam.Model("y ~ (1 | id)", data, "poisson", priors=priors).prior_fit(1).r_squared()
+    assert table["estimate"].between(0, 1).all()
