@@ -14,6 +14,7 @@ from bgam.errors import BgamError, listing, unknown
 from bgam.families import Family, get_family
 from bgam.priors import Parameter, Prior
 from bgam.specification import Specification, default_parameters, term_partials, times
+from bgam.threads import one_blas_thread
 
 LKJ = ("LKJ", "LKJCorr")
 
@@ -37,15 +38,16 @@ def specify(
             f"correlation must be a structure from bgam.correlation, not {correlation!r}; for "
             "example bgam.correlation.ARMA(time='day', group='id')."
         )
-    design, raw = build_design(
-        formula,
-        data,
-        weights=weights,
-        knots=knots,
-        select=select,
-        factors=correlation.factors if correlation else (),
-        numerics=correlation.numerics if correlation else (),
-    )
+    with one_blas_thread():
+        design, raw = build_design(
+            formula,
+            data,
+            weights=weights,
+            knots=knots,
+            select=select,
+            factors=correlation.factors if correlation else (),
+            numerics=correlation.numerics if correlation else (),
+        )
     family, response = family.prepare(raw)
     for predictor in design.predictors[1:]:
         if predictor not in family.predictable:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from contextlib import nullcontext
+
 import numpy as np
 
 from bgam import limits
@@ -17,14 +19,25 @@ from bgam.inference.separation import separation
 from bgam.inference.uncertainty import in_user_units, inverse_root, widen
 from bgam.priors import Parameter
 from bgam.specification import Specification
+from bgam.threads import one_blas_thread
 
 METHODS = ("reml", "ml", "gcv")
+THREADED_WIDTH = 1000
 
 
 def fit_empirical(
     spec: Specification, method: str, smoothing_uncertainty: bool, seed: int = 0
 ) -> NormalPosterior:
     """Fit by REML, ML or GCV."""
+    dense = sum(term.size for term in spec.design.terms if term.grouping is None)
+    # NumPy's and SciPy's threads get in each other's way, but for very wide matrices.
+    with one_blas_thread() if dense < THREADED_WIDTH else nullcontext():
+        return _fit(spec, method, smoothing_uncertainty, seed)
+
+
+def _fit(
+    spec: Specification, method: str, smoothing_uncertainty: bool, seed: int
+) -> NormalPosterior:
     check_method(spec, method, smoothing_uncertainty)
     notes = []
     if spec.custom_priors:
