@@ -1,7 +1,7 @@
 """Seconds for a REML fit, set-up included: bgam against mgcv's gam, bam and gamm.
 
 Each process has already fitted a simpler formula. bam is discrete, and takes the faster of one
-thread and all. Set RSCRIPT for mgcv.
+thread and all. On bp24, bgam's full NUTS fit is timed too. Set RSCRIPT for mgcv.
 """
 
 import re
@@ -12,7 +12,7 @@ from cases import SIX, Case
 
 import bgam
 
-CONTENDERS = ("bgam", "gam", "bam", "gamm")
+CONTENDERS = ("bgam", "gam", "bam", "gamm", "nuts")
 BP24 = Case(
     partial(bgam.datasets.load, "bp24"),
     "log_dbp ~ group + age + s(hour, by=group)",
@@ -30,16 +30,20 @@ CALLS = {
 }
 
 
-def time_bgam(case, repeats):
+def time_bgam(case, method, repeats):
     data = case.data()
     correlation = None
     if case is BP24:
         correlation = bgam.correlation.Exponential(time="hour", group="id", nugget=True)
 
     def fit(formula):
-        return bgam.Model(formula, data, case.family, correlation=correlation).fit("reml")
+        model = bgam.Model(formula, data, case.family, correlation=correlation)
+        return model.fit(method, seed=1, progressbar=False)
 
     fit(case.simpler)
+    if method == "nuts":
+        seconds, fitted = harness.timed(lambda: fit(case.formulas))
+        return {"seconds": seconds, **harness.convergence(fitted, data)}
     return harness.median_time(lambda: fit(case.formulas), repeats)
 
 
@@ -60,6 +64,8 @@ def tabulate(results):
     for name, runs in results.items():
         seconds = {who: run["seconds"] for who, run in runs.items() if "seconds" in run}
         row = {"case": name} | dict.fromkeys(CONTENDERS) | dict.fromkeys(runs, "failed") | seconds
+        if seconds.pop("nuts", None):
+            row["NUTS's ESS, divergences"] = "{ess:.0f}, {divergences}".format(**runs["nuts"])
         if ours := seconds.pop("bgam", None):
             row["bgam's first"] = runs["bgam"]["first_seconds"]
             row |= {f"{who} over bgam": theirs / ours for who, theirs in seconds.items()}
@@ -73,13 +79,14 @@ def main():
     cli.add_argument("--repeats", type=int, default=5)
     options = cli.parse_args()
     if options.worker:
-        harness.report(time_bgam(CASES[options.cases[0]], options.repeats))
+        method = "nuts" if options.contenders == ["nuts"] else "reml"
+        harness.report(time_bgam(CASES[options.cases[0]], method, options.repeats))
         return
     for name in options.cases:
         for contender in options.contenders:
-            if contender == "bgam":
+            if contender == "bgam" or (contender, name) == ("nuts", "bp24"):
                 result = harness.run_python(name, contender)
-            elif (contender == "gamm") == (name == "bp24"):
+            elif contender != "nuts" and (contender == "gamm") == (name == "bp24"):
                 result = time_mgcv(CASES[name], contender, options.repeats)
             else:
                 continue

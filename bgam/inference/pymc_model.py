@@ -49,8 +49,10 @@ def to_pymc(spec: Specification) -> pm.Model:
 
 
 def variable_name(name: str, label: str | None) -> str:
-    """Name the variable for one term or parameter. PyMC allows no slash."""
-    return name if label is None else f"{name}_{label}".replace("/", "\N{DIVISION SIGN}")
+    """Name the variable for one term or parameter. PyMC allows no slash, and nutpie no comma."""
+    if label is None:
+        return name
+    return f"{name}_{label}".replace("/", "\N{DIVISION SIGN}").replace(",", ";")
 
 
 def predictor_name(predictor: str) -> str:

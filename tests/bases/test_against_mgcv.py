@@ -79,8 +79,10 @@ def prior_covariance(term, values):
 def test_tau_is_the_root_mean_square_of_the_prior(case):
     design, term = learn(case["term"], case["knots"])
     (values,) = design.training
-    for penalty in term.penalties:
-        covariance = np.linalg.pinv(penalty.matrix, rtol=1e-13, hermitian=True)
+    matrices = [penalty.matrix for penalty in term.penalties]
+    # An adaptive smooth's penalties are parts of one, and are scaled together.
+    for matrix in [sum(matrices)] if 'bs="ad"' in case["term"] else matrices:
+        covariance = np.linalg.pinv(matrix, rtol=1e-13, hermitian=True)
         assert ((values @ covariance) * values).sum(axis=1).mean() == pytest.approx(1, rel=1e-4)
 
 

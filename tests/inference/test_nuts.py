@@ -165,14 +165,6 @@ def test_the_progress_bar_can_be_turned_off(capfd):
     assert capfd.readouterr().err == ""
 
 
-@pytest.mark.parametrize("smooth", ["s(x)", "s(x, bs='ps')", "s(x, bs='ad', k=15)"])
-def test_tau_is_the_prior_sd_of_the_curve(smooth):
-    design = bgam.Model(f"y ~ {smooth}", bgam.datasets.load("saturating")).specification.design
-    values, total = design.training[1], sum(p.matrix for p in design.terms[1].penalties)
-    variances = np.einsum("ij,jk,ik->i", values, np.linalg.pinv(total, rtol=1e-10), values)
-    assert variances.mean() == pytest.approx(1)
-
-
 @pytest.mark.parametrize("method", ["nuts", "reml"])
 def test_slopes_on_a_calendar_year_keep_their_variance(method):
     rng = np.random.default_rng(0)

@@ -177,3 +177,15 @@ def test_draws_of_another_model_are_refused():
     ]:
         with pytest.raises(BgamError, match=message):
             Fit.from_draws(model, draws)
+
+
+@pytest.mark.filterwarnings("ignore::bgam.BgamWarning")
+def test_pymc_samples_a_model_whose_labels_hold_commas():
+    data = bgam.datasets.load("factor_additive").head(80)
+    model = bgam.Model("y ~ te(x1, x2, k=3) + (1 + x3 | x0)", data)
+    sizes = {"draws": 100, "tune": 100, "chains": 2, "progressbar": False}
+    idata = pm.sample(model=model.to_pymc(), random_seed=1, **sizes)
+    theirs, ours = bgam.Fit.from_draws(model, idata), model.fit(seed=1, progressbar=False)
+    expected = ours.predict().to_frame()
+    gaps = (theirs.predict().to_frame()["estimate"] - expected["estimate"]) / expected["sd"]
+    assert gaps.abs().max() < 0.6  # four Monte Carlo errors at an ESS of 50
