@@ -9,6 +9,7 @@ import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
+import bgam
 from bgam import BgamError, BgamWarning, Fit, Model, Prior
 from bgam.correlation import ARMA, Unstructured
 from bgam.priors import Parameter
