@@ -114,6 +114,13 @@ def _general(
         system = likelihood.diagonal_gram(list(weights))
         return Anchor(centre, root, system, layout.project(list(right)), rates=rates)
 
+    family, response = criterion.spec.family, criterion.spec.response
+    if rates.any() and not family.discrete and response.status is None:
+        # As the noise vanishes the process must pass through the data themselves. A working
+        # response that is only near them would leave a funnel there.
+        with np.errstate(all="ignore"):
+            exact = weights[0] * (family.link.link(response.y) - layout.offsets[0])
+        right[0] = np.where(np.isfinite(exact), exact, right[0])
     # The coefficients see the rows through the process: their weights are W - W (W + Q)^-1 W.
     process = _Process(criterion, criterion.inner(centre)[1], weights[0])
 
