@@ -70,7 +70,11 @@ def sample(
         before = 0.0
         for attempt in range(len(CAUTION) + 1):
             run = _run(target, settings, rng, "Sampling again" if attempt else "Sampling")
-            convergence = diagnose(run.z, run.beta, run.stats["diverging"], chains)
+            hyper = {
+                p.key: p.constrain(z) for p, z in zip(spec.parameters, run.z.T.copy(), strict=True)
+            }
+            columns = np.reshape(list(hyper.values()), run.z.T.shape).T
+            convergence = diagnose(columns, run.beta, run.stats["diverging"], chains)
             faults = shortfalls(convergence, draws, chains)
             # Many divergences that smaller steps do not cure mark a wall, such as a link's limit.
             hopeless = attempt and convergence["divergences"] > max(before / 2, len(run.z) / 20)
@@ -93,7 +97,7 @@ def sample(
         method="nuts",
         chains=chains,
         beta=run.beta,
-        hyper={p.key: p.constrain(z) for p, z in zip(spec.parameters, run.z.T.copy(), strict=True)},
+        hyper=hyper,
         latent=run.process,
         stats=run.stats,
         convergence=convergence,

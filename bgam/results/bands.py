@@ -21,6 +21,8 @@ from bgam.threads import available_cores, one_blas_thread
 THREADED_FROM = 32  # Chunks.
 MOST_THREADS = 8
 ROUNDING = 1e-12  # A point whose SD is below this share of its curve's largest has no variance.
+HEAVY = 2.0  # An SD of this many widths of the 95% interval marks a tail too heavy for a mean.
+_LEVELS = (0.025, 0.158655, 0.5, 0.841345, 0.975)
 
 
 def pointwise(quantity: Quantity, draws: Draws, prob: float) -> Floats:
@@ -72,7 +74,7 @@ def estimates(quantity: Quantity, draws: Draws) -> Floats:
     if isinstance(draws.posterior, NormalPosterior) or quantity.is_linear:
         return quantity.collect(rows, draws.point)[:, 0]
     parts = chunks(rows, CHUNK // draws.size)
-    return np.concatenate([quantity.values(part, draws).mean(axis=1) for part in parts])
+    return np.concatenate([_summarise(quantity.values(part, draws), [0.025])[0] for part in parts])
 
 
 def _each(work: Callable[[Ints], None], parts: Sequence[Ints]) -> None:
@@ -181,9 +183,16 @@ def _summarise(values: Floats, tails: Sequence[float]) -> Floats:
             low, high = _tails(low, high, rank)
             summary[2 + 2 * number] = _between(low[:, :rank].max(axis=1), low[:, rank], share)
             summary[3 + 2 * number] = _between(high[:, 1:].min(axis=1), high[:, 0], share)
+        wide = ~(np.vecdot(values, values) / count - mean**2 <= (summary[3] - summary[2]) ** 2)
+        suspects = np.flatnonzero(wide & (mean == mean))
+        lowest, below, median, above, highest = np.quantile(values[suspects], _LEVELS, axis=1)
         values -= mean[:, None]
         spread = np.sqrt(np.vecdot(values, values) / max(count - 1, 1))
         summary[:2] = mean, np.where(np.isinf(mean), np.inf, spread)
+        # Where a few draws carry the variance, the posterior has no mean to speak of. That is so
+        # for exp(tau**2 / 2) with few subjects, and for a ratio whose divisor can be near zero.
+        heavy = (highest > lowest) & (summary[1, suspects] > HEAVY * (highest - lowest))
+        summary[:2, suspects[heavy]] = median[heavy], (above - below)[heavy] / 2
     for row, kept in partial.items():
         kept = kept[np.isfinite(kept)]
         summary[:, row] = _summarise(kept[None], tails)[:, 0] if len(kept) > 1 else np.nan
