@@ -25,8 +25,8 @@ with announce():
 
 # The acceptance rates that repairs aim for, one after the other.
 CAUTION = (0.95, 0.99, 0.999)
-# The work for one kept draw up to which a repair may more than double the chains: half a minute
-# of one core, at the default number of draws.
+# The work for one kept draw up to which a repair may lengthen the chains freely: half a minute of
+# one core, at the default number of draws.
 AFFORDABLE = 150_000
 # Draws are mapped to coefficients in batches of about this many numbers.
 BATCH = 500_000
@@ -81,8 +81,8 @@ def sample(
             if not faults or hopeless or attempt == len(CAUTION):
                 break
             before = convergence["divergences"]
-            growth = _growth(target, run, settings, convergence.get("ess_bulk", np.inf))
-            settings, remedy = _cautious(settings, faults, attempt, growth)
+            ess = convergence.get("ess_bulk", np.inf) / len(run.z)
+            settings, remedy = _cautious(settings, faults, attempt, ess, _work(target, run))
             notes.append(f"A run had {' and '.join(faults.values())}; it was redone {remedy}.")
             target = _refreshed(target, run)
     problems = list(separated)
@@ -114,29 +114,30 @@ def _check_memory(spec: Specification, draws: int, warm_up: int) -> None:
 
 
 def _cautious(
-    settings: Settings, faults: dict[str, str], attempt: int, growth: int
+    settings: Settings, faults: dict[str, str], attempt: int, ess: float, work: float
 ) -> tuple[Settings, str]:
-    """Choose the settings of the next attempt, and describe them."""
+    """Choose the settings of the next attempt, and describe them.
+
+    `ess` is the last run's as a share of its draws, and `work` its cost for one transition.
+    """
     changes = ["with the sampler refitted to its draws"]
-    settings = replace(settings, tune=max(settings.tune, 500))
+    accept, thin = settings.target_accept, settings.thin
     if "divergences" in faults:
-        steps = [rate for rate in CAUTION if rate > settings.target_accept]
-        settings = replace(settings, target_accept=min(steps, default=settings.target_accept))
-        changes.append(f"smaller steps (target_accept={settings.target_accept})")
+        accept, work = min((rate for rate in CAUTION if rate > accept), default=accept), 2.5 * work
+        changes.append(f"smaller steps (target_accept={accept})")
     if set(faults) - {"divergences"} and (attempt or "divergences" not in faults):
-        settings = replace(settings, thin=settings.thin * growth)
-        changes.append(f"chains {settings.thin} times as long, thinned")
+        thin *= int(np.clip(0.35 / ess, 2, 8))
+    thin = min(thin, max(int(AFFORDABLE / work), 2 * attempt + 2))
+    if thin > 1:
+        changes.append(f"chains {thin} times as long, thinned")
+    settings = replace(settings, tune=max(settings.tune, 500), target_accept=accept, thin=thin)
     return settings, " and ".join(changes)
 
 
-def _growth(target: Target, run: _Run, settings: Settings, ess: float) -> int:
-    """Return by how much to lengthen the chains: enough for a good ESS, if that is cheap.
-
-    The cost is counted and not timed, so that the draws depend on the seed alone.
-    """
+def _work(target: Target, run: _Run) -> float:
+    """Count the cost of one transition. Timing it would make the draws depend on the machine."""
     rows = 0 if target.integrated else len(target.criterion.spec.response.y)
-    work = settings.thin * run.stats["n_steps"].mean() * (target.dimension + rows / 10 + 100)
-    return int(np.clip(min(0.35 * len(run.z) / max(ess, 1.0), AFFORDABLE / work), 2, 8))
+    return float(run.stats["n_steps"].mean() * (target.dimension + rows / 10 + 100))
 
 
 def _refreshed(target: Target, run: _Run) -> Target:
