@@ -3,11 +3,9 @@
 from collections.abc import Callable
 from typing import Any
 
-from formulae.expr import Binary, Unary
-from formulae.parser import Parser
-
 from bgam import limits
 from bgam.errors import BgamError
+from bgam.formula.grammar import Binary, Parser, Unary
 from bgam.formula.nodes import Node, Place
 from bgam.formula.tokens import Token, scan
 

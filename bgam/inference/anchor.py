@@ -58,7 +58,7 @@ def anchor_at_mode(criterion: Criterion, state: State) -> Anchor:
         return _normal(criterion, state.z, root)
     if criterion.spec.latent:
         etas = _with_process(criterion, criterion.likelihood, state, etas)
-    return _general(criterion, criterion.likelihood, state.z, root, state.z[None], etas[None])
+    return _general(criterion, criterion.likelihood, state.z, root, etas[None])
 
 
 def anchor_at_draws(
@@ -75,7 +75,7 @@ def anchor_at_draws(
     etas = np.stack([criterion.layout.predict(row) for row in delta[some]])
     if process is not None:
         etas[:, 0] += process[some]
-    return _general(criterion, criterion.likelihood, centre, root, z[some], etas)
+    return _general(criterion, criterion.likelihood, centre, root, etas)
 
 
 def _normal(criterion: Criterion, centre: Floats, root: Floats) -> Anchor:
@@ -89,15 +89,14 @@ def _general(
     likelihood: GeneralLikelihood,
     centre: Floats,
     root: Floats,
-    zs: Floats,
     etas: Floats,
 ) -> Anchor:
-    """Linearise the scores about some draws of the hyperparameters and the predictors."""
+    """Linearise the scores about some draws of the predictors, at the central hyperparameters."""
     layout = criterion.layout
     own = [criterion.keys.index(parameter.key) for parameter in likelihood.density.parameters]
     with np.errstate(all="ignore"):
-        pairs = (likelihood.linearise(eta, z[own]) for z, eta in zip(zs, etas, strict=True))
-        weights, scores = np.nan_to_num(sum(pairs) / len(zs), posinf=0.0, neginf=0.0)
+        pairs = (likelihood.linearise(eta, centre[own]) for eta in etas)
+        weights, scores = np.nan_to_num(sum(pairs) / len(etas), posinf=0.0, neginf=0.0)
         middle = etas.mean(axis=0)
         right = weights * (middle - layout.offsets) + scores
         rates = np.zeros(len(own))
