@@ -10,7 +10,7 @@ import subprocess
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
 
 import harness
 import numpy as np
@@ -153,10 +153,20 @@ def work(name, method, scale):
     return result | harness.convergence(large, data) if method == "nuts" else result
 
 
+@cache
+def import_seconds():
+    """Run the programs in turn, so that a drift in the machine's speed affects both alike."""
+    times = {who: [] for who in PROGRAMS}
+    for _ in range(11):
+        for who, program in PROGRAMS.items():
+            run = partial(subprocess.run, [sys.executable, "-c", program], check=True)
+            times[who].append(harness.timed(run)[0])
+    return {who: float(np.median(own)) for who, own in times.items()}
+
+
 def measure(name, contender, scale):
     if name == "import":
-        command = [sys.executable, "-c", PROGRAMS[contender]]
-        return harness.median_time(lambda: subprocess.run(command, check=True), 7)
+        return {"seconds": import_seconds()[contender]}
     if contender in ("reml", "nuts"):
         return harness.run_python(name, contender)
     case = LARGE[name]
