@@ -33,7 +33,7 @@ def diagnose(hyper: Floats, beta: Floats, diverging: np.ndarray, chains: int) ->
         split = values if chains > 1 else values[..., : draws // 2 * 2].reshape(len(values), 2, -1)
         with np.errstate(all="ignore"):
             # A chain that never moved has no variance, and so no R-hat.
-            r_hat = np.nan_to_num(array_stats.rhat(split, chain_axis=1, draw_axis=2), nan=99).max()
+            r_hat = np.fmin(array_stats.rhat(split, chain_axis=1, draw_axis=2), 99).max()
             ess = array_stats.ess(values, chain_axis=1, draw_axis=2).min()
         if not 0.6 < (r_hat - 1) / (_r_hat_limit(len(beta)) - 1) <= 1:
             break
