@@ -9,6 +9,8 @@ import numpy as np
 from bgam.arrays import Floats, Ints
 
 R_HAT = 1.01
+# Beyond this many coefficients, their limit allows for the largest exceeding it by chance.
+MANY = 500
 # Of the coefficients, this many of the worst by each quick screen get ArviZ's full diagnostics:
 # a few, then many more if those pass only narrowly.
 SUSPECTS = (2, 20)
@@ -33,15 +35,20 @@ def diagnose(hyper: Floats, beta: Floats, diverging: np.ndarray, chains: int) ->
         split = values if chains > 1 else values[..., : draws // 2 * 2].reshape(len(values), 2, -1)
         with np.errstate(all="ignore"):
             # A chain that never moved has no variance, and so no R-hat.
-            r_hat = np.fmin(array_stats.rhat(split, chain_axis=1, draw_axis=2), 99).max()
+            r_hats = np.fmin(array_stats.rhat(split, chain_axis=1, draw_axis=2), 99)
             ess = array_stats.ess(values, chain_axis=1, draw_axis=2).min()
-        if not 0.6 < (r_hat - 1) / (_r_hat_limit(len(beta)) - 1) <= 1:
+        r_hat, limit = r_hats.max(), _r_hat_limit(len(beta))
+        if r_hats[: hyper.shape[1]].max(initial=1.0) <= limit:
+            limit = _r_hat_limit(len(beta), beta.shape[1])
+        if not 0.6 < (r_hat - 1) / (limit - 1) <= 1:
             break
-    return result | {"r_hat": float(r_hat), "ess_bulk": float(ess)}
+    return result | {"r_hat": float(r_hat), "r_hat_limit": float(limit), "ess_bulk": float(ess)}
 
 
-def _r_hat_limit(total: int) -> float:
-    return max(R_HAT, 1 + 40 / total)
+def _r_hat_limit(total: int, coefficients: int = 1) -> float:
+    # In good chains, the largest of many R-hats exceeds 1 in proportion to the log of their number.
+    chance = max(1.0, np.log(max(coefficients, 1)) / np.log(MANY))
+    return 1 + (max(R_HAT, 1 + 40 / total) - 1) * chance
 
 
 def _ranking(beta: Floats, chains: int) -> Ints:
@@ -72,7 +79,7 @@ def shortfalls(convergence: Mapping[str, float], draws: int, chains: int) -> dic
     faults = {}
     if count := int(convergence["divergences"]):
         faults["divergences"] = f"{count} divergence{'s' * (count > 1)}"
-    if convergence.get("r_hat", 1.0) > _r_hat_limit(total):
+    if convergence.get("r_hat", 1.0) > convergence.get("r_hat_limit", _r_hat_limit(total)):
         faults["r_hat"] = f"an R-hat of {convergence['r_hat']:.3f}"
     if convergence.get("ess_bulk", total) < min(400, total / 10):
         faults["ess_bulk"] = f"a bulk ESS of {convergence['ess_bulk']:.0f}"

@@ -178,3 +178,18 @@ def test_slopes_on_a_calendar_year_keep_their_variance(method):
     assert "those at year = 2010" in " ".join(str(raw.summary()).split())
     ours, expected = (fit.predict(data.iloc[:14]).to_frame() for fit in (raw, centred))
     np.testing.assert_allclose(ours[["estimate", "sd"]], expected[["estimate", "sd"]], atol=0.05)
+
+
+@pytest.mark.parametrize(
+    ("coefficients", "where", "fails"),
+    [(400, "beta", True), (8000, "beta", False), (8000, "hyper", True)],
+)
+def test_only_the_largest_of_very_many_coefficients_may_pass_1_01(coefficients, where, fails):
+    rng = np.random.default_rng(0)
+    draws = {"hyper": rng.normal(size=(4000, 2)), "beta": rng.normal(size=(4000, coefficients))}
+    halves = draws[where][:, 0].reshape(8, 500)
+    halves = halves - halves.mean(axis=1, keepdims=True) + np.repeat([0.15, -0.15], 4)[:, None]
+    draws[where][:, 0] = halves.ravel()
+    convergence = diagnose(draws["hyper"], draws["beta"], np.zeros(4000), 4)
+    assert 1.01 < convergence["r_hat"] < 1.014
+    assert ("r_hat" in shortfalls(convergence, 1000, 4)) == fails
