@@ -115,3 +115,17 @@ def test_the_derivatives_of_gcv(formula, family, data):
     if family == "gaussian":
         expected = slopes(lambda point: criterion.differentiate(criterion.at(point)).gradient, z)
         np.testing.assert_allclose(state.hessian[free], expected[free], rtol=1e-3, atol=1e-4)
+
+
+def test_single_precision_barely_moves_the_density_of_a_large_design(monkeypatch):
+    rows = bgam.datasets.simulate_test_functions(1, rows=60_000, family="poisson")
+    model = bgam.Model("y ~ s(x1) + s(x2)", rows, "poisson")
+    criterion = Criterion(model.specification, "posterior")
+    anchor = anchor_at_mode(criterion, minimise(criterion, 0.01)[0])
+    short = Target(criterion, anchor)
+    monkeypatch.setattr("bgam.inference.target.LARGE", np.inf)
+    exact = Target(criterion, anchor)
+    points = np.random.default_rng(0).normal(size=(20, exact.dimension))
+    gaps = [short.log_density(x)[0] - exact.log_density(x)[0] for x in points]
+    # The posterior's log density varies by about 3 from draw to draw.
+    assert 0 < np.std(gaps) < 1e-3
