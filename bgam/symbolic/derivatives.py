@@ -19,13 +19,15 @@ _LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
 def _difference(node: Expr, position: int, scale: Value) -> Expr:
     """Differentiate in one operand by a central difference of fourth order."""
     step = _STEP * scale
+    # Equal shapes, as in Student's t, move together and share the result: half the work.
+    twins = node.op is Op.LOG_BETAINC and node.args[0] is node.args[1]
+    moving = (0, 1) if twins else (position,)
 
     def at(multiple: int) -> Expr:
-        args = list(node.args)
-        args[position] += multiple * step
+        args = (arg + multiple * step if i in moving else arg for i, arg in enumerate(node.args))
         return apply(node.op, *args)
 
-    return (8.0 * (at(1) - at(-1)) - (at(2) - at(-2))) / (12.0 * step)
+    return (8.0 * (at(1) - at(-1)) - (at(2) - at(-2))) / (12.0 * len(moving) * step)
 
 
 def _by_shape(node: Expr, position: int) -> Expr:

@@ -1,7 +1,7 @@
 """Elementary functions that the compiler can turn into SIMD code.
 
 The C library's are opaque calls, one number at a time. These use only arithmetic, bit operations
-and choices between values that are already computed. They are accurate to about 1e-15, relative
+and choices between values that are already computed. They are accurate to about 1e-14, relative
 for most and absolute near the zeros of `gammaln` and `digamma`.
 """
 
@@ -13,6 +13,8 @@ from typing import Any
 
 from numba import njit, types
 from numba.extending import intrinsic
+from numpy.polynomial import chebyshev
+from scipy import special
 
 # Fusing multiply and add is the only liberty taken: reordering would undo the rounding tricks.
 inlined = njit(
@@ -72,6 +74,14 @@ _exp_series = _polynomial([1 / math.factorial(k) for k in range(1, 14)])
 _atanh_series = _polynomial([2 / (2 * k + 1) for k in range(10)])
 _stirling_series = _polynomial([b / (2 * k * (2 * k - 1)) for k, b in enumerate(_BERNOULLI, 1)])
 _digamma_series = _polynomial([b / (2 * k) for k, b in enumerate(_BERNOULLI, 1)])
+
+
+def _scaled_erfcx(t: Any) -> Any:
+    """Return ``(z + 3) erfcx(z)``, which is smooth in ``t = (z - 3) / (z + 3)`` up to infinity."""
+    return 6.0 / (1.0 - t) * special.erfcx(3.0 * (1.0 + t) / (1.0 - t))
+
+
+_erfcx_series = _polynomial(list(chebyshev.cheb2poly(chebyshev.chebinterpolate(_scaled_erfcx, 20))))
 
 
 @inlined
@@ -164,6 +174,14 @@ def digamma(x: float) -> float:
     r = 1.0 / z
     value = log(z) - r * (0.5 + r * _digamma_series(r * r)) - choose(small, steps, 0.0)
     return choose(x < 0.0, math.nan, value)
+
+
+@inlined
+def log_ndtr(x: float) -> float:
+    """Return the log of the standard normal distribution function."""
+    share = 1.0 / (abs(x) * math.sqrt(0.5) + 3.0)
+    tail = 0.5 * share * _erfcx_series(1.0 - 6.0 * share)
+    return choose(x > 0.0, log1p(-tail * exp(-0.5 * x * x)), log(tail) - 0.5 * x * x)
 
 
 @inlined

@@ -31,13 +31,19 @@ def upper_gamma_tail(a: Any, x: Any) -> Any:
     return a * np.log(x) - x - np.log(x - a + 1 + rest)
 
 
+def beta_level(a: Any, b: Any, x: Any, k: float, rest: Any) -> Any:
+    """Put level `k` of the beta function's fraction on top of the deeper ones, `rest`."""
+    top = a + 2 * k
+    below = (top - 1) * top * (1 + rest)
+    above = (top - 2) * (top - 1) * (below + k * (b - k) * x)
+    return -(a + (k - 1)) * (a + b + (k - 1)) * x * below / above
+
+
 def beta_tail(a: Any, b: Any, x: Any) -> Any:
     """Return the log of the incomplete beta function, for `x` well below the mean."""
     rest = 0.0 * x
     for k in range(_DEPTH, 0, -1):
-        top = a + 2 * k
-        rest = k * (b - k) * x / ((top - 1) * top * (1 + rest))
-        rest = -(a + k - 1) * (a + b + k - 1) * x / ((top - 2) * (top - 1) * (1 + rest))
+        rest = beta_level(a, b, x, k, rest)
     return a * np.log(x) + b * np.log1p(-x) - np.log(a * (1 + rest))
 
 

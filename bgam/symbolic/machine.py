@@ -15,23 +15,21 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import njit, types
-from numba.extending import get_cython_function_address, intrinsic
+from numba.extending import get_cython_function_address, intrinsic, register_jitable
 from scipy.special import cython_special
 
 from bgam.arrays import Floats, Ints
+from bgam.symbolic import batched, incomplete
 from bgam.symbolic import elementary as el
-from bgam.symbolic import incomplete, tweedie
 from bgam.symbolic.operations import Op
 
-_SCIPY = {"log_ndtr": 1, "gammainc": 2, "gammaincc": 2, "betainc": 3}
-_LOG_NDTR, _GAMMAINC, _GAMMAINCC, _BETAINC = range(4)
-_TABLE = 512
+_SCIPY = {"gammainc": 2, "gammaincc": 2, "betainc": 3}
+_GAMMAINC, _GAMMAINCC, _BETAINC = range(3)
 
-_compiled = njit(error_model="numpy", no_cpython_wrapper=True)
-_lower_gamma_tail = _compiled(incomplete.lower_gamma_tail)
-_upper_gamma_tail = _compiled(incomplete.upper_gamma_tail)
-_beta_tail = _compiled(incomplete.beta_tail)
-_window = _compiled(tweedie.window)
+_lower_gamma_tail = batched.compiled(incomplete.lower_gamma_tail)
+_upper_gamma_tail = batched.compiled(incomplete.upper_gamma_tail)
+_beta_tail = batched.compiled(incomplete.beta_tail)
+register_jitable(error_model="numpy")(incomplete.beta_level)
 
 
 @cache
@@ -76,67 +74,7 @@ def _pointer(typing: Any, array: Any, offset: Any) -> Any:
     return types.CPointer(types.float64)(array, types.int64), generate
 
 
-@_compiled
-def _tweedie_terms(j: float, a: float, part: int) -> tuple[float, float]:
-    """Return the part of a term's log that is free of the response, and its slope in `a`."""
-    score = -j * el.digamma(a * j) if part >= tweedie.BY_A else 0.0
-    return el.gammaln(j + 1.0) + el.gammaln(a * j), score
-
-
-@_compiled
-def _tweedie(out: Any, us: Any, shapes: Any, part: int, width: int) -> None:
-    """Compute `tweedie.series`, keeping the early terms while the rows share one power."""
-    table = np.empty((2, _TABLE))
-    filled = 0
-    for i in range(width):
-        u, a = us[i], shapes[i]
-        if i and a != shapes[i - 1]:
-            filled = 0
-        first, stride, count = _window(u, a)
-        if not count < tweedie.MOST_TERMS:
-            out[i] = math.nan
-            continue
-        last = first + stride * (count - 1.0)
-        tabled = last <= _TABLE
-        while tabled and filled < last:
-            table[0, filled], table[1, filled] = _tweedie_terms(filled + 1.0, a, part)
-            filled += 1
-
-        top = -math.inf
-        total = mean_j = mean_score = second = 0.0
-        for step in range(int(count)):
-            j = first + stride * step
-            if tabled:
-                fixed, score = table[0, int(j) - 1], table[1, int(j) - 1]
-            else:
-                fixed, score = _tweedie_terms(j, a, part)
-            term = j * u - fixed
-            weight = el.exp(-abs(term - top))
-            if term > top:
-                total, second, top, weight = total * weight, second * weight, term, 1.0
-            # Running weighted means and one co-moment (West 1979).
-            total += weight
-            off_j, off_score, share = j - mean_j, score - mean_score, weight / total
-            mean_j += share * off_j
-            mean_score += share * off_score
-            if part == tweedie.BY_UU:
-                second += weight * off_j * (j - mean_j)
-            elif part == tweedie.BY_UA:
-                second += weight * off_j * (score - mean_score)
-            elif part == tweedie.BY_AA:
-                second += weight * (off_score * (score - mean_score) - j * j * el.zeta(2.0, a * j))
-
-        if part == tweedie.VALUE:
-            out[i] = top + math.log(total * stride)
-        elif part == tweedie.BY_U:
-            out[i] = mean_j
-        elif part == tweedie.BY_A:
-            out[i] = mean_score
-        else:
-            out[i] = second / total
-
-
-@_compiled
+@batched.compiled
 def _one_at_a_time(op: int, a: float, b: float, c: float, functions: Ints) -> float:
     """Compute one of the rare operations, which have no SIMD form."""
     if op == Op.POWER:
@@ -149,8 +87,6 @@ def _one_at_a_time(op: int, a: float, b: float, c: float, functions: Ints) -> fl
         return math.cos(a)
     if op == Op.ZETA:
         return el.zeta(a, b)
-    if op == Op.LOG_NDTR:
-        return _call(functions[_LOG_NDTR], (a,))
     if op == Op.LOG_BETAINC:
         value = _call(functions[_BETAINC], (a, b, c))
         if value < incomplete.UNDERFLOW:
@@ -247,8 +183,19 @@ def run(code: Ints, constants: Floats, functions: Ints, registers: Floats, width
         elif op == Op.LOGADDEXP:
             for i in range(width):
                 out[i] = el.logaddexp(a[i], b[i])
+        elif op == Op.LOG_NDTR:
+            for i in range(width):
+                out[i] = el.log_ndtr(a[i])
         elif op == Op.TWEEDIE:
-            _tweedie(out, a, b, int(c[0]), width)
+            batched.tweedie_series(out, a, b, int(c[0]), width)
+        elif op == Op.LOG_BETAINC:
+            batched.log_betainc(out, a, b, c, width)
+            for i in range(width):
+                # The rows that are not censored pass through as NaN.
+                if math.isnan(c[i]):
+                    out[i] = math.nan
+                elif not batched.is_ordinary_beta(a[i], b[i], c[i]):
+                    out[i] = _one_at_a_time(op, a[i], b[i], c[i], functions)
         else:
             for i in range(width):
                 out[i] = _one_at_a_time(op, a[i], b[i], c[i], functions)

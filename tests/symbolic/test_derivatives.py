@@ -17,6 +17,7 @@ CASES = {
     "power": x**y + 2**x + y**2.5,
     "negative abs": sym.abs(-x * y),
     "log_betainc": sym.log_betainc(x, y + x, sym.expit(y - x)),
+    "equal shapes": sym.log_betainc(x, x, sym.expit(y - x)),
     "tweedie": sym.tweedie_series(2.0, x, 1 + sym.expit(y - 1)),
 }
 

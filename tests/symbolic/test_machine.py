@@ -11,7 +11,7 @@ from bgam.symbolic.machine import function_table, run
 from bgam.symbolic.operations import Op
 from bgam.symbolic.program import assemble
 
-x, y = sym.symbol("x"), sym.symbol("y")
+x, y, z = map(sym.symbol, "xyz")
 
 rng = np.random.default_rng(0)
 EDGES = [0.0, 5e-324, 1e-310, 1e-300, 1, 2, 8, 709.7, 709.9, 745, 746, 1e300, np.inf, np.nan]
@@ -20,7 +20,7 @@ REAL = np.concatenate([POSITIVE, -POSITIVE, rng.normal(size=3000)])
 
 
 def execute(outputs, *columns):
-    program = assemble(outputs, [x, y][: len(columns)])
+    program = assemble(outputs, [x, y, z][: len(columns)])
     width = len(columns[0])
     registers = np.full((program.registers, width + 3), 7.0)
     registers[: len(columns), :width] = columns
@@ -81,13 +81,34 @@ def test_far_tails_agree_with_numpy():
     assert_allclose(execute(outputs, *columns), sym.evaluator(outputs, [x, y])(*columns), 1e-13)
 
 
-def test_tweedie_derivatives_agree_with_numpy():
-    response = sym.symbol("response")
-    series = sym.tweedie_series(response, x, y)
-    first = sym.gradient(series, [x, y])
-    outputs = [series, *first, *sym.gradient(first[0], [x, y]), *sym.gradient(first[1], [y])]
-    columns = [0.001, 0.5, 0.5, 3.0, 40.0, np.nan], [1.5, 1.5, 1.1, 1.1, 1.9, 1.9]
-    for value in (0.0, 2.5):
-        fixed = sym.substitute(outputs, {response: value})
-        expected = np.broadcast_arrays(*sym.evaluator(fixed, [x, y])(*columns), columns[0])[:-1]
-        assert_allclose(execute(fixed, *columns), expected, rtol=1e-8)
+def test_the_normal_tail_to_rounding():
+    got = execute([sym.log_ndtr(x)], REAL)[0]
+    # In the upper tail, the rounding of x squared is an error in an exponent.
+    assert_allclose(got, special.log_ndtr(REAL), rtol=1e-12, atol=1e-300)
+    assert_allclose(got[REAL < 3], special.log_ndtr(REAL[REAL < 3]), rtol=2e-14)
+
+
+@pytest.mark.parametrize("largest", [0.5, 3, 20, 150, 499, 1e5])
+def test_the_incomplete_beta_function_where_its_fraction_is_slowest(largest):
+    rng = np.random.default_rng(0)
+    a, b = largest * 10 ** -(3 * rng.random((2, 400)) ** 2)
+    at = special.expit(np.log((a + 1) / (b + 1)) + rng.normal(size=400) ** 3 / np.sqrt(1 + largest))
+    at[:4] = 0, 1, np.nan, 2
+    got = execute([sym.log_betainc(x, y, z)], a, b, at)[0]
+    with np.errstate(all="ignore"):
+        expected = np.log(special.betainc(a, b, at))
+    seen = ~(expected < -500) | (at == 0)
+    assert_allclose(got[seen], expected[seen], rtol=1e-11, atol=1e-10)
+
+
+@pytest.mark.parametrize("power", [1.01, 1.1, 1.5, 1.9, 1.99, "by row"])
+def test_the_tweedie_series_and_its_slopes_agree_with_numpy(power):
+    rng = np.random.default_rng(0)
+    series = sym.tweedie_series(z, x, y)
+    outputs = [series, *sym.gradient(series, [x, y])]
+    powers = rng.uniform(1.01, 1.99, 300) if power == "by row" else np.full(300, power)
+    responses = 10 ** rng.uniform(-6, 4, 300) * (rng.random(300) < 0.8)
+    for phi in (0.001, 0.5, 40.0, np.nan):
+        columns = np.full(300, phi), powers, responses
+        expected = sym.evaluator(outputs, [x, y, z])(*columns)
+        assert_allclose(execute(outputs, *columns), expected, rtol=1e-9, atol=1e-10)
