@@ -103,7 +103,7 @@ def convergence(fit, data):
     """Judge a sampled fit on all its hyperparameters and its linear predictor at 50 rows."""
     import arviz as az
 
-    draws = fit.idata["posterior"].to_dataset().drop_vars("beta")
+    draws = fit.idata["posterior"].to_dataset().drop_dims(["coef", "row"], errors="ignore")
     eta = fit.predict(data.iloc[spread_rows(data)], scale="link").draws
     draws["eta"] = (("chain", "draw", "row"), eta.to_numpy())
     return {

@@ -15,6 +15,8 @@ from bgam.inference.kernel import entry
 from bgam.inference.target import Target
 from bgam.progress import progress_bar
 
+# A step turns the point by this angle. Near half a turn it would only flip the point's sign.
+LONGEST_STEP = 1.3
 # ArviZ's names for nutpie's statistics.
 STATISTICS = {
     "diverging": "diverging",
@@ -59,6 +61,9 @@ def run_chains(
         cores=settings.cores,
         seed=seed,
         target_accept=settings.target_accept,
+        # The target is nearly standard normal, and this integrator follows that part exactly.
+        exact_normal_trajectory=True,
+        max_step_size=LONGEST_STEP,
         progress_bar=False,
         progress_callback=report if settings.progressbar else None,
         return_raw_trace=True,
