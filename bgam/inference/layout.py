@@ -93,6 +93,8 @@ class Layout:
         The design position of each layout position, and the reverse.
     border, subjects, width
         The number of coefficients in the border, of subjects, and of coefficients for each.
+    border_factors
+        The layout positions of each other grouping factor, levels by columns.
     """
 
     def __init__(self, coordinates: Coordinates, small: int = SMALL_FACTOR) -> None:
@@ -123,6 +125,11 @@ class Layout:
         outside[self.local_index] = False
         self.order = np.concatenate([np.flatnonzero(outside), self.local_index.ravel()])
         self.place = np.argsort(self.order)
+        self.border_factors = [
+            self.place[np.hstack([block.index for block in blocks])]
+            for f, blocks in enumerate(self._factors)
+            if f != self._largest
+        ]
 
     def _stays_sparse(self, codes: Ints) -> bool:
         """Whether a factor is constant within each series, so that whitening keeps its zeros."""

@@ -6,6 +6,7 @@ import ctypes
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from bgam import symbolic as sym
 from bgam.arrays import Floats, Ints
@@ -14,6 +15,7 @@ from bgam.inference.criterion import Criterion
 from bgam.inference.kernel import entry, native, records
 from bgam.inference.likelihood import NormalLikelihood
 from bgam.inference.rows import RowDensity
+from bgam.inference.stages import Stage, divide, single_stage, worth_dividing
 from bgam.specification import LATENT_SD
 from bgam.symbolic.machine import function_table
 from bgam.symbolic.program import assemble
@@ -41,28 +43,35 @@ class Target:
     def __init__(self, criterion: Criterion, anchor: Anchor) -> None:
         self.criterion, self.anchor = criterion, anchor
         spec, layout = criterion.spec, criterion.layout
-        self.kind = records.INDEPENDENT
+        plain = spec.series is None and not criterion.coordinates.other_priors
+        integrable = plain and spec.normal_response is not None
+        self._staged = worth_dividing(layout, integrable)
+        self.integrated = integrable and not self._staged
+        self.kind = records.INTEGRATED if self.integrated else records.INDEPENDENT
         if spec.series is not None:
             self.kind = records.LATENT if spec.latent else records.CORRELATED
-        elif spec.normal_response is not None and not criterion.coordinates.other_priors:
-            self.kind = records.INTEGRATED
-        self.integrated = self.kind == records.INTEGRATED
-        m, p = len(anchor.centre), layout.border
+        m = len(anchor.centre)
         self.full_dimension = m + layout.size + len(spec.response.y) * spec.latent
         self.dimension = m if self.integrated else self.full_dimension
+        stages = self._divide()
+        order = [np.concatenate([stage.border, stage.levels.T.ravel()]) for stage in stages]
         # The kernel's position of each layout position.
-        across = np.arange(p, layout.size).reshape(layout.width, layout.subjects).T
-        self._position = np.concatenate([np.arange(p), across.ravel()])
+        self._position = np.argsort(np.concatenate(order))
+        firsts = np.cumsum([0, *map(len, order)])
+        self._stages = [
+            self._stage(stage, first, len(stages[0].border))
+            for stage, first in zip(stages, firsts, strict=False)
+        ]
 
         row_program, row_data, row_scalars = self._row_program()
         self._record = records.Record(
             0,
             self.kind,
+            layout.size,
             native.routines(),
             function_table(),
             self._hyper(row_scalars),
-            self._precision(),
-            self._frozen(),
+            np.array([native.pack(stage) for stage in self._stages], np.int64),
             self._design(row_program, row_data),
             self._serial(),
         )
@@ -118,15 +127,52 @@ class Target:
             _code(values, zs),
             _code([rest, *sym.gradient(linear, [*zs, *watched])], [*zs, *slopes, *watched]),
             len(weights),
-            criterion.layout.place[list(coordinates.other_priors)],
+            self._position[criterion.layout.place[list(coordinates.other_priors)]],
         )
 
-    def _precision(self) -> records.Precision:
-        layout = self.criterion.layout
+    def _divide(self) -> list[Stage]:
+        criterion, anchor = self.criterion, self.anchor
+        if not self._staged:
+            return [single_stage(criterion.layout, anchor.system, anchor.right)]
+        _, hyper, weights, _ = criterion.inner(anchor.centre)
+        if isinstance(criterion.likelihood, NormalLikelihood):
+            weights = weights * hyper["sigma"] ** 2
+        prior = criterion.components.add(anchor.system.scaled(0.0), weights)
+        return divide(criterion.layout, anchor.system, anchor.right, prior)
+
+    def _stage(self, stage: Stage, first: int, leading: int) -> records.Stage:
+        """Pack a stage. The first stage has `leading` coefficients in its border."""
+        coupling = sparse.csr_array((0, leading))
+        if stage.coupling is not None:
+            rows = np.arange(stage.levels.size).reshape(stage.levels.shape).T.ravel()
+            own = stage.coupling[rows]
+            arrays = own.data, self._position[own.indices], own.indptr
+            coupling = sparse.csr_array(arrays, shape=(len(rows), first))
+        rest = coupling.multiply(np.arange(coupling.shape[1]) >= leading).tocsr()
+        rest.eliminate_zeros()
+        return records.Stage(
+            first,
+            self._precision(stage),
+            self._frozen(stage),
+            records.Coupling(
+                coupling[:, :leading].T.toarray(order="C"),
+                rest.indptr[: len(rest.indptr) * bool(rest.nnz)].astype(np.int64),
+                rest.indices.astype(np.int64),
+                rest.data.astype(float),
+            ),
+            np.ascontiguousarray(stage.rotation),
+        )
+
+    def _precision(self, stage: Stage) -> records.Precision:
+        # The levels share one prior, so the first stands for them all.
+        own = np.concatenate([stage.border, stage.levels[:1].ravel()])
+        place = np.full(self.criterion.layout.size, -1)
+        place[own] = np.arange(len(own))
         places, entries = [], []
-        begins = np.ones(layout.border + layout.width + 1, bool)
+        begins = np.ones(len(own) + 1, bool)
         for part in self.criterion.components.parts:
-            index = part.index[:1] if part.local else part.index
+            index = place[part.index]
+            index = index[(index >= 0).all(axis=1)]
             j, r, c = np.nonzero(np.tril(part.matrices))
             weight = np.broadcast_to(j + part.weights.start, (len(index), len(j)))
             places.append(np.stack([index[:, r], index[:, c], weight], axis=-1).reshape(-1, 3))
@@ -135,15 +181,12 @@ class Target:
         everywhere = np.ascontiguousarray(np.concatenate(places))
         return records.Precision(everywhere, np.concatenate(entries), np.flatnonzero(begins))
 
-    def _frozen(self) -> records.Frozen:
-        system, right, layout = self.anchor.system, self.anchor.right, self.criterion.layout
-        p, subjects, q = layout.border, layout.subjects, layout.width
+    def _frozen(self, stage: Stage) -> records.Frozen:
+        system, right = stage.system, stage.right
+        p, (subjects, q) = len(stage.border), stage.levels.shape
         border = np.zeros((p + 1, p + 1))
-        border[:p, :p], border[p, :p], border[p, p] = (
-            np.tril(system.border),
-            right[:p],
-            self.anchor.total,
-        )
+        border[:p, :p], border[p, :p] = np.tril(system.border), right[:p]
+        border[p, p] = self.anchor.total
         cross = np.concatenate([system.cross, right[p:].reshape(subjects, q, 1)], axis=2)
         return records.Frozen(
             border,
@@ -182,7 +225,7 @@ class Target:
             tiles[:0].astype(float) if large else tiles,
             tiles if large else tiles[:0].astype(np.float32),
             starts,
-            coefficients,
+            self._position[coefficients],
             np.array([piece.predictor for piece in grouped for _ in piece.index[0]], np.int64),
             stack([self._position[piece.index][piece.codes].T for piece in grouped], np.int64),
             stack([piece.values.T for piece in grouped], float),

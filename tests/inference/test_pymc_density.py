@@ -12,6 +12,7 @@ from scipy.special import expit
 from bgam import Model, Prior
 from bgam.correlation import ARMA, CompoundSymmetry, Exponential, Gaussian, Unstructured
 from bgam.families.registry import FAMILIES
+from bgam.inference import stages
 from bgam.inference.anchor import anchor_at_mode
 from bgam.inference.criterion import Criterion
 from bgam.inference.pymc_model import variable_name
@@ -161,6 +162,7 @@ def check(model):
     own, shift = located(point)[0], 1e-6 * direction
     slope = (reference.logp(own + shift) - reference.logp(own - shift)) / 2e-6
     assert_allclose(reference.gradient(own) @ direction, slope, rtol=1e-5, atol=1e-5)
+    return target
 
 
 @pytest.mark.parametrize("family", KINDS)
@@ -200,6 +202,25 @@ def test_formulas_for_other_parameters(family):
 )
 def test_terms(terms, family):
     check(Model(f"{RESPONSES[family]} ~ {terms}", SHORT, family))
+
+
+@pytest.mark.parametrize(
+    ("formula", "family", "options", "count"),
+    [
+        ("y ~ s(x, k=4) + (1 | id) + (1 | day) + (1 | site)", "gaussian", {}, 3),
+        ("y ~ (1 | id/site)", "gaussian", {}, 3),
+        ("count ~ arm + (1 + x | id) + (1 + z | day)", "negative_binomial", {}, 3),
+        ("count ~ s(x, id, bs='fs', k=4) + (1 | day) + (1 | site:arm)", "poisson", {}, 4),
+        (["y ~ x + (1 | id)", "sigma ~ (1 | id) + (1 | day)"], "gaussian", {}, 3),
+        ("y ~ (1 | id) + (1 | day) + x", "gaussian", {"priors": {"x": Prior("Logistic")}}, 3),
+        ("y ~ (1 | id) + (1 | day)", "gaussian", {"correlation": ARMA("day", "id")}, 3),
+        ("count ~ x + (1 | id)", "poisson", {"correlation": ARMA("day", "id")}, 2),
+    ],
+)
+def test_grouping_factors_as_stages(formula, family, options, count, monkeypatch):
+    monkeypatch.setattr(stages, "MANY_LEVELS", 4)
+    monkeypatch.setattr("bgam.inference.target.worth_dividing", lambda *_: True)
+    assert len(check(Model(formula, SHORT, family, **options))._stages) == count
 
 
 def test_selection_and_more_rows_than_one_tile():

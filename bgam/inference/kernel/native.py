@@ -61,7 +61,8 @@ def unpack(typing: Any, pointer: Any, kind: Any) -> Any:
     """Rebuild what `pack` flattened. The arrays own no memory, so threads share no counters."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        words = builder.bitcast(args[0], ir.IntType(64).as_pointer())
+        cast = builder.inttoptr if isinstance(pointer, types.Integer) else builder.bitcast
+        words = cast(args[0], ir.IntType(64).as_pointer())
         read = (builder.load(cgutils.gep(builder, words, i)) for i in range(10_000))
 
         def build(kind: Any) -> Any:

@@ -1,7 +1,8 @@
 """A model as the kernel reads it.
 
-Vectors over the coefficients hold the border's p, then the subjects' q by G: the subjects run
-along the last axis everywhere, so that each small-matrix step is one SIMD loop over them.
+Vectors over the coefficients run stage after stage. A stage holds its border's p, then its
+subjects' q by G: the subjects run along the last axis everywhere, so that each small-matrix step
+is one SIMD loop over them.
 """
 
 from __future__ import annotations
@@ -75,6 +76,29 @@ class Frozen(NamedTuple):
     width: int
 
 
+class Coupling(NamedTuple):
+    """What the earlier stages' coefficients take away from a stage's ``X'Wz``.
+
+    `dense` has a row for each coefficient of the first stage. The others' are a sparse matrix,
+    compressed by the stage's own coefficients.
+    """
+
+    dense: Matrix
+    starts: IntVector
+    columns: IntVector
+    entries: Vector
+
+
+class Stage(NamedTuple):
+    """A `bgam.inference.stages.Stage`, whose coefficients start at `first`."""
+
+    first: int
+    precision: Precision
+    frozen: Frozen
+    coupling: Coupling
+    rotation: Matrix
+
+
 class Design(NamedTuple):
     """The rows.
 
@@ -113,15 +137,18 @@ class Serial(NamedTuple):
 
 
 class Record(NamedTuple):
-    """Everything. With `only_map` set, the kernel returns coefficients in place of a gradient."""
+    """Everything. With `only_map` set, the kernel returns coefficients in place of a gradient.
+
+    There are `size` coefficients, and each row of `stages` is a packed `Stage`.
+    """
 
     only_map: int
     kind: int
+    size: int
     blas: IntVector
     functions: IntVector
     hyper: Hyper
-    precision: Precision
-    frozen: Frozen
+    stages: IntMatrix
     design: Design
     serial: Serial
 
@@ -141,4 +168,4 @@ def _numba_type(hint: object) -> types.Type:
     return types.NamedTuple([_numba_type(field) for field in get_type_hints(hint).values()], hint)
 
 
-RECORD = _numba_type(Record)
+RECORD, STAGE = _numba_type(Record), _numba_type(Stage)
