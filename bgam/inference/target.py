@@ -12,6 +12,7 @@ from bgam import symbolic as sym
 from bgam.arrays import Floats, Ints
 from bgam.inference.anchor import Anchor
 from bgam.inference.criterion import Criterion
+from bgam.inference.factor import Factor, System
 from bgam.inference.kernel import entry, native, records
 from bgam.inference.likelihood import NormalLikelihood
 from bgam.inference.rows import RowDensity
@@ -22,8 +23,8 @@ from bgam.symbolic.program import assemble
 
 TILE = 256
 # A design with more entries than this is kept in single precision, as reading it from memory is
-# most of the cost. That moves a linear predictor by parts in ten million; sums stay in double.
-LARGE = 1_000_000
+# most of the cost. Only a linear predictor's distance from the anchor is rounded.
+LARGE = 100_000
 
 
 class Target:
@@ -45,15 +46,16 @@ class Target:
         spec, layout = criterion.spec, criterion.layout
         plain = spec.series is None and not criterion.coordinates.other_priors
         integrable = plain and spec.normal_response is not None
-        self._staged = worth_dividing(layout, integrable)
-        self.integrated = integrable and not self._staged
+        staged = worth_dividing(layout, integrable)
+        self.integrated = integrable and not staged
         self.kind = records.INTEGRATED if self.integrated else records.INDEPENDENT
         if spec.series is not None:
             self.kind = records.LATENT if spec.latent else records.CORRELATED
         m = len(anchor.centre)
         self.full_dimension = m + layout.size + len(spec.response.y) * spec.latent
         self.dimension = m if self.integrated else self.full_dimension
-        stages = self._divide()
+        frozen = layout, anchor.system, anchor.right
+        stages = divide(*frozen, self._prior()) if staged else [single_stage(*frozen)]
         order = [np.concatenate([stage.border, stage.levels.T.ravel()]) for stage in stages]
         # The kernel's position of each layout position.
         self._position = np.argsort(np.concatenate(order))
@@ -130,15 +132,12 @@ class Target:
             self._position[criterion.layout.place[list(coordinates.other_priors)]],
         )
 
-    def _divide(self) -> list[Stage]:
-        criterion, anchor = self.criterion, self.anchor
-        if not self._staged:
-            return [single_stage(criterion.layout, anchor.system, anchor.right)]
-        _, hyper, weights, _ = criterion.inner(anchor.centre)
-        if isinstance(criterion.likelihood, NormalLikelihood):
+    def _prior(self) -> System:
+        """Return the prior precision at the anchor, on the scale of its ``X'WX``."""
+        _, hyper, weights, _ = self.criterion.inner(self.anchor.centre)
+        if isinstance(self.criterion.likelihood, NormalLikelihood):
             weights = weights * hyper["sigma"] ** 2
-        prior = criterion.components.add(anchor.system.scaled(0.0), weights)
-        return divide(criterion.layout, anchor.system, anchor.right, prior)
+        return self.criterion.components.add(self.anchor.system.scaled(0.0), weights)
 
     def _stage(self, stage: Stage, first: int, leading: int) -> records.Stage:
         """Pack a stage. The first stage has `leading` coefficients in its border."""
@@ -197,7 +196,7 @@ class Target:
 
     def _design(self, program: records.Code, data: list[Floats]) -> records.Design:
         layout = self.criterion.layout
-        offsets = np.empty((1, 0)) if self.integrated else layout.offsets
+        offsets = np.empty((1, 0)) if self.integrated else layout.offsets.copy()
         count, n = offsets.shape
         pieces = [] if self.integrated else layout.pieces
         dense = [piece for piece in pieces if piece.codes is None]
@@ -208,12 +207,16 @@ class Target:
             widths[piece.predictor] += piece.index.size
         starts = np.cumsum([0, *(-(-widths // 4) * 4)])
         size = min(TILE, n)
-        large = n * starts[-1] > LARGE and self.kind != records.CORRELATED
+        large = n * starts[-1] > LARGE
+        centre = np.zeros(layout.size)
+        if large:
+            centre = Factor(self.anchor.system + self._prior()).solve(self.anchor.right)
         tiles = np.zeros((-(-n // TILE), starts[-1], size), np.float32 if large else float)
         coefficients, filled = np.zeros(starts[-1], np.int64), starts.copy()
         for piece in dense:
             columns = slice(filled[piece.predictor], filled[piece.predictor] + piece.index.size)
             coefficients[columns], filled[piece.predictor] = piece.index[0], columns.stop
+            offsets[piece.predictor] += piece.values @ centre[piece.index[0]]
             for t, tile in enumerate(tiles):
                 rows = piece.values[t * size : (t + 1) * size]
                 tile[columns, : len(rows)] = rows.T
@@ -226,10 +229,11 @@ class Target:
             tiles if large else tiles[:0].astype(np.float32),
             starts,
             self._position[coefficients],
+            centre[coefficients],
             np.array([piece.predictor for piece in grouped for _ in piece.index[0]], np.int64),
             stack([self._position[piece.index][piece.codes].T for piece in grouped], np.int64),
             stack([piece.values.T for piece in grouped], float),
-            np.ascontiguousarray(offsets),
+            offsets,
             stack([column[None] for column in data], float),
             program,
         )

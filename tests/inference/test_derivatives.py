@@ -117,9 +117,17 @@ def test_the_derivatives_of_gcv(formula, family, data):
         np.testing.assert_allclose(state.hessian[free], expected[free], rtol=1e-3, atol=1e-4)
 
 
-def test_single_precision_barely_moves_the_density_of_a_large_design(monkeypatch):
+@pytest.mark.parametrize(
+    ("formula", "family"),
+    [
+        ("y ~ s(x1) + s(x2)", "poisson"),
+        # The noise is a hundred-thousandth of the signal, whose own rounding would show.
+        ("I(1000 * x1 + y / 1000) ~ s(x1) + s(x2)", "student_t"),
+    ],
+)
+def test_single_precision_barely_moves_the_density_of_a_large_design(formula, family, monkeypatch):
     rows = bgam.datasets.simulate_test_functions(1, rows=60_000, family="poisson")
-    model = bgam.Model("y ~ s(x1) + s(x2)", rows, "poisson")
+    model = bgam.Model(formula, rows, family)
     criterion = Criterion(model.specification, "posterior")
     anchor = anchor_at_mode(criterion, minimise(criterion, 0.01)[0])
     short = Target(criterion, anchor)
@@ -127,5 +135,7 @@ def test_single_precision_barely_moves_the_density_of_a_large_design(monkeypatch
     exact = Target(criterion, anchor)
     points = np.random.default_rng(0).normal(size=(20, exact.dimension))
     gaps = [short.log_density(x)[0] - exact.log_density(x)[0] for x in points]
+    slopes = [target.log_density(points[0])[1] for target in (short, exact)]
+    np.testing.assert_allclose(*slopes, atol=1e-3)
     # The posterior's log density varies by about 3 from draw to draw.
     assert 0 < np.std(gaps) < 1e-3

@@ -11,6 +11,8 @@ from bgam.arrays import Floats
 from bgam.inference.kernel.native import inner, summing
 from bgam.symbolic.elementary import log
 
+CACHED = 16_000
+
 
 @summing
 def add_product(out: Floats, i: int, sign: float, x: Floats, j: int, y: Floats, k: int) -> None:
@@ -57,16 +59,32 @@ def inverse_factors(local: Floats, prior: Floats, p: int, q: int) -> tuple[Float
     return inverse, dot(logs, 0, ones, 0)
 
 
-@inner
-def apply(lower: Floats, q: int, transposed: bool, vectors: Floats) -> Floats:
-    """Multiply each subject's vectors, stacked q rows at a time, by its triangular matrix."""
-    result = np.empty(vectors.shape)
+@summing
+def apply_to_some(
+    lower: Floats, q: int, transposed: bool, vectors: Floats, start: int, count: int
+) -> Floats:
+    """Multiply some subjects' vectors, stacked q rows at a time, by their triangular matrices."""
+    result, offset = np.empty((len(vectors), count)), np.uint64(start)
     for first in range(0, len(vectors), max(q, 1)):
         for a in range(q):
-            for g in range(vectors.shape[1]):
-                result[first + a, g] = lower[a * q + a, g] * vectors[first + a, g]
+            for g in range(np.uint64(count)):
+                result[first + a, g] = lower[a * q + a, offset + g] * vectors[first + a, offset + g]
         for a in range(q):
             for b in range(a):
-                into, source = (b, a) if transposed else (a, b)
-                add_product(result, first + into, 1.0, lower, a * q + b, vectors, first + source)
+                into, of = (first + b, first + a) if transposed else (first + a, first + b)
+                for g in range(np.uint64(count)):
+                    result[into, g] += lower[a * q + b, offset + g] * vectors[of, offset + g]
     return result
+
+
+@inner
+def apply(lower: Floats, q: int, transposed: bool, vectors: Floats) -> Floats:
+    """Do as `apply_to_some`, for all subjects."""
+    shaped = vectors.reshape((vectors.size // max(lower.shape[1], 1), lower.shape[1]))
+    return apply_to_some(lower, q, transposed, shaped, np.int64(0), lower.shape[1]).ravel()
+
+
+@inner
+def batch(cross: Floats) -> int:
+    """Return how many subjects' columns of `cross` stay in the processor's cache together."""
+    return max(CACHED // max(len(cross), 1) // 8 * 8, 64)

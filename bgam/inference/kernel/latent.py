@@ -11,8 +11,9 @@ import math
 import numpy as np
 
 from bgam.arrays import Floats
-from bgam.inference.kernel.native import inner
+from bgam.inference.kernel.native import inner, summing
 from bgam.inference.kernel.records import Serial
+from bgam.symbolic import elementary as el
 
 # The rows of the state: the correlation with the step before, the innovation's precision, the
 # Cholesky factor's reciprocal diagonal and subdiagonal, the whitened mean, the process, and
@@ -26,25 +27,25 @@ def forward(serial: Serial, scalars: Floats, u: Floats, eta: Floats) -> tuple[Fl
     order, gaps, working = serial.ints, serial.floats, serial.working
     n, sd, sign, rate = len(order), scalars[0], scalars[1], scalars[2]
     s, gain = np.zeros((7, n + 1)), scalars[3]
-    gap, rho, precision = -1.0, 0.0, 0.0
+    rhos, precisions = s[RHO], s[PRECISION]
     for i in range(n):
-        if gaps[i] != gap:
-            gap = gaps[i]
-            decay = rate * gap if gap < math.inf else math.inf
-            rho = math.exp(-decay) * (sign if gap % 2.0 == 1.0 else 1.0)
-            precision = -1.0 / (sd * sd * math.expm1(-2.0 * decay))
-        s[RHO, i], s[PRECISION, i] = rho, precision
-    total, pivot, mean, volume = 0.0, 0.0, 0.0, 1.0
+        decay = el.choose(gaps[i] < math.inf, rate * gaps[i], math.inf)
+        odd = gaps[i] - 2.0 * np.floor(gaps[i] / 2.0) == 1.0
+        rhos[i] = el.exp(-decay) * el.choose(odd, sign, 1.0)
+        precisions[i] = -1.0 / (sd * sd * el.expm1(-2.0 * decay))
+    total, variance, pivot, mean, volume = 0.0, 0.0, 0.0, 0.0, 1.0
     for i in range(n):
         row = order[i]
-        below = -s[RHO, i] * s[PRECISION, i] * pivot
+        link = -s[RHO, i] * s[PRECISION, i]
         diagonal = gain * working[1, row] + s[PRECISION, i]
         diagonal += s[RHO, i + 1] ** 2 * s[PRECISION, i + 1]
-        pivot = 1.0 / math.sqrt(diagonal - below * below)
+        # The next row waits for the variance alone, and not for its root.
+        variance = 1.0 / (diagonal - link * link * variance)
+        below, pivot = link * pivot, math.sqrt(variance)
         s[RESIDUAL, i] = working[0, row] - working[1, row] * eta[row]
         mean = (gain * s[RESIDUAL, i] - below * mean) * pivot
         s[PIVOT, i], s[BELOW, i], s[MEAN, i] = pivot, below, mean
-        volume *= s[PRECISION, i] * pivot * pivot
+        volume *= s[PRECISION, i] * variance
         if i % 8 == 7 or i == n - 1:
             total, volume = total + math.log(volume) / 2, 1.0
     for i in range(n - 1, -1, -1):
@@ -55,7 +56,7 @@ def forward(serial: Serial, scalars: Floats, u: Floats, eta: Floats) -> tuple[Fl
     return s, total
 
 
-@inner
+@summing
 def backward(
     serial: Serial, scalars: Floats, s: Floats, score: Floats, u_slopes: Floats, slopes: Floats
 ) -> None:
@@ -88,9 +89,11 @@ def backward(
         d[RHO, i] -= below * s[PRECISION, i] * s[PIVOT, i - 1]
         d[PRECISION, i + 1] += diagonal * s[RHO, i + 1] ** 2
         d[RHO, i + 1] += 2 * diagonal * s[RHO, i + 1] * s[PRECISION, i + 1]
+    by_precision = by_rate = 0.0
     for i in range(n):
         rho, precision = s[RHO, i], s[PRECISION, i]
-        slopes[0] -= 2 * d[PRECISION, i] * precision / sd
-        if gaps[i] < math.inf:
-            through = d[RHO, i] + 2 * d[PRECISION, i] * rho * (precision * sd) ** 2
-            slopes[2] -= through * rho * gaps[i]
+        by_precision += d[PRECISION, i] * precision
+        through = d[RHO, i] + 2 * d[PRECISION, i] * rho * (precision * sd) ** 2
+        by_rate += el.choose(gaps[i] < math.inf, through * rho * gaps[i], 0.0)
+    slopes[0] -= 2 * by_precision / sd
+    slopes[2] -= by_rate

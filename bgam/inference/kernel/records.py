@@ -104,15 +104,17 @@ class Design(NamedTuple):
 
     `tiles` holds the ungrouped columns, tile by column by row; those of predictor k start at
     ``starts[k]``, a multiple of 4, and `dense` gives their coefficients. A large design is in
-    `short_tiles` instead. Each grouped column has a predictor
-    and, in every row, a coefficient and a value. `density` maps the predictors, `data` and the
-    scalars to the log density and its derivatives in the predictors and the scalars.
+    `short_tiles` instead. They multiply the coefficients' distance from a `centre`, whose own
+    effect is in `offsets`. Each grouped column has a predictor and, in every row, a coefficient
+    and a value. `density` maps the predictors, `data` and the scalars to the log density and its
+    derivatives in the predictors and the scalars.
     """
 
     tiles: Cube
     short_tiles: ShortCube
     starts: IntVector
     dense: IntVector
+    centre: Vector
     predictors: IntVector
     coefficients: IntMatrix
     values: Matrix

@@ -28,25 +28,31 @@ def _copy(out: Floats, row: int, at: int, source: Floats, of: int, start: int, w
 
 
 @summing
-def _predict(tiles: Any, t: int, first: int, last: int, own: Floats, etas: Floats, k: int) -> None:
+def _predict(tile: Any, first: int, last: int, own: Floats, eta: Floats, sums: Any) -> None:
+    """Add some columns times their coefficients to `eta`, by way of `sums` in the tile's type."""
+    short, size = tile.dtype.type, len(sums)
+    for i in range(size):
+        sums[i] = 0.0
     for j in range(first, last, 4):
-        a, b, c, d = own[j], own[j + 1], own[j + 2], own[j + 3]
-        for i in range(tiles.shape[2]):
-            pair = a * tiles[t, j, i] + b * tiles[t, j + 1, i]
-            etas[k, i] += pair + c * tiles[t, j + 2, i] + d * tiles[t, j + 3, i]
+        a, b, c, d = short(own[j]), short(own[j + 1]), short(own[j + 2]), short(own[j + 3])
+        for i in range(size):
+            sums[i] += a * tile[j, i] + b * tile[j + 1, i] + c * tile[j + 2, i] + d * tile[j + 3, i]
+    for i in range(size):
+        eta[i] += sums[i]
 
 
 @summing
-def _project(
-    tiles: Any, t: int, first: int, last: int, sums: Floats, scores: Floats, k: int
-) -> None:
+def _project(tile: Any, first: int, last: int, sums: Floats, score: Floats, short: Any) -> None:
+    """Add some columns' products with `score` to `sums`, by way of a copy in the tile's type."""
+    for i in range(len(short)):
+        short[i] = score[i]
     for j in range(first, last, 4):
-        a = b = c = d = 0.0
-        for i in range(tiles.shape[2]):
-            a += scores[k, i] * tiles[t, j, i]
-            b += scores[k, i] * tiles[t, j + 1, i]
-            c += scores[k, i] * tiles[t, j + 2, i]
-            d += scores[k, i] * tiles[t, j + 3, i]
+        a = b = c = d = tile.dtype.type(0.0)
+        for i in range(len(short)):
+            a += short[i] * tile[j, i]
+            b += short[i] * tile[j + 1, i]
+            c += short[i] * tile[j + 2, i]
+            d += short[i] * tile[j + 3, i]
         sums[j] += a
         sums[j + 1] += b
         sums[j + 2] += c
@@ -70,14 +76,15 @@ def sweep(
     `scalar_slopes`. PROJECT adds ``X' scores`` to `gradient`. A sweep that starts after the
     first step reads its input from `whole`, and one that stops early leaves its output there.
     """
-    tiles, short_tiles, starts, dense, predictors, coefficients, values = design[:7]
+    tiles, short_tiles, starts, dense, centre, predictors, coefficients, values = design[:8]
     offsets, data, density = design.offsets, design.data, design.density
     count, n = offsets.shape
     size, outputs = tiles.shape[2], density.outputs
     registers = np.zeros((density.registers, size))
+    spare, short_spare = np.empty(size), np.empty(size, np.float32)
     own, slopes = np.empty(len(dense)), np.zeros(len(dense))
     for j in range(len(dense)):
-        own[j] = delta[dense[j]]
+        own[j] = delta[dense[j]] - centre[j]
     first_scalar = count + len(data)
     for j in range(len(scalars)):
         for i in range(size):
@@ -92,9 +99,11 @@ def sweep(
         if steps & PREDICT:
             for k in range(count):
                 if len(tiles):
-                    _predict(tiles, t, starts[k], starts[k + 1], own, registers, k)
+                    _predict(tiles[t], starts[k], starts[k + 1], own, registers[k], spare)
                 else:
-                    _predict(short_tiles, t, starts[k], starts[k + 1], own, registers, k)
+                    _predict(
+                        short_tiles[t], starts[k], starts[k + 1], own, registers[k], short_spare
+                    )
             for j in range(len(predictors)):
                 eta, where, by = (
                     registers[predictors[j]],
@@ -116,9 +125,11 @@ def sweep(
             # The last tile's spare rows are zero in `tiles`, so their scores do not count.
             for k in range(count):
                 if len(tiles):
-                    _project(tiles, t, starts[k], starts[k + 1], slopes, registers, k)
+                    _project(tiles[t], starts[k], starts[k + 1], slopes, registers[k], spare)
                 else:
-                    _project(short_tiles, t, starts[k], starts[k + 1], slopes, registers, k)
+                    _project(
+                        short_tiles[t], starts[k], starts[k + 1], slopes, registers[k], short_spare
+                    )
             for j in range(len(predictors)):
                 score, where = registers[predictors[j]], coefficients[j, start:]
                 by = values[j, start:]

@@ -10,19 +10,15 @@ import numpy as np
 
 from bgam.arrays import Floats, Ints
 from bgam.inference.kernel import blocks
-from bgam.inference.kernel.native import (
-    PLAIN,
-    POTRI,
-    SYRK,
-    TRANSPOSED,
-    TRTRI,
-    UPPER,
-    call,
-    inner,
-    multiply,
-)
+from bgam.inference.kernel.native import PLAIN, POTRI, TRANSPOSED, TRTRI, inner, multiply
 from bgam.inference.kernel.records import Coupling, Precision, Stage
-from bgam.inference.kernel.triangular import cholesky, factor_adjoint, solve_lower, solve_upper
+from bgam.inference.kernel.triangular import (
+    cholesky,
+    eliminate,
+    factor_adjoint,
+    solve_lower,
+    solve_upper,
+)
 
 
 @inner
@@ -88,11 +84,9 @@ def forward(
         if r < p:
             inverse[r, c] += precision.entries[t] * values[j]
     roots, volume = blocks.inverse_factors(frozen.local, prior, p, q)
-    rows = _given(stage.coupling, blas, delta, frozen.cross) if first else frozen.cross
-    cross = blocks.apply(roots, q, np.bool_(False), rows).reshape((p + 1, q * subjects))
-    if subjects:
-        shape = (UPPER, TRANSPOSED, p + 1, q * subjects)
-        call(blas[SYRK], (*shape, -1.0, cross, q * subjects, 1.0, inverse, p + 1))
+    cross = _given(stage.coupling, blas, delta, frozen.cross) if first else frozen.cross
+    if p or integrated:
+        eliminate(blas, inverse, cross, roots, q)
     volume -= cholesky(blas, inverse, np.int64(0), p, np.int64(TRTRI))
 
     whitened, noise = np.empty(size), np.zeros(size)
@@ -100,8 +94,9 @@ def forward(
     squares = inverse[p, p]
     for i in range(p):
         squares -= whitened[i] ** 2
+    rest = blocks.apply(roots, q, np.bool_(False), cross[p * q :].ravel())
     for i in range(q * subjects):
-        whitened[p + i] = cross[p, i]
+        whitened[p + i] = rest[i]
     mean = own = solve_upper(blas, inverse, cross, roots, q, whitened)[0]
     reduced = np.zeros((q, subjects))
     if not integrated:

@@ -1,7 +1,7 @@
 """Solves with the Cholesky factor of ``H``, and the derivatives that pass back through it.
 
 The factor has the subjects first. It is held as `roots`, the inverses of their own factors;
-`cross`, their whitened columns of the border; and `inverse`, the inverse of the border's factor.
+`cross`, their columns of the border, which `roots` whiten; and `inverse`, the inverse of the border's factor.
 """
 
 import math
@@ -15,6 +15,7 @@ from bgam.inference.kernel.native import (
     PLAIN,
     POTRF,
     POTRI,
+    SYRK,
     TRANSPOSED,
     TRTRI,
     UPPER,
@@ -22,9 +23,7 @@ from bgam.inference.kernel.native import (
     inner,
     multiply,
 )
-from bgam.inference.kernel.records import (
-    Precision,
-)
+from bgam.inference.kernel.records import Precision
 
 
 @inner
@@ -45,21 +44,35 @@ def cholesky(blas: Ints, matrix: Floats, first: int, size: int, then: int) -> fl
 
 
 @inner
+def eliminate(blas: Ints, border: Floats, cross: Floats, roots: Floats, q: int) -> None:
+    """Turn the border into its Schur complement."""
+    size, subjects, step = len(border), roots.shape[1], blocks.batch(cross)
+    for start in range(0, subjects, step):
+        count = min(step, subjects - start)
+        white = blocks.apply_to_some(roots, q, np.bool_(False), cross, start, count)
+        shape = (UPPER, TRANSPOSED, size, q * count)
+        call(blas[SYRK], (*shape, -1.0, white, q * count, 1.0, border, size))
+
+
+@inner
 def solve_upper(
     blas: Ints, inverse: Floats, cross: Floats, roots: Floats, q: int, right: Floats
 ) -> tuple[Floats, Floats]:
     """Return ``L^-T right``, and the subjects' part of it before their own factors act."""
     p = len(inverse) - 1
     result, top, rest = np.empty(len(right)), np.zeros(p + 1), right[p:].copy()
-    multiply(blas, np.int64(PLAIN), p, inverse, 1.0, right, 0.0, top)
-    multiply(blas, np.int64(PLAIN), p, cross, -1.0, top, 1.0, rest)
-    reduced = rest.reshape((q, roots.shape[1]))
-    own = blocks.apply(roots, q, np.bool_(True), reduced).ravel()
+    if p:
+        multiply(blas, np.int64(PLAIN), p, inverse, 1.0, right, 0.0, top)
+        multiply(blas, np.int64(PLAIN), p, cross.reshape((p + 1, len(rest))), 1.0, top, 0.0, rest)
+        rest = blocks.apply(roots, q, np.bool_(False), rest)
+        for i in range(len(rest)):
+            rest[i] = right[p + i] - rest[i]
+    own = blocks.apply(roots, q, np.bool_(True), rest)
     for i in range(p):
         result[i] = top[i]
     for i in range(len(own)):
         result[p + i] = own[i]
-    return result, reduced
+    return result, rest.reshape((q, roots.shape[1]))
 
 
 @inner
@@ -69,13 +82,37 @@ def solve_lower(
     """Return ``L^-1 right``."""
     p = len(inverse) - 1
     result, top = np.empty(len(right)), np.zeros(p + 1)
-    own = blocks.apply(roots, q, np.bool_(False), right[p:].reshape((q, roots.shape[1]))).ravel()
+    own = blocks.apply(roots, q, np.bool_(False), right[p:])
     for i in range(p):
         top[i] = right[i]
     for i in range(len(own)):
         result[p + i] = own[i]
-    multiply(blas, np.int64(TRANSPOSED), p, cross, -1.0, own, 1.0, top)
-    multiply(blas, np.int64(TRANSPOSED), p, inverse, 1.0, top, 0.0, result)
+    if p:
+        solved, flat = blocks.apply(roots, q, np.bool_(True), own), cross.reshape((p + 1, len(own)))
+        multiply(blas, np.int64(TRANSPOSED), p, flat, -1.0, solved, 1.0, top)
+        multiply(blas, np.int64(TRANSPOSED), p, inverse, 1.0, top, 0.0, result)
+    return result
+
+
+@inner
+def _through_border(blas: Ints, adjoint: Floats, cross: Floats, roots: Floats, q: int) -> Floats:
+    """Return ``C adjoint C'`` for each subject's whitened columns C of the border."""
+    p, subjects, step = len(adjoint) - 1, roots.shape[1], blocks.batch(cross)
+    result = np.zeros((q * q, subjects))
+    for start in range(0, subjects if p else 0, step):
+        count = min(step, subjects - start)
+        white = blocks.apply_to_some(roots, q, np.bool_(False), cross, start, count)
+        passed, own, size = np.empty((p * q, count)), np.zeros((q * q, count)), q * count
+        call(
+            blas[GEMM],
+            (PLAIN, PLAIN, size, p, p, 1.0, white, size, adjoint, p + 1, 0.0, passed, size),
+        )
+        for ab in range(q * q):
+            for j in range(p):
+                blocks.add_product(own, ab, 1.0, white, j * q + ab // q, passed, j * q + ab % q)
+            into = result[ab, start:]
+            for g in range(count):
+                into[g] = own[ab, g]
     return result
 
 
@@ -117,14 +154,8 @@ def factor_adjoint(
 
     local = np.zeros((q, q))
     if subjects:
-        size = q * subjects
-        passed = np.empty((p * q, subjects))
-        if p:
-            shape = (PLAIN, PLAIN, size, p, p)
-            call(blas[GEMM], (*shape, 1.0, cross, size, adjoint, p + 1, 0.0, passed, size))
-        flat = cross.reshape(((p + 1) * q, subjects))
         us, whites = noise[p:].reshape((q, subjects)), white[p:].reshape((q, subjects))
-        core = np.zeros((q * q, subjects))
+        core = _through_border(blas, adjoint, cross, roots, q)
         for a in range(q):
             for b in range(q):
                 # Only the symmetric part counts, so each product goes where it is convenient.
@@ -132,11 +163,9 @@ def factor_adjoint(
                 blocks.add_product(core, ab, 1.0, whites, a, reduced, b)
                 if b >= a:
                     blocks.add_product(core, ab, -0.5 if a == b else -1.0, whites, b, us, a)
-                for j in range(p):
-                    blocks.add_product(core, ab, 1.0, flat, j * q + a, passed, j * q + b)
             for g in range(subjects):
                 core[a * q + a, g] += 0.5
-        core = blocks.apply(roots, q, np.bool_(True), core)
+        core = blocks.apply_to_some(roots, q, np.bool_(True), core, np.int64(0), subjects)
         solveds, means = solved[p:].reshape((q, subjects)), mean[p:].reshape((q, subjects))
         for a in range(q):
             for b in range(q):
