@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -22,6 +23,8 @@ from bgam.symbolic import Value
 # A row's variance given the earlier rows is held above this. It can fall lower by rounding when a
 # search strays to the edge of the parameters' bounds, and the search then needs a finite answer.
 LEAST_VARIANCE = 1e-14
+
+_DENSITY = ctypes.CFUNCTYPE(ctypes.c_double, *[ctypes.c_void_p] * 6)
 
 
 class Root(ABC):
@@ -151,6 +154,17 @@ class Series(ABC):
             root = self.factor(values)
             log_determinant = np.log(np.maximum(root.variances, LEAST_VARIANCE)).sum()
             return root.times(matrix, solve=True), float(log_determinant)
+
+    def slopes(self, values: Mapping[str, float], vectors: Floats) -> Floats:
+        """Return the gradient of `kernel`'s density in the natural parameters, at each vector."""
+        address, ints, floats = self.kernel()
+        natural, vectors = np.array(self.natural(values), float), np.ascontiguousarray(vectors)
+        spare, slopes = np.empty(vectors.shape[1]), np.empty((len(vectors), len(natural)))
+        density, shared = _DENSITY(address), [a.ctypes.data for a in (ints, floats, natural)]
+        for vector, out in zip(vectors, slopes, strict=True):
+            if not np.isfinite(density(*shared, *(a.ctypes.data for a in (vector, spare, out)))):
+                out[:] = np.nan
+        return slopes
 
     def colour(self, values: Mapping[str, float], z: Floats) -> Floats:
         """Invert `whiten`: give independent standard normals the correlation ``R``."""

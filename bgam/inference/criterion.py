@@ -8,12 +8,12 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from itertools import combinations
 
 import numpy as np
 
 from bgam import symbolic as sym
 from bgam.arrays import Floats
+from bgam.inference import serial
 from bgam.inference.coordinates import Coordinates
 from bgam.inference.factor import Factor
 from bgam.inference.layout import SMALL_FACTOR, Layout
@@ -24,7 +24,6 @@ from bgam.specification import LATENT_SD, Specification
 # Empirical Bayes leaves the unpenalised coefficients' prior out, but for this share of its
 # precision, which keeps them finite where the data separate.
 FLAT = 1e-10
-DIFFERENCE = 1e-3
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,15 +56,22 @@ class State:
     weight_slopes: Floats | None = None
     neglected: Floats | float = 0.0
 
+    @property
+    def derivatives(self) -> tuple[Floats, Floats, Floats]:
+        """The gradient, the Hessian and the movement, of a state that has them."""
+        assert self.gradient is not None
+        assert self.hessian is not None
+        assert self.movement is not None
+        return self.gradient, self.hessian, self.movement
+
 
 class Criterion:
     """A model's criterion for ``"reml"``, ``"ml"`` or ``"posterior"``.
 
     Attributes
     ----------
-    differenced
-        The hyperparameters whose derivatives come from central differences: those of a
-        correlation structure, which change the whitened data.
+    serial
+        The positions of the hyperparameters of correlated errors.
     held
         The hyperparameters that the criterion does not estimate.
     barrier
@@ -79,10 +85,10 @@ class Criterion:
         self.components = Components(self.layout)
         self.likelihood = likelihood_of(self.components)
         self.keys = [parameter.key for parameter in spec.parameters]
-        serial = [p.key for p in spec.series.parameters] if spec.series else []
-        held = [*serial, LATENT_SD] if spec.latent else []
+        own = [p.key for p in spec.series.parameters] if spec.series else []
+        held = [*own, LATENT_SD] if spec.latent else []
         self.held = np.isin(self.keys, held)
-        self.differenced = np.flatnonzero(np.isin(self.keys, serial) & ~self.held)
+        self.serial = np.flatnonzero(np.isin(self.keys, own) & ~self.held)
 
         zs = [sym.symbol(key) for key in self.keys]
         hyper = {p.key: p.constrain(z) for p, z in zip(spec.parameters, zs, strict=True)}
@@ -149,34 +155,17 @@ class Criterion:
 
     def differentiate(self, state: State) -> State:
         """Add the derivatives to a state."""
-        state = self._analytic(state)
-        gradient, hessian, movement = state.gradient, state.hessian, state.movement
-        assert gradient is not None
-        assert hessian is not None
-        assert movement is not None
-        m = len(state.z)
-        steps = DIFFERENCE * np.eye(m)
-        ahead, curvature = {}, {}
-        for j in self.differenced:
-            up, down = (self._analytic(self.at(state.z + h, state)) for h in (steps[j], -steps[j]))
-            change = np.asarray(up.gradient) - np.asarray(down.gradient)
-            hessian[j] = hessian[:, j] = change / (2 * DIFFERENCE)
-            movement[:, j] = (up.mode.delta - down.mode.delta) / (2 * DIFFERENCE)
-            gradient[j] = (up.value - down.value) / (2 * DIFFERENCE)
-            ahead[j], curvature[j] = up.value, up.value + down.value - 2 * state.value
-        for j in self.differenced:
-            hessian[j, j] = curvature[j] / DIFFERENCE**2
-        for j, k in combinations(self.differenced, 2):
-            corner = self.at(state.z + steps[j] + steps[k], state).value
-            mixed = corner - ahead[j] - ahead[k] + state.value
-            hessian[j, k] = hessian[k, j] = mixed / DIFFERENCE**2
+        state = self.analytic(state)
+        complete = serial.by_gradients if len(self.serial) > serial.FEW else serial.by_differences
+        complete(self, state)
+        gradient, hessian, _ = state.derivatives
         gradient[self.held] = hessian[self.held] = hessian[:, self.held] = 0.0
         if not (np.isfinite(gradient).all() and np.isfinite(hessian).all()):
             raise np.linalg.LinAlgError("the criterion's derivatives are not finite")
         return state
 
-    def _analytic(self, state: State) -> State:
-        """Apply the chain rule to the derivatives in the weights and the family's scalars."""
+    def analytic(self, state: State) -> State:
+        """Add the derivatives that pass through the weights, the family's scalars and the prior."""
         gradient, hessian, movement, drift = self._derivatives(state)
         m = len(state.z)
         # The Hessian lacks the drift's own change, so the drift must stay out of the chain rule's
@@ -193,13 +182,19 @@ class Criterion:
             neglected=np.abs(drift @ jacobian),
         )
 
+    def integrated_root(self, state: State) -> Floats:
+        """Return the factor's root, with zeros for the coefficients that ML does not integrate."""
+        root = state.factor.root
+        if self.method == "ml":
+            root = root.copy()
+            root[self.components.unpenalised] = 0.0
+        return root
+
     def _derivatives(self, state: State) -> tuple[Floats, Floats, Floats, Floats]:
         """Return the gradient, the Hessian, the mode's movement and the neglected part."""
         components, mode, weights = self.components, state.mode, state.weights
-        root, size = state.factor.root, self.layout.size
+        root, size = self.integrated_root(state), self.layout.size
         if self.method == "ml":
-            root = root.copy()
-            root[components.unpenalised] = 0.0
             size -= len(components.unpenalised)
         first, second = components.traces(state.factor, root)
         edf = size - float(weights @ first)

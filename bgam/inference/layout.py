@@ -6,7 +6,7 @@ largest grouping factor, subject by subject.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -236,12 +236,20 @@ class Layout:
         return System(border, cross.reshape(subjects, q, p), local)
 
     def leverages(self, factor: Floats, local_roots: Floats) -> Floats:
-        """Return each row's covariance of the linear predictors: predictors twice, by rows.
-
-        The coefficients' covariance is ``factor @ factor.T`` plus each subject's own block.
-        """
+        """Return each row's covariance of the linear predictors: predictors twice, by rows."""
         count, n = self.offsets.shape
         leverages = np.empty((count, count, n))
+        for rows, roots in self.row_roots(factor, local_roots):
+            np.einsum("kij,lij->kli", roots, roots, out=leverages[:, :, rows])
+        return leverages
+
+    def row_roots(self, factor: Floats, local_roots: Floats) -> Iterator[tuple[slice, Floats]]:
+        """Yield chunks of rows, with the design times a root of the coefficients' covariance.
+
+        That covariance is ``factor @ factor.T`` plus each subject's own block. The products are
+        predictors by rows by columns: the border's, then those of the row's own subject.
+        """
+        count = len(self.offsets)
         factors = [factor[piece.index.ravel()] for piece in self.pieces]
         for rows, pieces in self._chunks:
             roots = np.zeros((count, rows.stop - rows.start, self.border + self.width))
@@ -251,8 +259,7 @@ class Layout:
                 if piece.local and piece.codes is not None:
                     local = local_roots[piece.codes[:, None], piece.index[0] - self.border]
                     root[:, self.border :] = np.einsum("ia,iab->ib", piece.values, local)
-            np.einsum("kij,lij->kli", roots, roots, out=leverages[:, :, rows])
-        return leverages
+            yield rows, roots
 
     @cached_property
     def _chunks(self) -> list[tuple[slice, list[Piece]]]:

@@ -10,8 +10,9 @@ import numpy as np
 
 from bgam.arrays import Bools, Floats
 from bgam.errors import BgamError
-from bgam.inference.criterion import DIFFERENCE, Criterion, State
+from bgam.inference.criterion import Criterion, State
 from bgam.inference.likelihood import NormalLikelihood
+from bgam.inference.serial import DIFFERENCE
 
 LONGEST_STEP = 2.5
 # How far an unconstrained hyperparameter may move from its start: a factor of 1e9.

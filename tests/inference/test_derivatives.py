@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import bgam
-from bgam.correlation import ARMA, Exponential
+from bgam.correlation import ARMA, Exponential, Unstructured
 from bgam.inference.anchor import anchor_at_mode
 from bgam.inference.criterion import Criterion
 from bgam.inference.prediction_error import PredictionError
@@ -24,6 +24,9 @@ def data():
     return frame.assign(
         y=eta + rng.normal(0, 0.4, 300),
         count=rng.negative_binomial(4, 4 / (4 + np.exp(eta))),
+        visit=t % 5,
+        period=t // 5,
+        w=1 + x,
         size=rng.gamma(5, np.exp(eta) / 5),
     ).sample(frac=1, random_state=1)
 
@@ -41,6 +44,10 @@ MODELS = {
     "errors": (
         "y ~ s(x) + (1 + z | g) + (1 | h)",
         {"correlation": Exponential(time="t", group="g")},
+    ),
+    "many correlations": (
+        "y ~ s(x) + (0 + z | g) + (1 | h) + offset(x)",
+        {"correlation": Unstructured(time="visit", group=["g", "period"]), "weights": "w"},
     ),
     "latent with a dispersion": (
         "size ~ s(x)",
@@ -86,7 +93,7 @@ def test_the_criterion_gradient_and_that_blocks_change_nothing(name, method, dat
 
 
 @pytest.mark.parametrize("method", ["reml", "ml"])
-@pytest.mark.parametrize("name", ["integrated", "errors"])
+@pytest.mark.parametrize("name", ["integrated", "errors", "many correlations"])
 def test_the_hessian_is_exact_for_a_normal_response(name, method, data):
     criterion = criterion_of(name, data, method, 0)
     z = minimise(criterion, 1.0)[0].z + 0.2
