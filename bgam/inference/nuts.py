@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -38,6 +39,22 @@ class _Run:
     beta: Floats
     process: Floats | None
     stats: dict[str, np.ndarray]
+    spec: Specification
+    chains: int
+
+    @cached_property
+    def hyper(self) -> dict[str, Floats]:
+        columns = zip(self.spec.parameters, self.z.T.copy(), strict=True)
+        return {parameter.key: parameter.constrain(z) for parameter, z in columns}
+
+    @cached_property
+    def convergence(self) -> dict[str, float]:
+        columns = np.reshape(list(self.hyper.values()), self.z.T.shape).T
+        return diagnose(columns, self.beta, self.stats["diverging"], self.chains)
+
+    @property
+    def faults(self) -> dict[str, str]:
+        return shortfalls(self.convergence, len(self.z) // self.chains, self.chains)
 
 
 def sample(
@@ -66,29 +83,11 @@ def sample(
             # The mode knows nothing of the process's parameters, so a short run finds them.
             pilot = replace(settings, draws=100, tune=150)
             target = _refreshed(target, _run(target, pilot, rng, "Exploring"))
-        notes: list[str] = []
-        before = 0.0
-        for attempt in range(len(CAUTION) + 1):
-            run = _run(target, settings, rng, "Sampling again" if attempt else "Sampling")
-            hyper = {
-                p.key: p.constrain(z) for p, z in zip(spec.parameters, run.z.T.copy(), strict=True)
-            }
-            columns = np.reshape(list(hyper.values()), run.z.T.shape).T
-            convergence = diagnose(columns, run.beta, run.stats["diverging"], chains)
-            faults = shortfalls(convergence, draws, chains)
-            # Many divergences that smaller steps do not cure mark a wall, such as a link's limit.
-            hopeless = attempt and convergence["divergences"] > max(before / 2, len(run.z) / 20)
-            if not faults or hopeless or attempt == len(CAUTION):
-                break
-            before = convergence["divergences"]
-            ess = convergence.get("ess_bulk", np.inf) / len(run.z)
-            settings, remedy = _cautious(settings, faults, attempt, ess, _work(target, run))
-            notes.append(f"A run had {' and '.join(faults.values())}; it was redone {remedy}.")
-            target = _refreshed(target, run)
+        run, notes = _run_and_repair(target, settings, rng)
     problems = list(separated)
-    if faults:
+    if run.faults:
         problems.append(
-            f"The chains have {' and '.join(faults.values())}, even after "
+            f"The chains have {' and '.join(run.faults.values())}, even after "
             f"{len(notes)} repair{'s' * (len(notes) > 1)}, "
             "so the results may be biased. Try more draws, a simpler model, or tighter priors "
             "on what the data say little about."
@@ -97,13 +96,33 @@ def sample(
         method="nuts",
         chains=chains,
         beta=run.beta,
-        hyper=hyper,
+        hyper=run.hyper,
         latent=run.process,
         stats=run.stats,
-        convergence=convergence,
+        convergence=run.convergence,
         notes=tuple(notes),
         problems=tuple(problems),
     )
+
+
+def _run_and_repair(
+    target: Target, settings: Settings, rng: np.random.Generator
+) -> tuple[_Run, list[str]]:
+    """Run until the chains pass or no repair is left. Return the last run, and what was redone."""
+    run = _run(target, settings, rng, "Sampling")
+    notes: list[str] = []
+    while run.faults and len(notes) < len(CAUTION):
+        before = run.convergence["divergences"]
+        ess = run.convergence.get("ess_bulk", np.inf) / len(run.z)
+        settings, remedy = _cautious(settings, run.faults, len(notes), ess, _work(target, run))
+        notes.append(f"A run had {' and '.join(run.faults.values())}; it was redone {remedy}.")
+        target = _refreshed(target, run)
+        del run  # or two sets of draws are held at once
+        run = _run(target, settings, rng, "Sampling again")
+        # Many divergences that smaller steps do not cure mark a wall, such as a link's limit.
+        if run.convergence["divergences"] > max(before / 2, len(run.z) / 20):
+            break
+    return run, notes
 
 
 def _check_memory(spec: Specification, draws: int, warm_up: int) -> None:
@@ -170,4 +189,4 @@ def _run(target: Target, settings: Settings, rng: np.random.Generator, title: st
 
     with ThreadPoolExecutor(settings.cores) as pool:
         list(pool.map(convert, range(settings.chains), rng.spawn(settings.chains)))
-    return _Run(z, beta, process, stats)
+    return _Run(z, beta, process, stats, criterion.spec, settings.chains)

@@ -19,6 +19,7 @@ from bgam.inference.layout import Layout
 
 # A factor needs the first number of levels to be a stage. From the second, stages cost no mixing.
 MANY_LEVELS, VERY_MANY_LEVELS = 30, 200
+UNMIXED: Floats = np.empty((0, 0))
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +43,7 @@ class Stage:
     system: System
     right: Floats
     coupling: sparse.csr_array | None = None
-    rotation: Floats = field(default_factory=lambda: np.empty((0, 0)))
+    rotation: Floats = field(default_factory=UNMIXED.copy)
 
 
 def single_stage(layout: Layout, system: System, right: Floats) -> Stage:
@@ -68,7 +69,7 @@ def divide(layout: Layout, system: System, right: Floats, prior: System) -> list
     cross = np.concatenate([system.cross, right[p:].reshape(*whole.levels.shape, 1)], axis=2)
     solved = np.linalg.solve(system.local + prior.local, cross).reshape(-1, p + 1)
     cross = system.cross.reshape(len(solved), p)
-    stages = [_levels_alone(whole.levels, system.local, right[p:], cross)]
+    stages = [_levels_alone(whole.levels, system.local, right[p:], cross, UNMIXED)]
     # The Schur complement, with the right-hand side as a last column.
     schur = np.column_stack([system.border, right[:p]]) - cross.T @ solved
     remaining = whole.border
@@ -83,10 +84,10 @@ def divide(layout: Layout, system: System, right: Floats, prior: System) -> list
         rotation, local = _decouple(information.reshape(count, q, count, q))
         # Scaled like this, the stage's mean is the exact one at the anchor.
         solved[:, np.setdiff1d(whole.border, remaining)] = 0.0
-        solved = solved.reshape(count, q, p + 1)
+        means = solved.reshape(count, q, p + 1)
         if rotation.size:
-            solved = np.tensordot(rotation.T, solved, axes=1)
-        pulls = ((local + prior.border[np.ix_(levels[0], levels[0])]) @ solved).reshape(-1, p + 1)
+            means = np.tensordot(rotation.T, means, axes=1)
+        pulls = ((local + prior.border[np.ix_(levels[0], levels[0])]) @ means).reshape(-1, p + 1)
         stages.append(_levels_alone(levels, local, pulls[:, p], pulls[:, :p], rotation))
     size = len(remaining)
     first = System(schur[np.ix_(remaining, remaining)], np.empty((0, 0, size)), np.empty((0, 0, 0)))
@@ -95,10 +96,10 @@ def divide(layout: Layout, system: System, right: Floats, prior: System) -> list
 
 
 def _levels_alone(
-    levels: Ints, local: Floats, right: Floats, coupling: Floats, *rotation: Floats
+    levels: Ints, local: Floats, right: Floats, coupling: Floats, rotation: Floats
 ) -> Stage:
     system = System(np.empty((0, 0)), np.empty((*levels.shape, 0)), local)
-    return Stage(levels.ravel()[:0], levels, system, right, sparse.csr_array(coupling), *rotation)
+    return Stage(levels.ravel()[:0], levels, system, right, sparse.csr_array(coupling), rotation)
 
 
 def _decouple(information: Floats) -> tuple[Floats, Floats]:
@@ -110,7 +111,7 @@ def _decouple(information: Floats) -> tuple[Floats, Floats]:
     sizes = np.einsum("lala->a", information)
     overlap = np.einsum("lama,a->lm", information, 1 / np.where(sizes > 0, sizes, np.inf))
     if np.count_nonzero(overlap) == np.count_nonzero(overlap.diagonal()):
-        return np.empty((0, 0)), np.einsum("lalb->lab", information).copy()
+        return UNMIXED, np.einsum("lalb->lab", information).copy()
     rotation = linalg.eigh(overlap)[1]
     mixed = np.tensordot(rotation.T, information, axes=1)
     return rotation, np.einsum("kamb,mk->kab", mixed, rotation)

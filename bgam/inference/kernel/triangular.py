@@ -1,7 +1,8 @@
 """Solves with the Cholesky factor of ``H``, and the derivatives that pass back through it.
 
 The factor has the subjects first. It is held as `roots`, the inverses of their own factors;
-`cross`, their columns of the border, which `roots` whiten; and `inverse`, the inverse of the border's factor.
+`cross`, their columns of the border, which `roots` whiten; and `inverse`, the inverse of the
+border's factor.
 """
 
 import math
