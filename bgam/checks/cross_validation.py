@@ -25,10 +25,11 @@ from bgam.inference.posterior import NormalPosterior, Posterior, SampledPosterio
 from bgam.results.idata import first_draws
 from bgam.results.quantity import chunks
 from bgam.specification import Specification
+from bgam.threads import in_threads
 
-# Densities are held for about this many draws times units at once. Series take more, since
+# A batch has about this many draws times rows. Series take more, of draws times units, since
 # every batch factors their correlations afresh for each draw.
-BATCH = 2_000_000
+BATCH = 500_000
 SERIES_BATCH = 40_000_000
 # The sampler's efficiency is judged from about this many coefficients.
 WATCHED = 100
@@ -72,8 +73,13 @@ def loo(
     size = len(held.draws(sampled))
     efficiency = _efficiency(sampled) if size == sampled.size else 1.0
     found = np.empty((3, len(units)))
-    for chosen in _batches(held, np.arange(len(units)), size):
+
+    def score(chosen: Ints) -> None:
         found[:, chosen] = leave_out(held.density(sampled, chosen), efficiency)
+
+    # A batch of series is too large to hold one for each thread.
+    batches = _batches(held, np.arange(len(units)), size)
+    in_threads(score, batches, 2 if spec.series is None else np.inf)
     elpd, influence, fitted = found
     good_k = min(1 - 1 / np.log10(size), 0.7)
     k, failed = influence.copy(), np.flatnonzero(influence > good_k)
@@ -189,7 +195,8 @@ def _efficiency(posterior: SampledPosterior) -> float:
 def _batches(held: HeldOut, chosen: Ints, draws: int) -> list[Ints]:
     """Split units into sorted batches that fit in memory, keeping a series' rows together."""
     series = held.spec.series
-    room = (BATCH if series is None else SERIES_BATCH) // draws
+    own = BATCH * len(held.units) // len(held.units.codes)
+    room = (own if series is None else SERIES_BATCH) // draws
     if series is not None and not held.units.grouped:
         chosen = chosen[np.argsort(series.codes[chosen], kind="stable")]
     return [np.sort(batch) for batch in chunks(chosen, room)]

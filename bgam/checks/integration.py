@@ -47,8 +47,8 @@ def adaptive_integral(
     def moved(u: Floats) -> dict[str, Floats]:
         return {**etas, **{name: etas[name] + _apply(a, u) for name, a in loadings.items()}}
 
-    def log_joint(u: Floats) -> Floats:
-        total = density(moved(u)).sum(-1) - np.square(u).sum(-1) / 2
+    def log_joint(u: Floats, at: Mapping[str, Floats] | None = None) -> Floats:
+        total = _total(density(at or moved(u))) - _total(np.square(u)) / 2
         # Effects that give an impossible mean have no likelihood.
         return np.where(np.isnan(total), -np.inf, total)
 
@@ -88,9 +88,11 @@ def adaptive_integral(
         lower = np.sqrt(precision) if count == 1 else np.linalg.cholesky(precision)
         spread = 1 / lower if count == 1 else np.linalg.inv(lower).mT
         total = np.full(shape, -np.inf)
+        centres, reaches = moved(mode), {name: a @ spread for name, a in loadings.items()}
         for point, log_weight in zip(*_rule(count), strict=True):
-            offset = (spread.reshape(-1, count) @ point).reshape(mode.shape)
-            total = np.logaddexp(total, log_joint(mode + offset) + point @ point / 2 + log_weight)
+            at = centres | {name: centres[name] + _dot(a, point) for name, a in reaches.items()}
+            value = log_joint(mode + _dot(spread, point), at)
+            total = np.logaddexp(total, value + point @ point / 2 + log_weight)
     return total - np.log(np.diagonal(lower, axis1=-2, axis2=-1)).sum(-1)
 
 
@@ -105,6 +107,15 @@ def _rule(count: int) -> tuple[Floats, Floats]:
     # With exact first and second moments, the rule's error comes from higher orders only.
     half = np.linalg.qr(half)[0] * np.sqrt(len(half))
     return np.vstack([half, -half]), np.full(2 * len(half), -np.log(2 * len(half)))
+
+
+def _dot(values: Floats, vector: Floats) -> Floats:
+    # One long product is many times quicker than NumPy's loops over a short last axis.
+    return np.dot(values.reshape(-1, len(vector)), vector).reshape(values.shape[:-1])
+
+
+def _total(values: Floats) -> Floats:
+    return _dot(values, np.ones(values.shape[-1]))
 
 
 def _apply(loadings: Floats, u: Floats) -> Floats:

@@ -5,8 +5,7 @@ Every function returns an array with those four rows: estimate, sd, lower, upper
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Sequence
 from functools import cache
 
 import numpy as np
@@ -16,10 +15,9 @@ from bgam.arrays import Bools, Floats, Ints
 from bgam.inference.posterior import NormalPosterior
 from bgam.results.predictor import Draws
 from bgam.results.quantity import CHUNK, LINEAR_ROWS, Quantity, Transform, chunks
-from bgam.threads import available_cores, one_blas_thread
+from bgam.threads import in_threads
 
 THREADED_FROM = 32  # Chunks.
-MOST_THREADS = 8
 ROUNDING = 1e-12  # A point whose SD is below this share of its curve's largest has no variance.
 HEAVY = 2.0  # An SD of this many widths of the 95% interval marks a tail too heavy for a mean.
 _LEVELS = (0.025, 0.158655, 0.5, 0.841345, 0.975)
@@ -39,7 +37,7 @@ def pointwise(quantity: Quantity, draws: Draws, prob: float) -> Floats:
         def fill(part: Ints) -> None:
             summary[:, part] = _summarise(base.values(part, draws), [(1 - prob) / 2])
 
-        _each(fill, list(chunks(rows, CHUNK // draws.size)))
+        in_threads(fill, list(chunks(rows, CHUNK // draws.size)), THREADED_FROM)
         summary[0, rows] = _centre(base, rows, draws, summary[0, rows])
     return summary[:, index]
 
@@ -75,18 +73,6 @@ def estimates(quantity: Quantity, draws: Draws) -> Floats:
         return quantity.collect(rows, draws.point)[:, 0]
     parts = chunks(rows, CHUNK // draws.size)
     return np.concatenate([_summarise(quantity.values(part, draws), [0.025])[0] for part in parts])
-
-
-def _each(work: Callable[[Ints], None], parts: Sequence[Ints]) -> None:
-    """Work through chunks of rows, on several threads if there are many."""
-    # The first is done alone, as it makes the draws that the others share.
-    alone = 1 if len(parts) > THREADED_FROM else len(parts)
-    for part in parts[:alone]:
-        work(part)
-    if parts[alone:]:
-        threads = min(available_cores(), MOST_THREADS)
-        with one_blas_thread(), ThreadPoolExecutor(threads) as pool:
-            list(pool.map(work, parts[alone:]))
 
 
 def _centre(quantity: Quantity, rows: Ints, draws: Draws, mean: Floats) -> Floats:

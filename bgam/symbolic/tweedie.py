@@ -37,12 +37,18 @@ def _block(u: Floats, a: Floats, part: int) -> Floats:
     valid = count < MOST_TERMS
     steps = np.arange(count.max(initial=1, where=valid))[:, None]
     j = np.where(valid, first, 1.0) + np.where(valid, stride, 1.0) * steps
-    # With one power for all rows, the special functions are needed only once for each index.
-    grid, shape, at = j, a, np.s_[:]
-    if j.max() < j.size and (a == a[0]).all():
-        grid, shape, at = np.arange(1.0, j.max() + 1), a[0], j.astype(np.intp) - 1  # type: ignore[assignment]
+    # Where rows share a power, the special functions are needed only once for each index.
+    powers, which = np.unique(a, return_inverse=True)
+    grid, shape, size = j, a, int(min(j.max(), j.size))
+    at: Any = None
+    if size * len(powers) < j.size:
+        grid, shape = np.arange(1.0, size + 1), powers[:, None]
+        at = j.astype(np.intp) + (which * size - 1)
 
-    terms = j * u - (special.gammaln(grid + 1) + special.gammaln(shape * grid))[at]
+    def by_row(table: Floats) -> Floats:
+        return table if at is None else table.take(at)
+
+    terms = j * u - by_row(special.gammaln(grid + 1) + special.gammaln(shape * grid))
     top = np.where(valid, terms.max(axis=0), np.nan)
     weights = np.exp(terms - top)
     total = weights.sum(axis=0)
@@ -56,13 +62,13 @@ def _block(u: Floats, a: Floats, part: int) -> Floats:
         return mean(j)
     if part == BY_UU:
         return mean((j - mean(j)) ** 2)
-    score = (-grid * special.digamma(shape * grid))[at]
+    score = by_row(-grid * special.digamma(shape * grid))
     if part == BY_A:
         return mean(score)
     score -= mean(score)
     if part == BY_UA:
         return mean((j - mean(j)) * score)
-    return mean(score**2 - (grid**2 * special.zeta(2, shape * grid))[at])
+    return mean(score**2 - by_row(grid**2 * special.zeta(2, shape * grid)))
 
 
 def series(u: Any, a: Any, part: float) -> Any:
