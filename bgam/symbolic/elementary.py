@@ -16,6 +16,8 @@ from numba.extending import intrinsic
 from numpy.polynomial import chebyshev
 from scipy import special
 
+from bgam.symbolic import hurwitz
+
 # Fusing multiply and add is the only liberty taken: reordering would undo the rounding tricks.
 inlined = njit(
     forceinline=True, error_model="numpy", fastmath={"contract"}, no_cpython_wrapper=True
@@ -28,7 +30,7 @@ _LN2_LOW = -4.2009150726810846e-11
 _ROUNDER = 1.5 * 2.0**52
 _ROUNDER_BITS = 0x4338000000000000
 _ROOT_HALF_BITS = 0x3FE6A09E667F3BCD
-_BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617 / 510)
+_BERNOULLI = hurwitz.BERNOULLI
 
 
 @intrinsic
@@ -184,17 +186,4 @@ def log_ndtr(x: float) -> float:
     return choose(x > 0.0, log1p(-tail * exp(-0.5 * x * x)), log(tail) - 0.5 * x * x)
 
 
-@inlined
-def zeta(s: float, x: float) -> float:
-    """Return Hurwitz's zeta function, by Euler and Maclaurin's formula. This one is not SIMD."""
-    total = 0.0
-    for k in range(12):
-        total += (x + k) ** -s
-    z = x + 12.0
-    power = z**-s
-    total += power * (z / (s - 1.0) + 0.5)
-    term = power * s / (2.0 * z)
-    for k, bernoulli in enumerate(_BERNOULLI):
-        total += bernoulli * term
-        term *= (s + 2 * k + 1) * (s + 2 * k + 2) / ((2 * k + 3) * (2 * k + 4) * z * z)
-    return total
+zeta = inlined(hurwitz.zeta)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from bgam.symbolic import incomplete, tweedie
+from bgam.symbolic import hurwitz, incomplete, tweedie
 
 
 class Op(IntEnum):
@@ -87,7 +87,7 @@ NUMPY: dict[Op, Callable[..., Any]] = {
     Op.TANH: np.tanh,
     Op.SIN: np.sin,
     Op.COS: np.cos,
-    Op.ZETA: special.zeta,
+    Op.ZETA: hurwitz.zeta,
     Op.LOG_NDTR: special.log_ndtr,
     Op.LOG_GAMMAINC: incomplete.log_gammainc,
     Op.LOG_GAMMAINCC: incomplete.log_gammaincc,

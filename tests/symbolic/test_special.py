@@ -1,4 +1,4 @@
-"""The incomplete functions and the Tweedie series against independent sums."""
+"""The incomplete functions, the Tweedie series and zeta against independent sums."""
 
 import numpy as np
 import pytest
@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose
 from scipy import special, stats
 
 from bgam import symbolic as sym
+from bgam.symbolic import hurwitz
 
 
 @pytest.mark.parametrize(("k", "mean"), [(3, 2.0), (400, 1.5), (5, 900.0), (20_000, 14_000.0)])
@@ -45,3 +46,9 @@ def test_tweedie_series_gives_the_poisson_mixture_of_gammas(p, phi):
 def test_tweedie_series_broadcasts_and_survives_bad_parameters():
     values = sym.tweedie_series(np.array([0.0, 2.0]), np.array([[1.0], [np.nan]]), 1.5)
     assert_allclose(values, [[0, sym.tweedie_series(2.0, 1.0, 1.5)], [0, np.nan]])
+
+
+@pytest.mark.parametrize("order", [2, 3, 4, 5])
+def test_zeta_matches_scipy_to_rounding(order):
+    points = np.geomspace(1e-8, 1e12, 501)
+    assert_allclose(hurwitz.zeta(float(order), points), special.zeta(order, points), rtol=4e-15)
