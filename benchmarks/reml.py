@@ -1,14 +1,15 @@
 """Seconds for a REML fit, set-up included: bgam against mgcv's gam, bam and gamm.
 
 Each process has already fitted a simpler formula. bam is discrete, and takes the faster of one
-thread and all. On bp24, bgam's full NUTS fit is timed too. Set RSCRIPT for mgcv.
+thread and all. mgcv has no correlated slopes, so it fits independent ones, and bam has no
+formula for sigma. On bp24, bgam's full NUTS fit is timed too. Set RSCRIPT for mgcv.
 """
 
 import re
 from functools import partial
 
 import harness
-from cases import SIX, Case
+from cases import TEN, Case
 
 import bgam
 
@@ -19,7 +20,8 @@ BP24 = Case(
     "log_dbp ~ s(hour, k=4)",
     grouped="(1 | id)",
 )
-CASES = SIX | {"bp24": BP24}
+CASES = TEN | {"bp24": BP24}
+FAMILIES = {"gamma": 'Gamma("log")', "negative_binomial": "nb"}
 CALLS = {
     "gam": 'gam({formula}, {family}, data, method="REML")',
     "bam": "bam({formula}, {family}, data, discrete=TRUE, nthreads=threads)",
@@ -48,14 +50,18 @@ def time_bgam(case, method, repeats):
 
 
 def time_mgcv(case, contender, repeats):
-    family = 'Gamma("log")' if case.family == "gamma" else case.family
-    call = partial(CALLS[contender].format, family=family)
+    call = partial(CALLS[contender].format, family=FAMILIES.get(case.family, case.family))
     if contender == "gamm":  # half a minute a fit, which no warm-up or repeat would change
         job = {"call": call(formula=case.formula), "warm_up": "NULL", "repeats": 1}
     else:
         formula = re.sub(r"\(1 \| (\w+)\)", r's(\1, bs="re")', case.mean)
-        job = {"call": call(formula=formula), "warm_up": call(formula=case.simpler)}
-        job["repeats"] = repeats
+        formula = formula.replace("(1 + t | id)", 's(id, bs="re") + s(t, id, bs="re")')
+        full = call(formula=formula)
+        if case.sigma:
+            full = call(
+                formula=f"list({formula}, {case.sigma.removeprefix('sigma')})", family="gaulss"
+            )
+        job = {"call": full, "warm_up": call(formula=case.simpler), "repeats": repeats}
     return harness.run_r("calls.R", case.data(), **job)
 
 
@@ -86,6 +92,8 @@ def main():
         for contender in options.contenders:
             if contender == "bgam" or (contender, name) == ("nuts", "bp24"):
                 result = harness.run_python(name, contender)
+            elif contender == "bam" and CASES[name].sigma:
+                continue
             elif contender != "nuts" and (contender == "gamm") == (name == "bp24"):
                 result = time_mgcv(CASES[name], contender, options.repeats)
             else:
