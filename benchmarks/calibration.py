@@ -30,6 +30,8 @@ MODELS = {
     "poisson": ("y ~ s(x, k=8)", "poisson", 8, {}),
     "te": ("y ~ te(x, z, k=4)", "gaussian", 10, SIGMA),
     "exponential": ("y ~ s(x, k=5)", "gaussian", 10, SIGMA | RANGE),
+    # Enough levels for the sampler to work in stages.
+    "crossed": ("y ~ s(x, k=5) + (1 | id) + (1 | item)", "poisson", 40, {}),
 }
 WRONG = {
     "narrow": "SDs 20% too small",
@@ -45,6 +47,7 @@ def template(case):
     rng, rows = np.random.default_rng(0), np.arange(subjects * VISITS)
     x = np.sort(rng.random((subjects, VISITS))).ravel()
     data = pd.DataFrame({"x": x, "z": rng.random(len(x)), "id": rows // VISITS, "y": rows % 2})
+    data["item"] = rng.permutation(rows % 35)
     priors = priors | {
         "Intercept": bgam.Prior("Normal", mu=0.5, sigma=0.7),
         "tau": bgam.Prior("HalfNormal", sigma=1),

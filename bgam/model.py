@@ -132,8 +132,9 @@ class Model:
         tune
             NUTS's warm-up draws in each chain, 300 by default.
         target_accept
-            The acceptance rate that NUTS's first run aims for, 0.8 by default. A run that
-            diverges or mixes badly is redone with more care, and the summary says so.
+            The acceptance rate that NUTS's first run aims for: by default 0.8, or 0.9 on up to
+            300 rows. A run that diverges or mixes badly is redone with more care, and the
+            summary says so.
         cores
             How many chains run at once; by default as many as there are cores.
         smoothing_uncertainty

@@ -24,6 +24,9 @@ with announce():
     from bgam.inference.chains import Settings, run_chains
     from bgam.inference.target import Target
 
+# Up to this many rows, the posterior is far from normal and steps are cheap, so smaller steps
+# cost less than the repairs that they save.
+FEW_ROWS = 300
 # The acceptance rates that repairs aim for, one after the other.
 CAUTION = (0.95, 0.99, 0.999)
 # The work for one kept draw up to which a repair may lengthen the chains freely: half a minute of
@@ -65,14 +68,15 @@ def sample(
     seed: int | None = None,
     progressbar: bool = True,
     tune: int = 300,
-    target_accept: float = 0.8,
+    target_accept: float | None = None,
     cores: int | None = None,
 ) -> SampledPosterior:
     """Draw from the posterior. The draws depend on the seed, and not on `cores`."""
     _check_memory(spec, chains * draws, chains * tune)
     rng = np.random.default_rng(seed)
     cores = min(chains, cores or available_cores())
-    settings = Settings(draws, tune, chains, cores, target_accept, progressbar)
+    accept = target_accept or (0.9 if len(spec.response.y) <= FEW_ROWS else 0.8)
+    settings = Settings(draws, tune, chains, cores, accept, progressbar)
     # The chains are the parallelism: BLAS threads would only fight them for the cores.
     with one_blas_thread(), announce():
         criterion = Criterion(spec, "posterior", small=24)
