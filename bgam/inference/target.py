@@ -25,6 +25,9 @@ TILE = 256
 # A design with more entries than this is kept in single precision, as reading it from memory is
 # most of the cost. Only a linear predictor's distance from the anchor is rounded.
 LARGE = 100_000
+# A latent process can absorb all the noise. With a dispersion this far from the anchor's, in its
+# log, the posterior has no mass to speak of, but rounding makes false peaks that trap a chain.
+FARTHEST = 20.0
 
 
 class Target:
@@ -106,6 +109,8 @@ class Target:
             assert anchor.rates is not None
             shifts = [z - anchor.centre[zs.index(z)] for z in likelihood.density.scalars]
             scale = sym.exp(sum(s * (-r / 2) for s, r in zip(shifts, anchor.rates, strict=True)))
+            if spec.latent:
+                rest += sum(sym.where(sym.less(s * s, FARTHEST**2), 0.0, -np.inf) for s in shifts)
         gain: Any = 1.0
         if spec.latent:
             gain, scale = 1 / (scale * scale), 1.0

@@ -146,3 +146,13 @@ def test_single_precision_barely_moves_the_density_of_a_large_design(formula, fa
     np.testing.assert_allclose(*slopes, atol=1e-3)
     # The posterior's log density varies by about 3 from draw to draw.
     assert 0 < np.std(gaps) < 1e-3
+
+
+def test_rounding_makes_no_false_peak_where_a_latent_process_absorbs_the_noise(data):
+    criterion = criterion_of("latent with a dispersion", data, "posterior", 0)
+    anchor = anchor_at_mode(criterion, minimise(criterion, 0.01)[0])
+    target, count = Target(criterion, anchor), len(anchor.centre)
+    along = np.zeros(target.dimension)
+    along[:count] = np.linalg.solve(anchor.root, np.equal(criterion.keys, "shape"))
+    far = [target.log_density(shift * along)[0] for shift in np.linspace(15, 60, 200)]
+    assert np.nanmax(far) < target.log_density(0 * along)[0]
