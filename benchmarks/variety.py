@@ -139,18 +139,27 @@ def model(variant, data):
     return bgam.Model(variant.formula, data, variant.family, variant.link, **options)
 
 
+def repeats(data):
+    """Return how many REML fits to take the median of. One small fit is too brief to time."""
+    return 5 if len(data) <= SIZES["small"] else 1
+
+
 def work(variant, method, data):
     """Measure bgam on one model, in this process."""
     with warnings.catch_warnings(action="ignore"):
         brief = {"draws": 4, "tune": 20, "chains": 1} if method == "nuts" else {}
         model(variant, simulate(240, 0)).fit(method, seed=1, progressbar=False, **brief)
     print("\n@start", flush=True)
-    seconds, fit = harness.timed(
-        lambda: model(variant, data).fit(method, seed=1, progressbar=False)
-    )
-    print("\n@stop", flush=True)
+
+    def run():
+        return model(variant, data).fit(method, seed=1, progressbar=False)
+
     if method == "reml":
-        return {"seconds": seconds}
+        result = harness.median_time(run, repeats(data))
+        print("\n@stop", flush=True)
+        return result
+    seconds, fit = harness.timed(run)
+    print("\n@stop", flush=True)
     effort = {"repairs": len(fit.posterior.notes), "steps": fit.posterior.stats["n_steps"].mean()}
     return {"seconds": seconds, **harness.convergence(fit, data), **effort}
 
@@ -160,7 +169,7 @@ def time_gam(variant, data, limit):
     response = re.match(r"\w+", variant.formula)[0]
     warm_up = f"gam({response} ~ s(x, k=4), {options}, subset=1:240)"
     call = f"gam({variant.formula}, {options})"
-    return harness.run_r("calls.R", data, limit, call=call, warm_up=warm_up, repeats=1)
+    return harness.run_r("calls.R", data, limit, call=call, warm_up=warm_up, repeats=repeats(data))
 
 
 def tabulate(results):
