@@ -82,7 +82,7 @@ def tabulate(results):
 
 def main():
     cli = harness.parser(__doc__, CASES, CONTENDERS)
-    cli.add_argument("--repeats", type=int, default=5)
+    cli.add_argument("--repeats", type=int, default=11)
     options = cli.parse_args()
     if options.worker:
         method = "nuts" if options.contenders == ["nuts"] else "reml"
