@@ -2,7 +2,8 @@
 
 "reml" and "nuts" are bgam's fits. A process first fits the same model to a small sample, so
 imports and cached kernels are loaded. --scale multiplies the rows or subjects, to see how the
-cost grows. Set RSCRIPT for the peers in R.
+cost grows, and --brief shortens NUTS to two chains of 100 draws. Set RSCRIPT for the
+peers in R.
 """
 
 import io
@@ -129,12 +130,12 @@ def render(drawn):
     drawn.figure.savefig(io.BytesIO(), format="png")
 
 
-def fit(case, data, method):
+def fit(case, data, method, **options):
     model = bgam.Model(case.formula, data, case.family, correlation=case.correlation)
-    return model.fit(method, seed=1, progressbar=False)
+    return model.fit(method, seed=1, progressbar=False, **options)
 
 
-def work(name, method, scale):
+def work(name, method, scale, brief):
     """Measure bgam on one case, in this process."""
     case = LARGE.get(name, LARGE["million_gaussian"])
     small = fit(case, case.data(case.small), method)
@@ -148,9 +149,14 @@ def work(name, method, scale):
     if name == "predict_million":
         seconds, _ = harness.timed(lambda: small.predict(data).to_frame())
         return {"seconds": seconds, "peak_mb": harness.peak_megabytes()}
-    seconds, large = harness.timed(lambda: fit(case, data, method))
+    options = {"chains": 2, "draws": 100} if brief and method == "nuts" else {}
+    seconds, large = harness.timed(lambda: fit(case, data, method, **options))
     result = {"seconds": seconds, "peak_mb": harness.peak_megabytes()}
-    return result | harness.convergence(large, data) if method == "nuts" else result
+    if method == "nuts":
+        result |= harness.convergence(large, data)
+        result |= {"steps": large.posterior.stats["n_steps"].mean()}
+        result |= {"repairs": len(large.posterior.notes)}
+    return result
 
 
 @cache
@@ -201,12 +207,14 @@ def tabulate(results):
 def main():
     cli = harness.parser(__doc__, RUNS, dict.fromkeys(who for run in RUNS.values() for who in run))
     cli.add_argument("--scale", type=float, default=1.0)
+    cli.add_argument("--brief", action="store_true")
     options = cli.parse_args()
     if options.worker:
-        harness.report(work(options.cases[0], options.contenders[0], options.scale))
+        harness.report(work(options.cases[0], options.contenders[0], options.scale, options.brief))
         return
     for name in options.cases:
         label = name if options.scale == 1 else f"{name} x {options.scale:g}"
+        label += ", brief" * options.brief
         for contender in (who for who in RUNS[name] if who in options.contenders):
             result = measure(name, contender, options.scale)
             harness.save(options.folder, "scale", label, contender, result, tabulate)
