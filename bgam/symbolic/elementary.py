@@ -17,6 +17,7 @@ from numpy.polynomial import chebyshev
 from scipy import special
 
 from bgam.symbolic import hurwitz
+from bgam.symbolic.hurwitz import BERNOULLI
 
 # Fusing multiply and add is the only liberty taken: reordering would undo the rounding tricks.
 inlined = njit(
@@ -30,7 +31,6 @@ _LN2_LOW = -4.2009150726810846e-11
 _ROUNDER = 1.5 * 2.0**52
 _ROUNDER_BITS = 0x4338000000000000
 _ROOT_HALF_BITS = 0x3FE6A09E667F3BCD
-_BERNOULLI = hurwitz.BERNOULLI
 
 
 @intrinsic
@@ -74,8 +74,8 @@ def _polynomial(coefficients: list[float]) -> Any:
 
 _exp_series = _polynomial([1 / math.factorial(k) for k in range(1, 14)])
 _atanh_series = _polynomial([2 / (2 * k + 1) for k in range(10)])
-_stirling_series = _polynomial([b / (2 * k * (2 * k - 1)) for k, b in enumerate(_BERNOULLI, 1)])
-_digamma_series = _polynomial([b / (2 * k) for k, b in enumerate(_BERNOULLI, 1)])
+_stirling_series = _polynomial([b / (2 * k * (2 * k - 1)) for k, b in enumerate(BERNOULLI, 1)])
+_digamma_series = _polynomial([b / (2 * k) for k, b in enumerate(BERNOULLI, 1)])
 
 
 def _scaled_erfcx(t: Any) -> Any:
