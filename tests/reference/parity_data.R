@@ -15,14 +15,17 @@ source_of <- function(name, package) {
 }
 
 public <- list(
-  datasets = c("airquality", "ChickWeight", "quakes", "swiss", "trees"),
-  MASS = c("birthwt", "epil", "GAGurine", "Insurance", "mcycle", "menarche", "quine"),
-  lme4 = c("cbpp", "grouseticks", "Pastes", "Penicillin", "sleepstudy")
+  datasets = c("airquality", "ChickWeight", "quakes", "sleep", "swiss", "trees"),
+  MASS = c("birthwt", "epil", "GAGurine", "housing", "Insurance", "mcycle", "menarche", "oats",
+           "quine"),
+  nlme = "Milk",
+  lme4 = c("cbpp", "grouseticks", "Pastes", "Penicillin", "sleepstudy", "VerbAgg")
 )
 credits <- character()
 for (package in names(public)) for (name in public[[package]]) {
   data(list = name, package = package)
-  save_csv(get(name), name)
+  kept <- if (name == "VerbAgg") c("id", "item", "btype", "mode", "r2") else TRUE
+  save_csv(as.data.frame(get(name))[kept], name)
   credits <- c(credits, sprintf("| `%s::%s` | %s |", package, name, source_of(name, package)))
 }
 writeLines(c(
