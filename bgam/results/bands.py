@@ -6,19 +6,17 @@ Every function returns an array with those four rows: estimate, sd, lower, upper
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cache
 
 import numpy as np
-from scipy.special import ndtri
 
-from bgam.arrays import Bools, Floats, Ints
+from bgam.arrays import Floats, Ints
 from bgam.inference.posterior import NormalPosterior
+from bgam.results import exact
 from bgam.results.predictor import Draws
-from bgam.results.quantity import CHUNK, LINEAR_ROWS, Quantity, Transform, chunks
+from bgam.results.quantity import CHUNK, Quantity, chunks
 from bgam.threads import in_threads
 
 THREADED_FROM = 32  # Chunks.
-ROUNDING = 1e-12  # A point whose SD is below this share of its curve's largest has no variance.
 HEAVY = 2.0  # An SD of this many widths of the 95% interval marks a tail too heavy for a mean.
 _LEVELS = (0.025, 0.158655, 0.5, 0.841345, 0.975)
 
@@ -28,10 +26,8 @@ def pointwise(quantity: Quantity, draws: Draws, prob: float) -> Floats:
     base, index = quantity.distinct()
     rows = np.flatnonzero(np.bincount(index + 1)[1:])
     summary = np.full((4, base.size + 1), np.nan)  # The spare column serves missing rows.
-    if normal := _normal_form(base, draws):
-        linear, transform, posterior = normal
-        centre, sd = _normal_moments(linear, rows, posterior, draws)
-        summary[:, rows] = _normal_band(centre, sd, ndtri((1 + prob) / 2), transform)
+    if exact.applies(base, draws):
+        summary[:, rows] = exact.pointwise(base, rows, draws, prob)
     else:
 
         def fill(part: Ints) -> None:
@@ -45,20 +41,14 @@ def pointwise(quantity: Quantity, draws: Draws, prob: float) -> Floats:
 def simultaneous(quantity: Quantity, draws: Draws, prob: float, curves: Sequence[Ints]) -> Floats:
     """Summarise so that each curve's band holds `prob` of the draws at all its rows at once."""
     base, index = quantity.distinct()
-    normal = _normal_form(base, draws)
-    # A normal posterior's second half of draws mirrors the first, so it adds nothing here.
-    half = Draws(draws.posterior, slice(draws.size // 2))
     summary = np.full((4, quantity.size), np.nan)
     for curve in curves:
         curve = curve[index[curve] >= 0]
         rows, inverse = np.unique(index[curve], return_inverse=True)
         if not len(rows):
             continue
-        if normal:
-            linear, transform, posterior = normal
-            centre, sd = _normal_moments(linear, rows, posterior, draws)
-            critical = _normal_critical(linear, rows, half, centre, sd, prob)
-            band = _normal_band(centre, sd, critical, transform)
+        if exact.applies(base, draws):
+            band = exact.simultaneous(base, rows, draws, prob)
         else:
             band = _envelope(base, rows, draws, prob)
             band[0] = _centre(base, rows, draws, band[0])
@@ -79,79 +69,6 @@ def _centre(quantity: Quantity, rows: Ints, draws: Draws, mean: Floats) -> Float
     if isinstance(draws.posterior, NormalPosterior):
         return quantity.collect(rows, draws.point)[:, 0]
     return mean
-
-
-def _normal_form(
-    quantity: Quantity, draws: Draws
-) -> tuple[Quantity, Transform | None, NormalPosterior] | None:
-    """Find the exactly normal quantity of which this one is an increasing function, if any."""
-    if not isinstance(draws.posterior, NormalPosterior):
-        return None
-    if quantity.is_linear:
-        return quantity, None, draws.posterior
-    found = quantity.monotone()
-    return (*found, draws.posterior) if found else None
-
-
-def _normal_moments(
-    quantity: Quantity, rows: Ints, posterior: NormalPosterior, draws: Draws
-) -> tuple[Floats, Floats]:
-    centre, variance = np.empty((2, len(rows)))
-    size = min(LINEAR_ROWS, 4 * CHUNK // max(posterior.covariance.factor.shape[1], 1))
-    for part in chunks(np.arange(len(rows)), size):
-        form = quantity.linear(rows[part])
-        centre[part] = form.apply(draws.point)[:, 0]
-        variance[part] = form.variance(posterior.covariance)
-    return centre, np.where(np.isnan(centre), np.nan, np.sqrt(variance))
-
-
-def _varies(sd: Floats) -> Bools:
-    return sd > ROUNDING * np.max(sd, initial=0.0, where=np.isfinite(sd))
-
-
-def _holding(scores: Floats, prob: float) -> float:
-    """Return the smallest limit that `prob` of the scores do not exceed, with room for rounding."""
-    rank = int(np.ceil(prob * len(scores) - 1e-9)) - 1
-    return float(np.partition(scores, rank)[rank]) * (1 + 1e-9)
-
-
-def _normal_critical(
-    quantity: Quantity, rows: Ints, draws: Draws, centre: Floats, sd: Floats, prob: float
-) -> float:
-    varying = np.flatnonzero(_varies(sd))
-    least = float(ndtri((1 + prob) / 2))
-    if len(varying) < 2:
-        return least
-    worst = np.zeros(draws.size)
-    for part in chunks(varying, CHUNK // draws.size):
-        z = quantity.linear(rows[part]).standardised(centre[part], sd[part]).apply(draws)
-        np.maximum(worst, np.abs(z, out=z).max(axis=0), out=worst)
-    return max(_holding(worst, prob), least)
-
-
-@cache
-def _normal_rule() -> tuple[Floats, Floats]:
-    # Under a normal density the trapezoidal rule is as good as Gauss's, and needs no eigenvalues.
-    nodes = np.linspace(-10.0, 10.0, 41)
-    weights = np.exp(-0.5 * nodes**2)
-    return nodes, weights / weights.sum()
-
-
-def _normal_band(
-    centre: Floats, sd: Floats, critical: float, transform: Transform | None
-) -> Floats:
-    band = np.stack([centre, sd, centre - critical * sd, centre + critical * sd])
-    if transform is None:
-        return band
-    nodes, weights = _normal_rule()
-    with np.errstate(all="ignore"):
-        for part in chunks(np.arange(len(centre)), LINEAR_ROWS):
-            values = transform(centre[part, None] + sd[part, None] * nodes)
-            mean = values @ weights
-            spread = np.sqrt(np.square(values - mean[:, None]) @ weights)
-            band[1, part] = np.where(np.isinf(mean), np.inf, spread)
-        band[[0, 2, 3]] = transform(band[[0, 2, 3]])
-    return band
 
 
 def _summarise(values: Floats, tails: Sequence[float]) -> Floats:
@@ -220,7 +137,7 @@ def _envelope(quantity: Quantity, rows: Ints, draws: Draws, prob: float) -> Floa
         summary[:, part] = _summarise(values, [tail, tail / 10])
     _, sd, lower, upper, far_lower, far_upper = summary
     with np.errstate(all="ignore"):
-        varies = _varies(sd) | np.isinf(sd)
+        varies = exact.varies(sd) | np.isinf(sd)
         down, up = (np.where(gap > 0, gap, sd) for gap in (lower - far_lower, far_upper - upper))
         worst = np.zeros(draws.size)
         for number, part in enumerate(parts):
@@ -231,7 +148,7 @@ def _envelope(quantity: Quantity, rows: Ints, draws: Draws, prob: float) -> Floa
                     value = row[outside]
                     score = np.fmax((lower[at] - value) / down[at], (value - upper[at]) / up[at])
                     worst[outside] = np.fmax(worst[outside], score)
-        stretch = _holding(worst, prob)
+        stretch = exact.holding(worst, prob)
         summary[2] = np.where(varies, np.fmax(lower - stretch * down, ends[0]), ends[0])
         summary[3] = np.where(varies, np.fmin(upper + stretch * up, ends[1]), ends[1])
     return summary[:4]
