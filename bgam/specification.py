@@ -86,6 +86,16 @@ class Specification:
         """The vector that is normal about the linear predictor with one ``sigma``, if any."""
         return None if self.modelled else self.family.normal_response(self.response)
 
+    @cached_property
+    def copies(self) -> Floats:
+        """How many rows each row stands for: its case weight, or else 1."""
+        return self.family.case_weights(self.response.rows) * np.ones(len(self.response.y))
+
+    @cached_property
+    def counts(self) -> Floats:
+        """How many single observations each row stands for: its copies times its trials."""
+        return self.copies * self.response.trials
+
     def scale_of(self, predictor: str) -> float:
         """Return the prior scale of a linear predictor."""
         return self.prior_scale if predictor == "mu" else 1.0

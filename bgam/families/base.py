@@ -165,8 +165,12 @@ class Family(ABC):
         return None if value is None else rows.weights * value
 
     def mean(self, eta: Value, p: Extras) -> Value:
-        """Return the expected response."""
+        """Return the expected response of a row of weight 1."""
         return self.link.inverse(eta)
+
+    def expected(self, rows: Rows, eta: Value, p: Extras) -> Value:
+        """Return the expected response of some rows, which may depend on their weights."""
+        return self.mean(eta, p)
 
     def case_weights(self, rows: Rows) -> Any:
         """Return how many times each row counts."""

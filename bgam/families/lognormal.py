@@ -46,8 +46,11 @@ class LogNormal(Gaussian):
 
     @override
     def mean(self, eta: Value, p: Extras) -> Value:
-        """Return the expected response of a row of weight 1."""
-        return sym.exp(eta + 0.5 * sym.square(p["sigma"]))
+        return self.expected(Rows(None), eta, p)
+
+    @override
+    def expected(self, rows: Rows, eta: Value, p: Extras) -> Value:
+        return sym.exp(eta + 0.5 * sym.square(p["sigma"]) / rows.weights)
 
     @override
     def row_log_density(self, rows: Rows, eta: Value, p: Extras) -> Value:

@@ -5,10 +5,11 @@ from itertools import accumulate, pairwise
 from typing import Any, Self, override
 
 import numpy as np
+import pandas as pd
 from scipy import special
 
 from bgam import symbolic as sym
-from bgam.arrays import Floats
+from bgam.arrays import Floats, Ints
 from bgam.errors import BgamError, listing
 from bgam.families.base import Distribution, Extras, Family
 from bgam.families.response import RawResponse, Response, Rows
@@ -21,21 +22,36 @@ FIRST_CUTPOINT = -1.0
 
 @dataclass(frozen=True)
 class Ordinal(Family):
-    """Categories 1 to K, with ``P(y <= k) = expit(cutpoint[k] - eta)``.
+    """Categories k = 1 to K, with ``P(y <= k) = expit(cutpoint[k] - eta)``.
 
     The first cutpoint is fixed, so that the model keeps its intercept. The free parameters are
     the gaps between cutpoints, one for each inner category.
+
+    Attributes
+    ----------
+    ratings
+        The categories' own values, if they are rising numbers.
     """
 
     levels: tuple[str, ...] = ()
+    ratings: tuple[float, ...] = ()
 
     name = "ordinal"
     links = ("logit",)
     discrete = True
 
+    @property
+    def scores(self) -> tuple[float, ...]:
+        """The value of the response in each category: its rating, or else its rank."""
+        return self.ratings or tuple(map(float, range(1, len(self.levels) + 1)))
+
+    def ranks(self, y: Floats) -> Ints:
+        """Number the categories of some responses from 0."""
+        return np.searchsorted(self.scores, y)
+
     @override
     def prepare(self, raw: RawResponse) -> tuple[Self, Response]:
-        """Read an ordered Categorical or integers, and number the categories in use from 1."""
+        """Read an ordered Categorical or integers, keeping the categories that occur."""
         if raw.levels is None:
             super().prepare(raw)
         elif not raw.ordered:
@@ -52,7 +68,10 @@ class Ordinal(Family):
                 f"has {len(levels)} ({listing(levels, 5)}). Check the column, merge categories, "
                 "or use a family for numbers."
             )
-        return replace(self, levels=levels), self._response(raw, codes.astype(float) + 1, levels)
+        numbers = np.asarray(pd.to_numeric(np.array(levels, object), errors="coerce"), float)
+        rated = np.isfinite(numbers).all() and (np.diff(numbers) > 0).all()
+        family = replace(self, levels=levels, ratings=tuple(numbers.tolist()) if rated else ())
+        return family, self._response(raw, np.array(family.scores)[codes], levels)
 
     @override
     def check_support(self, raw: RawResponse) -> None:
@@ -64,7 +83,7 @@ class Ordinal(Family):
 
     def _shares(self, response: Response) -> Floats:
         """Return the share of rows in categories up to 0, 1, ..., K; never flat, for subsets."""
-        counts = np.bincount(response.y.astype(np.int64) - 1, minlength=len(self.levels)) + 0.5
+        counts = np.bincount(self.ranks(response.y), response.weights, len(self.levels)) + 0.5
         return np.concatenate([[0.0], np.cumsum(counts) / counts.sum()])
 
     @override
@@ -72,13 +91,14 @@ class Ordinal(Family):
         shares = self._shares(response)
         middles = special.logit(0.5 * (shares[1:] + shares[:-1]))
         shift = FIRST_CUTPOINT - special.logit(shares[1])
-        return middles[response.y.astype(np.int64) - 1] + shift
+        return middles[self.ranks(response.y)] + shift
 
     @override
     def describe(self, response: Response) -> str:
+        values = "their own values" if self.ratings else f"1 to {len(self.levels)}"
         return (
-            f"{super().describe(response)}; {' < '.join(self.levels)} count as 1 to "
-            f"{len(self.levels)}; the first cutpoint is {FIRST_CUTPOINT:g}"
+            f"{super().describe(response)}; {' < '.join(self.levels)} count as {values}; "
+            f"the first cutpoint is {FIRST_CUTPOINT:g}"
         )
 
     @override
@@ -110,22 +130,21 @@ class Ordinal(Family):
 
     def probabilities(self, eta: Value, p: Extras) -> list[Value]:
         """Return the probability of each category in turn, in symbolic operations."""
-        return [
-            sym.exp(self.row_log_density(Rows(k + 1.0), eta, p)) for k in range(len(self.levels))
-        ]
+        return [sym.exp(self.row_log_density(Rows(score), eta, p)) for score in self.scores]
 
     @override
     def mean(self, eta: Value, p: Extras) -> Value:
-        """Return the expected category, from 1 to K."""
-        return sum((sym.expit(eta - cut) for cut in self.cutpoints(p)), start=1.0)
+        """Return the expected score."""
+        steps = zip(np.diff(self.scores).tolist(), self.cutpoints(p), strict=True)
+        return sum((step * sym.expit(eta - cut) for step, cut in steps), start=self.scores[0])
 
     def _interval(self, y: Value, p: Extras) -> tuple[Any, Any]:
         """Return the cutpoints below and above y; finite stand-ins beyond the end categories."""
         lower: Any = FIRST_CUTPOINT
         width: Any = 0.0
-        for k, gap in enumerate(self._gaps(p), start=2):
-            lower = lower + sym.less(float(k), y) * gap
-            width = width + sym.equal(y, float(k)) * gap
+        for score, gap in zip(self.scores[1:-1], self._gaps(p), strict=True):
+            lower = lower + sym.less(score, y) * gap
+            width = width + sym.equal(y, score) * gap
         return lower, lower + width
 
     @override
@@ -133,10 +152,10 @@ class Ordinal(Family):
         # expit(b) - expit(a) = expit(b) * expit(-a) * (1 - exp(a - b)), with no cancellation.
         y = rows.y
         lower, upper = self._interval(y, p)
-        value = -sym.less(1.0, y) * sym.softplus(lower - eta)
-        value = value - sym.less(y, float(len(self.levels))) * sym.softplus(eta - upper)
-        for k, gap in enumerate(self._gaps(p), start=2):
-            value = value + sym.equal(y, float(k)) * sym.log(-sym.expm1(-gap))
+        value = -sym.less(self.scores[0], y) * sym.softplus(lower - eta)
+        value = value - sym.less(y, self.scores[-1]) * sym.softplus(eta - upper)
+        for score, gap in zip(self.scores[1:-1], self._gaps(p), strict=True):
+            value = value + sym.equal(y, score) * sym.log(-sym.expm1(-gap))
         return value
 
     @override
@@ -146,25 +165,25 @@ class Ordinal(Family):
     @override
     def row_variance(self, rows: Rows, eta: Floats, p: Extras) -> Any:
         mean, shares = self.mean(eta, p), self.probabilities(eta, p)
-        return sum((k - mean) ** 2 * share for k, share in enumerate(shares, start=1))
+        return sum((k - mean) ** 2 * share for k, share in zip(self.scores, shares, strict=True))
 
     @override
     def row_cdf(self, rows: Rows, eta: Floats, p: Extras) -> tuple[Floats, Floats]:
         lower, upper = self._interval(rows.y, p)
-        below = np.where(rows.y == 1, 0.0, special.expit(lower - eta))
-        return below, np.where(rows.y == len(self.levels), 1.0, special.expit(upper - eta))
+        below = np.where(rows.y == self.scores[0], 0.0, special.expit(lower - eta))
+        return below, np.where(rows.y == self.scores[-1], 1.0, special.expit(upper - eta))
 
     @override
     def row_draw(
         self, rng: np.random.Generator, rows: Rows, eta: Floats, p: Extras, size: tuple[int, ...]
     ) -> Any:
         latent = eta + rng.logistic(size=size)
-        return sum((latent > cut for cut in self.cutpoints(p)), start=1.0)
+        return np.array(self.scores)[sum(latent > cut for cut in self.cutpoints(p))]
 
     @override
     def observed(self, response: Response) -> np.ndarray:
         """Return the categories numbered from 0."""
-        return response.y.astype(np.int64) - 1
+        return self.ranks(response.y)
 
     @override
     def distribution(self, response: Response, eta: Any, p: Extras) -> Distribution:

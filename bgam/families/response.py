@@ -79,7 +79,7 @@ class Response:
     label : str
         The left side as written.
     y : ndarray
-        The values: proportions for the binomial family, categories 1 to K for the ordinal one.
+        Proportions for the binomial family, and the categories' scores for the ordinal one.
     weights, trials : ndarray
         Prior weights and binomial trials; ones where there are none.
     status : ndarray or None

@@ -12,6 +12,7 @@ import pandas as pd
 from bgam.design.covariate import Factor
 from bgam.design.frames import Frame
 from bgam.errors import BgamError
+from bgam.families.ordinal import Ordinal
 from bgam.fit import Fit
 from bgam.study.truth import fixed_fit, point_values
 
@@ -62,9 +63,10 @@ class Pilot:
             if outcome.failures.expression.kind == "name":
                 columns[outcome.failures.columns[0]] = trials - columns[name]
             return columns
-        ordinal = spec.family.name == "ordinal"
+        ordinal = isinstance(family := spec.family, Ordinal)
         if ordinal or isinstance(outcome.variable, Factor):
-            codes = np.nan_to_num(y - ordinal, nan=-1).astype(np.int64)
+            codes = family.ranks(y) if isinstance(family, Ordinal) else y
+            codes = np.where(np.isnan(y), -1, codes).astype(np.int64)
             if not isinstance(outcome.variable, Factor):
                 return {name: np.append(np.array(spec.response.levels, float), np.nan)[codes]}
             levels = pd.Index(spec.design.columns[name].levels)

@@ -100,11 +100,12 @@ def test_weights_on_a_binary_response_multiply_its_log_density():
     assert_allclose(family.log_density(response.rows, np.zeros(2), {}), np.log(0.5) * np.r_[0.5, 4])
 
 
-def test_ordinal_categories_are_numbered_from_one():
+def test_ordinal_categories_keep_their_ratings_or_else_count_from_one():
     family, response = get_family("ordinal").prepare(raw([10, 0, 2]))
-    assert_array_equal(response.y, [3, 1, 2])
+    assert_array_equal(response.y, [10, 0, 2])
     assert family.levels == response.levels == ("0", "2", "10")
     family, response = family.prepare(raw([1, 0, 2], levels=("low", "mid", "high"), ordered=True))
+    assert_array_equal(response.y, [2, 1, 3])
     assert [parameter.key for parameter in family.parameters(response)] == ["gap[mid]"]
 
 
