@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import datetime
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -37,6 +38,8 @@ class Column:
         Whether it is an ordered Categorical.
     origin
         For dates, the instant that counts as day 0, in the column's time zone.
+    dropped
+        The labels that occur only in rows that were dropped for missing values.
     """
 
     name: str
@@ -44,6 +47,7 @@ class Column:
     levels: tuple[Any, ...] | None = None
     ordered: bool = False
     origin: pd.Timestamp | None = None
+    dropped: tuple[str, ...] = ()
 
     def encode(self, values: Any) -> Floats:
         """Turn numbers, dates or durations into floats, with NaN for missing values."""
@@ -136,6 +140,12 @@ def label_of(value: Any) -> str:
     if isinstance(value, pd.Timestamp):
         return str(value).removesuffix(" 00:00:00")
     return str(value)
+
+
+def dropped_note(labels: Iterable[str]) -> str:
+    """Say, as a sentence to append to a message, that some labels lost all their rows."""
+    shown = listing(labels, 5)
+    return f" Every row of {shown} was dropped for missing values." if shown else ""
 
 
 def _plain(value: Any) -> Any:

@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from bgam.arrays import Bools, Floats, Ints
+from bgam.design.column import dropped_note
 from bgam.design.expression import columns_of, labels, numbers
 from bgam.design.table import Labels, Table
 from bgam.errors import BgamError, listing
@@ -66,8 +67,10 @@ class Factor:
         unseen = (codes < 0) & (found.codes >= 0)
         if unseen.any():
             names = Labels(found.codes[unseen], found.names).present()
+            lost = {label for column in self.columns for label in table.dropped.get(column, ())}
+            note = dropped_note(name for name in names if name in lost)
             raise BgamError(
-                f"{self.label} has no level {listing(names, 5)} in the model. "
+                f"{self.label} has no level {listing(names, 5)} in the model.{note} "
                 f"Its levels are {listing(self.levels)}."
             )
         return codes

@@ -66,6 +66,7 @@ def encode_frame(data: Any, columns: Iterable[Column]) -> Table:
         if column.levels is not None:
             table.labels[column.name] = read_labels(column.name, values)[0]
             table.missing[table.labels[column.name].codes < 0] = True
+            table.dropped[column.name] = column.dropped
     return table
 
 

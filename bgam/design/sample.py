@@ -39,6 +39,7 @@ class Sample:
                 f"None of the {len(index)} rows is complete: {counts}. Fill in the values or "
                 "leave a column out of the model."
             )
+        self._left_out = {name: values[~keep] for name, values in series.items()}
         index = index[keep] if self.dropped else index.copy(deep=True)
         self._series = {
             name: _own(values, keep if self.dropped else None, index)
@@ -60,7 +61,9 @@ class Sample:
             labels, values = read_labels(name, self._series[name])
             _check_labels(name, labels.names, values)
             self.table.labels[name] = labels
-            self.columns[name] = replace(self.columns[name], levels=values)
+            lost, kept = read_labels(name, self._left_out[name])[0].names, set(labels.names)
+            dropped = tuple(label for label in lost if label not in kept)
+            self.columns[name] = replace(self.columns[name], levels=values, dropped=dropped)
         return self.columns[name]
 
     def reorder(self, name: str, levels: tuple[str, ...]) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -43,12 +43,15 @@ class Table:
         The rows that lack a value in some column.
     index
         The user's row labels, for messages.
+    dropped
+        By column, the labels that the model lost with its incomplete rows, for messages.
     """
 
     numbers: dict[str, Floats]
     labels: dict[str, Labels]
     missing: Bools
     index: pd.Index
+    dropped: dict[str, tuple[str, ...]] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.missing)
@@ -60,4 +63,5 @@ class Table:
             {name: Labels(codes[rows], names) for name, (codes, names) in self.labels.items()},
             self.missing[rows],
             self.index[rows],
+            self.dropped,
         )

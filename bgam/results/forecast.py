@@ -83,7 +83,7 @@ class Forecast(Process):
             assert term.grouping is not None
             labels = np.where(term.grouping.codes(table) < 0, term.grouping.distinct(table), -1)
             lost = (labels[count:] >= 0) & ~np.isin(labels[count:], labels[:count])
-            refuse_unseen(later[list(subjects_of(term))], lost)
+            refuse_unseen(design, later[list(subjects_of(term))], lost)
             if (labels >= 0).any():
                 unseen[number] = labels
                 links.append(labels)

@@ -12,6 +12,7 @@ import pandas as pd
 
 from bgam.arrays import Floats, Ints
 from bgam.design.column import label_of
+from bgam.design.design import Design
 from bgam.errors import BgamError, listing, unknown, warn
 from bgam.results.estimand import Estimand
 from bgam.results.layout import Layout, distinct_rows, position
@@ -78,7 +79,7 @@ def make_grid(
     if subjects:
         linked = list(dict.fromkeys(subjects + [n for n in own if n in by and n not in at]))
         extra = [name for name in free if name in (*own, *averaged)]
-        grid, targets, sources, shares = _subject_cells(design.data, grid, linked, extra)
+        grid, targets, sources, shares = _subject_cells(estimand.spec.design, grid, linked, extra)
     else:
         extra = averaged
         codes, first = distinct_rows(design.data, averaged)
@@ -209,14 +210,15 @@ def _constant_within(data: pd.DataFrame, subjects: list[str], names: list[str]) 
 
 
 def _subject_cells(
-    data: pd.DataFrame, grid: pd.DataFrame, linked: list[str], extra: list[str]
+    design: Design, grid: pd.DataFrame, linked: list[str], extra: list[str]
 ) -> tuple[pd.DataFrame, Ints, Ints, Floats]:
     """Give each row of the grid its subject's own rows, and drop subjects that do not exist."""
+    data = design.data
     codes, first = distinct_rows(data, [*linked, *extra])
     kinds = data[linked].take(first)
     for name in linked:
         known = grid[name].astype(object).isin(kinds[name].astype(object))
-        refuse_unseen(grid[[name]], ~known.to_numpy())
+        refuse_unseen(design, grid[[name]], ~known.to_numpy())
     keys, _ = distinct_rows(pd.concat([grid[linked], kinds]), linked)
     wanted = pd.DataFrame({"key": keys[: len(grid)], "row": np.arange(len(grid))})
     offered = pd.DataFrame({"key": keys[len(grid) :], "source": first, "count": np.bincount(codes)})

@@ -50,7 +50,7 @@ def check_subjects(design: Design, terms: Iterable[int], frame: pd.DataFrame, ta
     """Refuse rows that name a subject without fitted effects."""
     for term in (design.terms[number] for number in terms):
         if term.grouping is not None and (unseen := term.grouping.codes(table) < 0).any():
-            refuse_unseen(frame[list(term.grouping.columns)], unseen)
+            refuse_unseen(design, frame[list(term.grouping.columns)], unseen)
 
 
 def telling_rows(table: Table) -> np.ndarray:

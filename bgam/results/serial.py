@@ -12,6 +12,8 @@ import pandas as pd
 
 from bgam.arrays import Bools, Floats, Ints
 from bgam.correlation import Series
+from bgam.design.column import dropped_note, label_of
+from bgam.design.design import Design
 from bgam.errors import BgamError, listing
 from bgam.results.layout import distinct_rows
 from bgam.results.predictor import Draws
@@ -109,7 +111,7 @@ class Latent(Process):
         if not new:
             codes, _ = distinct_rows(pd.concat([data, frame]), groups)
             old, asked = codes[: len(data)], codes[len(data) :]
-            refuse_unseen(frame[groups], ~np.isin(asked, old))
+            refuse_unseen(spec.design, frame[groups], ~np.isin(asked, old))
             training = np.flatnonzero(np.isin(old, asked))
             frame = pd.concat([data.iloc[training], frame])
         codes, first = distinct_rows(frame, columns)
@@ -146,13 +148,17 @@ def continued(
     return rest
 
 
-def refuse_unseen(labels: pd.DataFrame, unseen: Bools) -> None:
+def refuse_unseen(design: Design, labels: pd.DataFrame, unseen: Bools) -> None:
     """Raise if any row names a subject that has no fitted effects."""
-    if unseen.any():
-        shown = labels[unseen].drop_duplicates().astype(str).agg(":".join, axis=1)
-        raise BgamError(
-            f"{':'.join(labels.columns)} has values that were not in the data: {listing(shown)}. "
-            "They have no fitted effects. Use random='new' to draw such subjects afresh, "
-            "'population' for the mean over all subjects or 'typical' for effects of zero, or "
-            "pass their earlier rows as history= to forecast them."
-        )
+    if not unseen.any():
+        return
+    rows = labels[unseen].drop_duplicates().astype(object).map(label_of)
+    lost = rows.isin({name: design.columns[name].dropped for name in rows}).any(axis=1)
+    shown = rows.agg(":".join, axis=1)
+    absent = "the rows used" if lost.any() else "the data"
+    raise BgamError(
+        f"{':'.join(labels.columns)} has values that were not in {absent}: {listing(shown)}."
+        f"{dropped_note(shown[lost])} They have no fitted effects. Use random='new' to draw such "
+        "subjects afresh, 'population' for the mean over all subjects or 'typical' for effects "
+        "of zero, or pass their earlier rows as history= to forecast them."
+    )
