@@ -42,6 +42,7 @@ def specify(
         design, raw = build_design(
             formula,
             data,
+            family=family,
             weights=weights,
             knots=knots,
             select=select,

@@ -24,7 +24,7 @@ LAYERS = [
     {"priors"},
     {"symbolic"},
     {"arguments", "limits", "compiling", "threads"},
-    {"progress"},
+    {"progress", "frequencies"},
     {"errors", "arrays"},
 ]
 DEPTH = {name: depth for depth, layer in enumerate(LAYERS) for name in layer}

@@ -61,7 +61,7 @@ def _per_covariate(context: Context, name: str, value: object) -> tuple[object, 
 
 
 def _margin_knots(context: Context, axis: int, k: object) -> Floats:
-    x, counts = distinct_rows(context.x[:, [axis]])
+    x, counts = distinct_rows(context.x[:, [axis]], context.counts)
     own = slice(axis, axis + 1)
     margin = replace(
         context, names=context.names[own], x=x, counts=counts, k=k, knots=context.knots[own]

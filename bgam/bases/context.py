@@ -9,20 +9,24 @@ from typing import Any
 import numpy as np
 
 from bgam import limits
-from bgam.arrays import Floats, Ints
+from bgam.arrays import Floats
 from bgam.errors import BgamError
 
 MOST_KNOTS = 2000
 
 
-def distinct_rows(x: Floats) -> tuple[Floats, Ints]:
-    """Return the distinct rows in sorted order, and how often each occurs."""
-    ordered = np.sort(x, axis=0) if x.shape[1] == 1 else x[np.lexsort(x.T[::-1])]
+def distinct_rows(x: Floats, counts: Floats | None = None) -> tuple[Floats, Floats]:
+    """Return the distinct rows in sorted order, and the sum of `counts`, or of ones, for each."""
+    if x.shape[1] == 1 and counts is None:
+        ordered, counts = np.sort(x, axis=0), np.ones(len(x))
+    else:
+        order = np.argsort(x[:, 0]) if x.shape[1] == 1 else np.lexsort(x.T[::-1])
+        ordered, counts = x[order], np.ones(len(x)) if counts is None else counts[order]
     changes = (ordered[1:] != ordered[:-1]).any(axis=1)
     if changes.all():
-        return ordered, np.ones(len(x), dtype=np.int64)
+        return ordered, counts
     starts = np.flatnonzero(np.concatenate([[True], changes]))
-    return ordered[starts], np.diff(starts, append=len(x))
+    return ordered[starts], np.add.reduceat(counts, starts)
 
 
 def is_number(value: object) -> bool:
@@ -43,7 +47,7 @@ class Context:
     x
         The distinct rows of the covariates, sorted.
     counts
-        How many rows of the data equal each row of `x`.
+        How many observations are at each row of `x`, with case weights and trials counted.
     k
         The formula's ``k``, if any. Read it through `size`.
     default_k
@@ -61,7 +65,7 @@ class Context:
     text: str
     names: tuple[str, ...]
     x: Floats
-    counts: Ints
+    counts: Floats
     k: Any = None
     default_k: int | None = None
     options: Mapping[str, Any] = field(default_factory=dict)
@@ -151,7 +155,7 @@ class Context:
             raise self.refuse(f"{what} repeat a value. Give each knot once.")
         return np.sort(knots) if ordered else knots
 
-    def thinned(self) -> tuple[Floats, Ints]:
+    def thinned(self) -> tuple[Floats, Floats]:
         """Return `x` and `counts`, cut down to 2,000 well-spread rows if there are more."""
         total = len(self.x)
         if total <= MOST_KNOTS:

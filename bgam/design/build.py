@@ -22,17 +22,20 @@ from bgam.design.smooth_term import SmoothRequest
 from bgam.design.term import Term
 from bgam.design.variables import Variables
 from bgam.errors import BgamError, listing, unknown
+from bgam.families.base import Family
 from bgam.families.response import RawResponse
 from bgam.formula.algebra import Terms, expand
 from bgam.formula.arguments import CONSTANTS
 from bgam.formula.nodes import Node
 from bgam.formula.parser import parse_formula
+from bgam.frequencies import Frequencies
 
 
 def build_design(
     formula: str | Sequence[str],
     data: Any,
     *,
+    family: Family | None = None,
     weights: str | None = None,
     knots: Mapping[str, Any] | None = None,
     select: bool = False,
@@ -45,6 +48,8 @@ def build_design(
     ----------
     formula
         One formula, or a list whose later entries are for other parameters of the family.
+    family
+        Says how many observations each row stands for. Without it, each is one.
     weights
         The name of a column of prior weights.
     knots
@@ -61,7 +66,7 @@ def build_design(
     left, sides = _expand(formulas, frame, [*factors, *numerics])
     sample = _sample(frame, left, sides, factors, numerics)
     variables = Variables(sample)
-    outcome = read_outcome(left, variables)
+    outcome, response = _read_response(left, variables, family, weights)
     _check_response_apart(outcome, sides["mu"])
 
     roles = Roles(Groupings(variables))
@@ -90,7 +95,22 @@ def build_design(
     # Seed the caches, so that nothing is evaluated twice.
     vars(design).update(table=sample.table, training=tuple(values for _, values in built))
     _check_names(design.terms)
-    return design, outcome.read(sample.table, weights)
+    return design, response
+
+
+def _read_response(
+    left: Node, variables: Variables, family: Family | None, weights: str | None
+) -> tuple[Outcome, RawResponse]:
+    """Read the left side, and tell `variables` how many observations each row stands for."""
+    table = variables.sample.table
+    if family and weights and not family.precision_weights and table.numbers[weights].min() > 0:
+        # The left side may itself learn from the rows, as scale(y) does.
+        variables.frequencies = Frequencies.of(table.numbers[weights])
+    outcome = read_outcome(left, variables)
+    response = outcome.read(table, weights)
+    if family:
+        variables.frequencies = family.frequencies(family.prepare(response)[1])
+    return outcome, response
 
 
 def _check_arguments(formula: Any, weights: Any, knots: Any, select: Any) -> None:
@@ -169,7 +189,7 @@ def _learn(
     predictors: list[Predictor], roles: Roles, knots: Mapping[str, Any], select: bool
 ) -> list[tuple[Term, Floats]]:
     """Make every term, in order, with its values."""
-    sample = roles.sample
+    sample, frequencies = roles.sample, roles.variables.frequencies
     parametric = {each.name: each.parametric() for each in predictors}
     requests = [item for p in predictors for item in p.penalised if isinstance(item, SmoothRequest)]
     roles.check_ids(requests)
@@ -179,7 +199,12 @@ def _learn(
         if found and requests
     }
     smooths, notes = build_smooths(
-        requests, sample.table, unpenalised, knots=_encoded(knots, requests, sample), select=select
+        requests,
+        sample.table,
+        unpenalised,
+        knots=_encoded(knots, requests, sample),
+        select=select,
+        frequencies=frequencies,
     )
     sample.notes += notes
     built, remaining = [], iter(smooths)
@@ -187,7 +212,7 @@ def _learn(
         built += parametric[each.name]
         for item in each.penalised:
             if isinstance(item, Effect):
-                built.append(item.build(sample.table, each.name, each.prefix, sample.notes))
+                built.append(item.build(roles.variables, each.name, each.prefix))
             else:
                 built += next(remaining)
     return built

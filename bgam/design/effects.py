@@ -9,7 +9,6 @@ from bgam.design.coding import code_terms, identify
 from bgam.design.covariate import Factor
 from bgam.design.grouping import Grouping
 from bgam.design.linear import LinearTerm, Product
-from bgam.design.table import Table
 from bgam.design.term import Penalty
 from bgam.design.variables import Variables
 from bgam.formula.algebra import RandomEffect
@@ -70,26 +69,27 @@ class Effect:
     shared: str | None = None
     fixed: float | None = None
 
-    def build(
-        self, table: Table, predictor: str, prefix: str, notes: list[str]
-    ) -> tuple[LinearTerm, Floats]:
+    def build(self, variables: Variables, predictor: str, prefix: str) -> tuple[LinearTerm, Floats]:
         """Make the term, with one SD for each column, and evaluate it."""
+        sample, frequencies = variables.sample, variables.frequencies
         with self.node.blamed():
-            products, blocks = zip(*identify(self.products, table), strict=True)
+            products, blocks = zip(*identify(self.products, sample.table), strict=True)
         values, label = np.hstack(blocks), prefix + self.label
         names = tuple(name for product in products for name in product.names)
         origins: tuple[float, ...] = ()
-        distant = np.abs(values.mean(axis=0)) > DISTANT * values.std(axis=0)
+        means = frequencies.mean(values)
+        distant = np.abs(means) > DISTANT * np.sqrt(frequencies.variance(values))
         if self.correlated and not products[0].parts and distant[1:].any():
             distant[0] = False
-            origins = tuple((values.mean(axis=0) * distant).tolist())
+            origins = tuple((means * distant).tolist())
             values = values - origins
             where = ", ".join(f"{n} = {o:.6g}" for n, o in zip(names, origins, strict=True) if o)
-            notes.append(
+            sample.notes.append(
                 f"In {label}, the intercept's SD and correlations are those at {where}, as zero "
                 "is far outside the data. The model is the same."
             )
-        units = np.sqrt(len(values) / np.einsum("ij,ij->j", values, values))
+        weighted = frequencies.weighted(values)
+        units = np.sqrt(frequencies.total(len(values)) / np.einsum("ij,ij->j", weighted, weighted))
         penalties = tuple(
             Penalty(
                 np.diag(np.arange(len(names)) == i).astype(float),

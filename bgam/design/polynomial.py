@@ -76,9 +76,10 @@ def read_polynomial(node: Node, variables: Variables) -> Polynomial:
     shift, lag, divisor = np.zeros(degree), np.zeros(degree), np.ones(degree + 1)
     if flag(node, options, "raw", False):
         return Polynomial(node.label, covariate, 0.0, 1.0, shift, lag, divisor)
-    centre, spread = float(x.mean()), float(np.ptp(x))
-    u, divisor[0] = (x - centre) / spread, np.sqrt(len(x))
-    previous, current = np.zeros(len(x)), np.full(len(x), 1 / divisor[0])
+    frequencies = variables.frequencies
+    centre, spread = float(frequencies.mean(x)), float(np.ptp(x))
+    u, divisor[0] = (x - centre) / spread, np.sqrt(frequencies.total(len(x)))
+    previous, current = np.zeros(len(x)), frequencies.weighted(np.full(len(x), 1 / divisor[0]))
     for k in range(degree):
         shift[k], lag[k] = u @ current**2, divisor[k] * (k > 0)
         step = (u - shift[k]) * current - lag[k] * previous

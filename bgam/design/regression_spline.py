@@ -62,7 +62,7 @@ def read_spline(node: Node, variables: Variables) -> RegressionSpline:
     degree = _count(node, "degree", options.get("degree", 3), 1, limits.POLYNOMIAL_DEGREE)
     first = int(not flag(node, options, "intercept", False))
     ends = _numbers(node, options, "Boundary.knots", (x.min(), x.max()))
-    if len(ends) != 2 or not ends[0] < ends[1] or not (within := x[x.clip(*ends) == x]).size:
+    if len(ends) != 2 or not ends[0] < ends[1] or not (within := x.clip(*ends) == x).any():
         raise node.error(
             f"{node.value}() needs two different boundary knots with values of {source.label} "
             f"between them; got {ends.tolist()}."
@@ -72,7 +72,7 @@ def read_spline(node: Node, variables: Variables) -> RegressionSpline:
         fewest = (2 if natural else degree + 1) - first
         count = _count(node, "df", options["df"], fewest, limits.BASIS_SIZE) - fewest
         if options.get("knots") is None:
-            inner = np.quantile(within, np.linspace(0, 1, count + 2)[1:-1])
+            inner = variables.frequencies.quantiles(x, np.linspace(0, 1, count + 2)[1:-1], within)
         elif count != len(inner):
             raise node.error(f"These knots give df={fewest + len(inner)}. Leave out df= or knots=.")
     if (np.diff([ends[0], *inner, ends[1]]) <= 0).any():

@@ -21,6 +21,7 @@ from bgam.design.smooth_term import SmoothRequest, SmoothTerm, covariate_values
 from bgam.design.table import Table
 from bgam.design.term import Penalty, Term
 from bgam.formula.arguments import as_tuple
+from bgam.frequencies import Frequencies
 
 
 @dataclass(eq=False)
@@ -43,6 +44,7 @@ def build_smooths(
     *,
     knots: Mapping[str, Any] | None = None,
     select: bool = False,
+    frequencies: Frequencies | None = None,
 ) -> tuple[list[list[tuple[Term, Floats]]], tuple[str, ...]]:
     """Learn every smooth of a model.
 
@@ -54,6 +56,8 @@ def build_smooths(
         By covariate, in the table's units.
     select
         Whether to penalise each smooth's null space too.
+    frequencies
+        How many observations each row stands for, if not one.
 
     Returns
     -------
@@ -68,7 +72,9 @@ def build_smooths(
     drafts: list[list[_Draft]] = [[] for _ in requests]
     for linked in _linked(requests):
         members = _sharing_options([requests[index] for index in linked])
-        block, members, values = _learn(members, table, knots or {}, notes, select)
+        block, members, values = _learn(
+            members, table, frequencies or Frequencies(), knots or {}, notes, select
+        )
         for index, request, own in zip(linked, members, values, strict=True):
             shared = parents[linked[0]] if "id" in request.options else None
             for label, level, part in _by_level(request, parents[index], own, table, requests):
@@ -153,6 +159,7 @@ def _sharing_options(members: list[SmoothRequest]) -> list[SmoothRequest]:
 def _learn(
     members: list[SmoothRequest],
     table: Table,
+    frequencies: Frequencies,
     knots: Mapping[str, Any],
     notes: list[str],
     select: bool,
@@ -164,7 +171,8 @@ def _learn(
     first = members[0]
     parts = [covariate_values(request.covariates, table) for request in members]
     x = parts[0] if len(parts) == 1 else np.concatenate(parts)
-    learner = Learner(first, x, knots, notes)
+    frequencies = frequencies.repeated(len(members))
+    learner = Learner(first, x, frequencies, knots, notes)
     block = _block(learner)
     multipliers = [each.by.values(table) for each in members if isinstance(each.by, Numeric)]
     multiplier = np.concatenate(multipliers) if multipliers else None
@@ -173,10 +181,10 @@ def _learn(
 
     values = block.basis.evaluate(x, (0,) * x.shape[1])
     if first.grouping is not None:
-        block, change = random_curves(block, x, values)
+        block, change = random_curves(block, x, values, frequencies)
         values = values @ change
     elif _needs_centring(first) and (multiplier is None or np.ptp(multiplier) == 0):
-        mean = np.full(len(x), 1 / len(x)) @ values
+        mean = frequencies.shares(len(x)) @ values
         block, change = block.centred(mean, float(np.vdot(values, values)) / len(x))
         values = values @ change
     if multiplier is not None:
@@ -186,7 +194,7 @@ def _learn(
     if select:
         block = block.with_null_penalty()
     members = [_with_regions(request, learner.regions) for request in members]
-    return block.scaled(values.T @ values / len(x)), members, np.split(values, len(members))
+    return block.scaled(frequencies.products(values)), members, np.split(values, len(members))
 
 
 def _needs_centring(request: SmoothRequest) -> bool:

@@ -13,6 +13,7 @@ from bgam.design.covariate import Factor
 from bgam.design.smooth_block import Block, Roughness, inverse_root
 from bgam.design.smooth_margin import Learner
 from bgam.design.smooth_tensor import kronecker, product_block
+from bgam.frequencies import Frequencies
 
 _MOST_CELLS = 50
 
@@ -36,18 +37,21 @@ def curve_block(learner: Learner, positions: list[int]) -> Block:
     return block
 
 
-def random_curves(block: Block, x: Floats, values: Floats) -> tuple[Block, Floats]:
+def random_curves(
+    block: Block, x: Floats, values: Floats, frequencies: Frequencies
+) -> tuple[Block, Floats]:
     """Split a basis into wiggles, which share a variance, and null functions, with one each.
 
     The parts are orthogonal over the data, so a level's mean is all in the constant. Returns the
     block and the matrix that takes the old columns, whose `values` at `x` are given, to the new.
     """
     (penalty,) = block.penalties
-    gram = values.T @ values / len(x)
+    gram = frequencies.products(values)
     null = block.null @ np.linalg.inv(np.linalg.cholesky(block.null.T @ gram @ block.null)).T
     # Turn the null functions so that they start with the constant, then each covariate's trend.
-    trends = np.column_stack([np.ones(len(x)), (x - x.mean(axis=0)) / np.ptp(x, axis=0)])
-    null = null @ np.linalg.qr(null.T @ (values.T @ trends), mode="complete")[0]
+    trends = np.column_stack([np.ones(len(x)), (x - frequencies.mean(x)) / np.ptp(x, axis=0)])
+    overlaps = frequencies.weighted(values).T @ frequencies.weighted(trends)
+    null = null @ np.linalg.qr(null.T @ overlaps, mode="complete")[0]
     wiggles = inverse_root(penalty.matrix, penalty.rank)
     wiggles -= null @ (null.T @ gram @ wiggles)
     variances, turn = np.linalg.eigh(wiggles.T @ gram @ wiggles)

@@ -17,6 +17,7 @@ from bgam.design.covariate import Factor, Numeric
 from bgam.design.smooth_block import Block, Roughness, null_space
 from bgam.design.smooth_term import SmoothRequest
 from bgam.errors import listing, unknown, warn
+from bgam.frequencies import Frequencies
 
 # The arguments that every smooth takes, whatever its basis.
 COMMON = ("k", "bs", "by", "fx", "id", "tau")
@@ -32,6 +33,8 @@ class Learner:
     ----------
     x
         The values of the request's covariates, over all the smooths that share its ``id``.
+    frequencies
+        How many observations each row of `x` stands for.
     knots
         The model's knots, by covariate.
     regions
@@ -40,6 +43,7 @@ class Learner:
 
     request: SmoothRequest
     x: Floats
+    frequencies: Frequencies
     knots: Mapping[str, Any]
     notes: list[str]
     regions: dict[int, tuple[str, ...]] = field(default_factory=dict)
@@ -59,7 +63,8 @@ class Learner:
         """Gather what a basis of some of the covariates is learned from."""
         covariates = [self.request.covariates[position] for position in positions]
         x, counts = distinct_rows(
-            self.x[:, positions] if len(positions) < self.x.shape[1] else self.x
+            self.x[:, positions] if len(positions) < self.x.shape[1] else self.x,
+            self.frequencies.counts,
         )
         return Context(
             text=self.request.text,

@@ -20,13 +20,14 @@ from bgam.formula.algebra import SMOOTHS
 from bgam.formula.arguments import CONSTANTS, as_tuple, bind, literal
 from bgam.formula.functions import FUNCTIONS, SYNONYMS
 from bgam.formula.nodes import Node, call, constant
+from bgam.frequencies import Frequencies
 
-_SUMMARIES: dict[str, Any] = {
-    "mean": np.mean,
-    "median": np.median,
-    "min": np.min,
-    "max": np.max,
-    "sd": lambda x: np.std(x, ddof=1) if len(x) > 1 else 0.0,
+_SUMMARIES: dict[str, Callable[[Frequencies, Floats], float]] = {
+    "mean": Frequencies.mean,
+    "median": Frequencies.median,
+    "min": lambda _, x: x.min(),
+    "max": lambda _, x: x.max(),
+    "sd": Frequencies.sd,
 }
 _CONVERSIONS = ("as.numeric", "as.double", "as.integer")
 _FACTORS = ("C", "factor", "as.factor", "ordered", "as.ordered", "relevel", "interaction", "cut")
@@ -41,10 +42,14 @@ _MISPLACED = {
 
 
 class Variables:
-    """Reads the variables of one model against its sample."""
+    """Reads the variables of one model against its sample.
+
+    Whatever is learned from the rows counts each as `frequencies` says.
+    """
 
     def __init__(self, sample: Sample) -> None:
         self.sample = sample
+        self.frequencies = Frequencies()
 
     def read(self, node: Node) -> Numeric | Factor:
         """Read a variable whose role is left to its type. Tests count as factors, as in R."""
@@ -187,7 +192,8 @@ class Variables:
             if len(node.positional) > 1 and function in ("min", "max"):
                 raise node.error(f"For the row-wise {function}imum write p{function}().")
             (source,), _ = bind(node, 1, "na.rm")
-            return constant(float(_SUMMARIES[function](self._freeze(source, epoch)[1])))
+            values = self._freeze(source, epoch)[1]
+            return constant(float(_SUMMARIES[function](self.frequencies, values)))
         if function in ("scale", "center"):
             return self._scale(node, epoch)
         if function in ("log", "round") and len(node.args) > 1:
@@ -297,9 +303,9 @@ class Variables:
         centre, spread = options.get("center", True), options.get("scale", scaling)
         if not all(isinstance(v, int | float) and abs(v) < 1e150 for v in (centre, spread)):
             raise node.error("center= and scale= take TRUE, FALSE or a number.")
-        centre = float(values.mean() if centre is True else centre)
+        centre = float(self.frequencies.mean(values) if centre is True else centre)
         if spread is True:
-            spread = np.linalg.norm(values - centre) / math.sqrt(max(len(values) - 1, 1))
+            spread = self.frequencies.sd(values, centre)
         if spread is not False and spread <= 1e-14 * abs(centre):
             raise node.error(f"{source.label} does not vary, so it cannot be scaled.")
         centred = call("+", frozen, -centre)

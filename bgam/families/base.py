@@ -12,6 +12,7 @@ from bgam.arrays import Floats
 from bgam.errors import BgamError, listing
 from bgam.families.links import Link
 from bgam.families.response import RawResponse, Response, Rows
+from bgam.frequencies import Frequencies
 from bgam.priors import Parameter, Report
 from bgam.symbolic import Value
 
@@ -95,7 +96,7 @@ class Family(ABC):
                 f"Response {raw.label!r} is censored in every row. The status of an exactly "
                 "observed row must be 'none'; with no such row, use family='binomial'."
             )
-        return Response(raw.label, y, weights, ones, status, levels)
+        return Response(raw.label, y, weights, ones, status, levels, counted=True)
 
     def check_support(self, raw: RawResponse) -> None:  # noqa: B027 (any number, by default)
         """Refuse numbers that the family cannot produce."""
@@ -104,12 +105,21 @@ class Family(ABC):
         """Return starting values of the linear predictor."""
         return self.link.link(response.y)
 
+    def frequencies(self, response: Response) -> Frequencies:
+        """Return how many observations each row stands for when priors and terms are learned."""
+        counts = self.case_weights(response.rows) * response.trials
+        return Frequencies.of(counts) if response.counted else Frequencies()
+
+    def single_starts(self, response: Response) -> tuple[Floats, Frequencies]:
+        """Return the starting values that the observations would have in rows of their own."""
+        return self.start(response), self.frequencies(response)
+
     def prior_scale(self, response: Response) -> float:
         """Return the size of a large effect on the link scale."""
         if self.link.unitless:
             return 1.0
-        start = self.start(response)
-        return float(np.std(start, ddof=1) if np.ptp(start) > 0 else abs(start[0]))
+        start, frequencies = self.single_starts(response)
+        return frequencies.sd(start) if np.ptp(start) > 0 else float(abs(start[0]))
 
     def describe(self, response: Response) -> str:
         """Return one line on the family, its link and how the response was read."""

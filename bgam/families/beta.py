@@ -36,12 +36,13 @@ class Beta(Family):
     @override
     def start(self, response: Response) -> Floats:
         # Values next to 0 or 1 are common at a low precision, and would be wild on the link scale.
-        return self.link.link(0.9 * response.y + 0.1 * response.y.mean())
+        return self.link.link(0.9 * response.y + 0.1 * self.frequencies(response).mean(response.y))
 
     @override
     def parameters(self, response: Response) -> tuple[Parameter, ...]:
-        mean = response.y.mean()
-        start = float(mean * (1 - mean) / response.y.var())
+        frequencies = self.frequencies(response)
+        mean = frequencies.mean(response.y)
+        start = float(mean * (1 - mean) / frequencies.variance(response.y))
         return (Parameter(name="phi", prior=Prior("LogNormal", mu=2, sigma=3), start=start),)
 
     def _shapes(self, eta: Value, p: Extras) -> tuple[Any, Any]:

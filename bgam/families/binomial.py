@@ -11,6 +11,7 @@ from bgam.arrays import Floats
 from bgam.errors import BgamError, listing
 from bgam.families.base import Distribution, Extras, Family
 from bgam.families.response import RawResponse, Response, Rows
+from bgam.frequencies import Frequencies
 from bgam.symbolic import Value
 
 # How far from a whole count a proportion may be, having been rounded in a file.
@@ -65,6 +66,15 @@ class Binomial(Family):
     @override
     def start(self, response: Response) -> Floats:
         return self.link.link((response.trials * response.y + 0.5) / (response.trials + 1))
+
+    @override
+    def single_starts(self, response: Response) -> tuple[Floats, Frequencies]:
+        counts = self.frequencies(response).counts
+        if counts is None:
+            return super().single_starts(response)
+        totals = np.array([counts @ (1 - response.y), counts @ response.y])
+        singles = replace(response, y=np.array([0.0, 1.0]), trials=np.ones(2))
+        return self.start(singles)[totals > 0], Frequencies(totals[totals > 0])
 
     @override
     def describe(self, response: Response) -> str:

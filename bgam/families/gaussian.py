@@ -37,7 +37,8 @@ class LocationScale(Family):
         y = response.y
         if self.link.name == "identity":
             return y
-        return self.link.link(np.where(y > 0, y, 0.1 * y[y > 0].mean()))
+        mean = self.frequencies(response).mean
+        return self.link.link(np.where(y > 0, y, 0.1 * mean(y * (y > 0)) / mean(y > 0)))
 
 
 def sigma_parameter(spread: float) -> Parameter:

@@ -29,7 +29,8 @@ class NegativeBinomial(Counts):
 
     @override
     def parameters(self, response: Response) -> tuple[Parameter, ...]:
-        mean, variance = response.y.mean(), response.y.var()
+        frequencies = self.frequencies(response)
+        mean, variance = frequencies.mean(response.y), frequencies.variance(response.y)
         # The moment estimate ignores the covariates, so it is too small.
         start = 2 * mean**2 / (variance - mean) if variance > mean else np.inf
         prior = Prior("LogNormal", mu=1.5, sigma=2.5)

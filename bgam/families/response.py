@@ -86,6 +86,9 @@ class Response:
         As in `Rows`.
     levels : tuple of str or None
         The labels of a binary or ordinal response, lowest first.
+    counted : bool
+        Whether priors and starting values count a row's case weight and trials. A saved fit
+        whose priors counted each row once has False.
     """
 
     label: str
@@ -94,6 +97,7 @@ class Response:
     trials: Floats
     status: Floats | None
     levels: tuple[str, ...] | None
+    counted: bool = False
 
     @property
     def rows(self) -> Rows:

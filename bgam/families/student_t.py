@@ -26,7 +26,7 @@ class StudentT(LocationScale):
     @override
     def parameters(self, response: Response) -> tuple[Parameter, ...]:
         return (
-            sigma_parameter(float(np.std(response.y, ddof=1))),
+            sigma_parameter(self.frequencies(response).sd(response.y)),
             Parameter(name="nu", lower=3.0, prior=Prior("Gamma", alpha=2, beta=0.1), start=8.0),
         )
 

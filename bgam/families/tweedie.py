@@ -33,7 +33,7 @@ class Tweedie(Family):
     @override
     def prepare(self, raw: RawResponse) -> tuple[Self, Response]:
         _, response = super().prepare(raw)
-        return replace(self, unit=float(response.y.mean())), response
+        return replace(self, unit=float(self.frequencies(response).mean(response.y))), response
 
     @override
     def check_support(self, raw: RawResponse) -> None:
@@ -49,7 +49,7 @@ class Tweedie(Family):
 
     @override
     def parameters(self, response: Response) -> tuple[Parameter, ...]:
-        start = 0.5 * float(np.var(response.y / self.unit))
+        start = 0.5 * float(self.frequencies(response).variance(response.y / self.unit))
         power = Prior("Beta", alpha=2, beta=2)
         return (
             Parameter(name="relative_phi", prior=Prior("LogNormal", mu=0, sigma=3), start=start),

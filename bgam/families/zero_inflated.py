@@ -31,11 +31,12 @@ class ZeroInflated(Counts):
     def start(self, response: Response) -> Floats:
         # A zero may say nothing about the count's mean, so it does not start near zero.
         y = response.y
-        return self.link.link(np.where(y > 0, y, 0.5 * y.mean()) + 0.1)
+        return self.link.link(np.where(y > 0, y, 0.5 * self.frequencies(response).mean(y)) + 0.1)
 
     @override
     def parameters(self, response: Response) -> tuple[Parameter, ...]:
-        start = float(np.clip(0.5 * np.mean(response.y == 0), 0.02, 0.5))
+        zeros = self.frequencies(response).mean(response.y == 0)
+        start = float(np.clip(0.5 * zeros, 0.02, 0.5))
         zi = Parameter(name="zi", upper=1.0, prior=Prior("Beta", alpha=1, beta=1), start=start)
         return (*self.counts.parameters(response), zi)
 

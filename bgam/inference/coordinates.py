@@ -127,8 +127,10 @@ class Coordinates:
         stacked = np.empty((n, len(index) + 1), order="F")
         stacked[:, np.argsort(order)] = np.concatenate(columns, axis=1)
         stacked[:, -1] = 1.0
-        sizes = np.sqrt(np.einsum("ij,ij->j", stacked, stacked) / n)[:plain]
-        r = np.triu(linalg.lapack.dgeqrf(stacked, overwrite_a=True)[0][:plain]) / np.sqrt(n)
+        frequencies = spec.family.frequencies(spec.response)
+        stacked, total = frequencies.weighted(stacked), frequencies.total(n)
+        sizes = np.sqrt(np.einsum("ij,ij->j", stacked, stacked) / total)[:plain]
+        r = np.triu(linalg.lapack.dgeqrf(stacked, overwrite_a=True)[0][:plain]) / np.sqrt(total)
         # A column that these rows leave empty or redundant keeps its prior. That happens in
         # refits without some rows; the design has refused it for the whole data.
         if len(r) < plain:
@@ -158,11 +160,13 @@ class Coordinates:
     def _level(self, predictor: str) -> float:
         """Return the value about which a linear predictor, less its offset, is centred."""
         spec = self.spec
-        offset = spec.design.offset(spec.design.table, predictor)
+        offsets = spec.design.offset(spec.design.table, predictor)
+        offset = spec.family.frequencies(spec.response).mean(offsets)
         if predictor == "mu":
-            return float(np.mean(spec.family.start(spec.response) - offset))
+            starts, frequencies = spec.family.single_starts(spec.response)
+            return float(frequencies.mean(starts) - offset)
         parameter = next(p for p in spec.modelled if p.key == predictor)
-        return float(parameter.unconstrain(parameter.start) - np.mean(offset))
+        return float(parameter.unconstrain(parameter.start) - offset)
 
     def weights(self, hyper: Mapping[str, Any]) -> list[Any]:
         """Return the weight of each component, block after block."""

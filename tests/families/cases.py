@@ -180,5 +180,5 @@ def case(name, link=None, *, weighted=True, censored=False, n=40):
         )
     )
     if name == "tweedie":
-        p["relative_phi"] = p.pop("phi") * y.mean() ** (p["power"] - 2)
+        p["relative_phi"] = p.pop("phi") * np.average(y, weights=weights) ** (p["power"] - 2)
     return Case(family, response, eta, p, scipy)

@@ -20,7 +20,8 @@ def at_mgcvs_fit(name):
     family, response = family.prepare(raw(fit["y"], status=fit["status"], weights=fit["weights"]))
     p = dict(fit["extras"] or {})
     if name == "tweedie":
-        p["relative_phi"] = p.pop("phi") * response.y.mean() ** (p["power"] - 2)
+        unit = np.average(response.y, weights=response.weights)
+        p["relative_phi"] = p.pop("phi") * unit ** (p["power"] - 2)
     if name == "ordinal":
         p = dict(zip(["gap[2]", "gap[3]"], np.diff(p["cutpoints"]), strict=True))
     return Case(family, response, np.ravel(fit["eta"]), p, None), fit

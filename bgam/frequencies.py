@@ -1,0 +1,83 @@
+"""Summaries of rows that each stand for some number of observations."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from bgam.arrays import Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Frequencies:
+    """Summaries along the first axis, as they would be with each row repeated `counts` times.
+
+    `counts` is None if every row is one observation.
+    """
+
+    counts: Floats | None = None
+
+    @classmethod
+    def of(cls, counts: Floats) -> Frequencies:
+        """Take positive counts, which need not be whole."""
+        return cls(None if (counts == 1).all() else counts)
+
+    def repeated(self, times: int) -> Frequencies:
+        """Return the frequencies of the rows stacked on themselves."""
+        return self if self.counts is None else Frequencies(np.tile(self.counts, times))
+
+    def total(self, rows: int) -> float:
+        """Return the number of observations in all the `rows`."""
+        return rows if self.counts is None else float(self.counts.sum())
+
+    def shares(self, rows: int) -> Floats:
+        """Return each row's share of the observations."""
+        return np.full(rows, 1 / rows) if self.counts is None else self.counts / self.counts.sum()
+
+    def weighted(self, values: Floats) -> Floats:
+        """Scale the rows so that their sums of squares and products count observations."""
+        return values if self.counts is None else (values.T * np.sqrt(self.counts)).T
+
+    def mean(self, values: Any) -> Any:
+        """Return the mean."""
+        return values.mean(axis=0) if self.counts is None else self.shares(len(values)) @ values
+
+    def products(self, values: Floats) -> Floats:
+        """Return the mean products of the columns."""
+        weighted = self.weighted(values)
+        return weighted.T @ weighted / self.total(len(values))
+
+    def variance(self, values: Floats) -> Any:
+        """Return the mean squared distance from the mean."""
+        return self.mean(np.square(values - self.mean(values)))
+
+    def sd(self, values: Floats, centre: float | None = None) -> float:
+        """Return the sample SD of a vector, about its mean unless a `centre` is given."""
+        squares = np.square(
+            self.weighted(values - (self.mean(values) if centre is None else centre))
+        )
+        return float(np.sqrt(squares.sum() / max(self.total(len(values)) - self._one, self._one)))
+
+    def quantiles(self, values: Floats, levels: Floats, among: Any = slice(None)) -> Floats:
+        """Return R's default quantiles of a vector, or of the rows `among` it."""
+        values = values[among]
+        if self.counts is None:
+            return np.quantile(values, levels)
+        order = np.argsort(values)
+        values, ends = values[order], np.cumsum(self.counts[among][order])
+        # Each value holds from its first observation to its last, and lines join those stretches.
+        places = np.column_stack([np.append(0.0, ends[:-1]), ends - self._one]).ravel()
+        return np.interp(levels * places[-1], np.maximum.accumulate(places), values.repeat(2))
+
+    def median(self, values: Floats) -> float:
+        """Return the median of a vector."""
+        plain = self.counts is None
+        return float(np.median(values) if plain else self.quantiles(values, np.array([0.5]))[0])
+
+    @cached_property
+    def _one(self) -> float:
+        """The weight of one observation. Weights that are shares may all be far below 1."""
+        return 1.0 if self.counts is None else min(1.0, float(self.counts.min()))
