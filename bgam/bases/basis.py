@@ -52,6 +52,14 @@ class Functions(ABC):
             One row per point and one column per function.
         """
 
+    def differentiable(self, orders: tuple[int, ...]) -> bool:
+        """Tell whether `evaluate` gives this derivative in full. It may jump, but not have spikes.
+
+        A broken line has a first derivative. Its second is zero but for a spike at each knot, so
+        the values between the knots say nothing of its curvature.
+        """
+        return True
+
     def periodic(self) -> tuple[int, ...]:
         """List the positions of the covariates in which the functions repeat."""
         return ()
@@ -74,6 +82,10 @@ class Combination(Functions):
         for rows in row_chunks(len(x), len(self.matrix) // 4):
             np.matmul(self.inner.evaluate(x[rows], orders), self.matrix, out=values[rows])
         return values
+
+    def differentiable(self, orders: tuple[int, ...]) -> bool:
+        """Combinations are as smooth as the inner functions."""
+        return self.inner.differentiable(orders)
 
     def periodic(self) -> tuple[int, ...]:
         """Combinations repeat where the inner functions do."""
@@ -161,6 +173,10 @@ class StoredBasis(Basis):
     def evaluate(self, x: Floats, orders: tuple[int, ...]) -> Floats:
         """Evaluate the stored functions."""
         return self.functions.evaluate(x, orders)
+
+    def differentiable(self, orders: tuple[int, ...]) -> bool:
+        """Ask the stored functions."""
+        return self.functions.differentiable(orders)
 
     def periodic(self) -> tuple[int, ...]:
         """Ask the stored functions."""

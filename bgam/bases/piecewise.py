@@ -57,6 +57,10 @@ class Piecewise(Functions):
             coefficients[-1, 1] = (powers[1:] * step ** powers[:-1]) @ inner[-1, 1:]
         return cls(breaks, coefficients, scale, cyclic)
 
+    def differentiable(self, orders: tuple[int, ...]) -> bool:
+        """Up to the degree, whose derivative is a step function."""
+        return orders[0] < self.coefficients.shape[1]
+
     def periodic(self) -> tuple[int, ...]:
         """The one covariate, if the functions are cyclic."""
         return (0,) if self.cyclic else ()

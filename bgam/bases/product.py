@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -20,21 +22,24 @@ class Product(Functions):
     margins: tuple[Functions, ...]
     dimensions: tuple[int, ...]
 
+    def differentiable(self, orders: tuple[int, ...]) -> bool:
+        """Each margin must have its part of the derivative."""
+        return all(margin.differentiable(orders[own]) for margin, own in self._parts())
+
     def periodic(self) -> tuple[int, ...]:
         """Gather the margins' periodic covariates."""
-        return tuple(
-            sum(self.dimensions[:index]) + axis
-            for index, margin in enumerate(self.margins)
-            for axis in margin.periodic()
-        )
+        return tuple(own.start + i for margin, own in self._parts() for i in margin.periodic())
 
     def evaluate(self, x: Floats, orders: tuple[int, ...]) -> Floats:
         """Multiply the margins' values, row by row."""
-        values, start = np.ones((len(x), 1)), 0
-        for margin, dimension in zip(self.margins, self.dimensions, strict=True):
-            own = slice(start, start + dimension)
+        values = np.ones((len(x), 1))
+        for margin, own in self._parts():
             factor = margin.evaluate(x[:, own], orders[own])
             width = values.shape[1] * factor.shape[1]
             values = np.einsum("ni,nj->nij", values, factor).reshape(len(x), width)
-            start += dimension
         return values
+
+    def _parts(self) -> Iterator[tuple[Functions, slice]]:
+        """Pair each margin with the positions of its covariates."""
+        ends = itertools.pairwise(itertools.accumulate(self.dimensions, initial=0))
+        return zip(self.margins, itertools.starmap(slice, ends), strict=True)

@@ -17,6 +17,8 @@ from bgam.errors import warn
 
 # Ranges further apart than this leave an isotropic smooth almost linear in the narrow covariate.
 _UNEQUAL = 10
+# Enough terms of the exponential to reach the first odd power of the smoothest Matern kernel.
+_SERIES = 8
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,19 @@ class Kernel:
     terms: tuple[tuple[float, float, bool], ...]
     decay: float = 0.0
     compact: bool = False
+
+    @property
+    def smoothness(self) -> float:
+        """The lowest power of r in its expansion about zero that is no polynomial in the point.
+
+        Derivatives of a higher order grow like a negative power of r, or have a spike at zero.
+        """
+        series: dict[tuple[float, bool], float] = defaultdict(float)
+        for factor, power, logged in self.terms:
+            for j in range(_SERIES if self.decay else 1):
+                series[power + j * self.decay, logged] += factor * (-1) ** j / math.factorial(j)
+        rough = (p for (p, logged), c in series.items() if abs(c) > 1e-12 and (logged or p % 2))
+        return min(rough, default=math.inf)
 
     def derivative(self) -> Kernel:
         """Differentiate with respect to the squared distance."""
@@ -144,6 +159,10 @@ class Radial(Functions):
             at_knots = self.kernel.between(points[rows], self.knots, orders)
             values[rows] += at_knots @ self.weights[:count]
         return values[inverse] / self.scale ** sum(orders)
+
+    def differentiable(self, orders: tuple[int, ...]) -> bool:
+        """As far as the kernel is at its knot."""
+        return sum(orders) <= self.kernel.smoothness
 
     def combine(self, matrix: Floats) -> Radial:
         """Fold the combination into the weights."""

@@ -8,6 +8,7 @@ import numpy as np
 from bgam import limits
 from bgam.arrays import Floats
 from bgam.design.covariate import Numeric
+from bgam.design.term import too_rough
 from bgam.design.variables import Variables, flag
 from bgam.formula.arguments import as_tuple, bind
 from bgam.formula.nodes import Node
@@ -42,6 +43,9 @@ class RegressionSpline:
         """Evaluate a derivative of the functions, rows by functions."""
         from scipy.interpolate import BSpline
 
+        # Without inner knots it is one polynomial, whose higher derivatives are truly zero.
+        if order > self.degree and len(self.knots) > 2 * (self.degree + 1):
+            raise too_rough(self.label, order, f"bs({self.covariate.label}, degree={order + 1})")
         spline = BSpline(self.knots, self.weights, self.degree)
         inside = np.clip(x, self.knots[0], self.knots[-1]) if self.natural else x
         values: Floats = spline(inside, order)

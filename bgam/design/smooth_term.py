@@ -14,7 +14,7 @@ from bgam.bases.basis import Functions
 from bgam.design.covariate import Factor, Numeric, chain
 from bgam.design.grouping import Grouping
 from bgam.design.table import Table
-from bgam.design.term import Term
+from bgam.design.term import Term, too_rough
 from bgam.errors import BgamError
 
 
@@ -105,16 +105,23 @@ class SmoothTerm(Term):
             if members is not None:
                 rows = np.flatnonzero(members[: len(x)])
                 values = np.zeros((len(x), self.width))
-                values[rows] = self.functions.evaluate(x[rows], orders)
+                values[rows] = self._evaluate(x[rows], orders, needed=len(rows) > 0)
                 return values
             if self.by is None:
-                return self.functions.evaluate(x, orders)
+                return self._evaluate(x, orders)
             # A numeric `by` is the last covariate, and the term is linear in it.
             multiplier = x[:, -1:] if orders[-1] == 0 else float(orders[-1] == 1)
-            return self.functions.evaluate(x[:, :-1], orders[:-1]) * multiplier
+            return self._evaluate(x[:, :-1], orders[:-1], bool(np.any(multiplier))) * multiplier
 
         by = [self.by] if isinstance(self.by, Numeric) else []
         return chain(evaluate, numerics + by, table, derivative)
+
+    def _evaluate(self, x: Floats, orders: tuple[int, ...], needed: bool = True) -> Floats:
+        """Evaluate the functions. They are not `needed` where ``by`` makes the term zero."""
+        if needed and not self.basis.differentiable(orders):
+            m = (sum(orders) + len(orders)) // 2 + 1
+            raise too_rough(self.parent, sum(orders), f'a smoother basis, such as bs="tp", m={m}')
+        return self.functions.evaluate(x, orders)
 
 
 def covariate_values(covariates: Sequence[Numeric | Factor], table: Table) -> Floats:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
 from bgam.arrays import Floats
+from bgam.errors import BgamError
 
 if TYPE_CHECKING:
     from bgam.design.grouping import Grouping
@@ -98,4 +99,14 @@ class Term(ABC):
 
         `derivative` maps data columns to orders of differentiation, in the columns' own units
         (days for dates). The result is zero where the term does not depend on one of them.
+        A derivative that the term's functions are too rough to have is refused.
         """
+
+
+def too_rough(label: str, order: int, remedy: str) -> BgamError:
+    """Build the error for a derivative that a term's basis cannot give."""
+    return BgamError(
+        f"{label} has no derivative of order {order}: its basis is not smooth enough at the "
+        f"knots, so the values between them would mislead. Refit with {remedy}, or ask for a "
+        "lower order."
+    )

@@ -13,6 +13,20 @@ from bgam.design.build import build_design
 REFERENCE = json.loads((Path(__file__).parents[1] / "reference" / "smooths.json").read_text())
 DATA, NEW = pd.DataFrame(REFERENCE["data"]), pd.DataFrame(REFERENCE["new"])
 CASES = pytest.mark.parametrize("case", REFERENCE["fits"], ids=lambda case: case["term"][:40])
+# How many of the first three derivatives a basis has, if not all.
+ROUGH = {
+    "s(x, m=1)": 1,
+    "s(x, z)": 2,
+    "s(x, z, m=c(2,0), k=15)": 2,
+    's(x, z, bs="ts")': 2,
+    's(x, bs="ps", m=c(1,3), k=14)': 2,
+    's(x, bs="ps", m=1)': 2,
+    's(x, bs="cp", m=c(1,1), k=7)': 2,
+    's(x, bs="bs", m=2)': 2,
+    's(x, bs="gp", m=c(1,2))': 1,
+    's(x, bs="gp", m=c(2,1,1.5))': 1,
+    'te(x, z, bs="tp", m=c(1,2))': 2,
+}
 
 
 def learn(text, knots=None, data=DATA):
@@ -97,7 +111,7 @@ def test_derivatives_match_finite_differences(case):
         return term.values(design.encode(moved, term.columns), derivative)
 
     orders = {}
-    for name in (numeric * 3)[:3]:
+    for name in (numeric * 3)[: ROUGH.get(case["term"], 3)]:
         expected = (at(orders, name, 1e-6) - at(orders, name, -1e-6)) / 2e-6
         orders = {**orders, name: orders.get(name, 0) + 1}
         assert at(orders) == pytest.approx(expected, abs=1e-4 * (1 + np.abs(expected).max()))
