@@ -1,5 +1,6 @@
 """Decide which arguments of ``s``, ``te`` and ``ti`` are numbers and which are factors."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import replace
@@ -46,6 +47,8 @@ class Roles:
         basis, args = _options(node).get("bs"), node.positional
         if node.value == "s" and (basis == "fs" or (basis == "re" and len(args) == 1)):
             self.groupings.read(self._factors(node, basis))
+        elif node.value != "s" and (random := self._margins(node)[1]):
+            self.groupings.read(random)
         if basis == "fs" or not {"re", "sz", "mrf"}.intersection(map(str, as_tuple(basis))):
             self._numbers.update(arg.value for arg in args if arg.kind == "name")
         by = node.keywords.get("by")
@@ -53,19 +56,31 @@ class Roles:
             self.variables.factor(by)
 
     def read(self, node: Node, predictor: str) -> SmoothRequest | list[Effect]:
-        """Read a call as a smooth, or as random effects if it has ``bs="re"``."""
+        """Read a call as a smooth, or as random effects if it is ``s`` with ``bs="re"``."""
         options = _options(node)
         basis = options.get("bs") if node.value == "s" else None
-        factors = self._factors(node, basis) if node.value == "s" else _margins(node, options)
-        grouping = self.groupings.read(factors) if basis in ("re", "fs") else None
+        if node.value == "s":
+            factors = self._factors(node, basis)
+            random = factors if basis in ("re", "fs") else ()
+        else:
+            factors, random = self._margins(node)
+        grouping = self.groupings.read(random) if random or basis in ("re", "fs") else None
         covariates = tuple(
             self.variables.factor(arg) if arg in factors else self.variables.numeric(arg)
             for arg in node.positional
-            if grouping is None or arg not in factors
+            if arg not in random
         )
+        margins = {node.positional.index(arg): arg.label for arg in random if node.value != "s"}
         assert node.place
         request = SmoothRequest(
-            node.value, covariates, self._by(node), options, predictor, grouping, node.place.text
+            node.value,
+            covariates,
+            self._by(node),
+            options,
+            predictor,
+            grouping,
+            node.place.text,
+            margins,
         )
         return self._effects(node, request) if basis == "re" else request
 
@@ -95,13 +110,30 @@ class Roles:
             f"Mark it with C(), as in C({args[-1].label})."
         )
 
+    def _margins(self, node: Node) -> tuple[tuple[Node, ...], tuple[Node, ...]]:
+        """Find the factors of a tensor product, and those among them that have a variance."""
+        factors: list[Node] = []
+        random: list[Node] = []
+        for args, basis, _, fixed in _each_margin(node.positional, _options(node)):
+            if basis == "mrf":
+                factors += args
+            elif basis == "re" and len(args) == 1 and not self._is_measurement(args[0]):
+                factors += args
+                random += () if fixed else args
+        return tuple(factors), tuple(random)
+
+    def _is_measurement(self, node: Node) -> bool:
+        return not (
+            self.variables.holds_labels(node) or self._could_group(node) or self._is_whole(node)
+        )
+
     def _could_group(self, node: Node) -> bool:
         column = self.sample.columns.get(node.value) if node.kind == "name" else None
         return column is not None and (column.kind != "numeric" or self._is_whole(node))
 
     def _is_whole(self, node: Node) -> bool:
         """Judge by the values, since a missing one turns an integer column into floats."""
-        values = self.sample.table.numbers[node.value]
+        values = self.variables.numeric(node).values(self.sample.table)
         return bool((values == np.rint(values)).all())
 
     def _by(self, call_node: Node) -> Numeric | Factor | None:
@@ -163,18 +195,24 @@ class Roles:
 
 def estimated_width(request: SmoothRequest) -> int:
     """Estimate a smooth's number of columns from its arguments, before its basis is built."""
-    given = [k for k in as_tuple(request.options.get("k")) if type(k) in (int, float) and k > 0]
-    # A basis refuses a k past its limit itself, with the better message.
-    sizes = [int(min(k, limits.BASIS_SIZE)) for k in given]
+
+    def size(k: Any, default: int) -> int:
+        # A basis refuses a k past its limit itself, with the better message.
+        return int(min(k, limits.BASIS_SIZE)) if type(k) in (int, float) and k > 0 else default
+
     count = sum(isinstance(each, Numeric) for each in request.covariates)
     levels = math.prod(len(each.levels) for each in request.covariates if isinstance(each, Factor))
     if request.function == "s":
         default = (levels, 10, 30, 110)[min(count, 3)]
-        width = max(sizes, default=default) * (levels if count else 1)
-    elif len(sizes) == 1:
-        width = sizes[0] ** len(as_tuple(request.options.get("d", request.covariates)))
+        given = (size(k, default) for k in as_tuple(request.options.get("k")))
+        width = max(given, default=default) * (levels if count else 1)
     else:
-        width = math.prod(sizes) if sizes else 5**count * levels
+        counts = {c.label: len(c.levels) for c in request.covariates if isinstance(c, Factor)}
+        width = math.prod(
+            size(k, counts.get(labels[0], 5 ** len(labels)))
+            for labels, _, k, _ in _each_margin(request.labels, request.options)
+            if labels[0] not in request.random_margins.values()
+        )
     return width * (len(request.by.levels) if isinstance(request.by, Factor) else 1)
 
 
@@ -209,12 +247,18 @@ def _options(node: Node) -> dict[str, Any]:
     return options
 
 
-def _margins(node: Node, options: dict[str, Any]) -> tuple[Node, ...]:
-    """Find the arguments of a tensor product whose margin has a basis for factors."""
-    args, bases = node.positional, as_tuple(options.get("bs"))
+def _each_margin[T](
+    args: Sequence[T], options: dict[str, Any]
+) -> list[tuple[Sequence[T], Any, Any, Any]]:
+    """List each margin of a tensor product as its arguments, ``bs``, ``k`` and ``fx``.
+
+    The tensor product itself refuses options that do not fit the margins.
+    """
     sizes = as_tuple(options.get("d") or (1,) * len(args))
-    if any(size not in range(1, len(args) + 1) for size in sizes):
-        return ()  # the tensor product refuses these
-    bases = bases * len(sizes) if len(bases) == 1 else bases
-    each = [basis for basis, size in zip(bases, sizes, strict=False) for _ in range(int(size))]
-    return tuple(arg for arg, basis in zip(args, each, strict=False) if basis in ("re", "mrf"))
+    if any(size not in range(1, len(args) + 1) for size in sizes) or sum(sizes) != len(args):
+        return []
+    ends = itertools.pairwise(itertools.accumulate(map(int, sizes), initial=0))
+    bases, ks, fixed = (
+        itertools.cycle(as_tuple(options.get(name)) or (None,)) for name in ("bs", "k", "fx")
+    )
+    return list(zip((args[start:stop] for start, stop in ends), bases, ks, fixed, strict=False))

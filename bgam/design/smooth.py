@@ -96,8 +96,8 @@ def _parents(requests: Sequence[SmoothRequest]) -> list[str]:
     """Label each request as mgcv does, numbering any that would come out the same."""
     labels, seen = [], Counter[str]()
     for request in requests:
-        variables = [*request.covariates, *filter(None, [request.grouping])]
-        label = f"{request.function}({','.join(each.label for each in variables)})"
+        last = [request.grouping.label] if request.grouping and request.function == "s" else []
+        label = f"{request.function}({','.join(request.labels + last)})"
         label += f":{request.by.label}" if request.by else ""
         label = label if request.predictor == "mu" else f"{request.predictor}:{label}"
         seen[label] += 1
@@ -110,13 +110,13 @@ def _checked(request: SmoothRequest) -> SmoothRequest:
     options = {name: value for name, value in request.options.items() if value is not None}
     if options.get("k") == -1:  # mgcv's way to ask for the default
         del options["k"]
-    if not request.covariates:
+    if not request.labels:
         raise request.refuse("a smooth needs a numeric covariate, as in s(x).")
     if not isinstance(options.get("id", ""), str | int | float):
         raise request.refuse(f"id must be one number or name, not {options['id']!r}.")
     if request.function == "s" and options.get("fx", False) not in (True, False):
         raise request.refuse(f"fx must be TRUE or FALSE, not {options['fx']!r}.")
-    if request.grouping is not None and options.get("fx"):
+    if request.function == "s" and request.grouping is not None and options.get("fx"):
         raise request.refuse("random curves cannot be unpenalised. Use by= with fx=TRUE.")
     covariates = request.covariates
     if options.get("bs") == "sz":
@@ -138,7 +138,8 @@ def _sharing_options(members: list[SmoothRequest]) -> list[SmoothRequest]:
 
     def shape(request: SmoothRequest) -> object:
         levels = [each.levels if isinstance(each, Factor) else None for each in request.covariates]
-        return request.function, levels, request.grouping is None, isinstance(request.by, Numeric)
+        random = request.grouping is None, list(request.random_margins)
+        return request.function, levels, random, isinstance(request.by, Numeric)
 
     first, options = members[0], dict(members[0].options)
     for request in members[1:]:
@@ -180,7 +181,7 @@ def _learn(
         raise first.refuse("its by variable is zero in every row. Take the term out.")
 
     values = block.basis.evaluate(x, (0,) * x.shape[1])
-    if first.grouping is not None:
+    if first.function == "s" and first.grouping is not None:
         block, change = random_curves(block, x, values, frequencies)
         values = values @ change
     elif _needs_centring(first) and (multiplier is None or np.ptp(multiplier) == 0):
@@ -240,9 +241,9 @@ def _by_level(
     # With the plain smooth beside it, an ordered factor asks for differences from the first level.
     differences = request.by.ordered and any(
         other.by is None
-        and other.grouping is None
+        and (other.grouping is None or other.random_margins)
         and other.predictor == request.predictor
-        and {each.label for each in other.covariates} == {each.label for each in request.covariates}
+        and set(other.labels) == set(request.labels)
         for other in requests
     )
     codes = request.by.codes(table)

@@ -1,5 +1,10 @@
-"""Tensor-product smooths, ``te`` and ``ti``."""
+"""Tensor-product smooths, ``te`` and ``ti``.
 
+A margin with ``bs="re"`` gives every level the same prior, and the levels are independent. So
+it is the term's grouping, and in one level's block it is a single constant with a ridge.
+"""
+
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -32,10 +37,17 @@ def tensor_block(learner: Learner) -> Block:
     if request.function == "te" and "mc" in request.options:
         raise request.refuse("mc= belongs to ti(). Use ti(), or leave it out.")
     margins, tags = [], []
-    for index, (name, group) in enumerate(zip(names, groups, strict=True)):
+    dimensions: list[int] = []
+    for index, (name, places) in enumerate(zip(names, groups, strict=True)):
+        tags.append(",".join(request.labels[place] for place in places))
+        if places[0] in request.random_margins:
+            margins.append(_ridge(1))
+            dimensions.append(0)
+            continue
+        group = [sum(dimensions) + axis for axis in range(len(places))]
         context = learner.context(group, options[index], default_k=5 ** len(group))
         if name == "re":
-            block = _random_margin(learner, group, context)
+            block = _fixed_levels(learner, group, context)
         else:
             cls = learner.basis_class(name)
             block = learner.learn(cls, group, context)
@@ -44,9 +56,9 @@ def tensor_block(learner: Learner) -> Block:
             if by_values[index] and len(group) == 1 and not cls.keeps_coordinates:
                 block = _as_values(block, context)
         margins.append(block.unpenalised() if fixed[index] else block)
-        tags.append(",".join(context.names))
-    context.limit(int(np.prod([margin.width for margin in margins], dtype=object)))
-    return product_block(margins, [len(group) for group in groups], tags)
+        dimensions.append(len(group))
+        context.limit(math.prod(margin.width for margin in margins))
+    return product_block(margins, dimensions, tags)
 
 
 def product_block(
@@ -61,7 +73,8 @@ def product_block(
             whole = kronecker(np.eye(before), matrix / np.abs(matrix).max(), np.eye(after))
             label = ",".join(filter(None, [tags[index], tag]))
             penalties.append(Roughness(whole, before * rank * after, label))
-    functions = Product(tuple(margin.functions() for margin in margins), tuple(dimensions))
+    varying = tuple(m.functions() for m, count in zip(margins, dimensions, strict=True) if count)
+    functions = Product(varying, tuple(filter(None, dimensions)))
     null = kronecker(*(margin.null for margin in margins))
     return Block(functions, np.eye(len(null)), tuple(penalties), null)
 
@@ -75,7 +88,7 @@ def kronecker(*matrices: Floats) -> Floats:
 
 
 def _margins(learner: Learner) -> list[list[int]]:
-    count = len(learner.request.covariates)
+    count = len(learner.request.labels)
     given = learner.request.options.get("d", (1,) * count)
     sizes = given if isinstance(given, tuple) else (given,)
     if any(size not in range(1, count + 1) for size in sizes) or sum(sizes) != count:
@@ -137,10 +150,18 @@ def _margin_options(learner: Learner, names: list[Any]) -> list[dict[str, Any]]:
     return options
 
 
-def _random_margin(learner: Learner, group: list[int], context: Context) -> Block:
+def _fixed_levels(learner: Learner, group: list[int], context: Context) -> Block:
+    """Build a margin with ``bs="re"`` whose variance ``fx`` takes away."""
     if len(group) > 1 or not isinstance(learner.request.covariates[group[0]], Factor):
-        raise context.refuse(f'a margin with bs="re" is one factor. Write C({context.names[0]}).')
-    identity = np.eye(context.limit(len(context.levels)))
+        raise context.refuse(
+            f'a margin with bs="re" is one factor. Write C({context.names[0]}) for levels, or '
+            's(x, g, bs="re") for random slopes.'
+        )
+    return _ridge(context.limit(len(context.levels)))
+
+
+def _ridge(size: int) -> Block:
+    identity = np.eye(size)
     return Block(
         Lookup(identity), identity, (Roughness(identity, len(identity), ""),), identity[:, :0]
     )

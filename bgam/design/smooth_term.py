@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
 
@@ -27,9 +27,11 @@ class SmoothRequest:
     options
         The keyword arguments other than ``by``, as literals that nothing has checked yet.
     grouping
-        The factor of a random smooth, which is then not among `covariates`.
+        The factors of a random smooth, which are then not among `covariates`.
     text
         The call as written, for messages.
+    random_margins
+        For a tensor product, the label of each factor of `grouping`, by its place in the call.
     """
 
     function: Literal["s", "te", "ti"]
@@ -39,6 +41,15 @@ class SmoothRequest:
     predictor: str = "mu"
     grouping: Grouping | None = None
     text: str = ""
+    random_margins: Mapping[int, str] = field(default_factory=dict)
+
+    @property
+    def labels(self) -> list[str]:
+        """The labels of the covariates and of any random margins, in the order written."""
+        labels = [each.label for each in self.covariates]
+        for place, label in self.random_margins.items():
+            labels.insert(place, label)
+        return labels
 
     def refuse(self, reason: str) -> BgamError:
         """Build an error that names the term."""

@@ -39,6 +39,16 @@ def predict(design, term, new):
     return term.values(design.encode(new, term.columns))
 
 
+def by_level(design, term, rows, values):
+    """Give each level of a random effect columns of its own, as mgcv does."""
+    if term.grouping is None:
+        return values
+    levels = np.eye(len(term.grouping.levels))[
+        term.grouping.codes(design.encode(rows, term.columns))
+    ]
+    return (levels[:, :, None] * values[:, None]).reshape(len(rows), -1)
+
+
 def edf(gram, penalty):
     return np.trace(np.linalg.solve(gram + penalty, gram))
 
@@ -46,20 +56,22 @@ def edf(gram, penalty):
 @CASES
 def test_penalised_fit_matches(case):
     design, term = learn(case["term"], case["knots"])
-    (values,) = design.training
-    assert term.width == case["width"]
-    assert [penalty.rank for penalty in term.penalties] == case["ranks"]
+    values, levels = by_level(design, term, DATA, design.training[0]), term.size // term.width
+    assert term.size == case["width"]
+    assert [levels * penalty.rank for penalty in term.penalties] == case["ranks"]
     gram, total = values.T @ values, 0
-    for penalty in term.penalties:
+    for penalty, rank in zip(term.penalties, case["ranks"], strict=True):
+        matrix = np.kron(np.eye(levels), penalty.matrix)
 
-        def excess(rho, penalty=penalty):
-            return edf(gram, np.exp(rho) * penalty.matrix) - term.width + penalty.rank / 2
+        def excess(rho, matrix=matrix, rank=rank):
+            return edf(gram, np.exp(rho) * matrix) - term.size + rank / 2
 
-        total = total + np.exp(brentq(excess, -16, 16)) * penalty.matrix
+        total = total + np.exp(brentq(excess, -16, 16)) * matrix
     beta = np.linalg.solve(gram + total, values.T @ DATA["y"])
     assert edf(gram, total) == pytest.approx(case["edf"], abs=1e-5)
-    assert predict(design, term, NEW) @ beta == pytest.approx(case["predicted"], abs=1e-4)
-    assert term.null_dimension == term.width - np.linalg.matrix_rank(total, rtol=1e-12)
+    new = by_level(design, term, NEW, predict(design, term, NEW))
+    assert new @ beta == pytest.approx(case["predicted"], abs=1e-4)
+    assert term.null_dimension == term.size - np.linalg.matrix_rank(total, rtol=1e-12)
 
 
 @pytest.mark.parametrize("case", REFERENCE["columns"], ids=lambda case: case["term"])

@@ -198,6 +198,8 @@ def test_formulas_for_other_parameters(family):
         "s(x, k=4) + s(x, site, bs='sz', k=4) + s(z, bs='ad', k=10, m=3)",
         "x + (1 + x + z | site) + (1 + u | id)",
         "s(x, site, bs='fs', k=4) + s(id, bs='re') + (0 + z | id)",
+        "ti(id, bs='re') + ti(id, x, bs=c('re', 'cr'), k=4) + te(z, site, bs=c('tp', 're'), k=3)",
+        "te(x, site, z, bs=c('cr', 're', 'cr'), k=3) + te(u, site, bs=c('ad', 're'), k=6, m=3)",
     ],
 )
 def test_terms(terms, family):
@@ -211,6 +213,8 @@ def test_terms(terms, family):
         ("y ~ (1 | id/site)", "gaussian", {}, 3),
         ("count ~ arm + (1 + x | id) + (1 + z | day)", "negative_binomial", {}, 3),
         ("count ~ s(x, id, bs='fs', k=4) + (1 | day) + (1 | site:arm)", "poisson", {}, 4),
+        ("count ~ te(x, id, bs=c('cr', 're'), k=3) + (1 | day)", "poisson", {}, 3),
+        ("y ~ te(x, id, bs=c('ad', 're'), k=6, m=3) + (1 | day)", "gaussian", {}, 3),
         (["y ~ x + (1 | id)", "sigma ~ (1 | id) + (1 | day)"], "gaussian", {}, 3),
         ("y ~ (1 | id) + (1 | day) + x", "gaussian", {"priors": {"x": Prior("Logistic")}}, 3),
         ("y ~ (1 | id) + (1 | day)", "gaussian", {"correlation": ARMA("day", "id")}, 3),

@@ -123,6 +123,16 @@ def test_whatever_a_formula_learns_counts_observations(terms, link):
         assert_same_model(short, long)
 
 
+def test_nuts_gives_one_posterior():
+    fits = [model(*form).fit(seed=1, cores=1, progressbar=False) for form in forms(0)]
+    long, *shorts = (
+        np.column_stack([fit.posterior.beta, *fit.posterior.hyper.values()]) for fit in fits
+    )
+    for short in shorts:
+        # With 1,000 effective draws in each, two means differ by 0.045 SDs.
+        assert (abs(short.mean(axis=0) - long.mean(axis=0)) < 0.18 * long.std(axis=0)).all()
+
+
 def test_a_scaled_response_counts_its_copies():
     data = forms(1)[1][1]
     spec = bgam.Model("scale(z) ~ x", data, "student_t", weights="n").specification
