@@ -1,5 +1,6 @@
 """Read a formula with formulae's operator grammar, extended to the rest of R's."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -12,6 +13,9 @@ from bgam.formula.tokens import Token, scan
 _TOO_DEEP = (
     f"The formula nests more than {limits.NESTING} deep. Compute this part as a column of the data."
 )
+_COMPARISONS = ["EQUAL_EQUAL", "BANG_EQUAL", "LESS_EQUAL", "LESS", "GREATER_EQUAL", "GREATER"]
+_TESTS = ("==", "!=", "<=", "<", ">=", ">", "&", "|", "!", "%in%")
+_SPELLINGS = {"and": "&", "or": "|", "in": "%in%", "not": "!", "~": "!", "if": "ifelse()"}
 
 
 def parse_formula(formula: str) -> tuple[Node, Node]:
@@ -38,10 +42,11 @@ def parse_expression(text: str) -> Node:
 
 
 class _Reader(Parser):
-    """formulae supplies ``|``, comparisons, ``+ - * /`` and ``:``, with R's precedence.
+    """formulae supplies ``|``, ``+ - * /`` and ``:``, with R's precedence.
 
-    The overrides add ``& ! %in%``, lists and dictionaries, and make powers bind as they do in R
-    and Python: formulae reads ``-x**2`` as ``(-x)**2`` and ``2**3**2`` as 64.
+    The overrides add ``& ! %in%``, Python's chains of comparisons, lists and dictionaries, and
+    make powers bind as they do in R and Python: formulae reads ``-x**2`` as ``(-x)**2`` and
+    ``2**3**2`` as 64.
     """
 
     def __init__(self, formula: str) -> None:
@@ -59,7 +64,10 @@ class _Reader(Parser):
         if token.kind == "EOF":
             return self.refusal(f"The formula ends where {wanted} should follow.")
         hint = ""
-        if token.kind in ("NAME", "QUOTED", "NUMBER", "STRING", "WORD", "("):
+        word = "not" if self.previous().lexeme == "not" else token.lexeme
+        if word in _SPELLINGS:
+            hint = f" For Python's {word!r} write {_SPELLINGS[word]}."
+        elif token.kind in ("NAME", "QUOTED", "NUMBER", "STRING", "WORD", "("):
             hint = (
                 " Is an operator or a comma missing? A column name with spaces or a leading "
                 "digit goes in backquotes: `my column`."
@@ -74,7 +82,22 @@ class _Reader(Parser):
     def _negation(self) -> Any:
         if self.match("BANG"):
             return Unary(self.previous(), self._deeper(self._negation))
-        return super().comparison()
+        left, links = self.addition(), []
+        while self.match(_COMPARISONS):
+            operator, right = self.previous(), self.addition()
+            links.append(Binary(left, operator, right))
+            left = right
+        if len(links) < 2:
+            return links[0] if links else left
+        # R refuses a < b < c, so it can only be Python's (a < b) & (b < c).
+        for link in map(self.node, links):
+            if not any(link.names()):
+                raise link.error(
+                    "In a chain of comparisons each one is between neighbours, so this compares "
+                    "two constants. Put the comparison that comes first in parentheses."
+                )
+        both = operator._replace(kind="AND", literal="&")
+        return functools.reduce(lambda tree, link: Binary(tree, both, link), links)
 
     def interaction(self) -> Any:
         return self._chain("SPECIAL", super().interaction)
@@ -152,7 +175,10 @@ class _Reader(Parser):
             return self._applied(operator.literal, [self.node(tree.right, depth + 1)], operator)
         if operator.kind not in ("PLUS", "MINUS"):
             sides = [self.node(side, depth + 1) for side in (tree.left, tree.right)]
-            return self._applied(operator.literal, sides)
+            node = self._applied(operator.literal, sides)
+            if operator.lexeme in ("&", "|"):
+                _refuse_two_readings(node)
+            return node
         # A long sum is a deep tree: walk it in a loop and keep it flat.
         parts = []
         while isinstance(tree, Binary) and tree.operator.kind in ("PLUS", "MINUS"):
@@ -178,6 +204,24 @@ class _Reader(Parser):
         if _height(node) > limits.NESTING:
             raise node.error(_TOO_DEEP)
         return node
+
+
+def _refuse_two_readings(node: Node) -> None:
+    """Refuse an ``&`` or ``|`` that makes sense in Python too, where it binds more tightly."""
+    left, right = node.args
+    if right.kind == "constant" and type(right.value) in (int, float) and any(left.names()):
+        raise node.error(
+            f"{node.value} joins tests, and {right.label} is a number. For several values write "
+            "x %in% c(1, 2), and for a remainder x % 2."
+        )
+    for side, nearest in ((left, -1), (right, 0)):
+        if side.function in ("==", "!="):
+            inner = side.args[nearest]
+            if inner.function == "(" and inner.args[0].function in _TESTS:
+                raise node.error(
+                    f"R would apply {side.value} first here, and Python {node.value}. "
+                    "Add parentheses."
+                )
 
 
 def _height(node: Node) -> int:

@@ -13,7 +13,7 @@ from bgam.formula.nodes import Place
 
 # The kinds are those that formulae's grammar expects.
 _OPERATORS = {
-    "SPECIAL": ("%in%", "%%", "%/%", "//", "%"),
+    "SPECIAL": ("%in%", "%%", "%/%"),
     "STAR_STAR": ("**", "^"),
     "PIPE": ("||", "|"),
     "AND": ("&&", "&"),
@@ -29,7 +29,7 @@ _OPERATORS = {
     "PLUS": ("+",),
     "MINUS": ("-",),
     "STAR": ("*",),
-    "SLASH": ("/",),
+    "SLASH": ("//", "/", "%"),  # Python's two bind as * does; R's %/% and %% bind more tightly
     "COLON": (":",),
     **{mark: (mark,) for mark in "()[]{},"},
 }
