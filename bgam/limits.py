@@ -8,6 +8,9 @@ TERMS = 1_000
 BASIS_SIZE = 2_000
 POLYNOMIAL_DEGREE = 25
 DENSE_COEFFICIENTS = 10_000
+CORRELATED_EFFECTS = 50
+ARMA_ORDER = 60
+CHAINS = 1_000
 GCV_COEFFICIENTS = 3_000
 PANELS = 36
 MEMORY = 16 * 2**30
@@ -21,6 +24,20 @@ def check_memory(size: float, what: str, remedy: str) -> None:
             f"{MEMORY / 2**30:,.1f} GiB. {remedy} If the machine has the memory, raise "
             "bgam.limits.MEMORY (in bytes)."
         )
+
+
+def check_effects(label: str, count: int, levels: int, correlated: bool) -> None:
+    """Refuse a random effect with too many SDs and correlations for its `count` columns."""
+    remedy = "For a factor f, (1 | g) + (1 | g:f) gives such effects one SD and one correlation."
+    if correlated and count > CORRELATED_EFFECTS:
+        raise BgamError(
+            f"{label} gives each group {count:,} correlated effects; the limit is "
+            f"{CORRELATED_EFFECTS:,}. {remedy}"
+        )
+    # A fit holds the derivative of each level's block in each of those parameters.
+    parameters = count * (count + 1) // 2 if correlated else count
+    what = f"{label}, with {count:,} effects for each of {levels:,} groups,"
+    check_memory(24 * parameters * levels * count**2, what, remedy)
 
 
 def check_size(rows: int, blocks: list[tuple[str, int, int, str | None]]) -> None:

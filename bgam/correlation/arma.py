@@ -10,9 +10,10 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from bgam import limits
 from bgam import symbolic as sym
 from bgam.arrays import Floats, Ints
-from bgam.correlation.lattice import Lattice, find_lattice
+from bgam.correlation.lattice import Lattice, find_lattice, find_strays
 from bgam.correlation.layout import (
     Layout,
     arrange,
@@ -22,7 +23,7 @@ from bgam.correlation.layout import (
 )
 from bgam.correlation.markov import MarkovSeries
 from bgam.correlation.structure import Group, Structure
-from bgam.errors import BgamError
+from bgam.errors import BgamError, listing
 from bgam.priors import Parameter, Prior, Report
 from bgam.symbolic import Value
 
@@ -34,6 +35,7 @@ class ARMA(Structure):
     ``e[t] = phi[1] e[t-1] + ... + phi[p] e[t-p] + a[t] + ma[1] a[t-1] + ... + ma[q] a[t-q]``,
     for white noise ``a``. A lag is the longest step that divides every gap between the times of
     a series; for dates it may be a number of calendar months or years. Steps may be missing.
+    A few times that are off the step of all the others raise.
 
     Parameters
     ----------
@@ -63,6 +65,11 @@ class ARMA(Structure):
         for name, order in (("p", self.p), ("q", self.q)):
             if not isinstance(order, Integral) or isinstance(order, bool) or order < 0:
                 raise BgamError(f"ARMA has {name}={order!r}. Give a whole number, 0 or more.")
+            if int(order) > limits.ARMA_ORDER:
+                raise BgamError(
+                    f"ARMA has {name}={order}; the limit is {limits.ARMA_ORDER}. Lower it, and "
+                    'put a long cycle in the formula, as in s(week, bs="cc").'
+                )
             object.__setattr__(self, name, int(order))
         if self.p == self.q == 0:
             raise BgamError("ARMA(p=0, q=0) is no correlation. Leave out correlation= instead.")
@@ -72,6 +79,7 @@ class ARMA(Structure):
         layout = self._arrange(data, time)
         refuse_single_rows(layout, self.group)
         gaps = layout.gaps[~layout.first]
+        self._refuse_strays(layout, data)
         lattice = find_lattice(gaps, data[self.time])
         if lattice is None:
             raise BgamError(
@@ -96,6 +104,20 @@ class ARMA(Structure):
         layout = arrange(data, self.group, self.time, time)
         refuse_repeats(layout, data, self.group, self.time, "use Exponential(..., nugget=True)")
         return layout
+
+    def _refuse_strays(self, layout: Layout, data: pd.DataFrame) -> None:
+        """Keep a few odd times from shortening the step, and so changing what every lag means."""
+        if (found := find_strays(layout, data[self.time])) is None:
+            return
+        lattice, off = found
+        rows, column = layout.order[[off[0] - 1, off[0]]], data[self.time]
+        raise BgamError(
+            f"ARMA needs times on a regular step. All but {len(off)} of the gaps in {self.time!r} "
+            f"are in steps of {lattice}, but {name_series(data, self.group, rows[1])} goes from "
+            f"{column.iloc[rows[0]]} to {column.iloc[rows[1]]} (rows {listing(data.index[rows])}). "
+            "Correct or round the odd times, or number the visits in a column of their own. For "
+            f"irregular times use Exponential(time={self.time!r}, group={self.group!r})."
+        )
 
     def _count_steps(self, layout: Layout, lattice: Lattice, data: pd.DataFrame) -> Layout:
         """Replace each time by the number of steps since its series began."""

@@ -8,7 +8,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from bgam.arrays import Bools, Floats
+from bgam.arrays import Bools, Floats, Ints
+from bgam.correlation.layout import Layout
 
 # The mean calendar month in days, and how far a run of real months can stray from it.
 MONTH, MONTH_SLACK = 365.25 / 12, 3.1
@@ -18,6 +19,8 @@ DAY_SLACK = 1.01 / 24
 ROUNDING = 0.02
 # Any times lie on a fine enough lattice; it only counts if a typical gap is at most this long.
 MOST_STEPS = 20
+# Up to this share of gaps, or the two around one row, are too few to set the step for the rest.
+STRAYS = 0.05
 
 
 @dataclass(frozen=True)
@@ -72,3 +75,22 @@ def find_lattice(gaps: Floats, column: pd.Series) -> Lattice | None:
             if np.median(steps) <= MOST_STEPS * common:
                 return replace(lattice, step=lattice.step * common)
     return None
+
+
+def find_strays(layout: Layout, column: pd.Series) -> tuple[Lattice, Ints] | None:
+    """Find a step that all but a few gaps keep to, and the sorted rows that end those few."""
+    rows = np.flatnonzero(~layout.first)
+    if len(rows) < 10:
+        return None
+    gaps, few = layout.gaps[rows], max(STRAYS * len(rows), 2)
+    # Gaps that differ only by rounding count as one length.
+    lengths = pd.factorize(np.rint(np.log(gaps) / ROUNDING))[0]
+    common = np.bincount(lengths)[lengths] > few
+    if common.all() or not common.any() or (usual := find_lattice(gaps[common], column)) is None:
+        return None
+    if (overall := find_lattice(gaps, column)) and overall.step > 0.75 * usual.step:
+        return None
+    off = rows[~usual.holds(gaps)]
+    # An odd gap that most series have is part of the schedule, as week 1 is in 0, 1, 2, 4, 6.
+    planned = len(np.unique(layout.codes[layout.order[off]])) > max(len(layout.sizes) / 2, 2)
+    return (usual, off) if 0 < len(off) <= few and not planned else None

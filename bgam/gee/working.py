@@ -10,7 +10,7 @@ import pandas as pd
 from bgam.arrays import Floats
 from bgam.correlation import ARMA, CompoundSymmetry, Exponential, Series
 from bgam.correlation.arma import ArmaSeries
-from bgam.correlation.lattice import find_lattice
+from bgam.correlation.lattice import find_lattice, find_strays
 from bgam.correlation.layout import arrange, refuse_repeats
 from bgam.correlation.structure import Group
 
@@ -49,7 +49,7 @@ class Working:
         layout = arrange(data, group, time, times)
         refuse_repeats(layout, data, group, time, "use working='exchangeable'")
         gaps = layout.gaps[~layout.first]
-        if len(gaps) and find_lattice(gaps, data[time]) is None:
+        if len(gaps) and (find_strays(layout, data[time]) or not find_lattice(gaps, data[time])):
             return cls(Exponential(time, group).bind(data, times), float(np.median(gaps)))
         return cls(ARMA(time, group).bind(data, times), 1.0)
 

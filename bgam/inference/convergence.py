@@ -20,14 +20,14 @@ def diagnose(hyper: Floats, beta: Floats, diverging: np.ndarray, chains: int) ->
     """Return the divergences, the largest rank-normalised R-hat and the smallest bulk ESS.
 
     The arrays have the draws on their first axis, chain after chain. One chain is judged by
-    its two halves.
+    its two halves. Chains too short to judge have NaN for the last two.
     """
     from arviz_stats.base import array_stats
 
     result = {"divergences": float(np.sum(diverging))}
     draws = len(beta) // chains
     if draws < 8:
-        return result
+        return result | {"r_hat": np.nan, "ess_bulk": np.nan}
     ranking = _ranking(beta, chains)
     for count in SUSPECTS:
         suspects = beta[:, np.unique(ranking[:, -count:])]

@@ -11,6 +11,7 @@ import numpy as np
 from bgam import limits
 from bgam.arrays import Floats
 from bgam.compiling import announce
+from bgam.errors import BgamError
 from bgam.inference.anchor import anchor_at_draws, anchor_at_mode
 from bgam.inference.convergence import diagnose, shortfalls
 from bgam.inference.criterion import Criterion
@@ -72,7 +73,7 @@ def sample(
     cores: int | None = None,
 ) -> SampledPosterior:
     """Draw from the posterior. The draws depend on the seed, and not on `cores`."""
-    _check_memory(spec, chains * draws, chains * tune)
+    _check_size(spec, draws, chains, tune)
     rng = np.random.default_rng(seed)
     cores = min(chains, cores or available_cores())
     accept = target_accept or (0.9 if len(spec.response.y) <= FEW_ROWS else 0.8)
@@ -117,7 +118,7 @@ def _run_and_repair(
     notes: list[str] = []
     while run.faults and len(notes) < len(CAUTION):
         before = run.convergence["divergences"]
-        ess = run.convergence.get("ess_bulk", np.inf) / len(run.z)
+        ess = run.convergence["ess_bulk"] / len(run.z)
         settings, remedy = _cautious(settings, run.faults, len(notes), ess, _work(target, run))
         notes.append(f"A run had {' and '.join(run.faults.values())}; it was redone {remedy}.")
         target = _refreshed(target, run)
@@ -129,7 +130,12 @@ def _run_and_repair(
     return run, notes
 
 
-def _check_memory(spec: Specification, draws: int, warm_up: int) -> None:
+def _check_size(spec: Specification, draws: int, chains: int, tune: int) -> None:
+    if chains > limits.CHAINS:
+        raise BgamError(
+            f"chains={chains:,} is past the limit of {limits.CHAINS:,}. Ask for more draws instead."
+        )
+    draws, warm_up = chains * draws, chains * tune
     size = spec.design.size + len(spec.parameters) + len(spec.response.y) * spec.latent
     memory = 8 * (size + 40) * (2 * draws + warm_up)
     what = f"{draws:,} draws of {size:,} unknowns, after {warm_up:,} of warm-up,"

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from bgam import limits
 from bgam.inference.coordinates import Coordinates
 from bgam.inference.posterior import SampledPosterior
 from bgam.specification import LATENT_SD, Specification
@@ -11,6 +12,9 @@ def prior_draws(spec: Specification, draws: int, chains: int, seed: int | None) 
     """Draw the hyperparameters, then the coefficients and any latent process given them."""
     rng = np.random.default_rng(seed)
     size = draws * chains
+    unknowns = spec.design.size + len(spec.parameters) + len(spec.response.y) * spec.latent
+    what = f"{size:,} draws of {unknowns:,} unknowns"
+    limits.check_memory(24 * size * unknowns, what, "Ask for fewer draws or chains.")
     hyper = {parameter.key: parameter.draw(rng, size) for parameter in spec.parameters}
     beta = Coordinates(spec).draw(rng, hyper, size)
     latent = None
