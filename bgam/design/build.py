@@ -1,7 +1,7 @@
 """From formulas and data to a `Design`."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -20,7 +20,7 @@ from bgam.design.sample import Sample
 from bgam.design.smooth import build_smooths
 from bgam.design.smooth_term import SmoothRequest
 from bgam.design.term import Term
-from bgam.design.variables import Variables
+from bgam.design.variables import AS_FACTOR, Variables
 from bgam.errors import BgamError, listing, unknown
 from bgam.families.base import Family
 from bgam.families.response import RawResponse
@@ -136,7 +136,8 @@ def _expand(
     """Give the response, and the terms of each predictor."""
     (response, right), *others = map(parse_formula, formulas)
     taken = {*reserved, *(name.value for name in response.names())}
-    everything = [name for name in frame.names if name not in taken]
+    places = {place for name in taken for place in frame.names.matching(name)}
+    everything = [name for place, name in enumerate(frame.names) if place not in places]
     sides = {"mu": expand(right, everything)}
     for left, right in others:
         if left.kind != "name":
@@ -155,26 +156,35 @@ def _sample(
     numerics: Sequence[str],
 ) -> Sample:
     series = {}
-    for node in [left, *(node for terms in sides.values() for node in terms.nodes())]:
+    nodes = [left, *(node for terms in sides.values() for node in terms.nodes())]
+    for node in nodes:
         for name in node.names():
             is_constant = name.value in CONSTANTS and name.value not in frame.names
             if name.value not in series and (not is_constant or name is node):
                 with name.blamed():
-                    series[name.value] = frame.series(name.value)
-    series |= {name: frame.series(name) for name in (*factors, *numerics)}
+                    series[name.value] = frame.read(name.value, response=node is left)
+    series |= {name: frame.read(name) for name in (*factors, *numerics) if name not in series}
     if not series:
         raise left.error("The response must be a column. A name with spaces goes in `backquotes`.")
-    sample = Sample(series, frame.index)
+    declared = {name for node in nodes for name in _declared(node)}
+    sample = Sample(series, frame.index, declared, frame.tidied)
     for column in factors:
         sample.use_as_factor(column)
     for column in numerics:
         if sample.columns[column].kind == "factor":
-            raise BgamError(
-                f"Column {column!r} must hold numbers, but it holds labels such as "
-                f"{listing(sample.table.labels[column].names[:3])}. Convert it with "
-                "pd.to_numeric() or pd.to_datetime()."
+            found = sample.misreading(column, needed=True) or (
+                f"labels such as {listing(sample.table.labels[column].names[:3])}. Recode them."
             )
+            raise BgamError(f"Column {column!r} must hold numbers, but it holds {found}")
     return sample
+
+
+def _declared(node: Node) -> Iterator[str]:
+    """Yield the columns that stand inside ``C()`` and its like."""
+    for arg in node.args:
+        if node.function in AS_FACTOR and arg.kind == "name":
+            yield arg.value
+        yield from _declared(arg)
 
 
 def _check_response_apart(outcome: Outcome, terms: Terms) -> None:

@@ -11,13 +11,12 @@ from bgam.design.linear import Indicators, Part, Product, multiply
 from bgam.design.polynomial import Polynomial, read_polynomial
 from bgam.design.regression_spline import RegressionSpline, read_spline
 from bgam.design.table import Table
-from bgam.design.variables import Variables, as_numbers, check_magnitude
-from bgam.errors import BgamError, listing, warn
+from bgam.design.variables import Variables, check_magnitude
+from bgam.errors import BgamError, listing
 from bgam.formula.algebra import Terms
 from bgam.formula.nodes import Node
 
 _TOLERANCE = 1e-7  # the share of a column that must be new, as in R's lm
-_MANY_LEVELS = 20
 
 
 def code_terms(terms: Terms, variables: Variables) -> list[Product]:
@@ -59,13 +58,7 @@ def _read(node: Node, variables: Variables) -> Numeric | Polynomial | Regression
         raise node.error(
             f"{node.label} has only the level {levels[0]!r} in the rows used. Remove it."
         )
-    text = node.kind == "name" and not variables.sample.is_category(node.value)
-    if text and len(levels) > _MANY_LEVELS and np.isfinite(as_numbers(levels)).mean() > 0.8:
-        warn(
-            f"{node.label} holds numbers stored as text, such as {listing(levels[:4])}, so it is "
-            f"a factor with {len(levels)} levels. Convert it with pd.to_numeric(), or write "
-            f"C({node.label}) if that is meant."
-        )
+    variables.sample.refuse_misread(node)
     return variable
 
 

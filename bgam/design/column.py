@@ -5,6 +5,7 @@ from __future__ import annotations
 import datetime
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
@@ -13,6 +14,7 @@ from pandas.api.types import infer_dtype
 
 from bgam.arrays import Floats
 from bgam.design.table import Labels
+from bgam.design.text import is_untidy, misreading, tidy, tidy_column
 from bgam.errors import BgamError, listing
 
 type Kind = Literal["numeric", "date", "duration", "factor"]
@@ -40,6 +42,8 @@ class Column:
         For dates, the instant that counts as day 0, in the column's time zone.
     dropped
         The labels that occur only in rows that were dropped for missing values.
+    guarded
+        Whether labels that look alike are refused, as they are for text outside ``C()``.
     """
 
     name: str
@@ -48,6 +52,12 @@ class Column:
     ordered: bool = False
     origin: pd.Timestamp | None = None
     dropped: tuple[str, ...] = ()
+    guarded: bool = False
+
+    @cached_property
+    def verbatim(self) -> bool:
+        """Whether text is matched as it stands, as in a saved fit whose levels are not tidy."""
+        return any(map(is_untidy, self.levels or ()))
 
     def encode(self, values: Any) -> Floats:
         """Turn numbers, dates or durations into floats, with NaN for missing values."""
@@ -55,6 +65,7 @@ class Column:
             values = pd.Series(values if np.ndim(values) else [values])
         if isinstance(values.dtype, pd.CategoricalDtype):
             values = values.astype(object)
+        values = tidy_column(values)
         found = infer_dtype(values, skipna=True)
         if self.kind == "numeric" and found in (*_NUMBERS, "boolean"):
             return _floats(values)
@@ -68,9 +79,14 @@ class Column:
             except (ValueError, TypeError, OverflowError) as error:
                 raise BgamError(f"Cannot read the {self.kind}s in {self.name!r}: {error}") from None
         wanted = "numbers" if self.kind == "numeric" else f"{self.kind}s"
+        got = f"{listing(values.dropna().iloc[:3])} of type {values.dtype}."
+        if self.kind == "numeric" and found in ("string", "mixed", "mixed-integer"):
+            got = (
+                misreading(values, values.dropna().astype(str).unique().tolist(), needed=True)
+                or got
+            )
         raise BgamError(
-            f"Column {self.name!r} must hold {wanted}, as it did in the model's data; "
-            f"got {listing(values.dropna().iloc[:3])} of type {values.dtype}."
+            f"Column {self.name!r} must hold {wanted}, as it did in the model's data; got {got}"
         )
 
     def decode(self, values: Floats) -> Any:
@@ -130,11 +146,16 @@ def read_labels(name: str, values: pd.Series) -> tuple[Labels, tuple[Any, ...]]:
     if getattr(distinct.dtype, "itemsize", 8) < 8 and distinct.dtype.kind == "f":
         distinct = [float(str(value)) for value in distinct.to_numpy()]  # float32's 0.1 is 0.1
     plain = tuple(map(_plain, distinct))
-    return Labels(codes.astype(np.int64, copy=False), tuple(map(label_of, plain))), plain
+    return Labels(codes.astype(np.int64, copy=False), tuple(map(printed, plain))), plain
 
 
 def label_of(value: Any) -> str:
-    """Name a level, so that 2, 2.0 and "2" are the same level whatever the storage type."""
+    """Name the level that a user's value stands for: 2, 2.0, "2" and "2 " are the same one."""
+    return tidy(printed(value))
+
+
+def printed(value: Any) -> str:
+    """Write a value as text, whatever its storage type."""
     if isinstance(value, float):
         return str(int(value)) if value.is_integer() else f"{value:.15g}"
     if isinstance(value, pd.Timestamp):

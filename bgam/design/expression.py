@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from bgam.arrays import Floats
-from bgam.design.column import label_of
+from bgam.design.column import printed
 from bgam.design.table import Labels, Table
 from bgam.formula.functions import FUNCTIONS, LOGICAL
 from bgam.formula.nodes import Node
@@ -69,7 +69,7 @@ def labels(node: Node, table: Table) -> Labels:
     if node.kind == "name":
         return table.labels[node.value]
     if node.kind == "constant":
-        return Labels(np.zeros(len(table), dtype=np.int64), (label_of(node.value),))
+        return Labels(np.zeros(len(table), dtype=np.int64), (printed(node.value),))
     if node.function == "interaction":
         return cross([labels(arg, table) for arg in node.args])
     if node.function == "choose":
@@ -89,7 +89,7 @@ def labels(node: Node, table: Table) -> Labels:
     distinct = np.unique(values[known])
     found = Labels(
         np.where(known, np.searchsorted(distinct, values), -1),
-        tuple(map(label_of, distinct.tolist())),
+        tuple(map(printed, distinct.tolist())),
     )
     names = tuple(dict.fromkeys(found.names))  # values that differ by rounding share a name
     return Labels(found.recode(names), names)

@@ -1,5 +1,7 @@
 """Take columns out of the user's data, whatever holds it, and encode them."""
 
+import re
+import sys
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -7,9 +9,22 @@ import numpy as np
 import pandas as pd
 
 from bgam.arrays import Floats
-from bgam.design.column import Column, read_labels
+from bgam.design.column import Column, printed, read_labels
 from bgam.design.table import Table
+from bgam.design.text import lookalikes, tidy, tidy_column
 from bgam.errors import BgamError, listing, unknown
+
+
+class Names(list[str]):
+    """Column names, which match a name in spite of stray spaces."""
+
+    def matching(self, name: object) -> list[int]:
+        """Give the positions of a name as it is written, or failing that of its tidy form."""
+        exact = [i for i, own in enumerate(self) if own == name]
+        return exact or [i for i, own in enumerate(self) if tidy(own) == tidy(str(name))]
+
+    def __contains__(self, name: object) -> bool:
+        return super().__contains__(name) or bool(self.matching(name))
 
 
 class Frame:
@@ -18,7 +33,7 @@ class Frame:
     def __init__(self, data: Any) -> None:
         if isinstance(data, Mapping):
             data = _from_mapping(data)
-        self._polars = type(data).__module__.startswith("polars") and hasattr(data, "height")
+        self._polars = "polars" in sys.modules and isinstance(data, sys.modules["polars"].DataFrame)
         if not self._polars and not isinstance(data, pd.DataFrame):
             raise BgamError(
                 "The data must be a pandas or Polars DataFrame or a dictionary of columns; "
@@ -26,12 +41,14 @@ class Frame:
             )
         self._data = data
         self._keys = list(data.columns)
-        self.names = [str(key) for key in self._keys]
+        self.names = Names(map(str, self._keys))
+        self.tidied: set[str] = set()  # the columns that `read` has had to change
         self.index = pd.RangeIndex(data.height) if self._polars else data.index
 
     def series(self, name: str) -> pd.Series:
-        """Give one column, without copying it."""
-        count = self.names.count(name)
+        """Give one column as it is stored, without copying it."""
+        found = self.names.matching(name)
+        count = len(found)
         if count > 1:
             raise BgamError(f"The data has {count} columns named {name!r}. Rename or drop some.")
         if not count:
@@ -44,9 +61,32 @@ class Frame:
                     f"There is no column {name!r}: the data's column names have several levels. "
                     "Flatten them first."
                 )
-            raise unknown("column", name, self.names)
-        column = self._data[self._keys[self.names.index(name)]]
-        return _from_polars(column) if self._polars else column
+            if len(self.names) == 1 and (mark := re.search("[;,\t|]", self.names[0])):
+                raise BgamError(
+                    f"There is no column {name!r}: the data has the one column {self.names[0]!r}. "
+                    f"Read the file with the separator {mark[0]!r}."
+                )
+            raise unknown("column", name, self.names, loose=True)
+        column = self._data[self._keys[found[0]]]
+        return _from_polars(column) if self._polars else _from_pandas(column)
+
+    def read(self, name: str, *, response: bool = False) -> pd.Series:
+        """Give one column for a new model, with its text tidied.
+
+        A Polars Enum orders a `response`. Elsewhere it is a plain factor, as Polars has no other
+        way to choose a reference, and an ordered ``by`` would be another model.
+        """
+        stored = self.series(name)
+        if response and self._polars:
+            dtype = self._data.dtypes[self.names.matching(name)[0]]
+            stored = stored.cat.as_ordered() if str(dtype.base_type()) == "Enum" else stored
+        if (values := tidy_column(stored)) is not stored:
+            self.tidied.add(name)
+        return values
+
+    def like(self, column: Column) -> pd.Series:
+        """Give one column of new data, with its text read as the model's was."""
+        return self.series(column.name) if column.verbatim else self.read(column.name)
 
 
 def encode_frame(data: Any, columns: Iterable[Column]) -> Table:
@@ -59,7 +99,7 @@ def encode_frame(data: Any, columns: Iterable[Column]) -> Table:
         )
     table = Table({}, {}, np.zeros(len(frame.index), dtype=bool), frame.index)
     for column in columns:
-        values = frame.series(column.name)
+        values = frame.like(column)
         if column.kind != "factor":
             table.numbers[column.name] = finite_numbers(column, values)
             table.missing[np.isnan(table.numbers[column.name])] = True
@@ -67,7 +107,21 @@ def encode_frame(data: Any, columns: Iterable[Column]) -> Table:
             table.labels[column.name] = read_labels(column.name, values)[0]
             table.missing[table.labels[column.name].codes < 0] = True
             table.dropped[column.name] = column.dropped
+            if column.guarded:
+                _refuse_lookalikes(column, table.labels[column.name].names)
     return table
+
+
+def _refuse_lookalikes(column: Column, labels: tuple[str, ...]) -> None:
+    """Keep a slip in new data from passing for another subject."""
+    known = dict.fromkeys(map(printed, column.levels or ()))
+    unseen = [label for label in labels if label not in known]
+    if unseen and (clashes := lookalikes([*known, *unseen])):
+        raise BgamError(
+            f"With the new data, column {column.name!r} has labels that differ only in case or "
+            f"in zeros: {'; '.join(map(listing, clashes[:5]))}. Write each level one way, as the "
+            "model's data does, and give a new one a name of its own."
+        )
 
 
 def finite_numbers(column: Column, values: pd.Series) -> Floats:
@@ -88,6 +142,14 @@ def _from_mapping(data: Mapping[Any, Any]) -> pd.DataFrame:
         return pd.DataFrame(dict(data), index=[0] if single else None)
     except (ValueError, TypeError) as error:
         raise BgamError(f"The dictionary does not form a table: {error}.") from None
+
+
+def _from_pandas(column: pd.Series) -> pd.Series:
+    """Turn an Arrow dictionary into the Categorical that it stands for."""
+    if isinstance(column.dtype, pd.ArrowDtype) and hasattr(column.dtype.pyarrow_dtype, "ordered"):
+        array: Any = column.array
+        return array.__arrow_array__().to_pandas().set_axis(column.index)
+    return column
 
 
 def _from_polars(column: Any) -> pd.Series:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from bgam import limits
 from bgam.arrays import Floats
 from bgam.design.coding import code_terms, identify
 from bgam.design.covariate import Factor
@@ -10,6 +11,7 @@ from bgam.design.linear import Indicators, LinearTerm, Product
 from bgam.design.roles import Roles, estimated_width
 from bgam.design.smooth_term import SmoothRequest
 from bgam.design.term import Term
+from bgam.design.variables import AS_FACTOR
 from bgam.errors import BgamError
 from bgam.formula.algebra import RandomEffect, Terms
 from bgam.formula.nodes import Node
@@ -60,6 +62,7 @@ class Predictor:
         for item in self.penalised:
             if isinstance(item, Effect):
                 label, width = item.label, sum(product.width for product in item.products)
+                limits.check_effects(label, width, len(item.grouping.levels), item.correlated)
             else:
                 label, width = item.text, estimated_width(item)
             group = item.grouping
@@ -152,7 +155,7 @@ class Predictor:
 
 def _unwrapped(node: Node) -> Node:
     """Take ``g`` out of ``C(g)`` and its like."""
-    converts = node.function in ("C", "factor", "as.factor", "ordered", "as.ordered", "relevel")
+    converts = node.function in AS_FACTOR
     return _unwrapped(node.positional[0]) if converts and node.positional else node
 
 

@@ -95,6 +95,7 @@ def _outcome(node: Node, variables: Variables) -> Outcome:
         status = Factor(status.label, status.expression, _STATUSES)
         # Curves and replicates are of y itself, so axes and ArviZ variables take its name.
         return Outcome(y.label, variables.numeric(y), status=status)
+    variables.sample.refuse_misread(node)
     variable = variables.read(node)
     if isinstance(variable, Factor) and variable.levels in (TRUTH[:1], TRUTH[1:]):
         variable = Factor(variable.label, variable.expression, TRUTH)

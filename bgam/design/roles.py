@@ -143,6 +143,7 @@ class Roles:
         if not any(name.value in self.sample.columns for name in node.names()):
             raise node.error("by= takes a column, written without quotes, as in by=g.")
         if self.variables.holds_labels(node):
+            self.sample.refuse_misread(node)
             return self.variables.factor(node)
         if node.kind == "name" and self.sample.columns[node.value].kind == "numeric":
             if self._is_whole(node) and self.sample.columns[node.value].levels is not None:

@@ -30,7 +30,8 @@ _SUMMARIES: dict[str, Callable[[Frequencies, Floats], float]] = {
     "sd": Frequencies.sd,
 }
 _CONVERSIONS = ("as.numeric", "as.double", "as.integer")
-_FACTORS = ("C", "factor", "as.factor", "ordered", "as.ordered", "relevel", "interaction", "cut")
+AS_FACTOR = ("C", "factor", "as.factor", "ordered", "as.ordered", "relevel")
+_FACTORS = (*AS_FACTOR, "interaction", "cut")
 _COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
 _TERMS = (*SMOOTHS, "poly", "ns", "bs", "offset")
 _MISPLACED = {
@@ -227,18 +228,11 @@ class Variables:
             return _zero_one(factor)
         if node.kind == "constant":
             raise node.error(f"{node.label} is text. A column's name goes bare or in `backquotes`.")
-        scores = as_numbers(factor.levels)
-        odd = [level for level, x in zip(factor.levels, scores, strict=True) if np.isnan(x)]
-        if len(odd) <= len(scores) / 2:
-            junk = f" Not numbers: {listing(odd, 5)}." if odd else ""
-            raise node.error(
-                f"{node.label} holds numbers stored as text or categories, such as "
-                f"{listing(factor.levels[:4])}.{junk} Convert it with pd.to_numeric()."
-            )
+        if node.kind == "name" and (found := self.sample.misreading(node.value, needed=True)):
+            raise node.error(f"{node.label} holds {found}")
         raise node.error(
             f"{node.label} is a factor, with levels {listing(factor.levels, 5)}, but a number is "
-            "needed here. If these are dates, convert them with pd.to_datetime(). A factor can "
-            'enter as g, s(x, by=g), s(x, g, bs="fs") or (1 | g).'
+            'needed here. A factor can enter as g, s(x, by=g), s(x, g, bs="fs") or (1 | g).'
         )
 
     def _scores(self, node: Node) -> Node:

@@ -16,8 +16,13 @@ def dimension_of(variable: str) -> str:
 
 def response_name(spec: Specification) -> str:
     """Return the response's label, changed only where a `DataTree` cannot hold it."""
-    name = spec.response.label.replace("/", "_")
-    return f"{name}_" if name in (*SAMPLE_DIMS, "row", "sample") else name
+    name = storable_text(spec.response.label.replace("/", "_"))
+    return f"{name}_" if name in (*SAMPLE_DIMS, "row", "sample", ".", "..") else name
+
+
+def storable_text(text: str) -> str:
+    """Escape what a netCDF file cannot hold: a NUL, or half of a surrogate pair."""
+    return text.replace("\0", "\\x00").encode(errors="backslashreplace").decode()
 
 
 def row_labels(spec: Specification) -> np.ndarray:
@@ -26,4 +31,8 @@ def row_labels(spec: Specification) -> np.ndarray:
     kind = pd.api.types.infer_dtype(index, skipna=False)
     if kind not in ("integer", "string") or index.hasnans or not index.is_unique:
         return np.arange(len(index))
-    return np.asarray(index.tolist())
+    if kind == "string":
+        return np.array([storable_text(label) for label in index.tolist()])
+    labels = np.asarray(index.tolist())
+    # Past 64 bits, NumPy makes objects or floats of integers.
+    return labels if labels.dtype.kind in "iu" else np.array([str(label) for label in index])

@@ -12,7 +12,7 @@ from bgam import limits
 from bgam.arrays import Floats
 from bgam.errors import BgamError
 from bgam.inference.coordinates import Coordinates
-from bgam.inference.names import SAMPLE_DIMS, dimension_of, response_name, row_labels
+from bgam.inference.names import SAMPLE_DIMS, dimension_of, response_name, row_labels, storable_text
 from bgam.inference.posterior import Posterior, SampledPosterior
 from bgam.results import queries
 from bgam.results.likelihood import pointwise
@@ -114,7 +114,8 @@ def _dataset(variables: Variables, chains: int, dimension: str | None = None) ->
         else:
             own = dimension or dimension_of(name)
             data[name] = xr.Variable((*SAMPLE_DIMS, own), shaped)
-            coords[own] = np.asarray(labels)
+            ready = isinstance(labels, np.ndarray)
+            coords[own] = labels if ready else np.array([storable_text(x) for x in labels])
     return xr.Dataset(data, coords=coords)
 
 

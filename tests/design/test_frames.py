@@ -10,7 +10,7 @@ import pytest
 from design.sample_frames import build, frame, matrix
 from numpy.testing import assert_allclose, assert_array_equal
 
-from bgam.errors import BgamError, BgamWarning
+from bgam.errors import BgamError
 
 FORMULA = "y ~ a * x + flag + I(k * id * 100) + s(z, by=b, k=4) + (1 | id)"
 STORAGES = {
@@ -155,21 +155,12 @@ def test_the_model_and_the_frame_do_not_share_memory():
     pd.testing.assert_frame_equal(design.data, frame()[["y", "x", "a"]])
 
 
-def test_warnings_about_labels():
-    data = frame().assign(text=lambda d: (np.arange(120) % 30 / 4).astype(str))
-    data.loc[0, "a"], data.loc[1, "a"] = "P", "q "
-    with pytest.warns(BgamWarning, match="'P', 'p'; 'q', 'q '"):
-        build("y ~ (1 | a)", data)
-    with pytest.warns(BgamWarning, match="factor with 30 levels"):
-        build("y ~ text", data)
-
-
 @pytest.mark.parametrize(
     ("change", "message"),
     [
         (lambda d: d.assign(x=d.x.where(d.index != 4, np.inf)), "'x' is infinite in rows '4'"),
         (lambda d: d.assign(x=d.x.round(1).astype(str)), "stored as text.*'1.0'"),
-        (lambda d: d.assign(x=d.x.astype(object).where(d.index != 4, "n/a")), "Not numbers: 'n/a'"),
+        (lambda d: d.assign(x=d.x.astype(object).where(d.index != 4, "n/a")), "'n/a' in row '4'"),
         (lambda d: d.assign(x=d.x * 1j), "complex"),
         (lambda d: d.assign(x=np.nan), "None of the 120 rows is complete: 'x' lacks 120"),
         (lambda d: d.assign(a=[[1]] * 120), "cannot serve as labels"),
