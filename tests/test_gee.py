@@ -172,7 +172,7 @@ def test_the_mixed_models_population_curve_matches_the_rates_and_gee():
     [
         ("y ~ x", {"group": None}, "needs group="),
         ("y ~ x", {"group": "ids"}, "Did you mean 'id'"),
-        ("y ~ x", {"working": "ar2"}, "Did you mean 'ar1'"),
+        ("y ~ x", {"working": "ar2"}, "correlation 'ar2'. Choose from"),
         ("y ~ x", {"working": "ar1", "time": None}, "needs time="),
         (
             "y ~ x",

@@ -110,7 +110,7 @@ def _model(
     try:
         named = {name.value for name in parse_formula(text)[1].names()} | set(design.columns)
         # A misspelt name is left for the formula's reader, which suggests the right one.
-        columns = {n: frame.series(n).array[positions] for n in frame.names if n in named}
+        columns = {n: frame.series(n).array[positions] for n in sorted(named) if n in frame.names}
         table = pd.DataFrame(columns | {LEAVES: leaves}, index=frame.index[positions])
         model, x = unpenalised(build_design(text, table)[0])
     except BgamError as error:
