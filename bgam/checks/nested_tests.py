@@ -32,7 +32,7 @@ class Candidate:
         """The rows less the trace of ``2F - F^2`` and the AIC's correction for smoothing."""
         scalars = sum(p.name not in ("tau", "partial_corr") for p in self.spec.parameters)
         correction = self.posterior.criteria["df"] - scalars - self.posterior.edf.sum()
-        return float(len(self.spec.response.y) - self.posterior.reference_df.sum() - correction)
+        return float(self.spec.copies.sum() - self.posterior.reference_df.sum() - correction)
 
     @property
     def plain(self) -> bool:

@@ -8,7 +8,9 @@ import pandas as pd
 
 from bgam.errors import BgamError
 from bgam.fit.base import FitBase
+from bgam.inference.empirical import fit_empirical
 from bgam.inference.posterior import NormalPosterior
+from bgam.inference.satterthwaite import has_strata
 from bgam.results import significance, summary, tables
 from bgam.results.report import Document
 
@@ -61,22 +63,31 @@ class TableMethods(FitBase):
         return summary.term_tables(self.specification, self.posterior)
 
     def anova(self) -> pd.DataFrame:
-        """Test each parametric term, given all other terms.
+        """Test each parametric term by a marginal Wald test, which no coding can change.
 
-        These are Wald tests. A main effect that is also in an interaction is tested at the other
-        variables' reference levels. A fit by NUTS uses the mean and covariance of its draws.
+        A term that is also in an interaction is tested on average over the other variables:
+        equally over a factor's levels (type III), and over the data's values of a covariate, which
+        for a straight line is at its mean. A fit by NUTS uses the mean and covariance of its draws.
 
         Returns
         -------
         DataFrame
-            By term: ``df``, then ``F`` if empirical Bayes estimated the scale and otherwise
-            ``chi_square``, and ``p_value``.
+            By term: ``df``, ``den_df``, then ``F`` if empirical Bayes estimated the scale and
+            otherwise ``chi_square``, and ``p_value``. ``den_df`` is Satterthwaite's with random
+            effects or correlated errors, else the residual df, and infinite for ``chi_square``.
         """
-        if isinstance(self.posterior, NormalPosterior):
-            return self._term_tables["parametric"].copy()
-        if self.posterior.method == "prior":
+        spec, posterior = self.specification, self.posterior
+        if posterior.method == "prior":
             raise BgamError("anova() tests the data, and these are prior draws. Use model.fit().")
-        return significance.sampled_tests(self.specification, self.posterior)
+        if not isinstance(posterior, NormalPosterior):
+            return significance.marginal_tests(spec, posterior)
+        if "marginal" not in self._term_tables:
+            method, widen = posterior.method, posterior.smoothing_uncertainty
+            if posterior.small_sample is None and method != "gee" and has_strata(spec, widen):
+                # A file without Satterthwaite's df has the data to find them from.
+                posterior = fit_empirical(spec, method, widen)
+            self._term_tables["marginal"] = significance.marginal_tests(spec, posterior)
+        return self._term_tables["marginal"].copy()
 
     # Criteria
 
@@ -87,7 +98,10 @@ class TableMethods(FitBase):
 
     @property
     def bic(self) -> float:
-        """The BIC of an empirical-Bayes fit, with the degrees of freedom of `aic`."""
+        """The BIC of an empirical-Bayes fit, with the degrees of freedom of `aic`.
+
+        Its sample size counts each trial, and each copy that a case weight stands for.
+        """
         return self._criterion("bic")
 
     @property

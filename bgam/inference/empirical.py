@@ -14,6 +14,7 @@ from bgam.inference.factor import Factor
 from bgam.inference.likelihood import NormalLikelihood
 from bgam.inference.posterior import NormalPosterior
 from bgam.inference.prediction_error import criterion_for
+from bgam.inference.satterthwaite import small_sample
 from bgam.inference.search import minimise
 from bgam.inference.separation import separation
 from bgam.inference.uncertainty import in_user_units, inverse_root, widen
@@ -44,10 +45,10 @@ def _fit(
         notes.append(f"{method.upper()} does not use the priors given; NUTS does.")
         spec = spec.without_priors()
     criterion = criterion_for(spec, method)
-    layout, components, n = criterion.layout, criterion.components, len(spec.response.y)
+    layout, components, n = criterion.layout, criterion.components, spec.copies.sum()
     if spec.family.dispersion and n <= len(components.unpenalised):
         raise BgamError(
-            f"{n} rows leave nothing to estimate the scale from, beside "
+            f"{n:g} rows leave nothing to estimate the scale from, beside "
             f"{len(components.unpenalised)} unpenalised coefficients. Remove terms or add data."
         )
     state, converged = minimise(criterion)
@@ -72,9 +73,8 @@ def _fit(
     etas = {name: spec.design.linear_predictor(name, mean) for name in spec.design.predictors}
     point, inflation = _final_dispersion(criterion, state, etas, float(edf.sum()))
     scale = np.sqrt(inflation)
-    covariance = conditional = in_user_units(
-        layout, factor.root * scale, factor.local_roots * scale
-    )
+    shared = factor.root * scale
+    covariance = conditional = in_user_units(layout, shared, factor.local_roots * scale)
 
     df, intervals, loadings, directions = edf.sum(), {}, {}, np.empty((0, 0))
     if method != "gcv":
@@ -92,13 +92,15 @@ def _fit(
             intervals[parameter.key] = _interval(parameter, point[parameter.key], row)
         directions = root / np.maximum(np.linalg.norm(root, axis=1, keepdims=True), 1e-300)
         if smoothing_uncertainty:
-            covariance = widened.covariance
+            shared = widened.root
+            covariance = in_user_units(layout, shared, widened.local_roots)
             for parameter, row in zip(spec.parameters, directions, strict=True):
                 if parameter.name == "tau":
                     # Where the data say nothing of an SD, as under separation, its own SD is
                     # unbounded. Its draws then spread no further than its default prior's scale.
                     most = max(point[parameter.key], parameter.prior.parameters["sigma"])
                     loadings[parameter.key] = min(intervals[parameter.key][0], most) * row
+    criteria = _criteria(criterion, state, etas, point, float(df))
     return NormalPosterior(
         method=method,
         mean=mean,
@@ -108,9 +110,12 @@ def _fit(
         intervals=intervals,
         correlations=directions @ directions.T,
         loadings=loadings,
+        small_sample=small_sample(
+            criterion, state, shared / scale, edf.sum(), smoothing_uncertainty
+        ),
         edf=edf,
         reference_df=reference_df,
-        criteria=_criteria(criterion, state, etas, point, float(df)),
+        criteria=criteria,
         smoothing_uncertainty=smoothing_uncertainty,
         seed=seed,
         notes=tuple(notes),
@@ -226,7 +231,7 @@ def _final_dispersion(
     """
     spec, point = criterion.spec, dict(state.hyper)
     family, rows, eta = spec.family, spec.response.rows, etas["mu"]
-    key, n = family.dispersion, len(eta)
+    key, n = family.dispersion, spec.copies.sum()
     plain = spec.family_keys == (key,) and not spec.modelled and spec.response.status is None
     if not plain or key is None or spec.series is not None or n - edf < 0.5:
         return point, 1.0
@@ -239,8 +244,8 @@ def _final_dispersion(
         slope = (family.variance(rows, nearby, unit) - variance) / (
             family.mean(nearby, unit) - mean
         )
-        skew = max(float(np.mean(slope / variance * (rows.y - mean))), -0.9)
-        pearson = float(np.sum((rows.y - mean) ** 2 / variance)) / (1 + skew)
+        skew = max(float(spec.copies @ (slope / variance * (rows.y - mean))) / n, -0.9)
+        pearson = float(spec.copies @ ((rows.y - mean) ** 2 / variance)) / (1 + skew)
     inflation = pearson / (n - edf) / family.to_scale(point[key])
     if not 0 < inflation < np.inf:
         return point, 1.0
@@ -258,7 +263,7 @@ def _criteria(
 ) -> dict[str, float]:
     spec = criterion.spec
     family, rows, eta = spec.family, spec.response.rows, etas["mu"]
-    n, values = len(eta), spec.family_values(state.hyper, etas)
+    n, values = spec.copies.sum(), spec.family_values(state.hyper, etas)
     deviance = float(family.deviance(rows, eta, values).sum())
     loglik, key = state.mode.loglik, family.dispersion
     if isinstance(criterion.likelihood, NormalLikelihood):
@@ -272,7 +277,7 @@ def _criteria(
         "loglik": loglik,
         "df": df,
         "aic": 2 * df - 2 * loglik,
-        "bic": np.log(n) * df - 2 * loglik,
+        "bic": np.log(spec.counts.sum()) * df - 2 * loglik,
         "deviance": deviance,
         "null_deviance": _null_deviance(spec, values),
         "scale": family.scale(point) if key in point else 1.0,

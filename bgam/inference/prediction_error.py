@@ -25,7 +25,7 @@ class PredictionError(Criterion):
     def __init__(self, spec: Specification) -> None:
         super().__init__(spec, "gcv", small=spec.design.size)
         self.held = np.isin(self.keys, spec.family_keys)
-        self._rows = len(spec.response.y)
+        self._rows = float(spec.copies.sum())
 
     def score(self, state: State) -> float:
         """Return GCV or UBRE as mgcv reports it."""

@@ -3,6 +3,10 @@
 The correction is that of Wood, Pya and Säfken (2016, JASA 111, 1548-1563). The coefficients
 are ``mode(rho) + U(rho) z`` for a standard normal ``z`` and a Cholesky factor ``U`` of their
 covariance, and both parts are expanded to first order in the log smoothing parameters.
+
+Where Satterthwaite's degrees of freedom allow for the variances of random effects and correlated
+errors, those are left out of the second part. Without smooths they are left out of the fixed
+effects' first part too, whose standard errors are then the usual ones of a mixed model.
 """
 
 from __future__ import annotations
@@ -17,6 +21,7 @@ from bgam.inference.criterion import Criterion, State
 from bgam.inference.factor import Factor, System
 from bgam.inference.layout import Layout
 from bgam.inference.posterior import Covariance
+from bgam.inference.satterthwaite import has_strata, smoothing_parameters
 
 # The precision of a prior on each log smoothing parameter. Without it, the expansion of the
 # Cholesky factor would be unbounded for a term that is shrunk to nothing.
@@ -28,12 +33,13 @@ RIDGE_DF = 50.0
 
 @dataclass(frozen=True, eq=False)
 class Widened:
-    """A corrected covariance, with its trace against ``X'WX`` less the plain one's.
+    """A corrected covariance's roots, in layout order, and what it adds to the degrees of freedom.
 
     `confounded` names the hyperparameters that the data cannot tell apart.
     """
 
-    covariance: Covariance
+    root: Floats
+    local_roots: Floats
     extra_df: float
     confounded: tuple[str, ...]
 
@@ -65,7 +71,7 @@ def widen(
 ) -> Widened:
     """Correct the covariance ``inflation * factor^-1``, where `factor` is of ``system + Q``.
 
-    The last columns of the result's factor go with those of ``inverse_root(state.hessian)``.
+    The last columns of the result's root go with those of ``inverse_root(state.hessian)``.
     """
     assert state.hessian is not None
     assert state.movement is not None
@@ -79,6 +85,12 @@ def widen(
     extra_df = float((shifts * (system @ shifts)).sum()) / inflation
 
     directions = _weight_directions(criterion, state)
+    counted, stratified = directions.copy(), has_strata(criterion.spec, True)
+    if stratified:
+        for block, part in zip(criterion.coordinates.blocks, components.parts, strict=False):
+            counted[part.weights] *= block.term.grouping is None
+        if not smoothing_parameters(criterion.spec).any():
+            shifts[layout.place[criterion.coordinates.ungrouped]] = 0.0
     root, local_roots = factor.root, factor.local_roots
     if layout.border:
         # The Cholesky factor meant is that of the users' coefficients, in their order.
@@ -86,17 +98,19 @@ def widen(
         root = root @ linalg.rq(plain / np.abs(plain).max(axis=1, keepdims=True))[1].T
         congruences = components.congruences(root)
         spread, gained = _factor_spread(congruences, directions, state.weights)
-        if (blocks := _blocks(layout)).max() < layout.border - 1:
-            spread, _ = _factor_spread(congruences, directions, state.weights, blocks)
+        if (blocks := _blocks(layout)).max() < layout.border - 1 or stratified:
+            spread, _ = _factor_spread(congruences, counted, state.weights, blocks)
         root, extra_df = root @ spread, extra_df + gained
     if layout.subjects:
         own = components.locals.any(axis=(1, 2))
         congruences = local_roots.mT @ components.locals[own, None] @ local_roots
         spread, gained = _factor_spread(congruences, directions[own], state.weights[own])
-        local_roots, extra_df = local_roots @ spread, extra_df + gained
+        extra_df += gained
+        if not stratified:
+            local_roots = local_roots @ spread
     scale = np.sqrt(inflation)
-    covariance = in_user_units(layout, np.hstack([root * scale, shifts]), local_roots * scale)
-    return Widened(covariance, extra_df, tuple(map(str, confounded)))
+    root = np.hstack([root * scale, shifts])
+    return Widened(root, local_roots * scale, extra_df, tuple(map(str, confounded)))
 
 
 def _blocks(layout: Layout) -> Ints:

@@ -1,6 +1,7 @@
 """Empirical Bayes' bands for a linear quantity, or an increasing function of one.
 
 They come from the covariance and not from draws, as four rows: estimate, sd, lower, upper.
+Where variances were estimated, each row's limits are Student's, with its own degrees of freedom.
 """
 
 from __future__ import annotations
@@ -8,12 +9,12 @@ from __future__ import annotations
 from functools import cache
 
 import numpy as np
-from scipy.special import ndtri
 
 from bgam.arrays import Bools, Floats, Ints
 from bgam.inference.posterior import NormalPosterior
 from bgam.results.predictor import Draws
 from bgam.results.quantity import CHUNK, LINEAR_ROWS, Quantity, Transform, chunks
+from bgam.results.student import critical_values
 
 ROUNDING = 1e-12  # A point whose SD is below this share of its curve's largest has no variance.
 
@@ -27,19 +28,19 @@ def applies(quantity: Quantity, draws: Draws) -> bool:
 def pointwise(quantity: Quantity, rows: Ints, draws: Draws, prob: float) -> Floats:
     """Summarise each of some rows on its own."""
     linear, transform, posterior = _normal_form(quantity, draws)
-    centre, sd = _normal_moments(linear, rows, posterior, draws)
-    return _normal_band(centre, sd, ndtri((1 + prob) / 2), transform)
+    centre, sd, df = _normal_moments(linear, rows, posterior, draws)
+    return _normal_band(centre, sd, sd * critical_values(df, prob), transform)
 
 
 def simultaneous(quantity: Quantity, rows: Ints, draws: Draws, prob: float) -> Floats:
     """Summarise some rows so that the band holds `prob` at all of them at once."""
     linear, transform, posterior = _normal_form(quantity, draws)
-    centre, sd = _normal_moments(linear, rows, posterior, draws)
+    centre, sd, df = _normal_moments(linear, rows, posterior, draws)
+    reach = sd * critical_values(df, prob)
     # The second half of the draws mirrors the first, so it adds nothing here.
     half = Draws(posterior, slice(draws.size // 2))
-    return _normal_band(
-        centre, sd, _normal_critical(linear, rows, half, centre, sd, prob), transform
-    )
+    reach *= _widening(linear, rows, half, centre, reach, prob)
+    return _normal_band(centre, sd, reach, transform)
 
 
 def varies(sd: Floats) -> Bools:
@@ -64,28 +65,29 @@ def _normal_form(
 
 def _normal_moments(
     quantity: Quantity, rows: Ints, posterior: NormalPosterior, draws: Draws
-) -> tuple[Floats, Floats]:
-    centre, variance = np.empty((2, len(rows)))
+) -> tuple[Floats, Floats, Floats]:
+    centre, variance, df = np.empty((3, len(rows)))
     size = min(LINEAR_ROWS, 4 * CHUNK // max(posterior.covariance.factor.shape[1], 1))
     for part in chunks(np.arange(len(rows)), size):
         form = quantity.linear(rows[part])
         centre[part] = form.apply(draws.point)[:, 0]
-        variance[part] = form.variance(posterior.covariance)
-    return centre, np.where(np.isnan(centre), np.nan, np.sqrt(variance))
+        variance[part], factor_rows = form.spread(posterior.covariance)
+        df[part] = posterior.df(variance[part], factor_rows)
+    return centre, np.where(np.isnan(centre), np.nan, np.sqrt(variance)), df
 
 
-def _normal_critical(
-    quantity: Quantity, rows: Ints, draws: Draws, centre: Floats, sd: Floats, prob: float
+def _widening(
+    quantity: Quantity, rows: Ints, draws: Draws, centre: Floats, reach: Floats, prob: float
 ) -> float:
-    varying = np.flatnonzero(varies(sd))
-    least = float(ndtri((1 + prob) / 2))
+    """Return the factor by which the pointwise band must grow to hold `prob` of whole draws."""
+    varying = np.flatnonzero(varies(reach))
     if len(varying) < 2:
-        return least
+        return 1.0
     worst = np.zeros(draws.size)
     for part in chunks(varying, CHUNK // draws.size):
-        z = quantity.linear(rows[part]).standardised(centre[part], sd[part]).apply(draws)
+        z = quantity.linear(rows[part]).standardised(centre[part], reach[part]).apply(draws)
         np.maximum(worst, np.abs(z, out=z).max(axis=0), out=worst)
-    return max(holding(worst, prob), least)
+    return max(holding(worst, prob), 1.0)
 
 
 @cache
@@ -96,10 +98,8 @@ def _normal_rule() -> tuple[Floats, Floats]:
     return nodes, weights / weights.sum()
 
 
-def _normal_band(
-    centre: Floats, sd: Floats, critical: float, transform: Transform | None
-) -> Floats:
-    band = np.stack([centre, sd, centre - critical * sd, centre + critical * sd])
+def _normal_band(centre: Floats, sd: Floats, reach: Floats, transform: Transform | None) -> Floats:
+    band = np.stack([centre, sd, centre - reach, centre + reach])
     if transform is None:
         return band
     nodes, weights = _normal_rule()

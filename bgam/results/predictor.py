@@ -118,11 +118,15 @@ class Linear:
 
     def variance(self, covariance: Covariance) -> Floats:
         """Return the variance of each row."""
+        return self.spread(covariance)[0]
+
+    def spread(self, covariance: Covariance) -> tuple[Floats, Floats]:
+        """Return the variance of each row, and its row of the covariance's factor."""
         if self.effects is None:
-            return covariance.variance(self.matrix, self.index)
+            return covariance.spread(self.matrix, self.index)
         used, effects = compact(self.effects)
         matrix = sparse.hstack([sparse.csr_array(self.matrix), effects], format="csr")
-        return covariance.variance(matrix, np.concatenate([self.index, used]))
+        return covariance.spread(matrix, np.concatenate([self.index, used]))
 
 
 def compact(matrix: sparse.csr_array) -> tuple[Ints, sparse.csr_array]:

@@ -15,15 +15,18 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import linalg, sparse, special
+from scipy import linalg, sparse
 
 from bgam.arrays import Floats
 from bgam.design.term import Term
-from bgam.inference.posterior import NormalPosterior, SampledPosterior
+from bgam.inference.posterior import NormalPosterior, Posterior
 from bgam.inference.rows import score_and_information
+from bgam.inference.satterthwaite import residual_df
 from bgam.results.chi_square import weighted_tail
+from bgam.results.marginal import hypotheses
 from bgam.results.predictor import point_predictors
-from bgam.results.tables import has_scale
+from bgam.results.student import joint_df, wald_tail
+from bgam.results.tables import has_scale, standard_errors
 from bgam.specification import Specification
 
 # A random effect with more coefficients is tested by the mean and variance of its statistic.
@@ -33,63 +36,72 @@ type Outcome = tuple[float, float, float]
 """The reference degrees of freedom, the statistic on the chi-square scale, and the p-value."""
 
 
-def wald(mean: Floats, covariance: Floats) -> tuple[float, float]:
-    """Return the rank of a covariance, and the squared distance of `mean` from zero under it."""
+def whitening(covariance: Floats) -> Floats:
+    """Return rows that make independent contrasts with unit variance, as many as the rank."""
     sd = np.sqrt(covariance.diagonal())
     # A sandwich covariance from few subjects can be singular.
     values, vectors = np.linalg.eigh(covariance / np.outer(sd, sd))
     kept = values > 1e-12 * values[-1]
-    scores = (mean / sd) @ vectors[:, kept]
-    return float(kept.sum()), float(np.sum(scores**2 / values[kept]))
+    return (vectors[:, kept] / np.sqrt(values[kept])).T / sd
 
 
-def sampled_tests(spec: Specification, posterior: SampledPosterior) -> pd.DataFrame:
-    """Test each parametric term by the mean and covariance of its draws."""
-    found = {
-        term.label: wald(draws.mean(axis=0), np.atleast_2d(np.cov(draws.T)))
-        for term, where in zip(spec.design.terms, spec.design.slices, strict=True)
-        if term.kind == "parametric"
-        for draws in [posterior.coefficients(where)]
-    }
-    df, statistic = np.reshape(list(found.values()), (-1, 2)).T
-    columns = {"df": df.astype(int), "chi_square": statistic}
-    columns["p_value"] = special.chdtrc(df, statistic)
-    return pd.DataFrame(columns, index=pd.Index(list(found), name="term"))
+def marginal_tests(spec: Specification, posterior: Posterior) -> pd.DataFrame:
+    """Test each parametric term, by Wald's statistic given the smoothing parameters.
+
+    Draws from a sampler enter by their mean and covariance.
+    """
+    by_f = isinstance(posterior, NormalPosterior) and _residual_df(spec, posterior) is not None
+    found = {}
+    for label, matrix, index in hypotheses(spec):
+        if isinstance(posterior, NormalPosterior):
+            mean, root = posterior.mean[index], posterior.conditional.factor[index]
+        else:
+            draws = posterior.coefficients(index)
+            mean = draws.mean(axis=0)
+            root = (draws - mean).T / math.sqrt(len(draws) - 1)
+        root = matrix @ root
+        matrix = whitening(root @ root.T) @ matrix
+        df, statistic, den_df = len(matrix), float(np.sum((matrix @ mean) ** 2)), math.inf
+        if isinstance(posterior, NormalPosterior):
+            den_df = _residual_df(spec, posterior) or math.inf
+            if (small := posterior.small_sample) is not None and small.axes.size:
+                den_df = joint_df(small, matrix @ posterior.covariance.factor[index])
+        shown = statistic / df if by_f else statistic
+        found[label] = df, den_df, shown, wald_tail(statistic, df, den_df)
+    columns = ["df", "den_df", "F" if by_f else "chi_square", "p_value"]
+    values = np.reshape(list(found.values()), (-1, len(columns)))
+    return pd.DataFrame(values, pd.Index(list(found), name="term"), columns).astype({"df": int})
+
+
+def _residual_df(spec: Specification, posterior: NormalPosterior) -> float | None:
+    """Return the degrees of freedom of the scale, or None if the tests take it as known."""
+    if has_scale(spec) and posterior.method != "gee":
+        return residual_df(spec, float(posterior.edf.sum()))
+    return None
 
 
 class Tests:
-    """The tests of one fit. All use the covariance given the smoothing parameters."""
+    """The tests in a fit's summary."""
 
     def __init__(self, spec: Specification, posterior: NormalPosterior) -> None:
         self.spec, self.posterior = spec, posterior
-        self.residual_df: float | None = None
-        if has_scale(spec) and posterior.method != "gee":
-            # The floor keeps the p-values of an interpolating fit defined.
-            self.residual_df = max(len(spec.response.y) - float(posterior.edf.sum()), 1.0)
+        self.residual_df = _residual_df(spec, posterior)
 
     def coefficients(self) -> pd.DataFrame:
-        """Test each coefficient of the intercepts and parametric terms."""
+        """Test each coefficient of the intercepts and parametric terms, as its interval does."""
         design = self.spec.design
+        fixed = [term.kind in ("intercept", "parametric") for term in design.terms]
+        index = np.flatnonzero(np.repeat(fixed, [term.size for term in design.terms]))
+        sd, df = standard_errors(self.posterior, index)
+        squares = np.square(self.posterior.mean[index] / sd)
         outcomes = {
-            design.coefficient_names[j]: self._wald(slice(j, j + 1))
-            for term, where in zip(design.terms, design.slices, strict=True)
-            if term.kind in ("intercept", "parametric")
-            for j in range(where.start, where.stop)
+            design.coefficient_names[j]: (1.0, square, wald_tail(square, 1, own))
+            for j, square, own in zip(index, squares, df, strict=True)
         }
         return self._table(outcomes, "df")
 
-    def parametric(self) -> pd.DataFrame:
-        """Test each parametric term, given all the others."""
-        design = self.spec.design
-        outcomes = {
-            term.label: self._wald(where)
-            for term, where in zip(design.terms, design.slices, strict=True)
-            if term.kind == "parametric"
-        }
-        return self._table(outcomes, "df").astype({"df": int})
-
     def smooths(self) -> pd.DataFrame:
-        """Test each smooth and random effect against zero."""
+        """Test each smooth and random effect against zero, given the smoothing parameters."""
         outcomes = {}
         for number, term in enumerate(self.spec.design.terms):
             if term.kind not in ("smooth", "random"):
@@ -113,11 +125,9 @@ class Tests:
         return weighted_tail(statistic, weights[kept], degrees[kept], self.residual_df)
 
     def _wald(self, where: slice) -> Outcome:
-        covariance = self.posterior.conditional.block(where)
-        df, statistic = wald(self.posterior.mean[where], covariance)
-        if self.residual_df is None:
-            return df, statistic, float(special.chdtrc(df, statistic))
-        return df, statistic, float(special.fdtrc(df, self.residual_df, statistic / df))
+        scores = whitening(self.posterior.conditional.block(where)) @ self.posterior.mean[where]
+        df, statistic = len(scores), float(scores @ scores)
+        return df, statistic, wald_tail(statistic, df, self.residual_df or math.inf)
 
     def _smooth_test(self, number: int) -> Outcome:
         """Test the fitted curve by a pseudo-inverse of its covariance, of fractional rank."""

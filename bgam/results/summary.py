@@ -11,7 +11,7 @@ import pandas as pd
 from bgam.inference.posterior import NormalPosterior, Posterior, SampledPosterior
 from bgam.results import tables
 from bgam.results.report import Body, Document, number
-from bgam.results.significance import Tests
+from bgam.results.significance import Tests, marginal_tests
 from bgam.specification import Specification
 
 TITLES = {
@@ -31,7 +31,7 @@ def term_tables(spec: Specification, posterior: Posterior) -> dict[str, pd.DataF
         tests = Tests(spec, posterior)
         found |= {
             "coefficients": tests.coefficients(),
-            "parametric": tests.parametric(),
+            "marginal": marginal_tests(spec, posterior),
             "smooths": tests.smooths(),
         }
     return found
@@ -110,11 +110,15 @@ def _criteria(spec: Specification, posterior: NormalPosterior) -> list[str]:
         return [*lines, "Intervals are 95%. They and the tests use the sandwich covariance."]
     if posterior.smoothing_uncertainty:
         text = (
-            "Intervals are 95%. They and the SDs allow for the smoothing parameters' uncertainty; "
-            "the tests do not. smoothing_uncertainty=False gives mgcv's standard errors."
+            "Intervals are 95%. The coefficients' table allows for the smoothing parameters' "
+            "uncertainty; the tests of smooths do not. smoothing_uncertainty=False gives mgcv's "
+            "standard errors."
         )
     else:
         text = "Intervals are 95%. They and the tests take the smoothing parameters as known."
+    if posterior.small_sample is not None:
+        df = "Satterthwaite's" if posterior.small_sample.axes.size else "the residual"
+        text += f" Coefficients have Student's t distribution, with {df} degrees of freedom."
     return [*lines, text]
 
 

@@ -11,6 +11,7 @@ from scipy import special
 from bgam.arrays import Floats, Ints
 from bgam.inference.edf import edf_draws
 from bgam.inference.posterior import NormalPosterior, Posterior
+from bgam.results.student import critical_values
 from bgam.specification import Specification
 
 COLUMNS = ["estimate", "sd", "lower", "upper"]
@@ -22,14 +23,20 @@ def coefficients(
 ) -> pd.DataFrame:
     """Summarise some coefficients, or all of them, with 95% intervals."""
     if isinstance(posterior, NormalPosterior):
-        mean, covariance = posterior.mean[index], posterior.covariance
-        variance = np.square(covariance.factor[index]).sum(axis=1)
-        sd = np.sqrt(variance + covariance.local[index].power(2).sum(axis=1))
-        table = np.column_stack([mean, sd, *(mean + z * sd for z in special.ndtri(LIMITS))])
+        mean, (sd, df) = posterior.mean[index], standard_errors(posterior, index)
+        reach = sd * critical_values(df, LIMITS[1] - LIMITS[0])
+        table = np.column_stack([mean, sd, mean - reach, mean + reach])
     else:
         table = summarise(posterior.coefficients(index))
     names = pd.Index(spec.design.coefficient_names, name="coefficient")[index]
     return pd.DataFrame(table, index=names, columns=COLUMNS)
+
+
+def standard_errors(posterior: NormalPosterior, index: Ints | slice) -> tuple[Floats, Floats]:
+    """Return some coefficients' standard errors, and the degrees of freedom of those."""
+    rows = posterior.covariance.factor[index]
+    variance = np.vecdot(rows, rows) + posterior.covariance.local[index].power(2).sum(axis=1)
+    return np.sqrt(variance), posterior.df(variance, rows)
 
 
 def hyperparameters(spec: Specification, posterior: Posterior) -> pd.DataFrame:

@@ -147,7 +147,7 @@ def test_kfold_of_every_row_is_the_closed_form_of_least_squares():
     leverage = np.diag(hat := x @ np.linalg.pinv(x))
     residuals = y - hat @ y
     variance = (residuals @ residuals - residuals**2 / (1 - leverage)) / 27
-    expected = stats.norm.logpdf(residuals / (1 - leverage), 0, np.sqrt(variance / (1 - leverage)))
+    expected = stats.t.logpdf(residuals / (1 - leverage), 27, 0, np.sqrt(variance / (1 - leverage)))
     np.testing.assert_allclose(found.elpd_i, expected, atol=0.02)
 
 

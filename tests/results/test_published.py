@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from scipy import stats
 
 import bgam
 
@@ -35,8 +36,9 @@ def test_tumour_difference(tumour):
 def test_tumour_band_and_regions(tumour):
     gap = tumour.curve("Day", by="Group").difference("Group")
     band = gap.to_frame(band="simultaneous")
-    # The critical value is simulated, with a Monte Carlo SE of 0.02.
-    assert_allclose((band.upper - band.estimate) / band.sd, 2.77, atol=0.05)
+    # The critical value is simulated, with a Monte Carlo SE of 0.02. It is 2.77 for a known scale.
+    critical = stats.t.isf(stats.norm.sf(2.77), 100 - tumour.edf.sum())
+    assert_allclose((band.upper - band.estimate) / band.sd, critical, atol=0.05)
     regions = gap.regions()
     assert list(regions) == ["Group", "start", "end", "sign"]
     assert list(regions.sign) == [-1, 1]
@@ -58,8 +60,8 @@ def test_co2_differences(co2):
     mean = gap.average("conc").to_frame()
     assert list(mean.type) == ["Quebec", "Mississippi"]
     assert_allclose(mean.estimate, [-4.76, -10.71], atol=0.005)
-    # The published errors are by the delta method; these are from draws.
-    assert_allclose(mean.sd, [3.04, 2.20], rtol=0.03)
+    # The published errors are by the delta method; these are from draws, which are Student's.
+    assert_allclose(mean.sd, stats.t.std(84 - co2.edf.sum(), scale=[3.04, 2.20]), rtol=0.03)
     ends = gap.to_frame().query("conc in (95, 1000)")
     assert_allclose(ends.estimate, [0.413, -4.435, -3.114, -11.428], atol=5e-4)
     typical = co2.curve("conc", by=by, at={"conc": GRID}, random="typical")

@@ -26,12 +26,21 @@ def test_tests_agree_with_mgcv(name):
     case = CASES[name]
     data = bgam.datasets.load(case["data"]).head(case["rows"])
     options = {"select": case["select"], "knots": case["knots"]}
-    fit = bgam.Model(case["formula"], data, case["family"], **options).fit(case["method"])
+    model = bgam.Model(case["formula"], data, case["family"], **options)
+    fit = model.fit(case["method"], smoothing_uncertainty=False)
     summary = fit.summary()
-    assert_same_evidence(summary["Coefficients"]["p_value"], case["coefficients"])
+    fixed = summary["Coefficients"]
+    found = fixed["p_value"]
+    if case["family"] == "gaussian" and "id" in fit.specification.design.columns:
+        # bgam has Satterthwaite's df here, and mgcv the residual df.
+        found = 2 * stats.t.sf(abs(fixed["estimate"] / fixed["sd"]), len(data) - fit.edf.sum())
+    assert_same_evidence(found, case["coefficients"])
+    terms = fit.anova().drop(columns="den_df")
+    # mgcv tests a term that is also in an interaction at the reference levels.
+    highest = [sum(label in other.split(":") for other in terms.index) < 2 for label in terms.index]
     for table, expected in (
         (summary["Smooths and random effects"], np.array(case["smooths"])[:, 1:]),
-        (fit.anova(), np.reshape(case["terms"], (-1, 3))),
+        (terms.loc[highest], np.reshape(case["terms"], (-1, 3))[highest]),
     ):
         df, statistic, p = table.to_numpy(float).T[-3:]
         np.testing.assert_allclose(df, expected[:, 0], atol=0.02)
@@ -43,7 +52,9 @@ def test_anova_of_a_linear_model_is_the_classical_one():
     data = bgam.datasets.load("factor_additive")
     test = stats.f_oneway(*(rows["y"] for _, rows in data.groupby("x0")))
     table = bgam.Model("y ~ x0", data).fit("reml").anova()
-    np.testing.assert_allclose(table.loc["x0"], [3, test.statistic, test.pvalue], rtol=1e-6)
+    np.testing.assert_allclose(
+        table.loc["x0"], [3, len(data) - 4, test.statistic, test.pvalue], rtol=1e-6
+    )
 
 
 def test_many_subjects_get_the_same_test_from_two_moments(monkeypatch):
@@ -86,6 +97,6 @@ def test_anova_of_a_sampled_fit_is_near_the_classical_one():
     test = stats.f_oneway(*(rows["y"] for _, rows in data.groupby("x0")))
     model = bgam.Model("y ~ x0", data)
     table = model.fit(seed=1, progressbar=False).anova()
-    np.testing.assert_allclose(table.loc["x0"][:2], [3, 3 * test.statistic], rtol=0.1)
+    np.testing.assert_allclose(table.loc["x0"][:3], [3, np.inf, 3 * test.statistic], rtol=0.1)
     with pytest.raises(bgam.BgamError, match="prior"):
         model.prior_fit(1, draws=50).anova()

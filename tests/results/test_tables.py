@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 
 import bgam
 from bgam.results.report import Document
@@ -47,7 +48,8 @@ def test_tumour_coefficients_and_variance(tumour):
     table = fit.coefficients.loc[["Intercept", "Group[Treatment]"]]
     assert_digits(table["estimate"], "10.574", "19.191")
     assert_digits(table["sd"], "1.127", "1.594")
-    np.testing.assert_allclose(table["upper"] - table["lower"], 2 * 1.959964 * table["sd"])
+    critical = stats.t.isf(0.025, 100 - fit.edf.sum())
+    np.testing.assert_allclose(table["upper"] - table["lower"], 2 * critical * table["sd"])
     assert_digits([fit.scale, fit.deviance_explained], "63.489", "0.867")
     assert fit.deviance == pytest.approx(fit.scale * (100 - fit.edf.sum()))
     assert fit.loglik == pytest.approx(-50 * (np.log(2 * np.pi * fit.deviance / 100) + 1))
@@ -68,8 +70,13 @@ def test_co2():
     np.testing.assert_allclose(fit.design_matrix() @ table["estimate"], link)
     widened = model.fit("reml")
     assert (widened.coefficients["sd"] > table["sd"]).all()
-    drawn = widened.idata.posterior["beta"].std(["chain", "draw"])
-    np.testing.assert_allclose(widened.coefficients["sd"], drawn, rtol=0.04)
+    lower, upper = widened.idata.posterior["beta"].quantile([0.025, 0.975], ["chain", "draw"])
+    table = widened.coefficients
+    ratio = (upper - lower).values / (table["upper"] - table["lower"])
+    plants = ratio.index.str.contains("plant")
+    np.testing.assert_allclose(ratio[~plants], 1, rtol=0.04)
+    # A plant's effect mixes two strata, and a sum of two t variables has wider limits than one.
+    assert ratio[plants].between(1, 1.08).all()
 
 
 def test_sampled_tables_summarise_the_draws(sampled):
