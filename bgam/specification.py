@@ -190,11 +190,14 @@ class Specification:
         assert self.series is not None and self.structure is not None
         return self.series.rebind(rows, times(self.design, self.structure, rows))
 
-    def subset(self, rows: Ints) -> Specification:
-        """Return the same terms and priors on some of the rows, for refitting."""
+    def subset(self, rows: Ints, copies: Floats | None = None) -> Specification:
+        """Return the same terms and priors on some rows, or on so many `copies` of each."""
+        response = self.response.take(rows)
+        if copies is not None and not self.family.precision_weights:
+            response = replace(response, weights=copies)
         design = replace(self.design, data=self.design.data.iloc[rows])
         series = None if self.series is None else self.series_at(design.data)
-        return replace(self, design=design, response=self.response.take(rows), series=series)
+        return replace(self, design=design, response=response, series=series)
 
 
 def default_parameters(

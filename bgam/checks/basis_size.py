@@ -1,7 +1,8 @@
 """Look in the residuals for shapes that a term's basis cannot take.
 
 Each term is offered cosines of its covariates, in sets of growing size, less whatever the model's
-columns already span. A score test then asks whether the residuals want them.
+columns already span. A score test then asks whether the residuals want them, once the
+few wildest are set aside: enough functions can fit any outlier.
 """
 
 from __future__ import annotations
@@ -50,6 +51,8 @@ class Pattern:
         Its share of the residual variance in the term's rows.
     gain
         Twice the log-likelihood that it adds, less the price of its functions.
+    crowded
+        Whether it showed best once a skewed covariate's values were spread out.
     """
 
     term: Term
@@ -60,6 +63,7 @@ class Pattern:
     unexplained: Floats
     share: float
     gain: float
+    crowded: bool
 
     def removed_from(self, residuals: Floats) -> Floats:
         """Return what some residuals would be if the model had these functions too."""
@@ -78,6 +82,8 @@ class Pattern:
             )
         k = min(5 * math.ceil(1.25 * self.size / 5), self.distinct)
         remedy = f"k={k}" if len(term.covariates) == 1 else f"a k that gives about {k} functions"
+        if self.crowded:
+            remedy = f"a square root or a logarithm to spread out crowded values, or {remedy}"
         return Finding(
             "basis_size",
             term.label,
@@ -92,8 +98,9 @@ def find_patterns(model: Linearised, predictor: str, clusters: Ints | None) -> l
     `clusters` are subjects whose rows may be correlated in a way that `model` leaves out.
     """
     design = model.fitted.spec.design
-    terms = [t for t in design.terms if t.predictor == predictor and _is_curve(design, t)]
+    terms = [t for t in design.terms if _is_curve(design, t)]
     level = LEVEL / (len(GROWTH) * max(len(terms), 1))
+    terms = [term for term in terms if term.predictor == predictor]
     found: list[Pattern] = []
     while terms:
         offers = (_best_offer(model, term, found, level, clusters) for term in terms)
@@ -128,12 +135,13 @@ def _covariates(design: Design, term: Term) -> tuple[Floats, Floats]:
     return x, term.by.values(table) if isinstance(term.by, Numeric) else ones * term.covers(table)
 
 
-def _positions(x: Floats) -> Iterator[Floats]:
+def _positions(x: Floats, repeats: Floats) -> Iterator[Floats]:
     """Map covariates to the unit cube: linearly and, if they are skewed, by a few quantiles."""
     linear = (x - x.min(axis=0)) / np.maximum(np.ptp(x, axis=0), np.finfo(float).tiny)
     yield linear
     levels = np.array([0.0, 0.1, 0.3, 0.5, 0.7, 0.9, 1.0])
-    even = np.column_stack([np.interp(u, np.quantile(u, levels), levels) for u in linear.T])
+    marks = (np.quantile(u, levels, weights=repeats, method="inverted_cdf") for u in linear.T)
+    even = np.column_stack([np.interp(u, m, levels) for u, m in zip(linear.T, marks, strict=True)])
     if np.abs(even - linear).max() > 0.25:
         yield even
 
@@ -157,19 +165,25 @@ def _best_offer(
 ) -> Pattern | None:
     x, multiplier = _covariates(model.fitted.spec.design, term)
     own = multiplier != 0
-    rows, distinct = int(own.sum()), len(np.unique(x[own], axis=0 if x.shape[1] > 1 else None))
+    repeats = model.fitted.repeats
+    rows = int(repeats[own].sum())
+    distinct = len(np.unique(x[own], axis=0 if x.shape[1] > 1 else None))
     width = term.width + 1
     most = min(max(130, width + 80), max(rows // 3, width + 4), 2 * distinct)
     most = min(most, max(MOST_NUMBERS // len(x), width + 4))
     sizes = sorted({min(round(max(width, 3) * growth), most) for growth in GROWTH})
-    residuals = without(found, model.residuals)
-    total = residuals[own] @ residuals[own]
+    tamed, aside = model.tamed
+    residuals = without(found, tamed)
+    total = residuals[own] @ residuals[own] + aside[own].sum()
     if distinct < 3 or total < 1e-12:
         return None
     # A model with many effects leaves its residuals fewer degrees of freedom than rows.
     freedom = np.square(without(found, model.null_residuals[:, :20])[own]).sum(axis=0).mean()
+    freedom += rows - own.sum()
     best = None
-    for positions in _positions(x[own]):
+    maps = list(_positions(x[own], repeats[own]))
+    level /= len(maps)
+    for crowded, positions in enumerate(maps):
         cosines = np.zeros((len(x), sizes[-1]))
         cosines[own] = _cosines(positions, sizes[-1]) * multiplier[own, None]
         cosines = model.weigh(cosines)
@@ -192,13 +206,15 @@ def _best_offer(
             if special.fdtrc(added, left, explained / added / noise) > level:
                 continue
             columns, free = offered[:, :size] @ root, unexplained[:, :size] @ root
-            # The few surprising rows of a sparse discrete response are easily fitted away, so
-            # their variance is taken before that.
-            discrete = model.fitted.spec.family.discrete
-            rest = residuals if discrete else residuals - free @ (columns.T @ residuals)
+            # The scores of a sparse discrete response, or of a spread, are skewed. Their few
+            # large values are easily fitted away, so their variance is taken before that.
+            skewed = model.fitted.spec.family.discrete or model.predictor != "mu"
+            rest = residuals if skewed else residuals - free @ (columns.T @ residuals)
+            rest = rest if clusters is not None else rest / np.sqrt(repeats)
             noise = max(noise, _sandwich(columns, rest, clusters))
             if special.fdtrc(added, left, explained / added / noise) <= level:
-                best = Pattern(term, size, distinct, free, cosines[:, :size], free, share, gain)
+                bare = cosines[:, :size]
+                best = Pattern(term, size, distinct, free, bare, free, share, gain, bool(crowded))
     return None if best is None else _with_own_columns(model, best, found)
 
 

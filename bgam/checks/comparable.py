@@ -57,7 +57,7 @@ def matching_rows(first: Specification, second: Specification, names: tuple[str,
             "the tweedie family gives the zeros a probability, and the other a density. Compare "
             "their plot_ppc() instead."
         )
-    if not np.allclose(_counts(first), _counts(second)[order], rtol=1e-9, atol=0):
+    if not np.allclose(first.copies, second.copies[order], rtol=1e-9, atol=0):
         raise refusal(
             "their weights count the rows a different number of times. Give both the same "
             "weights, in families that read them alike."
@@ -72,7 +72,3 @@ def _observed(spec: Specification) -> Floats:
 def _status(spec: Specification) -> Floats:
     status = spec.response.status
     return np.zeros(len(spec.response.y)) if status is None else status
-
-
-def _counts(spec: Specification) -> Floats:
-    return np.broadcast_to(spec.family.case_weights(spec.response.rows), len(spec.response.y))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from concurrent.futures import Executor
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -14,10 +14,13 @@ from bgam.checks.comparable import matching_rows
 from bgam.checks.fitted import FitLike, require_fit
 from bgam.checks.nested_tests import LEAST_DF, Candidate, Ladder
 from bgam.checks.nesting import random_labels
-from bgam.checks.units import group_labels, names_columns
+from bgam.checks.units import group_labels, names_columns, read_units
 from bgam.errors import BgamError, listing
 from bgam.inference.posterior import NormalPosterior
 from bgam.results.report import Body, Document
+
+if TYPE_CHECKING:
+    from arviz_stats.utils import ELPDData
 
 # Differences in elpd below this are too small to matter, and their SEs are unreliable.
 SMALL_ELPD = 4.0
@@ -156,40 +159,42 @@ def _by_prediction(
     seed: int | None,
     progressbar: bool,
 ) -> Comparison:
-    import arviz_stats
-
     from bgam.arguments import read_seed
     from bgam.checks.cross_validation import kfold, loo
+    from bgam.checks.scores import stacking_weights
 
     options: dict[str, Any] = {"executor": executor, "progressbar": progressbar}
     options["seed"] = read_seed(seed)
     labels = None if group is None else _shared_labels(fits, orders, group)
-    scores = {}
-    score: arviz_stats.utils.ELPDData
+    dealt = read_units(next(iter(fits.values())).specification, None).by_label
+    totals, pointwise = {}, {}
+    result: ELPDData
     for name, fit in fits.items():
         spec, order = fit.specification, orders[name]
         own = None if labels is None else labels[np.argsort(order)]
         if k is None:
-            score = loo(spec, fit.posterior, own, refit=refit, **options)
-        elif own is None and (np.diff(order) < 0).any():
-            raise BgamError(
-                f"{name!r} has its rows in another order, so it would get other folds. Fit all "
-                "the models to the same data frame."
-            )
+            result, scores = loo(spec, fit.posterior, own, refit=refit, **options)
         else:
-            score = kfold(spec, fit.posterior, k, own, **options)
-        if not np.isfinite(score.elpd):
+            same = order[dealt] if own is None else None
+            result, scores = kfold(spec, fit.posterior, k, own, order=same, **options)
+        if not np.isfinite(result.elpd):
             raise BgamError(
                 f"{name!r} gives a left-out row no density at all, so it cannot be ranked. Use a "
                 "link that keeps its mean in range."
             )
-        if own is None:
-            score.elpd_i = score.elpd_i[order]
-        scores[name] = score
-    table = arviz_stats.compare(scores, round_to="none")
-    table = table[["rank", "elpd", "se", "p", "elpd_diff", "dse", "weight"]].rename_axis("model")
-    table["weight"] = table["weight"].round(6)  # The optimiser stops just short of zero.
-    table["warning"] = [scores[name].warning for name in table.index]
+        totals[name] = {key: getattr(result, key) for key in ("elpd", "se", "p", "warning")}
+        # Where each score stands among the first model's.
+        places = scores.unit if own is not None else np.argsort(order)[scores.unit]
+        aligned = np.argsort(places, kind="stable")
+        pointwise[name] = scores.elpd[aligned]
+    table = pd.DataFrame.from_dict(totals, orient="index").rename_axis("model")
+    table = table.sort_values("elpd", ascending=False, kind="stable")
+    elpd = np.column_stack([pointwise[name] for name in table.index])[np.argsort(aligned)]
+    table.insert(0, "rank", np.arange(len(table)))
+    table.insert(4, "elpd_diff", table["elpd"] - table["elpd"].iloc[0])
+    table.insert(5, "dse", [scores.error(column - elpd[:, 0], ddof=0) for column in elpd.T])
+    # The optimiser stops just short of zero.
+    table.insert(6, "weight", stacking_weights(elpd, scores.copies).round(6))
 
     best, second = table.index[:2]
     gap, error = abs(table["elpd_diff"].iloc[1]), table["dse"].iloc[1]
@@ -210,7 +215,7 @@ def _by_prediction(
         notes.append(f"Some Pareto k are too high in {listing(doubtful)}. Pass refit=True.")
     unit = "rows" if group is None else "groups"
     method = "leave-one-out" if k is None else f"{k}-fold"
-    title = f"Comparison by {method} cross-validation of {scores[best].n_data_points:,} {unit}"
+    title = f"Comparison by {method} cross-validation of {result.n_data_points:,} {unit}"
     shown = table.drop(columns=["rank", "warning"])
     report = Document(title, [("", verdict), ("Ranking", shown), ("Notes", notes)])
     return Comparison(report, table)

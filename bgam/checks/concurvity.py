@@ -61,7 +61,7 @@ def concurvity_findings(fitted: Fitted) -> list[Finding]:
     neither counts.
     """
     design, findings = fitted.spec.design, []
-    n = len(design.table)
+    n = np.maximum(fitted.spec.counts, 1.0).sum()
     for predictor in design.predictors:
         numbers = [
             i for i, t in enumerate(design.terms) if t.predictor == predictor and not t.grouping
@@ -102,16 +102,17 @@ def _gram(
     fitted: Fitted, numbers: Sequence[int], centred: bool = False
 ) -> tuple[Floats, dict[int, Ints], Floats]:
     """Return the cross-products of some terms' columns, their places, and their coefficients."""
-    design = fitted.spec.design
-    n = len(design.table)
+    design, counts = fitted.spec.design, fitted.spec.counts
+    n, roots = len(counts), np.sqrt(counts)[:, None]
     dense, effects, order = [np.empty((n, 0))], [sparse.csr_array((n, 0))], []
     for number in sorted(numbers, key=lambda i: design.terms[i].grouping is not None):
         grouping, values = design.terms[number].grouping, design.training[number]
         order.append(number)
         if grouping is None:
-            dense.append(values - values.mean(axis=0) if centred else values)
+            dense.append(roots * (values - counts @ values / counts.sum() if centred else values))
         else:
-            effects.append(by_level(values, grouping.codes(design.table), len(grouping.levels)))
+            codes = grouping.codes(design.table)
+            effects.append(by_level(roots * values, codes, len(grouping.levels)))
     x, z = np.hstack(dense), sparse.hstack(effects, format="csr")
     cross = z.T @ x
     gram = np.block([[x.T @ x, cross.T], [cross, (z.T @ z).toarray()]])

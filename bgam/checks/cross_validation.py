@@ -1,4 +1,7 @@
-"""Leave-one-out and k-fold cross-validation, of rows or of whole groups."""
+"""Leave-one-out and k-fold cross-validation, of rows or of whole groups.
+
+A row with a case weight stands for so many copies, which are left out one at a time.
+"""
 
 from __future__ import annotations
 
@@ -9,7 +12,6 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
-import xarray as xr
 from arviz_stats.base import array_stats
 from arviz_stats.utils import ELPDDataLOO, ELPDDataLOOKFold
 
@@ -17,8 +19,9 @@ from bgam.arguments import read_seed
 from bgam.arrays import Floats, Ints
 from bgam.checks.held_out import HeldOut
 from bgam.checks.psis import FEWEST_DRAWS, leave_out, log_mean_exp
+from bgam.checks.scores import MOST_COPIES, Scores
 from bgam.checks.tasks import check_executor, run_tasks
-from bgam.checks.units import Units, read_units
+from bgam.checks.units import read_units
 from bgam.errors import BgamError, listing, warn
 from bgam.inference.empirical import fit_empirical
 from bgam.inference.posterior import NormalPosterior, Posterior, SampledPosterior
@@ -36,13 +39,17 @@ WATCHED = 100
 # Empirical Bayes reweights this many draws of its normal approximation.
 NORMAL_SAMPLE = 4000
 
+type Fold = tuple[Ints, Floats]
+"""Some sorted units, and how many copies of each are left out."""
+
 
 @dataclass(frozen=True, eq=False)
 class Refit:
-    """A fit to repeat without some units, by the method and settings of the first."""
+    """A fit to repeat without so many copies of some units, by the first's method and settings."""
 
     held: HeldOut
     left_out: Ints
+    copies: Floats
     method: str
     settings: Mapping[str, Any]
 
@@ -56,7 +63,7 @@ def loo(
     executor: Executor | None = None,
     seed: Any = 0,
     progressbar: bool = True,
-) -> ELPDDataLOO:
+) -> tuple[ELPDDataLOO, Scores]:
     """Estimate each unit's log density given all the others."""
     _require_likelihood(posterior, "loo()")
     if posterior.size < FEWEST_DRAWS:
@@ -73,9 +80,17 @@ def loo(
     size = len(held.draws(sampled))
     efficiency = _efficiency(sampled) if size == sampled.size else 1.0
     found = np.empty((3, len(units)))
+    taken = np.minimum(units.copies, 1.0)
 
     def score(chosen: Ints) -> None:
-        found[:, chosen] = leave_out(held.density(sampled, chosen), efficiency)
+        density, share = held.density(sampled, chosen), taken[chosen]
+        if (share == 1).all():
+            found[:, chosen] = leave_out(density, efficiency)
+            return
+        # Less than a copy is all that the posterior can lose, but a whole one is predicted.
+        elpd, k, _ = leave_out(density * share, efficiency)
+        rest = log_mean_exp(np.fmax(density, -1e300) * (1 - share))
+        found[:, chosen] = elpd + rest, k, log_mean_exp(density)
 
     # A batch of series is too large to hold one for each thread.
     batches = _batches(held, np.arange(len(units)), size)
@@ -84,8 +99,9 @@ def loo(
     good_k = min(1 - 1 / np.log10(size), 0.7)
     k, failed = influence.copy(), np.flatnonzero(influence > good_k)
     if units.grouped if refit is None else refit:
-        folds = {int(unit): np.array([unit]) for unit in failed}
-        elpd[failed] = _refits(held, posterior, folds, seed, executor, progressbar)[failed]
+        folds = {int(unit): (np.array([unit]), taken[[unit]]) for unit in failed}
+        for unit, values in _refits(held, posterior, folds, seed, executor, progressbar).items():
+            elpd[unit] = values[0]
         k[failed] = 0.0
     elif len(failed):
         warn(
@@ -94,14 +110,17 @@ def loo(
             f"{listing(units.labels[failed], 5)}. Pass refit=True to refit without each, or use "
             "kfold()."
         )
-    return ELPDDataLOO(
-        **_totals(units, elpd, fitted, size),
+    scores = Scores(units, np.arange(len(units)), units.copies, elpd, fitted)
+    result = ELPDDataLOO(
+        **scores.totals(),
+        n_samples=size,
         warning=bool((k > good_k).any()),
         good_k=good_k,
-        pareto_k=_labelled(units, k, "pareto_k"),
-        influence_pareto_k=_labelled(units, influence, "pareto_k"),
-        p_loo_i=_labelled(units, fitted - elpd, "p_loo_i"),
+        pareto_k=scores.labelled(k, "pareto_k", additive=False),
+        influence_pareto_k=scores.labelled(influence, "pareto_k", additive=False),
+        p_loo_i=scores.labelled(fitted - elpd, "p_loo_i"),
     )
+    return result, scores
 
 
 def kfold(
@@ -113,15 +132,20 @@ def kfold(
     executor: Executor | None = None,
     seed: Any = 0,
     progressbar: bool = True,
-) -> ELPDDataLOOKFold:
-    """Refit without each of `k` random folds, and score each unit when its fold is out."""
+    order: Ints | None = None,
+) -> tuple[ELPDDataLOOKFold, Scores]:
+    """Refit without each of `k` random folds, and score each copy when its fold is out.
+
+    The units are dealt to the folds in some `order`, by default that of their labels.
+    """
     _require_likelihood(posterior, "kfold()")
     check_executor(executor)
     seed, units = read_seed(seed), read_units(spec, group)
-    if not isinstance(k, Integral) or not 2 <= k <= len(units):
+    most = int(np.ceil(units.copies).sum())
+    if not isinstance(k, Integral) or not 2 <= k <= most:
         raise BgamError(
             f"k must be a whole number from 2 to the number of {units.dimension}s, "
-            f"{len(units):,}; got {k!r}."
+            f"{most:,}; got {k!r}."
         )
     if spec.series is not None and not units.grouped:
         raise BgamError(
@@ -131,16 +155,36 @@ def kfold(
         )
     held = HeldOut(spec, units)
     fitted = _log_predictive(held, posterior, np.arange(len(units)))
-    order = np.random.default_rng(seed).permutation(len(units))
-    folds = {number: np.sort(order[number::k]) for number in range(k)}
-    elpd = _refits(held, posterior, folds, seed, executor, progressbar)
-    return ELPDDataLOOKFold(
-        **_totals(units, elpd, fitted, len(held.draws(posterior))),
+    order = units.by_label if order is None else order
+    folds = _deal(units.copies, order, int(k), np.random.default_rng(seed))
+    found = _refits(held, posterior, folds, seed, executor, progressbar)
+    unit, copies, elpd = map(
+        np.concatenate, zip(*((*folds[n], found[n]) for n in folds), strict=True)
+    )
+    rising = np.argsort(unit, kind="stable")
+    scores = Scores(units, unit[rising], copies[rising], elpd[rising], fitted[unit[rising]])
+    result = ELPDDataLOOKFold(
+        **scores.totals() | {"n_data_points": round(np.maximum(units.copies, 1.0).sum())},
+        n_samples=len(held.draws(posterior)),
         warning=False,
         good_k=None,
         n_folds=int(k),
-        p_kfold_i=_labelled(units, fitted - elpd, "p_kfold_i"),
+        p_kfold_i=scores.labelled(scores.fitted - scores.elpd, "p_kfold_i"),
     )
+    return result, scores
+
+
+def _deal(copies: Floats, order: Ints, k: int, rng: np.random.Generator) -> dict[int, Fold]:
+    """Deal the units' copies at random; a fractional weight goes in equal pieces of under 1."""
+    pieces = np.ceil(copies).astype(np.int64)
+    if pieces.sum() <= max(MOST_COPIES, len(pieces)):
+        deck = rng.permutation(np.repeat(order, pieces[order]))
+        hands = [np.unique(deck[number::k], return_counts=True) for number in range(k)]
+    else:
+        counts = np.empty((len(pieces), k), np.int64)
+        counts[order] = rng.multinomial(pieces[order], np.full(k, 1 / k))
+        hands = [(np.flatnonzero(column), column[column > 0]) for column in counts.T]
+    return {n: (own, copies[own] * count / pieces[own]) for n, (own, count) in enumerate(hands)}
 
 
 def _require_likelihood(posterior: Posterior, what: str) -> None:
@@ -213,12 +257,12 @@ def _log_predictive(held: HeldOut, posterior: Posterior, chosen: Ints) -> Floats
 def _refits(
     held: HeldOut,
     posterior: Posterior,
-    folds: Mapping[int, Ints],
+    folds: Mapping[int, Fold],
     seed: int,
     executor: Executor | None,
     progressbar: bool,
-) -> Floats:
-    """Return each unit's log density from the refit without its fold; NaN if it is in none."""
+) -> dict[int, Floats]:
+    """Return the log densities of each fold's units, from the refit without it."""
     settings: dict[str, Any]
     if isinstance(posterior, NormalPosterior):
         settings = {"smoothing_uncertainty": posterior.smoothing_uncertainty}
@@ -226,12 +270,12 @@ def _refits(
         settings = {"chains": posterior.chains, "draws": posterior.size // posterior.chains}
         # An executor's workers are the parallelism.
         settings |= {"progressbar": False, "cores": None if executor is None else 1}
-    tasks = {n: Refit(held, fold, posterior.method, settings) for n, fold in folds.items()}
-    elpd, problems = np.full(len(held.units), np.nan), {}
+    tasks = {n: Refit(held, *fold, posterior.method, settings) for n, fold in folds.items()}
+    elpd, problems = {}, {}
     for number, (values, found) in run_tasks(
         _refit, tasks, seed=seed, executor=executor, progressbar=progressbar, title="Refitting"
     ):
-        elpd[folds[number]] = values
+        elpd[number] = values
         if found:
             problems[number] = found[0]
     if problems:
@@ -244,7 +288,10 @@ def _refits(
 
 def _refit(task: Refit, seed: int) -> tuple[Floats, tuple[str, ...]]:
     spec, units = task.held.spec, task.held.units
-    kept = np.flatnonzero(~np.isin(units.codes, task.left_out))
+    remaining = np.ones(len(units))
+    remaining[task.left_out] -= task.copies / units.copies[task.left_out]
+    kept = np.flatnonzero(remaining[units.codes] > 1e-14)
+    rest = spec.subset(kept, (spec.copies * remaining[units.codes])[kept])
     without = f"without the {units.dimension}s {listing(units.labels[task.left_out], 5)}"
     problems: tuple[str, ...] = ()
     if (lost := _lost_term(spec, kept)) is not None:
@@ -258,9 +305,9 @@ def _refit(task: Refit, seed: int) -> tuple[Floats, tuple[str, ...]]:
         if task.method == "nuts":
             from bgam.inference.nuts import sample
 
-            posterior = sample(spec.subset(kept), seed=seed, **task.settings)
+            posterior = sample(rest, seed=seed, **task.settings)
         else:
-            posterior = fit_empirical(spec.subset(kept), task.method, seed=seed, **task.settings)
+            posterior = fit_empirical(rest, task.method, seed=seed, **task.settings)
     except (BgamError, np.linalg.LinAlgError) as error:
         raise BgamError(f"The model cannot be refitted {without}: {error}") from error
     if isinstance(posterior, SampledPosterior) and posterior.latent is not None:
@@ -287,21 +334,3 @@ def _lost_term(spec: Specification, kept: Ints) -> str | None:
             if lost.any():
                 return labels[lost.argmax()]
     return None
-
-
-def _labelled(units: Units, values: Floats, name: str) -> xr.DataArray:
-    return xr.DataArray(values, {units.dimension: units.labels}, [units.dimension], name)
-
-
-def _totals(units: Units, elpd: Floats, fitted: Floats, draws: int) -> dict[str, Any]:
-    with np.errstate(invalid="ignore"):
-        se = float(np.sqrt(len(elpd) * np.var(elpd, ddof=1)))
-    return {
-        "elpd": float(elpd.sum()),
-        "se": se,
-        "p": float((fitted - elpd).sum()),
-        "n_samples": draws,
-        "n_data_points": len(units),
-        "scale": "log",
-        "elpd_i": _labelled(units, elpd, "elpd_i"),
-    }

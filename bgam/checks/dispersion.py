@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import numpy as np
 
-from bgam.arrays import Floats
 from bgam.checks.basis_size import Pattern, without
 from bgam.checks.finding import Finding
 from bgam.checks.linearised import Linearised
@@ -13,6 +12,8 @@ from bgam.specification import Specification
 
 # The normal score that a discrepancy must pass: a false alarm in about 1 of 1000 fits.
 CRITICAL = 3.1
+# The most copies of weighted rows that one replicate holds.
+DRAWN = 5000
 MORE_VARIANCE = {
     "poisson": "family='negative_binomial'",
     "zero_inflated_poisson": "family='zero_inflated_negative_binomial'",
@@ -50,23 +51,24 @@ def _variance(model: Linearised, patterns: list[Pattern]) -> list[Finding]:
     fitted, spec = model.fitted, model.fitted.spec
     family, response = spec.family, spec.response
     # The added half count keeps one event in a row of tiny mean from deciding the matter.
-    weights = fitted.case_weights / (fitted.variance + 0.5 / response.trials**2)
+    weights, repeats = spec.copies / (fitted.variance + 0.5 / response.trials**2), fitted.repeats
+    expected = max(float(fitted.variance @ weights), 1e-300)
+    # A few copies of each row are drawn, and scaled to vary as the sum of all would.
+    drawn = np.minimum(repeats, max(DRAWN // len(repeats), 1)).astype(np.int64)
+    shape, rng = (int(drawn.max()), len(drawn)), fitted.rng(2)
+    scales = (np.arange(shape[0])[:, None] < drawn) * weights / np.sqrt(repeats * drawn)
+    eta = np.broadcast_to(fitted.etas["mu"], shape)
 
-    def ratio(y: Floats) -> float:
-        return float(np.square(y - fitted.mean) @ weights) / max(
-            float(fitted.variance @ weights), 1e-300
-        )
+    def ratio() -> float:
+        y = family.draw(rng, response.rows, eta, fitted.extras)
+        return 1 + float(np.sum((np.square(y - fitted.mean) - fitted.variance) * scales)) / expected
 
-    rng, count = fitted.rng(2), max(model.null_residuals.shape[1], 30)
-    draws = (
-        family.draw(rng, response.rows, fitted.etas["mu"], fitted.extras) for _ in range(count)
-    )
-    null = np.cbrt([ratio(y) for y in draws])
-    left = np.square(without(patterns, model.null_residuals)).mean(axis=1)
-    freedom = np.average(left, weights=fitted.variance * weights + 1e-300)
+    null = np.cbrt([ratio() for _ in range(max(model.null_residuals.shape[1], 30))])
+    absorbed = 1 - np.square(without(patterns, model.null_residuals)).mean(axis=1)
+    freedom = np.average(1 - absorbed / repeats, weights=fitted.variance * weights + 1e-300)
     explained = model.residuals - without(patterns, model.residuals)
-    explained *= np.sqrt(fitted.variance / fitted.case_weights)
-    observed = ratio(response.y - explained) / freedom
+    explained *= np.sqrt(fitted.variance / spec.copies)
+    observed = np.square(response.y - explained - fitted.mean) @ weights / expected / freedom
     score = (np.cbrt(observed) - 1) * np.sqrt(freedom) / max(null.std(ddof=1), 1e-9)
     seen = (
         f"{response.label} varies about its fitted mean {observed:,.2f} times as much as the "
@@ -89,12 +91,13 @@ def _variance(model: Linearised, patterns: list[Pattern]) -> list[Finding]:
 
 
 def _zeros(fitted: Fitted) -> list[Finding]:
-    family, response, weights = fitted.spec.family, fitted.spec.response, fitted.case_weights
+    family, response, weights = fitted.spec.family, fitted.spec.response, fitted.spec.copies
     zero = response.rows._replace(y=np.zeros(len(weights)), status=None)
     chance = family.cdf(zero, fitted.etas["mu"], fitted.extras)[1]
     observed, expected = weights @ (response.y == 0), weights @ chance
     # The added 1 allows for the skewness of a count that is expected to be small.
-    sd = np.sqrt(np.square(weights) @ (chance * (1 - chance)) + np.square(weights).mean())
+    squares = np.square(weights) / fitted.repeats
+    sd = np.sqrt(squares @ (chance * (1 - chance)) + squares.sum() / fitted.repeats.sum())
     if observed - expected < max(CRITICAL * sd, 0.02 * weights.sum()):
         return []
     remedy = MORE_ZEROS.get(family.name, "modelling whether it is zero separately")
@@ -109,13 +112,18 @@ def _zeros(fitted: Fitted) -> list[Finding]:
 def _drifting_spread(fitted: Fitted) -> list[Finding]:
     """Compare the residuals' sizes in the lowest and the highest third of the fitted values."""
     family, response = fitted.spec.family, fitted.spec.response
-    thirds = np.digitize(fitted.mean, np.quantile(fitted.mean, [1 / 3, 2 / 3]))
-    sizes = np.minimum(np.abs(fitted.whitened), 4.0)
-    low, high = sizes[thirds == thirds.min()], sizes[thirds == thirds.max()]
-    if min(len(low), len(high)) < 10 or min(low.mean(), high.mean()) < 1e-8:
+    repeats, sizes = fitted.repeats, np.minimum(fitted.sizes, 4.0)
+    edges = np.quantile(fitted.mean, [1 / 3, 2 / 3], weights=repeats, method="inverted_cdf")
+    thirds = np.digitize(fitted.mean, edges)
+    counts, sums, squares = (
+        np.bincount(thirds, repeats * sizes**power)[[thirds.min(), thirds.max()]]
+        for power in range(3)
+    )
+    means = sums / counts
+    if counts.min() < 10 or means.min() < 1e-8:
         return []
-    error = np.sqrt(sum(max(s.var() / s.mean() ** 2, 0.57) / len(s) for s in (low, high)))
-    ratio = high.mean() / low.mean()
+    error = np.sqrt(np.sum(np.maximum(squares / counts / means**2 - 1, 0.57) / counts))
+    ratio = means[1] / means[0]
     if abs(np.log(ratio)) < max(np.log(1.5), CRITICAL * error):
         return []
     remedies = [f"a formula for {name}" for name in family.predictable[:1]]

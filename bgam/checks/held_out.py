@@ -51,6 +51,8 @@ class HeldOut:
         spec, found = self.spec, {}
         if spec.series is not None and not spec.latent and not self.units.grouped:
             return {}
+        if self.units.copies.max() > 1:
+            return {}  # The other copies of a row share its effects.
         for number, term in enumerate(spec.design.terms):
             if term.grouping is not None and term.penalties:
                 levels = term.grouping.codes(spec.design.table)
@@ -82,26 +84,36 @@ class HeldOut:
         return np.arange(count) * posterior.size // count
 
     def density(self, posterior: Posterior, chosen: Ints) -> Floats:
-        """Return the log density of some units, `draws` by units; `chosen` must be sorted."""
+        """Return the log density of one copy of some sorted units, `draws` by units."""
         some = self.draws(posterior)
         if not self.units.grouped and not self.effects:
             if isinstance(posterior, SampledPosterior) and len(some) < posterior.size:
                 hyper = {key: values[some] for key, values in posterior.hyper.items()}
                 posterior = replace(posterior, beta=posterior.beta[some], hyper=hyper)
-            return pointwise(self.spec, posterior, chosen)
-        part = _Part(self, chosen)
-        size = CHUNK // (len(part.rows) * (1 + self.effects))
-        return np.vstack([part.density(Draws(posterior, chunk)) for chunk in chunks(some, size)])
+            return pointwise(self.spec, posterior, chosen) / self.units.copies[chosen]
+
+        def integral(copies: Floats | None) -> Floats:
+            part = _Part(self, chosen, copies)
+            size = CHUNK // (len(part.rows) * (1 + self.effects))
+            return np.vstack([part.density(Draws(posterior, each)) for each in chunks(some, size)])
+
+        if (self.units.copies == 1).all():
+            return integral(None)
+        # A copy is predicted given the others of its row, which share its latent value.
+        others = np.maximum(self.units.copies[chosen] - 1, 0.0)
+        return integral(others + 1) - (integral(others) if others.any() else 0.0)
 
 
 class _Part:
     """The rows of some units. Arrays are draws by these rows, and then by effects."""
 
-    def __init__(self, held: HeldOut, chosen: Ints) -> None:
+    def __init__(self, held: HeldOut, chosen: Ints, copies: Floats | None) -> None:
         spec, design = held.spec, held.spec.design
         self.spec, self.grouped = spec, held.units.grouped
         self.rows = rows = np.flatnonzero(np.isin(held.units.codes, chosen))
         self.response = spec.response.take(rows)
+        if copies is not None:
+            self.response = replace(self.response, weights=copies)
         self.count = len(chosen)
         self.codes = np.searchsorted(chosen, held.units.codes[rows])
         places, sizes = members(self.codes), np.bincount(self.codes)

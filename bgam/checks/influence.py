@@ -76,7 +76,8 @@ def _shifted(model: Linearised, subjects: Subjects, level: float) -> Ints:
     # Scores of sparse counts are skewed, so the exact residuals about a typical subject must agree.
     effects = [fitted.beta[design.slices[i]].reshape(count, -1) for i in subjects.terms]
     own = np.einsum("ij,ij->i", values, np.hstack(effects)[codes]) if effects else 0.0
-    typical = np.nan_to_num(fitted.whiten(fitted.quantile_at(fitted.etas["mu"] - own)), nan=8.0)
+    typical = np.nan_to_num(fitted.moments_at(fitted.etas["mu"] - own)[0], nan=8.0)
+    typical *= np.sqrt(fitted.repeats)
     lengths = np.sqrt(np.maximum(total @ np.square(columns), 1e-300))
     far = np.abs(total @ (columns * typical[:, None])) / lengths > 3.5
 
@@ -91,10 +92,10 @@ def _shifted(model: Linearised, subjects: Subjects, level: float) -> Ints:
 
 def _noisy(model: Linearised, codes: Ints, level: float) -> Ints:
     """Find subjects whose residuals are far larger than the others', even without the largest."""
-    squares = np.square(model.fitted.whitened)
-    sizes, largest = np.bincount(codes), np.zeros(codes.max() + 1)
+    squares, repeats = np.square(model.fitted.sizes), model.fitted.repeats
+    sizes, largest = np.bincount(codes, repeats), np.zeros(codes.max() + 1)
     np.maximum.at(largest, codes, squares)
-    sums = np.bincount(codes, squares)
+    sums = np.bincount(codes, repeats * squares)
     typical = np.median(sums / np.maximum(special.chdtri(sizes, 0.5), 1e-300)) + 1e-300
     # Wilson and Hilferty's normal scores of a chi-square.
     scores = (np.cbrt(sums / sizes / typical) - 1 + 2 / (9 * sizes)) * np.sqrt(4.5 * sizes)
@@ -108,16 +109,17 @@ def _wild_rows(model: Linearised) -> Bools:
     """Find rows too far out for the family, or far out and with a large Cook's distance."""
     fitted = model.fitted
     if fitted.spec.family.normal_response(fitted.spec.response) is not None:
-        size = np.abs(fitted.whitened)
+        size = fitted.sizes
     else:
         # Without randomisation, so that no row is named by chance.
         below, at = fitted.cdf
         size = -special.ndtri(np.clip(np.minimum(at, 1 - below), 1e-300, 0.5))
-    leverage = np.minimum(model.leverage, 1 - 1e-6)
+    repeats = fitted.repeats
+    leverage = np.minimum(model.leverage / repeats, 1 - 1e-6)
     deleted = size / np.sqrt(1 - leverage)
-    cook = deleted**2 * leverage / (1 - leverage) / max(leverage.sum(), 1.0)
-    critical = -special.ndtri(LEVEL / (2 * len(size)))
-    linear = np.abs(model.residuals) / np.sqrt(1 - leverage)
+    cook = deleted**2 * leverage / (1 - leverage) / max(leverage @ repeats, 1.0)
+    critical = -special.ndtri(LEVEL / (2 * repeats.sum()))
+    linear = np.abs(model.residuals) / np.sqrt(repeats * (1 - leverage))
     return (size > critical) | ((cook > 1) & (np.minimum(deleted, linear) > 3.2))
 
 
@@ -138,7 +140,7 @@ def _subject_finding(model: Linearised, subjects: Subjects, rows: Bools, how: st
 def _row_finding(model: Linearised, wild: Bools) -> Finding:
     spec = model.fitted.spec
     rows = np.flatnonzero(wild)
-    rows = rows[np.argsort(-np.abs(model.fitted.whitened[rows]))]
+    rows = rows[np.argsort(-model.fitted.sizes[rows])]
     one = len(rows) == 1
     robust = ", or try family='student_t'" if spec.family.name == "gaussian" else ""
     message = (

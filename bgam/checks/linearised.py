@@ -20,6 +20,8 @@ from bgam.inference.rows import score_and_information
 
 # A penalty this many times the data's precision has already removed its part of a term.
 STIFFEST = 1e7
+# So many rows, and this share of them besides, may be outliers and not part of a pattern.
+WILD_ROWS, WILD_SHARE = 3, 0.005
 
 
 def inverse_root(gram: Floats, floor: float = 1e-12) -> Floats:
@@ -47,11 +49,11 @@ class Linearised:
         The weighted and whitened columns: those without a grouping, and the random effects',
         scaled to have standard normal coefficients.
     residuals
-        The working residuals.
+        The working residuals. That of a row with ``c`` copies is ``sqrt(c)`` times a copy's.
     """
 
     def __init__(self, fitted: Fitted, predictor: str = "mu") -> None:
-        self.fitted = fitted
+        self.fitted, self.predictor = fitted, predictor
         design = fitted.spec.design
         score, information = _score(fitted, predictor)
         self.root_weights = np.sqrt(information)
@@ -108,6 +110,21 @@ class Linearised:
         return rest - self.effects @ self._solve(self.effects.T @ values)
 
     @cached_property
+    def tamed(self) -> tuple[Floats, Floats]:
+        """The residuals if the few wildest rows lay on the fit, and those rows' capped squares.
+
+        The squares belong to the noise, which must not look smaller for the rows' absence.
+        """
+        repeats = self.fitted.repeats
+        sizes = np.abs(self.residuals) / np.sqrt(repeats)
+        order = np.argsort(-sizes)
+        few = min(WILD_ROWS + repeats.sum() * WILD_SHARE, repeats.sum() / 10)
+        bound = sizes[order[np.searchsorted(np.cumsum(repeats[order]), few, side="right")]]
+        bound = max(bound, 3 * np.sqrt(np.average(np.minimum(sizes, bound) ** 2, weights=repeats)))
+        wild = sizes > bound
+        return self.residuals - self.unexplained(self.residuals * wild), wild * repeats * bound**2
+
+    @cached_property
     def span(self) -> Floats:
         """Orthonormal columns that span `fixed`."""
         return self.fixed @ inverse_root(self.fixed.T @ self.fixed)
@@ -152,10 +169,12 @@ class Linearised:
 def _score(fitted: Fitted, predictor: str) -> tuple[Floats, Floats]:
     """Return each row's derivative of the log-likelihood by a predictor, and its information."""
     score, information = score_and_information(fitted.spec, fitted.hyper, fitted.etas, predictor)
+    copies = fitted.spec.copies
     score = np.nan_to_num(score, posinf=0.0, neginf=0.0)
+    squares, information = np.square(score / copies), information / copies
     if predictor != "mu":
-        information = np.full(len(score), np.mean(np.square(score)))
-    information = np.nan_to_num(information + np.zeros(len(score)), posinf=0.0)
+        information = np.full(len(score), np.average(squares, weights=copies))
+    information = np.nan_to_num(information, posinf=0.0)
     # Observed information can be negative, and any can vanish in a perfectly predicted row.
-    floor = np.maximum(np.square(score) / 1e4, 1e-12 * information.max() + 1e-300)
-    return score, np.maximum(information, floor)
+    floor = np.maximum(squares / 1e4, 1e-12 * information.max() + 1e-300)
+    return score, copies * np.maximum(information, floor)

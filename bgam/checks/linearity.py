@@ -21,7 +21,6 @@ from scipy import special
 from bgam.arrays import Floats
 from bgam.checks.residuals import Fitted
 from bgam.design.covariate import Factor, Numeric
-from bgam.design.design import Design
 from bgam.design.smooth_term import SmoothTerm
 from bgam.errors import BgamError
 from bgam.inference.criterion import Criterion
@@ -35,7 +34,7 @@ SIMULATIONS = 20_000
 # Past the simulations' hundredth largest value, the tail is continued by a formula.
 FAR = 100
 # The shape of a basis is judged on no more rows than this.
-MOST_ROWS = 5000
+MOST_ROWS = 100_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,10 +63,10 @@ def linearity(spec: Specification, posterior: Posterior, edf: pd.Series) -> pd.D
     }
     # A GEE has no likelihood, and a latent process is not in the normal approximation.
     working = None if posterior.method == "gee" or spec.latent else _Working(spec, posterior)
-    residual_df = max(len(spec.response.y) - edf.sum(), 1.0) if has_scale(spec) else None
+    residual_df = max(spec.copies.sum() - edf.sum(), 1.0) if has_scale(spec) else None
     table = {}
     for number, term in smooths.items():
-        where, split = design.slices[number], _split(design, number, term)
+        where, split = design.slices[number], _split(spec, number, term)
         fitted = Draws(posterior, None).coefficients(np.arange(design.size)[where])[:, 0]
         departure = split.measure @ fitted
         if not len(departure):
@@ -84,7 +83,8 @@ def linearity(spec: Specification, posterior: Posterior, edf: pd.Series) -> pd.D
     )
 
 
-def _split(design: Design, number: int, term: SmoothTerm) -> _Split:
+def _split(spec: Specification, number: int, term: SmoothTerm) -> _Split:
+    design = spec.design
     rows = np.flatnonzero(term.covers(design.table))
     rows = np.random.default_rng(0).permutation(rows)[:MOST_ROWS]
     table, values = design.table.take(rows), design.training[number][rows]
@@ -101,6 +101,8 @@ def _split(design: Design, number: int, term: SmoothTerm) -> _Split:
             lines = (levels[:, :, None] * lines[:, None, :]).reshape(len(rows), -1)
     if isinstance(term.by, Numeric):
         lines *= term.by.values(table)[:, None]
+    roots = np.sqrt(spec.counts[rows] / spec.counts[rows].mean())[:, None]
+    lines, values = lines * roots, values * roots
     lines, unit = lines / _lengths(lines), _lengths(values)
     values = values / unit
     rest = values - lines @ np.linalg.lstsq(lines, values)[0]
@@ -124,7 +126,7 @@ class _Working:
         hyper = dict(Fitted(spec, posterior).hyper)
         # The penalty is subtracted again, which needs a tau that leaves the data some say.
         for term in spec.design.terms:
-            floor = spec.scale_of(term.predictor) / np.sqrt(len(spec.response.y))
+            floor = spec.scale_of(term.predictor) / np.sqrt(spec.counts.sum())
             for penalty in term.penalties:
                 if term.kind == "smooth" and penalty.fixed is None:
                     hyper[penalty.key] = max(hyper[penalty.key], 0.1 * floor * penalty.unit)

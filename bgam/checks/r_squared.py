@@ -14,12 +14,13 @@ import pandas as pd
 from bgam.errors import BgamError
 from bgam.inference.posterior import Posterior
 from bgam.results import queries, tables
+from bgam.results.estimand import Estimand
 from bgam.results.predictor import Draws, linear_predictors
-from bgam.results.quantity import Quantity
 from bgam.specification import Specification
 
 DRAWS = 1000
 CHUNK = 500_000
+WHOSE = {"population": "population average", "typical": "typical subject"}
 
 
 def r_squared(spec: Specification, posterior: Posterior) -> pd.DataFrame:
@@ -34,25 +35,27 @@ def r_squared(spec: Specification, posterior: Posterior) -> pd.DataFrame:
     chosen = np.arange(count) * posterior.size // count
     draws = Draws(posterior, chosen)
     hyper = {key: values[:, None] for key, values in draws.hyper.items()}
-    shares = np.broadcast_to(family.case_weights(spec.response.rows), n)
-    shares = shares / shares.sum()
-    population = _population_mean(spec, posterior)
+    shares = spec.counts / spec.counts.sum()
+    typical = Estimand.of(spec, "response", "typical", "mu", ())
+    random = "typical" if typical.obstacle else "population"
+    varies = spec.latent or any(term.grouping is not None for term in spec.design.terms)
+    population = queries.predict(spec, posterior, random=random)._quantity if varies else None
     # Centring keeps the variances accurate when they are small beside the mean.
     centre = shares @ spec.response.y
     first, second = np.zeros((2, 2, count))
     noise, between = np.zeros((2, count))
     for rows in np.array_split(np.arange(n), -(-n * count // CHUNK)):
         etas = linear_predictors(spec, posterior, rows, chosen)
-        extras = spec.family_values(hyper, etas)
+        extras, given = spec.family_values(hyper, etas), spec.response.take(rows).rows
         with np.errstate(all="ignore"):
-            own = np.asarray(family.mean(etas["mu"], extras))
+            own = np.asarray(family.expected(given, etas["mu"], extras))
             overall = own if population is None else population.collect(rows, draws).T
             means = np.stack([own, overall]) - centre
             first += means @ shares[rows]
             second += np.square(means) @ shares[rows]
             between += np.square(own - overall) @ shares[rows]
-            variance = family.variance(spec.response.take(rows).rows, etas["mu"], extras)
-            noise += variance @ shares[rows]
+            # The variance of a single trial, not that of a row's share of successes.
+            noise += (family.variance(given, etas["mu"], extras) * given.trials) @ shares[rows]
     with np.errstate(all="ignore"):
         explained = np.maximum(second - first**2, 0.0)
         ratios = explained / (explained + np.stack([noise, noise + between]))
@@ -60,15 +63,6 @@ def r_squared(spec: Specification, posterior: Posterior) -> pd.DataFrame:
     if (finite := np.isfinite(ratios).all(axis=0)).any():
         ratios = ratios[:, finite]
     index = pd.Index(["conditional", "marginal"], name="r_squared")
-    return pd.DataFrame(tables.summarise(ratios.T), index=index, columns=tables.COLUMNS)
-
-
-def _population_mean(spec: Specification, posterior: Posterior) -> Quantity | None:
-    """Return each row's mean over subjects, or None if no effect is random."""
-    if not spec.latent and all(term.grouping is None for term in spec.design.terms):
-        return None
-    try:
-        return queries.predict(spec, posterior, None, random="population")._quantity
-    except BgamError:
-        # Under an inverse link that mean does not exist.
-        return queries.predict(spec, posterior, None, random="typical")._quantity
+    table = pd.DataFrame(tables.summarise(ratios.T), index=index, columns=tables.COLUMNS)
+    table.attrs["random"] = random
+    return table.rename_axis(columns=f"marginal: {WHOSE[random]}" if varies else None)

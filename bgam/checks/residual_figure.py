@@ -9,8 +9,10 @@ import numpy as np
 from scipy import special
 
 from bgam.arguments import choice
+from bgam.arrays import Ints
 from bgam.checks.columns import groups_of, numbers_of, values_of
 from bgam.checks.lags import lag_table
+from bgam.checks.replicates import bins_of, shown_copies
 from bgam.checks.residuals import Fitted
 from bgam.errors import BgamError
 from bgam.plots import residuals as drawing
@@ -38,8 +40,15 @@ def residual_figure(
     return _serial(fitted, shown, fitted.kind_of(residuals), time, group, lags)
 
 
+def _copies(fitted: Fitted) -> Ints:
+    """List each row once for each of its copies that is shown."""
+    shown = shown_copies(fitted.spec.copies, drawing.MOST_POINTS)
+    return np.repeat(np.arange(len(shown)), shown)
+
+
 def _overview(fitted: Fitted, kind: str) -> Figure:
-    values, response = fitted.residuals(kind).to_numpy(), fitted.spec.response
+    shown = _copies(fitted)
+    values, response = fitted.of_copies(kind, shown), fitted.spec.response.take(shown)
     standard, name = kind in ("quantile", "whitened"), f"{kind.capitalize()} residual"
     n = len(values)
     ranks = np.arange(1.0, n + 1)
@@ -52,12 +61,14 @@ def _overview(fitted: Fitted, kind: str) -> Figure:
     normal = special.ndtri((ranks - 0.5) / n)
     line = centre + spread * np.vstack([normal[some - 1], band])
     drawing.quantiles(qq, normal, np.sort(values), normal[some - 1], line, name)
-    eta = fitted.etas["mu"]
-    bins = np.array_split(np.argsort(eta), int(np.clip(n // 25, 1, 15)))
+    eta = fitted.etas["mu"][shown]
+    bins = bins_of(eta, np.ones(n), int(np.clip(n // 25, 1, 15)))
     means = np.array([[eta[rows].mean(), values[rows].mean()] for rows in bins])
     drawing.against_predictor(trend, eta, values, means, name)
     drawing.histogram(histogram, values, centre, spread, name)
-    drawing.against_fitted(observed, fitted.mean, response.y, response.label)
+    drawing.against_fitted(
+        observed, fitted.mean[shown], response.y, response.status, response.label
+    )
     return figure
 
 
@@ -80,8 +91,9 @@ def _serial(
             "series: plot_residuals(time='day', group='id')."
         )
     labels, within = groups_of(design, group, "group")
-    values = fitted.residuals(kind).to_numpy()
-    table = lag_table(values, times, labels.codes, int(lags))
+    rows = _copies(fitted)
+    values = fitted.of_copies(kind, rows)
+    table = lag_table(values, times[rows], labels.codes[rows], int(lags))
     unit = " (days)" if column.kind in ("date", "duration") else ""
     xlabel = f"Lag in {column.name}{unit}" + (f", within {within}" if within else "")
     name = f"{kind.replace('pearson', 'Pearson')} residuals"

@@ -11,7 +11,7 @@ import pandas as pd
 from scipy import special
 
 from bgam.arguments import choice
-from bgam.arrays import Floats
+from bgam.arrays import Floats, Ints
 from bgam.inference.posterior import NormalPosterior, Posterior
 from bgam.results import queries, tables
 from bgam.results.predictor import point_predictors
@@ -61,7 +61,8 @@ class Fitted:
     @cached_property
     def mean(self) -> Floats:
         """Each row's expected response."""
-        return np.asarray(self.spec.family.mean(self.etas["mu"], self.extras))
+        family, rows = self.spec.family, self.spec.response.rows
+        return np.asarray(family.expected(rows, self.etas["mu"], self.extras))
 
     @cached_property
     def variance(self) -> Floats:
@@ -69,9 +70,13 @@ class Fitted:
         return self.spec.family.variance(self.spec.response.rows, self.etas["mu"], self.extras)
 
     @cached_property
-    def case_weights(self) -> Floats:
-        """How many times each row counts."""
-        return self.spec.family.case_weights(self.spec.response.rows) * np.ones(len(self.mean))
+    def repeats(self) -> Floats:
+        """How many independent observations each row holds, for tests.
+
+        Fractional weights, such as a survey's, cannot be counts, so then each row is one.
+        """
+        copies = self.spec.copies
+        return np.rint(copies) if np.allclose(copies, np.rint(copies), 1e-9, 0) else copies**0
 
     @cached_property
     def cdf(self) -> tuple[Floats, Floats]:
@@ -89,14 +94,36 @@ class Fitted:
             return matrix
         return self.spec.series.whiten(self.hyper, matrix)[0]
 
-    def quantile_at(self, eta: Floats) -> Floats:
-        """Return randomised quantile residuals about some main linear predictor."""
+    def quantile_at(self, eta: Floats, rows: Ints | slice = slice(None)) -> Floats:
+        """Return randomised quantile residuals of some rows, about some main linear predictor."""
         family, response = self.spec.family, self.spec.response
         if (normal := family.normal_response(response)) is not None:
-            return (normal - eta) * np.sqrt(response.weights) / self.extras["sigma"]
-        below, at = family.cdf(response.rows, eta, self.extras)
-        uniform = below + (at - below) * self.rng(0).random(len(eta))
+            return ((normal - eta) * np.sqrt(response.weights) / self.extras["sigma"])[rows]
+        below, at = (side[rows] for side in family.cdf(response.rows, eta, self.extras))
+        uniform = below + (at - below) * self.rng(0).random(len(at))
         return special.ndtri(np.clip(uniform, TAIL, 1 - TAIL))
+
+    def moments_at(self, eta: Floats) -> tuple[Floats, Floats]:
+        """Return the mean and the mean square of whitened residuals, over their randomisation.
+
+        Unlike one draw of them, these describe all the copies of a row, wherever it stands.
+        """
+        family, response = self.spec.family, self.spec.response
+        if family.normal_response(response) is not None:
+            values = self.whiten(self.quantile_at(eta))
+            return values, np.square(values)
+        limits = np.clip(family.cdf(response.rows, eta, self.extras), TAIL, 1 - TAIL)
+        z, width = special.ndtri(limits), limits[1] - limits[0]
+        density, middle = np.exp(-(z**2) / 2) / np.sqrt(2 * np.pi), z.mean(axis=0)
+        wide, width = width > 1e-10, np.maximum(width, 1e-10)
+        first = np.where(wide, (density[0] - density[1]) / width, middle)
+        second = np.where(wide, 1 + (z[0] * density[0] - z[1] * density[1]) / width, middle**2)
+        return first, second
+
+    @cached_property
+    def sizes(self) -> Floats:
+        """The root mean square of each row's whitened residual."""
+        return np.sqrt(np.maximum(self.moments_at(self.etas["mu"])[1], 0.0))
 
     @cached_property
     def whitened(self) -> Floats:
@@ -116,6 +143,13 @@ class Fitted:
         with np.errstate(all="ignore"):
             values = self._values(kind)
         return pd.Series(values, index=self.spec.design.data.index, name=kind, copy=True)
+
+    def of_copies(self, kind: str, rows: Ints) -> Floats:
+        """Return a residual for one copy of some rows, randomised afresh if a row recurs."""
+        if kind in ("quantile", "whitened") and not self.has_correlated_errors:
+            return self.quantile_at(self.etas["mu"], rows)
+        values = self.residuals(kind).to_numpy()
+        return (values if kind == "response" else values / np.sqrt(self.spec.copies))[rows]
 
     def _values(self, kind: str) -> Floats:
         spec, family, eta = self.spec, self.spec.family, self.etas["mu"]
@@ -138,4 +172,4 @@ class Fitted:
         # As in R, a scale that multiplies every row's variance is left in.
         common = tables.has_scale(spec) and family.name != "lognormal"
         scale = family.scale(self.extras) if common else 1.0
-        return (spec.response.y - mean) * np.sqrt(self.case_weights * scale / self.variance)
+        return (spec.response.y - mean) * np.sqrt(spec.copies * scale / self.variance)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bgam.arrays import Ints
+from bgam.arrays import Floats, Ints
 from bgam.errors import BgamError, listing
 from bgam.inference.names import row_labels
 from bgam.specification import Specification
@@ -24,11 +24,14 @@ class Units:
         Each row's position in `labels`.
     grouped
         False if the units are the rows themselves.
+    copies
+        How many times each unit occurs: a row's case weight, and 1 for a group.
     """
 
     codes: Ints
     labels: np.ndarray
     grouped: bool
+    copies: Floats
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -37,6 +40,11 @@ class Units:
     def dimension(self) -> str:
         """The name of one unit."""
         return "group" if self.grouped else "row"
+
+    @property
+    def by_label(self) -> Ints:
+        """The units in an order that does not depend on that of the rows."""
+        return np.arange(len(self)) if self.grouped else np.argsort(self.labels)
 
     def hold(self, codes: Ints) -> bool:
         """Tell whether all rows that share one of `codes` lie in one unit."""
@@ -82,7 +90,8 @@ def group_labels(spec: Specification, group: Any) -> pd.Series:
 def read_units(spec: Specification, group: Any) -> Units:
     """Partition the rows by ``group=``, or one by one if it is None."""
     if group is None:
-        return Units(np.arange(len(spec.response.y)), np.asarray(row_labels(spec)), grouped=False)
+        each = np.arange(len(spec.response.y))
+        return Units(each, np.asarray(row_labels(spec)), grouped=False, copies=spec.copies)
     codes, labels = pd.factorize(group_labels(spec, group), sort=True)
     if (codes < 0).any():
         rows = listing(spec.design.data.index[codes < 0], 5)
@@ -92,7 +101,8 @@ def read_units(spec: Specification, group: Any) -> Units:
             f"group is {labels[0]!r} in every row, so leaving it out leaves no data. Name a "
             "column with at least two values."
         )
-    units = Units(codes.astype(np.int64), np.asarray(labels), grouped=True)
+    once = np.ones(len(labels))
+    units = Units(codes.astype(np.int64), np.asarray(labels), grouped=True, copies=once)
     if spec.series is not None and not units.hold(spec.series.codes):
         raise BgamError(
             f"These groups cut through the series of {spec.structure}, whose rows are "

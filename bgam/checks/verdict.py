@@ -14,9 +14,9 @@ from bgam.checks.dispersion import dispersion_findings, is_categorical
 from bgam.checks.finding import WHOLE_MODEL, Finding
 from bgam.checks.influence import influence_findings
 from bgam.checks.linearised import Linearised
-from bgam.checks.replicates import prior_findings
 from bgam.checks.residuals import Fitted
 from bgam.checks.sensitivity import sensitivity_findings
+from bgam.checks.statistics import prior_findings
 from bgam.checks.subjects import find_subjects
 from bgam.inference.convergence import shortfalls
 from bgam.inference.posterior import Posterior, SampledPosterior

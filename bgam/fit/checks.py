@@ -119,6 +119,9 @@ class CheckMethods(TableMethods):
     ) -> Figure:
         """Set the data beside replicates that the model draws.
 
+        Each copy of a row with a case weight is drawn independently, and replicates are censored
+        as the data were.
+
         Parameters
         ----------
         kind
@@ -169,7 +172,8 @@ class CheckMethods(TableMethods):
         This is Pareto-smoothed importance sampling. With correlated errors or a latent process a
         row is predicted from the rest of its series. Effects that belong to the left-out row or
         group alone are integrated out. Empirical Bayes reweights draws of its normal
-        approximation.
+        approximation. A row with a case weight is left out one copy at a time, and a row of
+        binomial counts as a whole.
 
         Parameters
         ----------
@@ -189,8 +193,9 @@ class CheckMethods(TableMethods):
         Returns
         -------
         arviz.ELPDData
-            With ``elpd``, ``se``, ``p``, and ``elpd_i`` and ``pareto_k`` by row or group. A unit
-            that was refitted has a ``pareto_k`` of 0; ``influence_pareto_k`` keeps its first.
+            With ``elpd``, ``se``, ``p``, and ``elpd_i`` and ``pareto_k`` by row or group; a row
+            appears once for each of its copies. A unit that was refitted has a ``pareto_k`` of 0;
+            ``influence_pareto_k`` keeps its first.
         """
         from bgam.checks.cross_validation import loo
 
@@ -202,7 +207,7 @@ class CheckMethods(TableMethods):
             executor=executor,
             seed=seed,
             progressbar=progressbar,
-        )
+        )[0]
 
     def kfold(
         self,
@@ -219,6 +224,7 @@ class CheckMethods(TableMethods):
         ----------
         k
             The number of random folds. The number of rows or groups gives exact leave-one-out.
+            The copies of a row with a case weight are spread over the folds.
         group, executor, seed, progressbar
             As in `loo`. The seed also chooses the folds, so models get the same ones by default.
         """
@@ -227,13 +233,15 @@ class CheckMethods(TableMethods):
         spec, posterior = self.specification, self.posterior
         return kfold(
             spec, posterior, k, group, executor=executor, seed=seed, progressbar=progressbar
-        )
+        )[0]
 
     def r_squared(self) -> pd.DataFrame:
         """Estimate the Bayesian R-squared, with the columns of `coefficients`.
 
         The row ``conditional`` counts the random effects and any latent process as explained, and
-        ``marginal`` as unexplained. Without them the two are equal.
+        ``marginal`` as unexplained. Without them the two are equal. The marginal means are the
+        population's or, where those do not exist, a typical subject's: the table's heading and
+        ``attrs["random"]`` say which. Each binomial trial counts as one observation.
         """
         from bgam.checks.r_squared import r_squared
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from bgam.arrays import Floats
-from bgam.plots.residuals import REFERENCE, scatter
+from bgam.plots.residuals import REFERENCE, responses
 from bgam.plots.style import colour, date_axis, escape
 
 if TYPE_CHECKING:
@@ -36,8 +36,9 @@ def frequencies(
     _ranges(ax, x, observed, limits)
     ax.set_ylabel("Number of rows")
     ax.set_ylim(bottom=0, auto=None)
-    ax.locator_params(axis="x", integer=True)
-    if ticks is not None:
+    if ticks is None:
+        ax.locator_params(axis="x", integer=True)
+    else:
         _name_ticks(ax, x, ticks)
 
 
@@ -47,7 +48,7 @@ def rootogram(ax: Axes, x: Floats, observed: Floats, limits: Floats) -> None:
     ax.set_yscale("function", functions=(_signed_root, lambda v: v * np.abs(v)))
     ax.set_ylabel("Rows (square-root scale)")
     top = 1.1 * max(observed.max(), limits.max(), 1.0)
-    ticks = np.append(0, np.outer(10 ** np.arange(9), [1, 2, 5]))
+    ticks = np.append(0, np.outer(10 ** np.arange(16), [1, 2, 5]))
     ax.set_yticks(ticks[(ticks == 0) | ((ticks > top / 100) & (ticks < top))])
     ax.set_ylim(-top * 0.001, top)
 
@@ -70,7 +71,13 @@ def statistic(ax: Axes, observed: float, replicates: Floats, share: float) -> No
 
 
 def intervals(
-    ax: Axes, x: Any, y: Floats, centres: Any, limits: Floats, ticks: Sequence[str] | None
+    ax: Axes,
+    x: Any,
+    y: Floats,
+    status: Floats | None,
+    centres: Any,
+    limits: Floats,
+    ticks: Sequence[str] | None,
 ) -> None:
     """Draw the data along a covariate, over the replicates' intervals at `centres`."""
     if ticks is not None or len(centres) < 3:
@@ -82,7 +89,7 @@ def intervals(
                 centres, limits[low], limits[high], label=f"Replicates, {label}", **style
             )
         ax.plot(centres, limits[2], color=colour(0), linewidth=1.4, label="Replicates, median")
-    scatter(ax, x, y, "black", "Observed")
+    responses(ax, x, y, status, "black", "Observed")
     if ticks is not None:
         _name_ticks(ax, np.arange(len(ticks)), ticks)
     date_axis(ax.xaxis, x)

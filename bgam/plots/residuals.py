@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
 REFERENCE: dict[str, Any] = {"color": "black", "linewidth": 0.9, "linestyle": "--"}
 BAND: dict[str, Any] = {"color": GREY, "alpha": 0.2, "linewidth": 0}
+# The most points that the copies of weighted rows are drawn as.
+MOST_POINTS = 100_000
 
 
 def scatter(ax: Axes, x: Any, y: Floats, shade: str = colour(0), label: str | None = None) -> None:
@@ -22,6 +24,21 @@ def scatter(ax: Axes, x: Any, y: Floats, shade: str = colour(0), label: str | No
     size, alpha = (12, 0.7) if len(y) < 300 else (6, 0.5) if len(y) < 3000 else (2, 0.3)
     style: dict[str, Any] = {"color": shade, "alpha": alpha, "linewidths": 0, "label": label}
     ax.scatter(x, y, s=size, rasterized=len(y) > MOST_VECTOR_POINTS, **style)
+
+
+def responses(
+    ax: Axes, x: Any, y: Floats, status: Floats | None, shade: str, label: str | None = None
+) -> None:
+    """Draw responses; a censored one is a triangle at its limit that points to where it lies."""
+    status = np.zeros(len(y)) if status is None else status
+    for side, marker, name in ((-1, "v", "Censored below"), (1, "^", "Censored above")):
+        if (own := status == side).any():
+            style: dict[str, Any] = {"facecolors": "none", "edgecolors": GREY, "linewidths": 0.7}
+            rasterized = len(y) > MOST_VECTOR_POINTS
+            ax.scatter(
+                x[own], y[own], 14, marker=marker, label=name, rasterized=rasterized, **style
+            )
+    scatter(ax, x[status == 0], y[status == 0], shade, label)
 
 
 def quantiles(ax: Axes, normal: Floats, values: Floats, x: Floats, line: Floats, name: str) -> None:
@@ -62,9 +79,11 @@ def histogram(ax: Axes, values: Floats, centre: float, spread: float, name: str)
     ax.set(xlabel=name, ylabel="Density")
 
 
-def against_fitted(ax: Axes, fitted: Floats, y: Floats, label: str) -> None:
+def against_fitted(ax: Axes, fitted: Floats, y: Floats, status: Floats | None, label: str) -> None:
     """Draw the response against its fitted mean, with the line of equality."""
-    scatter(ax, fitted, y)
+    responses(ax, fitted, y, status, colour(0))
+    if status is not None:
+        _legend(ax)
     ends = [fitted.min(), fitted.max()]
     ax.plot(ends, ends, **REFERENCE)
     ax.set(xlabel="Fitted mean", ylabel=escape(label))

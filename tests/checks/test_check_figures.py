@@ -8,7 +8,6 @@ import pytest
 from checks.planted import respond, visits
 
 import bgam
-from bgam.checks.replicates import replicate
 
 matplotlib.use("Agg")
 DATA = visits(0, phi=0.6).assign(
@@ -78,7 +77,9 @@ def test_intervals_show_every_row(fit, x):
 def test_replicates_are_censored_and_weighted_as_the_data_are():
     data = DATA.assign(floor=DATA.y.clip(lower=0.5), status=np.where(DATA.y < 0.5, "left", "none"))
     fit = bgam.Model("censored(floor, status) ~ s(t, k=5) + x", data).fit("reml")
-    values = replicate(fit.specification, fit.posterior, "fitted", 200, 0).values
+    seen = []
+    fit.plot_ppc(statistic=lambda y: seen.append(y) or y.mean(), draws=200)
+    values = np.array(seen[1:])
     assert values.min() == 0.5
     assert np.mean(values == 0.5) == pytest.approx(np.mean(DATA.y < 0.5), abs=0.04)
     table = pd.DataFrame({"y": [0, 1, 2, 3], "rows": [30, 20, 8, 2]})
