@@ -64,6 +64,10 @@ class Functions(ABC):
         """List the positions of the covariates in which the functions repeat."""
         return ()
 
+    def periods(self) -> dict[int, float]:
+        """Give the length of the cycle at each of those positions; NaN if it is not known."""
+        return dict.fromkeys(self.periodic(), np.nan)
+
     def combine(self, matrix: Floats) -> Functions:
         """Return the linear combinations that the columns of `matrix` define."""
         return Combination(self, matrix)
@@ -87,9 +91,9 @@ class Combination(Functions):
         """Combinations are as smooth as the inner functions."""
         return self.inner.differentiable(orders)
 
-    def periodic(self) -> tuple[int, ...]:
+    def periods(self) -> dict[int, float]:
         """Combinations repeat where the inner functions do."""
-        return self.inner.periodic()
+        return self.inner.periods()
 
     def combine(self, matrix: Floats) -> Functions:
         """Fold a further combination into this one."""
@@ -178,9 +182,9 @@ class StoredBasis(Basis):
         """Ask the stored functions."""
         return self.functions.differentiable(orders)
 
-    def periodic(self) -> tuple[int, ...]:
+    def periods(self) -> dict[int, float]:
         """Ask the stored functions."""
-        return self.functions.periodic()
+        return self.functions.periods()
 
     def combine(self, matrix: Floats) -> Functions:
         """Fold the combination into the stored functions."""

@@ -60,9 +60,9 @@ class Fourier(Basis):
             values[:, 2 * harmonic] = factor * wave.imag
         return values
 
-    def periodic(self) -> tuple[int, ...]:
+    def periods(self) -> dict[int, float]:
         """The one covariate."""
-        return (0,)
+        return {0: self.period}
 
     def penalties(self) -> Sequence[tuple[Floats, int]]:
         """The integral of the squared derivative, which is diagonal."""

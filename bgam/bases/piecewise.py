@@ -61,9 +61,9 @@ class Piecewise(Functions):
         """Up to the degree, whose derivative is a step function."""
         return orders[0] < self.coefficients.shape[1]
 
-    def periodic(self) -> tuple[int, ...]:
+    def periods(self) -> dict[int, float]:
         """The one covariate, if the functions are cyclic."""
-        return (0,) if self.cyclic else ()
+        return {0: float(np.ptp(self.breaks))} if self.cyclic else {}
 
     def combine(self, matrix: Floats) -> Piecewise:
         """Fold the combination into the coefficients."""

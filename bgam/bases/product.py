@@ -26,9 +26,13 @@ class Product(Functions):
         """Each margin must have its part of the derivative."""
         return all(margin.differentiable(orders[own]) for margin, own in self._parts())
 
-    def periodic(self) -> tuple[int, ...]:
+    def periods(self) -> dict[int, float]:
         """Gather the margins' periodic covariates."""
-        return tuple(own.start + i for margin, own in self._parts() for i in margin.periodic())
+        return {
+            own.start + axis: period
+            for margin, own in self._parts()
+            for axis, period in margin.periods().items()
+        }
 
     def evaluate(self, x: Floats, orders: tuple[int, ...]) -> Floats:
         """Multiply the margins' values, row by row."""

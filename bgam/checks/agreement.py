@@ -23,7 +23,7 @@ from bgam.limits import PANELS
 from bgam.plots.agreement import Panel, draw
 from bgam.results import queries, tables
 from bgam.results.estimate import Estimate
-from bgam.results.grid import shown
+from bgam.results.layout import shown
 from bgam.results.report import Body, Document
 from bgam.specification import Specification
 
@@ -243,7 +243,7 @@ def _summary(estimate: Estimate, prob: float, band: str = "pointwise") -> Floats
 
 def _distance(bayes: Floats, eb: Floats) -> tuple[float, float]:
     """Return the largest shift in posterior SDs, and the ratio of the mean widths."""
-    varies = bayes[1] > 1e-9 * np.nanmax(bayes[1])
+    varies = bayes[1] > 1e-9 * np.fmax.reduce(bayes[1])
     if not varies.any():
         return np.nan, np.nan
     bayes, eb = bayes[:, varies], eb[:, varies]
@@ -262,7 +262,7 @@ def _smooth(fits: Sequence[FitLike], number: int, prob: float) -> tuple[list[Flo
         used = np.flatnonzero(design.training[number].any(axis=1))
         rows = design.data.iloc[np.random.default_rng(0).permutation(used)[:MOST_ROWS]]
         estimates = [queries.term(fit.specification, fit.posterior, label, rows) for fit in fits]
-    summaries = [_summary(estimate, prob) for estimate in estimates]
+    summaries = [_summary(estimate._covered(), prob) for estimate in estimates]
     points: slice | Ints
     if is_curve:
         points, x, x_label = slice(None), _axis(estimates[0]), layout.x[0]
@@ -317,14 +317,15 @@ def _answers(pair: Sequence[Estimate], threshold: float | None, prob: float) -> 
     first = pair[0]
     column, x, curves = first._layout.lines("Comparing regions")
     by = list(first._layout.by)
-    level = (first._meaning.neutral or 0.0) if threshold is None else threshold
+    level = first._meaning.threshold(threshold)
     found = [estimate.regions(level, prob) for estimate in pair]
-    pointwise = [_summary(estimate, prob) for estimate in pair]
-    bands = [_summary(estimate, prob, "simultaneous") for estimate in pair]
+    covered = [estimate._covered() for estimate in pair]
+    pointwise = [_summary(estimate, prob) for estimate in covered]
+    bands = [_summary(estimate, prob, "simultaneous") for estimate in covered]
     for rows in curves:
         key = first.grid[by].iloc[rows[0]]
         regions = [
-            frame.iloc[(frame.iloc[:, : len(by)].to_numpy() == key.to_numpy()).all(axis=1), -3:]
+            frame.iloc[(frame.iloc[:, : len(by)].to_numpy() == key.to_numpy()).all(axis=1), -4:-1]
             for frame in found
         ]
         ends = [np.column_stack([column.encode(r[c]) for c in ("start", "end")]) for r in regions]

@@ -92,7 +92,7 @@ def _split(spec: Specification, number: int, term: SmoothTerm) -> _Split:
     straight = [
         covariate.values(table)
         for axis, covariate in enumerate(term.covariates)
-        if isinstance(covariate, Numeric) and axis not in term.basis.periodic()
+        if isinstance(covariate, Numeric) and axis not in term.basis.periods()
     ]
     lines = np.column_stack([np.ones(len(rows)), *(x - x.mean() for x in straight)])
     for covariate in term.covariates:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 
 import numpy as np
 
@@ -30,12 +30,11 @@ class Numeric:
     def values(self, table: Table, derivative: Mapping[str, int] | None = None) -> Floats:
         """Evaluate it, or its derivative of the given order in each column."""
         node = self.expression
-        for column in _steps(derivative):
-            node = differentiate(node, column)
+        if steps := _steps(derivative):
+            return _slope(reduce(differentiate, steps, node), table)
         values = numbers(node, table)
         if node.kind != "name":
-            what = self.label if node is self.expression else f"The derivative of {self.label}"
-            _refuse_rows(~np.isfinite(values), f"{what} is not finite", self.columns, table)
+            _refuse_rows(~np.isfinite(values), f"{self.label} is not finite", self.columns, table)
         return values
 
 
@@ -113,12 +112,16 @@ def chain(
         weights = {orders: call("+", *summands) for orders, summands in parts.items()}
     if not weights:
         return np.zeros((len(table), evaluate(x, plain).shape[1]))
-    label = f"The derivative of {', '.join(covariate.label for covariate in covariates)}"
     first, *rest = (
-        Numeric(label, weight).values(table)[:, None] * evaluate(x, orders)
-        for orders, weight in weights.items()
+        _slope(weight, table)[:, None] * evaluate(x, orders) for orders, weight in weights.items()
     )
     return sum(rest, first)
+
+
+def _slope(node: Node, table: Table) -> Floats:
+    """Evaluate a derivative, with NaN where there is none, as for a square root at zero."""
+    values = numbers(node, table)
+    return np.where(np.isfinite(values), values, np.nan)
 
 
 def _steps(derivative: Mapping[str, int] | None) -> list[str]:

@@ -148,7 +148,11 @@ class Predictor:
         return any(
             item.grouping is not None
             and [each.expression for each in item.grouping.factors] == [factor]
-            and (not item.products[0].parts if isinstance(item, Effect) else item.by is None)
+            and (
+                not item.products[0].parts
+                if isinstance(item, Effect)
+                else item.by is None and item.function == "s"
+            )
             for item in self.penalised
         )
 

@@ -87,7 +87,7 @@ class SmoothTerm(Term):
     @property
     def periodic_columns(self) -> set[str]:
         """The data columns that the term reads only as positions in a cycle."""
-        cyclic = [self.covariates[axis] for axis in self.basis.periodic()]
+        cyclic = [self.covariates[axis] for axis in self.basis.periods()]
         others = [each for each in (*self.covariates, self.by) if each and each not in cyclic]
         return {name for each in cyclic for name in each.columns} - {
             name for each in others for name in each.columns

@@ -25,7 +25,7 @@ class QueryMethods(FitBase):
         scale: str = "response",
         random: str = "fitted",
         exclude: str | Sequence[str] = (),
-        parameter: str = "mu",
+        parameter: str | None = None,
         history: Any = None,
         seed: int | None = None,
     ) -> Estimate:
@@ -43,7 +43,8 @@ class QueryMethods(FitBase):
         exclude
             Labels of terms to leave out.
         parameter
-            ``"mu"`` for the mean, or a family parameter that has a formula, such as ``"sigma"``.
+            By default the response's mean. Else ``"mu"``, the inverse link of the main predictor,
+            or another parameter that has a formula, such as ``"sigma"``.
         history
             Earlier rows, with their responses, of the subjects to forecast.
         seed
@@ -76,24 +77,25 @@ class QueryMethods(FitBase):
         scale: str = "response",
         random: str = "population",
         exclude: str | Sequence[str] = (),
-        parameter: str = "mu",
+        parameter: str | None = None,
         seed: int | None = None,
     ) -> Estimate:
         """Estimate the mean along one covariate, or over two.
 
         Other numeric covariates sit at their median, other factors are averaged by their observed
-        shares, and offsets are zero unless `at` gives them.
+        shares, and offsets are zero unless `at` gives them. Columns that determine each other
+        move together, and subjects that are named keep their fitted effects.
 
         Parameters
         ----------
         x
-            One column, or two for a surface.
+            One column or expression of the formula, or two for a surface.
         by
             Columns that get one curve for each of their values.
         at
             Values for any columns, those of `x` and `by` too.
         n
-            The number of grid points along each of `x`.
+            The number of grid points along each of `x`. Features and regions do not depend on it.
         scale, random, exclude, parameter, seed
             As in `predict`.
 

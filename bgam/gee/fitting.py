@@ -18,7 +18,7 @@ from bgam.design.build import build_design
 from bgam.design.design import Design
 from bgam.design.frames import Frame
 from bgam.errors import BgamError, listing, warn
-from bgam.families import get_family
+from bgam.families import Family, get_family
 from bgam.families.response import RawResponse
 from bgam.fit import Fit
 from bgam.gee.terms import unpenalised
@@ -96,9 +96,9 @@ def gee(
     from bgam.gee.equations import FAMILIES, solve
 
     subject = _checked_group(group, time, working, dropout, seed)
-    design, raw = _design(formula, data, subject, time, weights, knots)
-    design, x = unpenalised(design)
     kind = get_family(family, link)
+    design, raw = _design(formula, data, kind, subject, time, weights, knots)
+    design, x = unpenalised(design)
     if kind.name not in FAMILIES or raw.status is not None:
         what = f"the {kind.name} family" if raw.status is None else "a censored response"
         raise BgamError(
@@ -201,6 +201,7 @@ def _checked_group(group: Any, time: Any, working: Any, dropout: Any, seed: Any)
 def _design(
     formula: str,
     data: Any,
+    family: Family,
     group: Group,
     time: str | None,
     weights: str | None,
@@ -211,7 +212,13 @@ def _design(
         labelled = isinstance(Frame(data).series(time).dtype, pd.CategoricalDtype)
         (factors if labelled else numerics).append(time)
     return build_design(
-        formula, data, weights=weights, knots=knots, factors=factors, numerics=numerics
+        formula,
+        data,
+        family=family,
+        weights=weights,
+        knots=knots,
+        factors=factors,
+        numerics=numerics,
     )
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from bgam.arrays import Floats
 from bgam.errors import unknown
 from bgam.inference.empirical import METHODS, check_method
-from bgam.inference.posterior import Posterior
+from bgam.inference.posterior import NormalPosterior, Posterior
 from bgam.inference.prediction_error import criterion_for
 from bgam.inference.search import descend
 from bgam.specification import Specification
@@ -28,7 +28,10 @@ def profile(spec: Specification, posterior: Posterior, label: str) -> tuple[Floa
     if key not in criterion.keys:
         raise unknown("penalty", label, [p.label for p in spec.parameters if p.name == "tau"])
     j = criterion.keys.index(key)
-    z = criterion.unconstrain({k: float(np.median(v)) for k, v in posterior.hyper.items()})
+    if isinstance(posterior, NormalPosterior):
+        z = criterion.unconstrain(posterior.point)
+    else:
+        z = criterion.unconstrain({k: float(np.median(v)) for k, v in posterior.hyper.items()})
     usual = np.log(criterion.spec.parameters[j].start)
     grid = np.linspace(min(max(z[j], usual - 5), usual) - 4, max(z[j], usual) + 3, 61)
     scores, state = np.full(len(grid), np.nan), None

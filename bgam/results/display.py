@@ -14,15 +14,14 @@ from matplotlib.axes import Axes
 
 from bgam.arguments import choice
 from bgam.arrays import Floats, Ints
-from bgam.design.column import Column, label_of, read_labels
+from bgam.design.column import Column, printed, read_labels
 from bgam.errors import BgamError, listing
 from bgam.limits import PANELS
 from bgam.plots import estimate as drawing
 from bgam.plots.style import GREY, escape, panels
-from bgam.results import bands
+from bgam.results import along
 from bgam.results.features import stretches
-from bgam.results.grid import shown
-from bgam.results.layout import distinct_rows, free_name, members
+from bgam.results.layout import distinct_rows, free_name, members, shown
 
 if TYPE_CHECKING:
     from bgam.results.estimate import Estimate
@@ -102,9 +101,12 @@ class _Plan:
     """The role of each column of the grid: along an axis, told apart by colour, or a panel."""
 
     def __init__(self, estimate: Estimate, options: Options) -> None:
+        self.asked, source = estimate, estimate._source
+        estimate = estimate._covered() if source and source.chosen else estimate._claimed
         self.estimate, self.options = estimate, options
         self.layout, self.meaning = layout, _ = estimate._layout, estimate._meaning
         self.design = estimate._spec.design
+        self._found: dict[int, Floats] = {}
         self.grid = layout.grid
         self.complete = np.flatnonzero(self.grid.notna().all(axis=1))
         facet = [] if options.facet is None else [layout.require(options.facet)]
@@ -163,10 +165,12 @@ class _Plan:
         paired = len(names) > 1 and names[-1] == self.pairing
         return " vs ".join([", ".join(values[:-1]), values[-1]]) if paired else ", ".join(values)
 
-    @property
+    @cached_property
     def value_label(self) -> str:
         """The estimand, wrapped to fit beside an axis."""
         label, remarks = self.meaning.label, "; ".join(self.meaning.qualifiers)
+        if self.estimate._centre(self.options.prob) == "median":
+            remarks = "; ".join(filter(None, ["posterior median", remarks]))
         lines = textwrap.wrap(label, 44, break_long_words=False)
         lines += textwrap.wrap(f"({remarks})", 44) if remarks else []
         return escape("\n".join(lines))
@@ -190,7 +194,7 @@ class _Plan:
         inside = np.ones(len(self.design.data), bool)
         for name, value in values.items():
             if name in self._labels:
-                inside &= self._labels[name] == label_of(value)
+                inside &= self._labels[name] == printed(value)
         return np.flatnonzero(inside)
 
     @cached_property
@@ -198,9 +202,9 @@ class _Plan:
         """The observations on the curve's scale: rates, for counts with an exposure."""
         spec = self.estimate._spec
         y, link = spec.response.y, spec.family.link
-        if not self.meaning.without_offset:
+        if not (zero := [o for o in self.meaning.without if o in self.design.offsets["mu"]]):
             return y
-        offset = self.design.offset(self.design.table)
+        offset = sum(each.values(self.design.table) for each in zero)
         if spec.family.name == "lognormal":
             return y * np.exp(-offset)
         if spec.family.name == "ordinal":
@@ -229,8 +233,8 @@ class _Plan:
         if np.isnan(outer).all():
             raise BgamError(f"No row has a value of the {self.meaning.label} to plot.")
         threshold = options.threshold
-        if threshold is None:
-            threshold = self.meaning.neutral or (0.0 if options.regions else self.meaning.neutral)
+        if options.regions or self.meaning.neutral is not None:
+            threshold = self.meaning.threshold(threshold)
         if (options.regions or options.samples or options.rug) and not self.is_line:
             raise BgamError("regions, samples and rug need a curve over a numeric covariate.")
 
@@ -249,8 +253,12 @@ class _Plan:
             traces = []
             for rows in curves:
                 rows = rows[np.argsort(x[rows], kind="stable")]
-                margins = (outer[2, rows] - (threshold or 0), (threshold or 0) - outer[3, rows])
-                found = [s for m in margins for s in stretches(x[rows], m) if options.regions]
+                found = (
+                    self._regions(rows, x, outer, list(summaries)[-1]) if options.regions else []
+                )
+                if self.layout.covered is not None and self.is_line:
+                    covered = np.flatnonzero(self.layout.covered[rows])
+                    rows = rows[covered[0] : covered[-1] + 1] if len(covered) else rows
                 trace = drawing.Trace(
                     label=self.name(rows[0], self.lines),
                     group=colours[rows[0]],
@@ -278,6 +286,18 @@ class _Plan:
         ranges = self.scattered or not self.is_line
         if options.legend:
             drawing.draw_legend(axes, traces, key, ranges=ranges, shaded=shaded, beside=beside)
+
+    def _regions(self, rows: Ints, x: Floats, band: Floats, kind: str) -> list[Any]:
+        """Return the stretches to shade along some rows: those of `regions()`, for a curve."""
+        threshold = self.meaning.threshold(self.options.threshold)
+        if self.asked._source is None:
+            margins = (band[2, rows] - threshold, threshold - band[3, rows])
+            return [ends for margin in margins for ends in stretches(x[rows], margin)]
+        if not self._found:
+            found = along.regions(self.asked, threshold, self.options.prob, kind)
+            pairs = zip(self.layout.curves, found, strict=True)
+            self._found = {row: own for curve, own in pairs for row in curve}
+        return list(self._found[rows[0]][:, :2])
 
     def _x_label(self, ticks: Sequence[str]) -> str:
         if self.is_line:
@@ -324,7 +344,7 @@ class _Plan:
                 "A surface shows the estimate alone. For bands, regions or samples, draw slices "
                 f"of it: fit.curve({self.x[0]!r}, by={self.x[1]!r})."
             )
-        values = bands.estimates(self.estimate._quantity, self.estimate._draws)
+        values = self.estimate._summary(options.prob, "pointwise")[0]
         both = np.column_stack([self.layout.numbers(name) for name in self.x])
         placers = [_placer(self.layout.columns[name]) for name in self.x]
         surfaces, points = [], []

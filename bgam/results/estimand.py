@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 
@@ -11,17 +11,19 @@ import pandas as pd
 
 from bgam import symbolic as sym
 from bgam.arguments import choice, names_in
-from bgam.design.covariate import Factor
+from bgam.design.covariate import Factor, Numeric
+from bgam.design.design import Design
 from bgam.design.frames import encode_frame
-from bgam.design.linear import Indicators, LinearTerm
-from bgam.design.smooth_term import SmoothTerm
 from bgam.design.table import Table
 from bgam.design.term import Term
-from bgam.errors import BgamError
+from bgam.errors import BgamError, listing
 from bgam.families.ordinal import Ordinal
+from bgam.families.response import Rows
 from bgam.inference.posterior import NormalPosterior
-from bgam.results.population import Input, MeanFunction, Rule, depends
+from bgam.results.layout import determines, distinct_rows
+from bgam.results.population import WEIGHT, Input, MeanFunction, Rule, depends
 from bgam.results.predictor import Along
+from bgam.results.readings import Variable, variables_of
 from bgam.specification import Specification
 
 SCALES = ("response", "link", "probability")
@@ -48,16 +50,6 @@ def subjects_of(term: Term) -> tuple[str, ...]:
     return () if term.grouping is None else term.grouping.columns
 
 
-def _factors_of(term: Term) -> set[str]:
-    """Return the columns that a term's own values read through a factor."""
-    parts: list[object] = []
-    if isinstance(term, SmoothTerm):
-        parts = [*term.covariates, term.by]
-    elif isinstance(term, LinearTerm):
-        parts = [part for product in term.products for part in product.parts]
-    return {c for part in parts if isinstance(part, Factor | Indicators) for c in part.columns}
-
-
 @dataclass(frozen=True, eq=False)
 class Estimand:
     """The definition of a mean, apart from the rows at which it is wanted.
@@ -70,6 +62,11 @@ class Estimand:
         Whether only those terms count, without the offset and the latent process.
     observed
         Whether observations are to be drawn, which takes every linear predictor.
+    bare
+        Whether ``mu`` itself is wanted, where that is not the mean of the response.
+    known
+        The random terms that are at their fitted effects whatever `random` is, because the
+        question names their levels.
     """
 
     spec: Specification
@@ -79,6 +76,8 @@ class Estimand:
     terms: tuple[int, ...]
     partial: bool = False
     observed: bool = False
+    bare: bool = False
+    known: tuple[int, ...] = ()
     _functions: dict[tuple, MeanFunction] = field(default_factory=dict, init=False, repr=False)
 
     @classmethod
@@ -87,12 +86,15 @@ class Estimand:
         spec: Specification,
         scale: str,
         random: str,
-        parameter: str,
+        parameter: str | None,
         exclude: str | Sequence[str],
     ) -> Estimand:
         """Check a user's arguments."""
         choice("scale", scale, SCALES)
         choice("value of random", random, RANDOM)
+        # An ordinal model has no mu apart from its linear predictor.
+        bare = parameter == "mu" and not isinstance(spec.family, Ordinal)
+        parameter = "mu" if parameter is None else parameter
         choice("parameter with a formula", parameter, spec.design.predictors)
         if scale == "probability" and (spec.family.name != "ordinal" or parameter != "mu"):
             raise BgamError(
@@ -101,13 +103,63 @@ class Estimand:
             )
         left_out = {i for label in names_in(exclude, "exclude") for i in spec.design.select(label)}
         terms = tuple(i for i in range(len(spec.design.terms)) if i not in left_out)
-        estimand = cls(spec, scale, random, parameter, terms)
+        return cls(spec, scale, random, parameter, terms, bare=bare)
+
+    def on(self, design: Design) -> Estimand:
+        """Return the same mean, of the model written another way."""
+        return replace(self, spec=replace(self.spec, design=design))
+
+    def naming(self, columns: Collection[str] | None = None) -> Estimand:
+        """Settle whose mean it is, given the columns whose values a curve names.
+
+        A level that is named keeps its fitted effects. The rows of a prediction, for which
+        `columns` is None, name every level that a term without a grouping reads.
+        """
+        design, estimand = self.spec.design, self
+        if known := [n for n in self._grouped if self._is_spelled_out(n, columns)]:
+            estimand = replace(self, known=tuple(known))
+        named = [c for c in columns or () if c in estimand.subject_columns]
+        subjects = [c for c in named if c not in estimand.covariates]
+        if subjects and self.random == "population":
+            codes = distinct_rows(design.data, named)[0]
+
+            def is_named(grouping: Sequence[str]) -> bool:
+                return determines(codes, distinct_rows(design.data, grouping)[0])
+
+            known += [n for n in estimand._grouped if is_named(subjects_of(design.terms[n]))]
+            if is_named(estimand.subject_columns):
+                estimand = replace(estimand, random="fitted")
+            elif set(subjects) <= {c for n in known for c in subjects_of(design.terms[n])}:
+                estimand = replace(estimand, known=tuple(known))
+            else:
+                raise BgamError(
+                    f"{listing(subjects)} does not pick out one subject. Name all of "
+                    f"{listing(estimand.subject_columns)}, or pass random='fitted'."
+                )
         if estimand.averaged and estimand.obstacle:
             raise BgamError(
                 f"The population mean does not exist {estimand.obstacle}. Use random='typical' "
                 "for a subject whose random effects are zero, or scale='link'."
             )
         return estimand
+
+    @property
+    def _grouped(self) -> list[int]:
+        return [number for name in self.predictors for number in self.terms_of(name, random=True)]
+
+    def _is_spelled_out(self, number: int, columns: Collection[str] | None) -> bool:
+        """Tell whether a named fixed factor gives a random term's levels, as ``by=g`` does."""
+        design = self.spec.design
+        term = design.terms[number]
+        assert term.grouping is not None
+        return any(
+            determines(each.codes(design.table), term.grouping.codes(design.table))
+            for other in self.terms_of(term.predictor, random=False)
+            for each in variables_of(design.terms[other])
+            if isinstance(each, Factor)
+            and len(each.levels) >= len(term.grouping.levels)
+            and (columns is None or set(each.columns) <= set(columns))
+        )
 
     @cached_property
     def expressions(self) -> list[sym.Value]:
@@ -122,7 +174,16 @@ class Estimand:
         if self.scale == "probability":
             assert isinstance(spec.family, Ordinal)
             return spec.family.probabilities(etas["mu"], values)
-        return [spec.family.mean(etas["mu"], values)]
+        if self.bare:
+            return [spec.family.link.inverse(etas["mu"])]
+        rows = Rows(None, 1.0 if spec.design.weights is None else WEIGHT.symbol)
+        return [spec.family.expected(rows, etas["mu"], values)]
+
+    @cached_property
+    def weight_column(self) -> str | None:
+        """The column of weights, if a row's mean depends on its weight."""
+        weights = self.spec.design.weights
+        return weights if weights and depends(self.expressions[0], [WEIGHT.symbol])[0] else None
 
     @property
     def is_identity(self) -> bool:
@@ -142,13 +203,32 @@ class Estimand:
         return self.spec.design.predictors if self.observed else self.arguments
 
     def terms_of(self, predictor: str, *, random: bool) -> list[int]:
-        """Return the random or the other terms that count in a predictor."""
+        """Return the terms of a predictor that `random` governs, or else the others."""
         terms = self.spec.design.terms
         return [
             number
             for number in self.terms
-            if terms[number].predictor == predictor and bool(subjects_of(terms[number])) == random
+            if terms[number].predictor == predictor
+            and (bool(subjects_of(terms[number])) and number not in self.known) == random
         ]
+
+    def fitted_terms(self, predictor: str) -> list[int]:
+        """Return the terms of a predictor that take their coefficients from the posterior."""
+        subjects = self.terms_of(predictor, random=True) if self.random == "fitted" else []
+        return self.terms_of(predictor, random=False) + subjects
+
+    @cached_property
+    def used(self) -> list[Term]:
+        """The terms whose variables the mean depends on."""
+        numbers = {n for name in self.predictors for n in self.terms_of(name, random=False)}
+        numbers.update(self._grouped if self.individual or self.averaged else ())
+        return [self.spec.design.terms[number] for number in sorted(numbers)]
+
+    @cached_property
+    def variables(self) -> list[Variable]:
+        """What those terms read, the smooths' variables first."""
+        terms = sorted(self.used, key=lambda term: term.kind != "smooth")
+        return list({(type(v), v.expression): v for t in terms for v in variables_of(t)}.values())
 
     def has_latent(self, predictor: str) -> bool:
         """Tell whether a latent process counts in a predictor."""
@@ -181,9 +261,14 @@ class Estimand:
             return None
         if "mu" in self.varying and family.link.name not in (*_RULES, "sqrt"):
             return f"under the {family.link.name} link, where a normal effect can reach its pole"
-        if family.name == "lognormal" and "sigma" in self.varying:
+        if family.name == "lognormal" and "sigma" in self.varying and not self.bare:
             return "for a lognormal response whose sigma has random effects: it is infinite"
         return None
+
+    @property
+    def unbounded(self) -> bool:
+        """Whether the mean grows exponentially with a predictor that differs between subjects."""
+        return any(self._rule(name) == "log" for name in self.varying)
 
     def _rule(self, predictor: str) -> Rule:
         family = self.spec.family
@@ -210,6 +295,7 @@ class Estimand:
                 rules,
                 reads,
                 along,
+                self.weight_column is not None,
             )
         return self._functions[key]
 
@@ -220,6 +306,7 @@ class Estimand:
             self.scale == "response"
             and len(self.arguments) == 1
             and not self.averaged
+            and self.weight_column is None
             and (self.parameter != "mu" or self.spec.family.link.name in _RULES)
             and not any(depends(self.expressions[0], moving))
         )
@@ -228,35 +315,44 @@ class Estimand:
     def subject_columns(self) -> tuple[str, ...]:
         """The columns that name a subject."""
         design, structure = self.spec.design, self.spec.structure
-        columns = [
-            column
-            for name in self.predictors
-            for number in self.terms_of(name, random=True)
-            for column in subjects_of(design.terms[number])
-        ]
+        columns = [c for number in self._grouped for c in subjects_of(design.terms[number])]
         if structure is not None and any(map(self.has_latent, self.predictors)):
             columns += structure.factors
         return tuple(dict.fromkeys(columns))
 
     @cached_property
     def covariates(self) -> tuple[str, ...]:
-        """The columns that the mean reads, other than for naming subjects and for offsets."""
+        """The columns that the mean reads, but for offsets, weights and `subject_columns`."""
         design, structure = self.spec.design, self.spec.structure
-        columns: list[str] = []
-        for term in (design.terms[number] for number in self.terms):
-            if term.predictor not in self.predictors:
-                continue
-            if not subjects_of(term) or self.individual or self.averaged:
-                columns += [name for name in term.columns if name not in subjects_of(term)]
+        known = [design.terms[number] for number in self.known]
+        columns = [
+            name
+            for term in self.used
+            for name in term.columns
+            if term in known or name not in subjects_of(term)
+        ]
         if structure is not None and self.individual and any(map(self.has_latent, self.predictors)):
             columns += structure.numerics
         return tuple(dict.fromkeys(columns))
 
     @cached_property
+    def fitted_columns(self) -> tuple[str, ...]:
+        """The columns that name the subjects whose fitted effects count."""
+        design = self.spec.design
+        columns = [c for number in self.known for c in subjects_of(design.terms[number])]
+        columns += self.subject_columns if self.random == "fitted" else ()
+        return tuple(dict.fromkeys(columns))
+
+    @cached_property
+    def offsets(self) -> tuple[Numeric, ...]:
+        """The offsets of the predictors."""
+        names = () if self.partial else self.predictors
+        return tuple(offset for name in names for offset in self.spec.design.offsets[name])
+
+    @cached_property
     def offset_columns(self) -> tuple[str, ...]:
         """The columns that the offsets read."""
-        names = () if self.partial else self.predictors
-        return tuple(dict.fromkeys(c for p in names for c in self.spec.design.offset_columns(p)))
+        return tuple(dict.fromkeys(name for offset in self.offsets for name in offset.columns))
 
     def is_factor(self, name: str) -> bool:
         """Tell whether a column takes levels here, and not a range of numbers."""
@@ -265,8 +361,10 @@ class Estimand:
             return False
         if design.columns[name].kind == "factor" or name in self.labels_only:
             return True
-        names_subjects = self.individual and name in self.subject_columns
-        return names_subjects or any(name in _factors_of(term) for term in design.terms)
+        if name in self.fitted_columns or (self.individual and name in self.subject_columns):
+            return True
+        variables = variables_of(design.terms)
+        return any(isinstance(each, Factor) and name in each.columns for each in variables)
 
     @cached_property
     def labels_only(self) -> set[str]:
@@ -297,10 +395,19 @@ class Estimand:
         if self.scale == "probability":
             return f"probability of {response}"
         if self.scale == "response":
+            plain = self.expressions[0] is replace(self, bare=False).expressions[0]
+            if not plain:
+                return f"mu of {response}"
             return f"{'probability of' if family.name == 'binomial' else 'mean'} {response}"
         if family.link.name == "identity":
             return f"linear predictor of {response}"
         return f"{response} on the {family.link.name} scale"
+
+    @property
+    def link(self) -> str | None:
+        """The link through which the quantity is seen, unless it is on its own scale."""
+        name = self.spec.family.link.name if self.parameter == "mu" else self._rule(self.parameter)
+        return name if self.scale == "link" and name != "identity" else None
 
     @property
     def qualifiers(self) -> tuple[str, ...]:
@@ -312,6 +419,9 @@ class Estimand:
         """The estimand in sentences."""
         design = self.spec.design
         whose = RANDOM[self.random] if self.varying else "no random effects enter"
+        if self.known:
+            labels = ", ".join(design.terms[number].label for number in self.known)
+            whose = f"{whose}; but " * bool(self.varying) + f"each level named has its own {labels}"
         notes = [f"Scale: {self.scale}.", f"Random: {self.random} ({whose})."]
         if left_out := [t.label for i, t in enumerate(design.terms) if i not in self.terms]:
             notes.append(f"Left out: {', '.join(left_out)}.")

@@ -2,22 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from numbers import Integral
+from operator import methodcaller
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from bgam.arguments import choice, names_in, read_finite, read_prob
-from bgam.arrays import Floats
-from bgam.design.column import Column
+from bgam.arrays import Floats, Ints
 from bgam.errors import BgamError, listing
-from bgam.results import bands, features
-from bgam.results.grid import shown
-from bgam.results.layout import Layout, joined
+from bgam.inference.posterior import NormalPosterior
+from bgam.results import along, bands, features
+from bgam.results.curves.source import Source
+from bgam.results.layout import Layout, joined, shown
+from bgam.results.meaning import Meaning
 from bgam.results.predictor import Draws
 from bgam.results.quantity import CHUNK, Combination, Gather, Quantity, Ratio, chunks
 from bgam.results.report import Document
@@ -30,43 +32,7 @@ if TYPE_CHECKING:
 BANDS = ("pointwise", "simultaneous")
 MOST_DRAWN = 500_000_000  # Numbers in `Estimate.draws`: 4 GB.
 PREVIEW = 10
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Meaning:
-    """What an estimate is, in words.
-
-    Attributes
-    ----------
-    label, qualifiers
-        A name for the quantity and short remarks on it, for an axis.
-    notes
-        The full account.
-    neutral
-        The value that means no effect, if there is one.
-    observable
-        Whether the quantity is on the scale of the observed response.
-    without_offset
-        Whether the model's offset is zero here, so that observations must shed theirs.
-    optional
-        Whether a draw may lack it.
-    unit
-        For a location, the column that it is a value of.
-    """
-
-    label: str
-    qualifiers: tuple[str, ...] = ()
-    notes: tuple[str, ...] = ()
-    neutral: float | None = None
-    observable: bool = False
-    without_offset: bool = False
-    optional: bool = False
-    unit: Column | None = None
-
-    def then(self, label: str, note: str, **changes: Any) -> Meaning:
-        """Describe the result of one more operation."""
-        changes = {"observable": False, "unit": None} | changes
-        return replace(self, label=label, notes=(*self.notes, note), **changes)
+PREVIEWED_WHOLE = 1000  # Up to this many rows, the preview is cut from the whole table.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -83,10 +49,17 @@ class Estimate:
     _quantity: Quantity
     _layout: Layout
     _meaning: Meaning
-    _summaries: dict[tuple[float, str], Floats] = field(default_factory=dict, init=False)
+    _source: Source | None = None
+    _summaries: dict[tuple[float, str], Any] = field(default_factory=dict, init=False)
 
-    def _derive(self, quantity: Quantity, layout: Layout, meaning: Meaning) -> Estimate:
-        return Estimate(self._spec, self._draws, quantity, layout, meaning)
+    def _derive(self, quantity: Quantity, layout: Layout, meaning: Meaning, *step: Any) -> Estimate:
+        """Make the result of an operation. A `step` repeats it at other points of the curve."""
+        source = self._source.then(*step) if self._source and step else None
+        return Estimate(self._spec, self._draws, quantity, layout, meaning, source)
+
+    def _rows(self, rows: Ints) -> Estimate:
+        base, index = self._quantity.distinct()
+        return self._derive(Gather(base, index[rows]), self._layout.select(rows), self._meaning)
 
     def __len__(self) -> int:
         return self._quantity.size
@@ -139,30 +112,40 @@ class Estimate:
         pairs
             Compare each level with each earlier one, which a column ``reference`` names.
         """
-        top, bottom, layout, base = self._layout.contrast(factor, reference, pairs)
-        targets, signs = np.tile(np.arange(len(top)), 2), np.repeat([1.0, -1.0], len(top))
-        quantity = Combination.of(self._quantity, targets, np.concatenate([top, bottom]), signs)
-        meaning = self._compared("difference in", "\N{MINUS SIGN}", layout, factor, base, pairs)
-        return self._derive(quantity, layout, replace(meaning, neutral=0.0))
+        return self._contrast(False, factor, reference, pairs)
 
     def ratio(self, factor: str, reference: Any = None, pairs: bool = False) -> Estimate:
-        """Divide each level by a reference level. The arguments are as for `difference`."""
-        top, bottom, layout, base = self._layout.contrast(factor, reference, pairs)
-        meaning = self._compared("ratio of", "/", layout, factor, base, pairs)
-        quantity = Ratio(self._quantity, top, bottom)
-        return self._derive(quantity, layout, replace(meaning, neutral=1.0))
+        """Divide each level by a reference level. The arguments are as for `difference`.
 
-    def _compared(
-        self, kind: str, sign: str, layout: Layout, factor: str, base: Any, pairs: bool
-    ) -> Meaning:
+        On a link scale, whose zero is arbitrary, it is refused.
+        """
+        self._meaning.check_ratio()
+        return self._contrast(True, factor, reference, pairs)
+
+    def _contrast(
+        self, divide: bool, factor: str, reference: Any, pairs: bool, itself: bool = False
+    ) -> Estimate:
+        top, bottom, layout, base = self._layout.contrast(factor, reference, pairs, itself)
+        quantity: Quantity = Ratio(self._quantity, top, bottom)
+        if not divide:
+            targets, signs = np.tile(np.arange(len(top)), 2), np.repeat([1.0, -1.0], len(top))
+            quantity = Combination.of(self._quantity, targets, np.r_[top, bottom], signs)
+        kind, sign = ("ratio of", "/") if divide else ("difference in", "\N{MINUS SIGN}")
         levels = layout.grid[factor].unique()
         level = shown(levels[0]) if len(levels) == 1 else factor
         what = f"{factor} {sign} reference" if pairs else f"{level} {sign} {shown(base)}"
-        return self._meaning.then(
+        meaning = self._meaning.then(
             f"{kind} {self._meaning.label}",
             f"Compared across {factor}: {what}.",
             qualifiers=(what, *self._meaning.qualifiers),
+            neutral=float(divide),
         )
+        runs = factor in layout.x
+        if runs and (pairs or self._source is None):
+            return self._derive(quantity, layout, meaning)
+        step = methodcaller("_contrast", divide, factor, None if pairs else base, pairs, runs)
+        anchors = layout.columns[factor].encode(base) if runs else ()
+        return self._derive(quantity, layout, meaning, step, *anchors)
 
     def derivative(self, order: int = 1, wrt: str | None = None) -> Estimate:
         """Differentiate exactly, from the basis, with the chain rule on the response scale.
@@ -195,96 +178,124 @@ class Estimate:
             qualifiers=(f"along {wrt}{unit}", *self._meaning.qualifiers),
             neutral=0.0,
         )
-        return self._derive(self._quantity.derivative((wrt,) * order), layout, meaning)
+        step = methodcaller("derivative", order, wrt)
+        return self._derive(self._quantity.derivative((wrt,) * order), layout, meaning, step)
 
     def average(self, over: str | Sequence[str]) -> Estimate:
-        """Take the mean over one or more columns of the grid, each row counting equally."""
+        """Take the mean over one or more columns of the grid, each row counting equally.
+
+        A mean along a curve keeps to the stretch where all its groups have data.
+        """
         names = [self._layout.require(name) for name in names_in(over, "over")]
         if not names or not len(self):
             raise BgamError("There is nothing to average over. Name a column of a grid with rows.")
-        codes, layout = self._layout.collapse(names)
-        shares = 1 / np.bincount(codes)[codes]
-        quantity = Combination.of(self._quantity, codes, np.arange(len(self)), shares)
+        runs, rows, whose = set(names) & set(self._layout.x), np.arange(len(self)), "the grid's"
+        if runs and self._layout.covered is not None:
+            rows = self._layout.shared_rows("Choose the points with at=.")
+            whose = "the groups' shared stretch of"
+        codes, layout = self._layout.select(rows).collapse(names)
+        quantity = Combination.of(self._quantity, codes, rows, 1 / np.bincount(codes)[codes])
         meaning = self._meaning.then(
             self._meaning.label,
-            f"Averaged over the grid's {', '.join(names)}.",
+            f"Averaged over {whose} {', '.join(names)}.",
             qualifiers=(*self._meaning.qualifiers, f"averaged over {', '.join(names)}"),
             observable=self._meaning.observable,
+            link=self._meaning.link,
             unit=self._meaning.unit,
         )
-        return self._derive(quantity, layout, meaning)
+        steps = () if runs else (methodcaller("average", names),)
+        return self._derive(quantity, layout, meaning, *steps)
 
     # Features
+
+    def _covered(self) -> Estimate:
+        """Blank the rows at which a group has no data."""
+        if (covered := self._layout.covered) is None:
+            return self
+        base, index = self._quantity.distinct()
+        quantity = Gather(base, np.where(covered, index, -1))
+        return self._derive(quantity, self._layout, self._meaning)
+
+    @cached_property
+    def _resolved(self) -> Estimate:
+        """The curve at points that follow it, wherever its groups have data or not."""
+        return along.resolved(self)
+
+    @cached_property
+    def _claimed(self) -> Estimate:
+        """The curve that regions and plots are read from."""
+        return self._resolved._covered()
 
     def peak(self, *, height: bool = False) -> Estimate:
         """Find where each curve is highest or, with `height`, how high it is there.
 
-        A draw that is highest at an end of the grid has no peak. `to_frame` summarises the other
+        A draw that is highest at an end of the curve has no peak. `to_frame` summarises the other
         draws, and gives the share without one as ``absent``.
         """
-        return self._feature("peak", partial(features.extreme, sign=1, height=height), height)
+        return along.feature(self, "peak", partial(features.extreme, sign=1, height=height), height)
 
     def trough(self, *, height: bool = False) -> Estimate:
         """Find where each curve is lowest, or how low; as `peak`."""
-        return self._feature("trough", partial(features.extreme, sign=-1, height=height), height)
+        return along.feature(
+            self, "trough", partial(features.extreme, sign=-1, height=height), height
+        )
 
-    def crossing(self, level: float = 0.0, *, direction: str = "either") -> Estimate:
+    def crossing(self, level: float | None = None, *, direction: str = "either") -> Estimate:
         """Find where each curve first passes `level`, going ``"up"``, ``"down"`` or either way.
 
-        `to_frame` gives the share of draws that never do as ``absent``.
+        The default level is 0, or 1 for a ratio. `to_frame` gives the share of draws that never
+        pass it as ``absent``.
         """
         choice("direction", direction, ("either", "up", "down"))
-        find = partial(
-            features.first_crossing, level=read_finite("level", level), direction=direction
-        )
+        level = self._meaning.threshold(None) if level is None else read_finite("level", level)
+        find = partial(features.first_crossing, level=level, direction=direction)
         way = "" if direction == "either" else f"{direction}ward "
-        return self._feature(f"first {way}crossing of {level:g}", find, height=False)
-
-    def _feature(
-        self, name: str, find: Callable[[Floats, Floats], Floats], height: bool
-    ) -> Estimate:
-        column, x, curves = self._layout.lines(f"Finding a {name}")
-        label = self._meaning.label
-        meaning = self._meaning.then(
-            f"{label} at its {name}" if height else f"{column.name} of the {name} in {label}",
-            f"The {name} of each draw along {column.name}; 'absent' is the share with none.",
-            optional=True,
-            unit=None if height else column,
-            neutral=self._meaning.neutral if height else None,
-        )
-        quantity = features.Feature(self._quantity, x, curves, find)
-        return self._derive(quantity, self._layout.per_curve(), meaning)
+        return along.feature(self, f"first {way}crossing of {level:g}", find, height=False)
 
     def area(self, window: Sequence[Any] | None = None) -> Estimate:
-        """Integrate each curve over its grid, or over ``window=(start, end)`` within it.
+        """Integrate each curve over its covariate, or over ``window=(start, end)`` within it.
 
-        The area is signed, by the trapezoid rule. Dates count in days.
+        The area is signed, and dates count in days. By default it is taken over the stretch where
+        all the curves have data.
         """
-        column, x, curves = self._layout.lines("An area")
-        start, end = _window(column, x, window)
-        weights = np.concatenate([features.trapezoid_weights(x[c], start, end) for c in curves])
-        targets = np.repeat(np.arange(len(curves)), [len(rows) for rows in curves])
-        quantity = Combination.of(self._quantity, targets, np.concatenate(curves), weights)
-        span = f"{column.name} from {shown(column.decode(start))} to {shown(column.decode(end))}"
-        meaning = self._meaning.then(
-            f"area under {self._meaning.label}",
-            f"Integrated over {span}.",
-            neutral=0.0 if self._meaning.neutral == 0 else None,
-        )
-        return self._derive(quantity, self._layout.per_curve(), meaning)
+        return along.area(self, window)
 
     # Summaries
 
+    def _pointwise(self, prob: float) -> bands.Pointwise:
+        key, quantity, axis = (read_prob(prob), "pointwise"), self._quantity, self._meaning.axis
+        if key not in self._summaries:
+            band, robust = found = bands.pointwise(quantity, self._draws, prob, self._meaning.heavy)
+            if axis and axis.scale and self._is_sampled and not robust:
+                # So that the peak along w is the exponential of the peak along log(w).
+                places = quantity.collect(np.arange(len(self)), self._draws)
+                scaled = pd.DataFrame(axis.forward(places.ravel()).reshape(places.shape))
+                band[0] = np.where(
+                    np.isnan(band[0]), np.nan, axis.backward(scaled.mean(axis=1).to_numpy())
+                )
+            self._summaries[key] = found
+        return self._summaries[key]
+
     def _summary(self, prob: float, band: str) -> Floats:
         choice("band", band, BANDS)
-        read_prob(prob)
+        inner = self._pointwise(prob).band
+        if band == "pointwise":
+            return inner
         if (prob, band) not in self._summaries:
-            self._summaries[prob, band] = (
-                bands.pointwise(self._quantity, self._draws, prob)
-                if band == "pointwise"
-                else bands.simultaneous(self._quantity, self._draws, prob, self._layout.curves)
-            )
+            curves = self._layout.curves
+            outer = bands.simultaneous(self._quantity, self._draws, prob, curves, inner)
+            self._summaries[prob, band] = outer
         return self._summaries[prob, band]
+
+    @property
+    def _is_sampled(self) -> bool:
+        return not isinstance(self._draws.posterior, NormalPosterior)
+
+    def _centre(self, prob: float) -> str:
+        """Name what the column ``estimate`` holds."""
+        if not self._is_sampled:
+            return "fitted value"
+        return "median" if self._pointwise(prob).robust else "mean"
 
     def to_frame(self, prob: float = 0.95, band: str = "pointwise") -> pd.DataFrame:
         """Summarise as the grid's columns, then ``estimate, sd, lower, upper``.
@@ -296,6 +307,12 @@ class Estimate:
         band
             ``"pointwise"`` for equal-tailed intervals, or ``"simultaneous"`` for a band that
             holds `prob` of the draws of each whole curve.
+
+        Returns
+        -------
+        DataFrame
+            Its ``attrs["estimate"]`` says what that column holds: the draws' ``"mean"``, their
+            ``"median"`` where they have no mean, or empirical Bayes' ``"fitted value"``.
         """
         estimate, sd, lower, upper = self._summary(prob, band)
         if (unit := self._meaning.unit) is not None:
@@ -304,35 +321,31 @@ class Estimate:
         if self._meaning.optional:
             values = self._quantity.collect(np.arange(len(self)), self._draws)
             outputs["absent"] = np.isnan(values).mean(axis=1)
-        return joined(self._layout.grid, outputs)
+        table = joined(self._layout.grid, outputs)
+        table.attrs["estimate"] = self._centre(prob)
+        return table
 
     def regions(
-        self, threshold: float = 0, prob: float = 0.95, band: str = "simultaneous"
+        self, threshold: float | None = None, prob: float = 0.95, band: str = "simultaneous"
     ) -> pd.DataFrame:
-        """Find where the band excludes a threshold.
+        """Find where the band excludes a threshold: by default 0, or 1 for a ratio.
+
+        Nothing is claimed where a group has no data, unless ``at`` chose the curve's points.
 
         Returns
         -------
         DataFrame
             The ``by`` columns, then ``start``, ``end`` and ``sign``: 1 above the threshold and -1
-            below. The ends are interpolated between grid points.
+            below. ``borderline`` marks a region that another seed could remove, split or move.
         """
-        column, x, curves = self._layout.lines("regions()")
-        threshold = read_finite("threshold", threshold)
-        _, _, lower, upper = self._summary(prob, band)
-        found = [
-            (rows[0], *region)
-            for rows in curves
-            for region in sorted(
-                (start, end, sign)
-                for sign, margin in ((1, lower[rows] - threshold), (-1, threshold - upper[rows]))
-                for start, end in features.stretches(x[rows], margin)
-            )
-        ]
-        row, start, end, sign = np.array(found).reshape(-1, 4).T
-        grid = self._layout.grid[list(self._layout.by)].take(row.astype(np.int64))
+        found = along.regions(self, self._meaning.threshold(threshold), prob, band)
+        column = self._layout.columns[self._layout.x[0]]
+        grid = self._layout.per_curve().grid
+        grid = grid.take(np.repeat(np.arange(len(found)), list(map(len, found))))
+        start, end, sign, borderline = np.concatenate(found).T
         ends = {"start": column.decode(start), "end": column.decode(end)}
-        return joined(grid.reset_index(drop=True), ends | {"sign": sign.astype(np.int64)})
+        marks = {"sign": sign.astype(np.int64), "borderline": borderline.astype(bool)}
+        return joined(grid.reset_index(drop=True), ends | marks)
 
     def probability(
         self,
@@ -346,8 +359,8 @@ class Estimate:
         Parameters
         ----------
         window
-            ``(start, end)`` along the curve. The condition must then hold at every grid point in
-            it at once, and the result has one row for each curve.
+            ``(start, end)`` along the curve. The condition must then hold throughout it,
+            and the result has one row for each curve.
 
         Returns
         -------
@@ -374,16 +387,8 @@ class Estimate:
                 inside = (values > low) & (values < high)
                 shares[rows] = np.where(missing, np.nan, inside.mean(axis=1))
             return joined(self._layout.grid, {"probability": shares})
-        column, x, curves = self._layout.lines("A window")
-        start, end = _window(column, x, window)
-        holds = np.ones((len(curves), draws.size), bool)
-        for throughout, curve in zip(holds, curves, strict=True):
-            if not len(within := curve[(x[curve] >= start) & (x[curve] <= end)]):
-                raise BgamError(f"No grid point lies in the window {window}. Raise n, or set at=.")
-            for rows in chunks(within, size):
-                values = quantity.values(rows, draws)
-                throughout &= ((values > low) & (values < high)).all(axis=0)
-        return joined(self._layout.per_curve().grid, {"probability": holds.mean(axis=1)})
+        shares = along.throughout(self, window, low, high)
+        return joined(self._layout.per_curve().grid, {"probability": shares})
 
     # Display
 
@@ -442,13 +447,16 @@ class Estimate:
         rows = np.arange(min(len(self), PREVIEW))
         if len(self) > PREVIEW and not self._layout.given:
             rows = np.linspace(0, len(self) - 1, PREVIEW).round().astype(np.int64)
-        head = replace(self._layout, grid=self._layout.grid.take(rows))
-        base, index = self._quantity.distinct()
-        table = self._derive(Gather(base, index[rows]), head, self._meaning).to_frame()
+        whole = self if len(self) <= PREVIEWED_WHOLE else self._rows(rows)
+        table = whole.to_frame().iloc[rows if whole is self else slice(None)]
+        notes = list(self._meaning.notes)
+        if whole._pointwise(0.95).robust:
+            centre = "'estimate' is the median and " * self._is_sampled
+            notes.append(f"Its tails are heavy, so {centre}'sd' is half the central 68% range.")
         method = self._draws.posterior.method
         size = f"{len(self):,} row{'s' * (len(self) != 1)}, {self._draws.size:,} draws ({method})."
         heading = "95% pointwise intervals" + (f", {PREVIEW} of the rows" * (len(self) > PREVIEW))
-        sections = [("", [*self._meaning.notes, size]), (heading, table.reset_index(drop=True))]
+        sections = [("", [*notes, size]), (heading, table.reset_index(drop=True))]
         return Document(f"Estimate of {self.label}", sections)
 
     def __repr__(self) -> str:
@@ -456,19 +464,3 @@ class Estimate:
 
     def _repr_html_(self) -> str:
         return self._document()._repr_html_()
-
-
-def _window(column: Column, x: Floats, window: Sequence[Any] | None) -> tuple[Any, Any]:
-    """Read ``(start, end)``, which must lie within the grid."""
-    first, last = x.min(), x.max()
-    if window is None:
-        return first, last
-    ends = column.encode(window) if np.shape(window) == (2,) else np.full(2, np.nan)
-    slack = 1e-9 * (last - first)
-    if not first - slack <= ends[0] <= ends[1] <= last + slack:
-        span = " to ".join(map(shown, column.decode(np.array([first, last]))))
-        raise BgamError(
-            f"window must be (start, end) within the curve's {column.name}, from {span}; "
-            f"got {window!r}."
-        )
-    return ends[0] - slack * (ends[0] > first), ends[1] + slack * (ends[1] < last)

@@ -23,7 +23,9 @@ from bgam.plots import terms as drawing
 from bgam.plots.style import escape, panels
 from bgam.results import queries, tables
 from bgam.results.display import panel_count
+from bgam.results.estimate import Estimate
 from bgam.results.predictor import Draws, point_predictors
+from bgam.results.readings import variables_of
 from bgam.results.summary import criterion_name
 from bgam.specification import Specification
 
@@ -91,8 +93,6 @@ def _effect(
     along = [name for name in estimate._layout.x if name in estimate._layout.numeric]
     if len(along) == 2:
         estimate = queries.term(spec, posterior, term.label, n=SURFACE_POINTS)
-    by = term.by.columns if isinstance(term, SmoothTerm) and term.by is not None else ()
-    held = [name for name in term.columns if name not in (*estimate.grid.columns, *by)]
 
     def draw(axes: Sequence[Axes]) -> None:
         subjects = term.grouping is not None
@@ -103,13 +103,10 @@ def _effect(
                 legend.remove()
             if term.kind == "parametric" and len(along) < 2:
                 ax.set_ylabel(escape(f"Effect of {term.label}"))
-            if held:
-                caption = escape(f"{', '.join(held)} at the median")
-                ax.set_title(f"{ax.get_title()} {caption}".strip(), fontsize="medium")
-        if working is not None and len(along) == 1 and _is_one_curve(term):
+        if working is not None and len(along) == 1 and _is_one_curve(term, estimate):
             rows = term.covers(design.table) if isinstance(term, SmoothTerm) else slice(None)
-            column = design.columns[along[0]]
-            x = design.table.numbers[column.name][rows]
+            column = estimate._layout.columns[along[0]]
+            x = estimate._spec.design.table.numbers[column.name][rows]
             effect = design.training[number][rows] @ _weights(design, posterior, number)
             x = column.on_axis(x)
             drawing.partial_residuals(axes[0], x, effect + working[rows])
@@ -117,10 +114,13 @@ def _effect(
     return panel_count(estimate), draw
 
 
-def _is_one_curve(term: Term) -> bool:
+def _is_one_curve(term: Term, estimate: Estimate) -> bool:
     """Say whether a term of the mean is a function of one column, in one group at most."""
     by = term.by.columns if isinstance(term, SmoothTerm) and isinstance(term.by, Factor) else ()
-    return term.predictor == "mu" and len(set(term.columns) - set(by)) == 1
+    whole = estimate._layout.x[0] not in term.columns and len(list(variables_of(term))) == 1 + bool(
+        by
+    )
+    return term.predictor == "mu" and (whole or len(set(term.columns) - set(by)) == 1)
 
 
 def _weights(design: Design, posterior: Posterior, number: int) -> Floats:
@@ -133,7 +133,11 @@ def _working_residuals(spec: Specification, posterior: Posterior) -> Floats:
     eta = etas["mu"]
     if (normal := spec.family.normal_response(spec.response)) is not None:
         return normal - eta
-    mean = partial(spec.family.mean, p=spec.family_values(Draws(posterior, None).hyper, etas))
+    mean = partial(
+        spec.family.expected,
+        spec.response.rows,
+        p=spec.family_values(Draws(posterior, None).hyper, etas),
+    )
     step = 1e-5 * spec.prior_scale
     with np.errstate(all="ignore"):
         return (spec.response.y - mean(eta)) * (2 * step) / (mean(eta + step) - mean(eta - step))

@@ -107,12 +107,7 @@ class Forecast(Process):
                 f"Crossed or nested factors tie {width} unseen effects together, above the limit "
                 f"of {MOST_EFFECTS}. Forecast fewer subjects at a time, or refit with the history."
             )
-        mean = Mean(
-            estimand=whole,
-            posterior=posterior,
-            table=table.take(slice(count)),
-            offset_columns=whole.offset_columns,
-        )
+        mean = Mean(estimand=whole, posterior=posterior, table=table.take(slice(count)))
         read = [c for n in unseen for c in design.terms[n].columns]
         return cls(
             past=mean,

@@ -5,16 +5,33 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import combinations
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from bgam.arguments import choice
-from bgam.arrays import Floats, Ints
-from bgam.design.column import Column, label_of
+from bgam.arrays import Bools, Floats, Ints
+from bgam.design.column import Column, dropped_note, label_of
 from bgam.errors import BgamError, listing, unknown
+from bgam.results.report import number
+
+MOST_ROWS = 20_000_000
+
+
+def check_rows(count: float, what: str, remedy: str) -> None:
+    """Refuse a result that is too long, before it is laid out."""
+    if count > MOST_ROWS:
+        raise BgamError(
+            f"{what} needs {count:,.0f} rows, above the limit of {MOST_ROWS:,}. {remedy}"
+        )
+
+
+def shown(value: Any) -> str:
+    """Write a covariate's value briefly."""
+    if not isinstance(value, float):
+        return label_of(value)
+    return f"{value:.4g}" if abs(value) < 1e4 else number(value)
 
 
 def distinct(columns: Iterable[Any], count: int) -> tuple[Ints, Ints]:
@@ -35,6 +52,13 @@ def distinct(columns: Iterable[Any], count: int) -> tuple[Ints, Ints]:
 def distinct_rows(frame: pd.DataFrame, names: Iterable[str]) -> tuple[Ints, Ints]:
     """Apply `distinct` to some columns of a frame."""
     return distinct((frame[name] for name in names), len(frame))
+
+
+def determines(first: Ints, second: Ints) -> bool:
+    """Tell whether all rows that share a code in `first` share one in `second`."""
+    some = np.empty(first.max() + 1, second.dtype)
+    some[first] = second
+    return bool((some[first] == second).all())
 
 
 def members(codes: Ints) -> list[Ints]:
@@ -60,11 +84,15 @@ def joined(grid: pd.DataFrame, outputs: Mapping[str, Any]) -> pd.DataFrame:
     return pd.DataFrame(columns | dict(outputs), index=grid.index)
 
 
-def position(name: str, value: Any, levels: Sequence[Any]) -> int:
+def position(column: Column, value: Any, levels: Sequence[Any]) -> int:
     """Find a user's value among levels, whatever its storage type."""
     labels = [label_of(level) for level in levels]
+    # A saved fit may have levels that differ only in spaces.
+    if isinstance(value, str) and value in (exact := list(levels)):
+        return exact.index(value)
     if label_of(value) not in labels:
-        raise unknown(f"level of {name}", value, labels)
+        dropped = dropped_note({label_of(value)}.intersection(column.dropped))
+        raise BgamError(f"{unknown(f'level of {column.name}', value, labels)}{dropped}")
     return labels.index(label_of(value))
 
 
@@ -84,6 +112,10 @@ class Layout:
         The columns that run along a curve, and those that tell curves apart.
     given
         Whether the rows are the user's own, so that their index means something.
+    held
+        The level at which each of some other factors is held.
+    covered
+        Marks the rows at which the curve's groups have data; None if all count.
     """
 
     grid: pd.DataFrame
@@ -93,6 +125,7 @@ class Layout:
     by: tuple[str, ...] = ()
     given: bool = False
     held: Mapping[str, Any] = field(default_factory=dict)
+    covered: Bools | None = None
 
     @cached_property
     def curves(self) -> list[Ints]:
@@ -116,10 +149,16 @@ class Layout:
                 f"{purpose} needs a curve over one numeric covariate, and this estimate {has}. "
                 "Make one with fit.curve(x, by=...)."
             )
-        x = self.numbers(self.x[0])
-        return self.columns[self.x[0]], x, [rows[np.argsort(x[rows])] for rows in self.curves]
+        return self.columns[self.x[0]], *self.along()
 
-    def _select(self, rows: Ints, names: Sequence[str]) -> Layout:
+    def along(self) -> tuple[Floats, list[Ints]]:
+        """Return the values of the one covariate, and each curve's rows in their order."""
+        x = self.numbers(self.x[0])
+        return x, [rows[np.argsort(x[rows])] for rows in self.curves]
+
+    def select(self, rows: Ints, names: Sequence[str] | None = None) -> Layout:
+        """Keep some rows, and some columns or all of them."""
+        names = list(self.grid.columns) if names is None else names
         grid = self.grid.take(rows)[list(names)]
         gone = set(self.grid.columns) - set(names)
         return replace(
@@ -128,6 +167,7 @@ class Layout:
             numeric=tuple(name for name in self.numeric if name not in gone),
             x=tuple(name for name in self.x if name not in gone),
             by=tuple(name for name in self.by if name not in gone),
+            covered=None if self.covered is None or gone & set(self.x) else self.covered[rows],
         )
 
     def with_column(self, name: str, labels: Any, splits_curves: bool) -> Layout:
@@ -142,22 +182,39 @@ class Layout:
 
     def per_curve(self) -> Layout:
         """Return the layout with one row for each curve."""
-        return replace(self._select(np.array([c[0] for c in self.curves]), self.by), numeric=())
+        return replace(self.select(np.array([c[0] for c in self.curves]), self.by), numeric=())
 
     def collapse(self, over: Sequence[str]) -> tuple[Ints, Layout]:
         """Group the rows that differ only in some columns."""
         rest = [name for name in self.grid.columns if name not in over]
         codes, first = distinct_rows(self.grid, rest)
-        return codes, self._select(first, rest)
+        layout = self.select(first, rest)
+        if self.covered is not None and layout.covered is not None:
+            layout = replace(layout, covered=np.bincount(codes, ~self.covered) == 0)
+        return codes, layout
 
-    def contrast(self, factor: str, reference: Any, pairs: bool) -> tuple[Ints, Ints, Layout, Any]:
-        """Pair rows that differ only in `factor`; also return the reference level."""
+    def shared_rows(self, remedy: str) -> Ints:
+        """Return the rows at those points of the covariate where every curve has data."""
+        if self.covered is None:
+            return np.arange(len(self.grid))
+        points = distinct_rows(self.grid, self.x)[0]
+        if not len(rows := np.flatnonzero(np.bincount(points, ~self.covered)[points] == 0)):
+            raise BgamError(f"The groups share no stretch of {self.x[0]} with data. {remedy}")
+        return rows
+
+    def contrast(
+        self, factor: str, reference: Any, pairs: bool, itself: bool = False
+    ) -> tuple[Ints, Ints, Layout, Any]:
+        """Pair rows that differ only in `factor`; also return the reference level.
+
+        With `itself`, the reference's own rows are paired too.
+        """
         codes, found = pd.factorize(self.grid[self.require(factor)])
         levels = list(found)
         order = list(range(len(levels)))
         if (known := self.columns[factor].levels) is not None:
-            rank = {label_of(level): number for number, level in enumerate(known)}
-            order.sort(key=lambda code: rank.get(label_of(levels[code]), len(rank)))
+            ranks = {label_of(level): place for place, level in enumerate(known)}
+            order.sort(key=lambda code: ranks.get(label_of(levels[code]), len(ranks)))
         if len(levels) < 2:
             raise BgamError(
                 f"{factor!r} has only the value {listing(levels)} here, so there is nothing to "
@@ -165,25 +222,39 @@ class Layout:
             )
         if pairs and reference is not None:
             raise BgamError("pairs=True compares all levels, so it takes no reference. Drop one.")
-        base = order[0] if reference is None else position(factor, reference, levels)
-        cells, first = distinct_rows(self.grid, [c for c in self.grid.columns if c != factor])
+        base = order[0] if reference is None else position(self.columns[factor], reference, levels)
+        if pairs:
+            count = len(codes) * (len(levels) - 1) / 2
+            check_rows(count, "Comparing all pairs", "Choose levels with at=, or a reference.")
+        others = [c for c in self.grid.columns if c != factor and not self._is_twin(c, codes)]
+        cells, first = distinct_rows(self.grid, others)
+        own = members(codes + 1)[1:]
         tops, bottoms = [], []
-        wanted = combinations(order, 2) if pairs else [(base, None)]
-        for low, high in wanted:
-            top = np.flatnonzero((codes >= 0) & (codes != low) if high is None else codes == high)
+        for rank, low in enumerate(order[:-1]) if pairs else [(0, base)]:
             partner = np.full(len(first), -1)
-            partner[cells[codes == low]] = np.flatnonzero(codes == low)
-            tops.append(top)
-            bottoms.append(partner[cells[top]])
+            partner[cells[own[low]]] = own[low]
+            tops.append(
+                np.concatenate([own[high] for high in order[rank + 1 :]])
+                if pairs
+                else np.flatnonzero((codes >= 0) & ((codes != low) | itself))
+            )
+            bottoms.append(partner[cells[tops[-1]]])
         top, bottom = np.concatenate(tops), np.concatenate(bottoms)
         if (bottom < 0).any():
             raise BgamError(
                 f"Some rows have no partner that differs in {factor!r} alone. Compare curves from "
                 f"fit.curve(x, by={factor!r}), or give every level the same rows."
             )
-        layout = self._select(top, list(self.grid.columns))
+        layout = self.select(top)
+        if self.covered is not None:
+            layout = replace(layout, covered=self.covered[top] & self.covered[bottom])
         # The reference does not move with the factor, so no derivative along it makes sense.
         layout = replace(layout, numeric=tuple(name for name in self.numeric if name != factor))
         if pairs:
             layout = layout.with_column("reference", found.take(codes[bottom]), factor in self.by)
         return top, bottom, layout, levels[base]
+
+    def _is_twin(self, name: str, codes: Ints) -> bool:
+        """Tell whether a column of a curve is another spelling of some codes."""
+        own = distinct_rows(self.grid, [name])[0]
+        return not self.given and determines(own, codes) and determines(codes, own)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from hashlib import blake2b
@@ -9,10 +10,14 @@ from hashlib import blake2b
 import numpy as np
 
 from bgam.arrays import Floats, Ints
-from bgam.design.table import Table
+from bgam.design.covariate import Numeric
+from bgam.design.expression import cross
+from bgam.design.grouping import Grouping
+from bgam.design.table import Labels, Table
 from bgam.errors import BgamError
 from bgam.inference.posterior import NormalPosterior, Posterior
 from bgam.results.estimand import Estimand
+from bgam.results.layout import determines
 from bgam.results.predictor import Along, Draws, Linear, linear_form, orders, subject_codes
 from bgam.results.quantity import Quantity, Transform, splits
 from bgam.results.serial import Process
@@ -25,8 +30,10 @@ class Mean(Quantity):
 
     Attributes
     ----------
-    offset_columns
-        The columns that were given for offsets. An offset that reads any other is zero.
+    without
+        The offsets that are taken to be zero.
+    weights
+        The rows' weights, if the mean depends on them.
     process
         What the rows' series add to the main predictor: a latent process or a forecast.
     """
@@ -34,7 +41,8 @@ class Mean(Quantity):
     estimand: Estimand
     posterior: Posterior
     table: Table
-    offset_columns: tuple[str, ...] = ()
+    without: Collection[Numeric] = ()
+    weights: Floats | None = None
     process: Process | None = None
     seed: int = 0
     category: int = 0
@@ -79,7 +87,7 @@ class Mean(Quantity):
         # A new subject has no fitted effects, so its estimate is its expectation.
         expected = draws.is_point and estimand.random == "new" and not estimand.obstacle
         function = estimand.function(self.category, along, estimand.averaged or expected)
-        evaluate = {"eta": self.predictor, "variance": self._variance}
+        evaluate = {"eta": self.predictor, "variance": self._variance, "weight": self._weight}
         inputs = [evaluate[i.kind](i.predictor, rows, draws, i.along) for i in function.inputs]
         return function(inputs, draws.hyper)
 
@@ -104,26 +112,25 @@ class Mean(Quantity):
         for name in self.estimand.predictors:
             self._form(name, rows, ())
 
-    def _terms(self, name: str) -> list[int]:
-        """Return the terms of a predictor that take their coefficients from the posterior."""
-        fitted = (
-            self.estimand.terms_of(name, random=True) if self.estimand.random == "fitted" else []
-        )
-        return self.estimand.terms_of(name, random=False) + fitted
+    def _weight(self, name: str, rows: Ints, draws: Draws, along: Along) -> Floats:
+        assert self.weights is not None
+        return np.broadcast_to(self.weights[rows, None], (len(rows), draws.size))
 
     @cached_property
     def _subjects(self) -> dict[int, Ints]:
         """The rows' levels, matched once, since that takes time in proportion to the levels."""
-        terms = [number for name in self.estimand.predictors for number in self._terms(name)]
-        return subject_codes(self.estimand.spec.design, terms, self.table)
+        estimand = self.estimand
+        terms = [number for name in estimand.predictors for number in estimand.fitted_terms(name)]
+        return subject_codes(estimand.spec.design, terms, self.table)
 
     def _form(self, name: str, rows: Ints, along: Along) -> Linear:
         design, table = self.estimand.spec.design, self.table.take(rows)
-        values = {i: design.terms[i].values(table, orders(along)) for i in self._terms(name)}
+        terms = self.estimand.fitted_terms(name)
+        values = {i: design.terms[i].values(table, orders(along)) for i in terms}
         subjects = {number: codes[rows] for number, codes in self._subjects.items()}
         offset = np.zeros(len(table))
         for covariate in design.offsets[name]:
-            if set(covariate.columns) <= set(self.offset_columns):
+            if covariate in self.estimand.offsets and covariate not in self.without:
                 offset += covariate.values(table, orders(along))
         return linear_form(design, values, subjects, offset)
 
@@ -161,12 +168,32 @@ class Mean(Quantity):
         term, root = self.estimand.spec.design.terms[number], self.effect_root(number, draws)
         assert term.grouping is not None
         values = term.values(table, orders(along))
-        # Rows that name no subject belong to one new subject.
-        named = set(term.grouping.columns) <= set(table.labels)
-        codes, names = term.grouping.labels(table) if named else (np.zeros(len(table), int), ("",))
+        codes, names = self._new_labels(term.grouping, table)
         for code in np.unique(codes):
             key = int.from_bytes(blake2b(names[code].encode(), digest_size=8).digest())
             rng = np.random.default_rng([self.seed, 1, number, key])
             effects = np.einsum("sij,js->is", root, rng.standard_normal((term.width, draws.size)))
             own = np.flatnonzero(codes == code)
             eta[own] += values[own] @ effects
+
+    def _new_labels(self, grouping: Grouping, table: Table) -> Labels:
+        """Label each row's new subject; where the rows name none, by what it is nested in."""
+        if set(grouping.columns) <= set(table.labels):
+            return grouping.labels(table)
+        parts = [table.labels[name] for name in self._nests[grouping.columns]]
+        return cross(parts) if parts else Labels(np.zeros(len(table), np.int64), ("",))
+
+    @cached_property
+    def _nests(self) -> dict[tuple[str, ...], list[str]]:
+        """For each grouping, those of the rows' columns of subjects that it is nested in."""
+        design = self.estimand.spec.design
+        given = [name for name in self.estimand.subject_columns if name in self.table.labels]
+        return {
+            term.grouping.columns: [
+                name
+                for name in given
+                if determines(term.grouping.codes(design.table), design.table.labels[name].codes)
+            ]
+            for term in design.terms
+            if term.grouping is not None
+        }

@@ -28,9 +28,9 @@ type Rule = Literal["identity", "log", "probit", "logit", "quadrature"]
 
 
 class Input(NamedTuple):
-    """A predictor's value or its random effects' variance, or a derivative of one of them."""
+    """A predictor's value or its random effects' variance, a derivative of one, or a weight."""
 
-    kind: Literal["eta", "variance"]
+    kind: Literal["eta", "variance", "weight"]
     predictor: str
     along: Along = ()
 
@@ -38,6 +38,9 @@ class Input(NamedTuple):
     def symbol(self) -> sym.Expr:
         """The symbol that stands for this input."""
         return sym.symbol(repr(tuple(self)))
+
+
+WEIGHT = Input("weight", "mu")
 
 
 def depends(expression: sym.Value, symbols: list[sym.Expr]) -> list[bool]:
@@ -79,6 +82,7 @@ class MeanFunction:
         rules: Mapping[str, Rule],
         varying: Mapping[str, set[str]],
         along: Along,
+        weighted: bool,
     ) -> MeanFunction:
         """Average `expression` over the predictors in `rules`, and differentiate it.
 
@@ -116,6 +120,7 @@ class MeanFunction:
                 if inner not in inputs:
                     inputs.append(inner)
             expression = total
+        inputs += [WEIGHT] * weighted
         moments = moments[: max(np.flatnonzero(depends(expression, moments)), default=-1) + 1]
         symbols = [given.symbol for given in inputs] + [sym.symbol(key) for key in hyper]
         function = sym.evaluator([expression], symbols + moments)

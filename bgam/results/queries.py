@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from numbers import Integral
 from typing import Any
 
@@ -12,21 +13,27 @@ import pandas as pd
 
 from bgam.arguments import names_in
 from bgam.arrays import Floats, Ints
-from bgam.design.covariate import Factor, Numeric
-from bgam.design.smooth_term import SmoothTerm
+from bgam.design.covariate import Numeric
 from bgam.design.table import Table
 from bgam.errors import BgamError, listing
-from bgam.inference.posterior import Posterior
+from bgam.formula.nodes import Node
+from bgam.frequencies import Frequencies
+from bgam.inference.posterior import Posterior, SampledPosterior
+from bgam.results import bands
+from bgam.results.curves.grid import Grid, Plan
+from bgam.results.curves.request import POINTS, Request, settled, term_request
+from bgam.results.curves.source import Source
 from bgam.results.estimand import Estimand
-from bgam.results.estimate import Estimate, Meaning
+from bgam.results.estimate import Estimate
 from bgam.results.forecast import Forecast
-from bgam.results.grid import make_grid
-from bgam.results.layout import Layout, distinct
+from bgam.results.layout import Layout, distinct, shown
 from bgam.results.mean import Mean
+from bgam.results.meaning import Meaning
 from bgam.results.predictor import Draws, linear_form, subject_codes
 from bgam.results.quantity import Combination, Gather, Interleave, Quantity
 from bgam.results.rows import check_subjects, columns_of, flag_extrapolation, telling_rows
 from bgam.results.serial import Errors, Latent, Process, series_columns
+from bgam.results.shares import row_shares
 from bgam.results.simulation import Simulation
 from bgam.specification import Specification
 
@@ -41,13 +48,13 @@ def predict(
     scale: str = "response",
     random: str = "fitted",
     exclude: str | Sequence[str] = (),
-    parameter: str = "mu",
+    parameter: str | None = None,
     history: Any = None,
     seed: int | None = None,
 ) -> Estimate:
     """Estimate the mean at each row."""
-    estimand = Estimand.of(spec, scale, random, parameter, exclude)
-    return _at_rows(estimand, posterior, newdata, history, seed, _meaning(estimand))
+    estimand = Estimand.of(spec, scale, random, parameter, exclude).naming()
+    return _at_rows(estimand, posterior, newdata, history, seed)
 
 
 def curve(
@@ -57,11 +64,11 @@ def curve(
     *,
     by: str | Sequence[str] = (),
     at: Mapping[str, Any] | None = None,
-    n: int = 100,
+    n: int = POINTS,
     scale: str = "response",
     random: str = "population",
     exclude: str | Sequence[str] = (),
-    parameter: str = "mu",
+    parameter: str | None = None,
     seed: int | None = None,
 ) -> Estimate:
     """Estimate the mean on a grid over one or two covariates."""
@@ -71,7 +78,7 @@ def curve(
             f"A curve runs over one or two covariates; got {listing(x) or 'none'}. Put the "
             "others in by= or at=."
         )
-    return _on_grid(estimand, posterior, x, names_in(by, "by"), at, n, seed, _meaning(estimand))
+    return _on_grid(estimand, posterior, Request.of(x, names_in(by, "by"), at, n), seed)
 
 
 def term(
@@ -81,39 +88,17 @@ def term(
     newdata: Any = None,
     *,
     at: Mapping[str, Any] | None = None,
-    n: int = 100,
+    n: int = POINTS,
 ) -> Estimate:
     """Estimate one partial effect on the link scale, on a grid or else at the rows of `newdata`."""
-    design = spec.design
-    chosen = design.select(label)
-    terms = [design.terms[number] for number in chosen]
-    first = terms[0]
-    estimand = Estimand(spec, "link", "fitted", first.predictor, tuple(chosen), partial=True)
-    name = first.label if len(terms) == 1 else first.parent
-    meaning = Meaning(label=name, notes=("A partial effect, on the link scale.",), neutral=0.0)
-    if newdata is not None:
-        if at is not None:
-            raise BgamError("at= lays out a grid, and newdata gives the rows. Pass only one.")
-        return _at_rows(estimand, posterior, newdata, None, None, meaning)
-
-    defaults: dict[str, Any] = {}
-    by: list[str] = []
-    if isinstance(first, SmoothTerm) and first.by is not None:
-        own = {column for covariate in first.covariates for column in covariate.columns}
-        by = [column for column in first.by.columns if column not in own]
-        if isinstance(first.by, Factor) and by == [first.by.label]:
-            levels = [t.level for t in terms if isinstance(t, SmoothTerm) and t.level is not None]
-            defaults[by[0]] = [first.by.levels[level] for level in levels]
-        elif isinstance(first.by, Numeric) and by == [first.by.label]:
-            defaults[by.pop()] = 1.0  # So the curve is the varying coefficient itself.
-    at = {**defaults, **at} if isinstance(at, Mapping) else at or defaults
-    held = [c for c in at if not np.ndim(at[c])] if isinstance(at, Mapping) else []
-    by = [column for column in by if column not in held]
-    free = [c for c in (*estimand.covariates, *estimand.subject_columns) if c not in (*by, *held)]
-    factors = [column for column in dict.fromkeys(free) if estimand.is_factor(column)]
-    x = [column for column in free if column not in factors][:2] or factors[:1]
-    by += [column for column in factors if column not in x]
-    return _on_grid(estimand, posterior, x, by, at, n, None, meaning)
+    chosen = tuple(spec.design.select(label))
+    predictor = spec.design.terms[chosen[0]].predictor
+    estimand = Estimand(spec, "link", "fitted", predictor, chosen, partial=True)
+    if newdata is None:
+        return _on_grid(estimand, posterior, term_request(estimand, at, n), None)
+    if at is not None:
+        raise BgamError("at= lays out a grid, and newdata gives the rows. Pass only one.")
+    return _at_rows(estimand, posterior, newdata, None, None)
 
 
 def simulate(
@@ -129,21 +114,21 @@ def simulate(
     """Draw new observations, one for each row and for each draw or some evenly spaced `draws`."""
     # An observation from the population is one from a subject drawn at random.
     random = "new" if isinstance(random, str) and random == "population" else random
-    estimand = replace(Estimand.of(spec, "response", random, "mu", ()), observed=True)
+    estimand = replace(Estimand.of(spec, "response", random, None, ()), observed=True).naming()
     design, family, response = spec.design, spec.family, spec.response
-    counted = bool((response.trials != 1).any())
     weighted = family.precision_weights and design.weights is not None
-    extra = list(series_columns(spec) if not spec.latent else ())
-    if counted and design.outcome.trials is not None:
-        extra += design.outcome.trials.columns
-    elif counted or weighted:
-        extra.append(str(design.weights))
-    frame = _frame(estimand, newdata, history, extra)
+    extra = [*(series_columns(spec) if not spec.latent else ()), *[str(design.weights)] * weighted]
+    counts = _trials_of(spec)
+    # Where every fitted row was one trial, so is a new row that does not say otherwise.
+    optional = counts.columns if counts else ()
+    extra += optional * bool((response.trials != 1).any())
+    frame = _frame(estimand, newdata, history, extra, optional)
     table = estimand.encode(frame)
     complete = np.flatnonzero(~table.missing)
     index = np.where(table.missing, -1, np.cumsum(~table.missing) - 1)
     rows, table = frame.take(complete), table.take(complete)
     mean, notes = _mean(estimand, posterior, rows, table, history, checked_seed(seed))
+    notes += flag_extrapolation(estimand, table) if newdata is not None else ()
 
     weights = _positive(table, str(design.weights)) if weighted else np.ones(len(table))
     errors: Process | None = None
@@ -151,10 +136,10 @@ def simulate(
         errors = replace(mean.process, innovations=True)
     elif spec.series is not None and not spec.latent and len(table):
         errors = Errors(series=spec.series_at(rows), seed=checked_seed(seed))
-    trials = _trials(spec, table) if counted else np.ones(len(table))
+    counted = counts is not None and set(counts.columns) <= set(frame.columns)
+    trials = _trials(counts, table) if counts and counted else np.ones(len(table))
     quantity = Simulation(mean=mean, weights=weights, trials=trials, errors=errors)
-    meaning = replace(_meaning(estimand), label=f"simulated {response.label}")
-    meaning = replace(meaning, notes=(*meaning.notes, *notes))
+    meaning = replace(_meaning(estimand, notes), label=f"simulated {response.label}")
     chosen = Draws(posterior) if draws is None else Draws(posterior, _thinned(posterior, draws))
     layout = _given(estimand, frame)
     return Estimate(spec, chosen, Gather(quantity, index), layout, meaning)
@@ -182,16 +167,38 @@ def design_matrix(spec: Specification, newdata: Any = None) -> pd.DataFrame:
     return pd.DataFrame(matrix, index=frame.index, columns=design.coefficient_names, copy=False)
 
 
-def _meaning(estimand: Estimand) -> Meaning:
-    plain = (
-        estimand.spec.family.link.name == "identity" and estimand.spec.family.name != "lognormal"
-    )
+def _meaning(estimand: Estimand, notes: Sequence[str]) -> Meaning:
+    if estimand.partial:
+        first, *others = (estimand.spec.design.terms[number] for number in estimand.terms)
+        name, notes = (
+            first.parent if others else first.label,
+            ("A partial effect, on the link scale.", *notes),
+        )
+        return Meaning(label=name, notes=notes, neutral=0.0, link="partial")
     return Meaning(
         label=estimand.label,
         qualifiers=estimand.qualifiers,
-        notes=estimand.notes,
-        observable=estimand.parameter == "mu" and (estimand.scale == "response" or plain),
+        notes=(*estimand.notes, *notes),
+        observable=estimand.parameter == "mu"
+        and estimand.scale != "probability"
+        and not estimand.link,
+        link=estimand.link,
     )
+
+
+def _is_heavy(estimand: Estimand, posterior: Posterior) -> bool:
+    """Tell whether a mean over subjects has tails too heavy for a mean of its own.
+
+    The data's extreme rows decide it, so that it does not depend on the rows that are asked for.
+    """
+    if not (isinstance(posterior, SampledPosterior) and estimand.averaged and estimand.unbounded):
+        return False
+    table = estimand.spec.design.table
+    numbers = [table.numbers[name] for name in estimand.covariates if name in table.numbers]
+    rows = np.unique([0, *(x.argmin() for x in numbers), *(x.argmax() for x in numbers)])
+    weights = estimand.spec.response.weights[rows]
+    mean = Mean(estimand=estimand, posterior=posterior, table=table.take(rows), weights=weights)
+    return bands.pointwise(mean, Draws(posterior), 0.95).robust
 
 
 def checked_seed(seed: Any) -> int:
@@ -216,12 +223,20 @@ def _positive(table: Table, name: str) -> Floats:
     return values
 
 
-def _trials(spec: Specification, table: Table) -> Floats:
-    outcome = spec.design.outcome
-    if outcome.trials is None:
-        trials = _positive(table, str(spec.design.weights))
-    else:
-        trials = outcome.trials.values(table)
+def _trials_of(spec: Specification) -> Numeric | None:
+    """Return what gives a binomial row's trials: ``cbind``, or the weights of a proportion."""
+    outcome, weights = spec.design.outcome, spec.design.weights
+    if outcome.trials is not None or weights is None or spec.family.name != "binomial":
+        return outcome.trials
+    # Other weights on a binary response are copies of the row.
+    is_share = spec.response.levels is None and (spec.copies == 1).all()
+    return (
+        Numeric(weights, Node("name", weights)) if is_share or weights in outcome.columns else None
+    )
+
+
+def _trials(counts: Numeric, table: Table) -> Floats:
+    trials = counts.values(table)
     if (bad := (trials < 0.5) | (np.abs(trials - trials.round()) > 0.02)).any():
         raise BgamError(
             f"The trials must be whole numbers, 1 or more; they are {listing(trials[bad], 5)} in "
@@ -230,7 +245,13 @@ def _trials(spec: Specification, table: Table) -> Floats:
     return trials.round()
 
 
-def _frame(estimand: Estimand, newdata: Any, history: Any, extra: Sequence[str]) -> pd.DataFrame:
+def _frame(
+    estimand: Estimand,
+    newdata: Any,
+    history: Any,
+    extra: Sequence[str] = (),
+    optional: Sequence[str] = (),
+) -> pd.DataFrame:
     """Take the columns that a query needs from the new rows."""
     spec = estimand.spec
     needed = [*estimand.covariates, *estimand.offset_columns, *extra]
@@ -239,11 +260,11 @@ def _frame(estimand: Estimand, newdata: Any, history: Any, extra: Sequence[str])
             raise BgamError("history= needs newdata: the later rows to forecast.")
         needed += [*series_columns(spec), *filter(None, [spec.design.weights])]
     subjects = [name for name in estimand.subject_columns if name not in needed]
+    optional = [*optional, *filter(None, [estimand.weight_column])]
     if estimand.random == "fitted":
-        return columns_of(newdata, needed + subjects, spec.design, subjects=subjects)
-    return columns_of(
-        newdata, needed, spec.design, optional=subjects if estimand.individual else ()
-    )
+        return columns_of(newdata, needed + subjects, spec.design, "newdata", optional, subjects)
+    optional += subjects * estimand.individual
+    return columns_of(newdata, needed, spec.design, optional=optional)
 
 
 def _given(estimand: Estimand, frame: pd.DataFrame) -> Layout:
@@ -261,26 +282,25 @@ def _mean(
 ) -> tuple[Mean, list[str]]:
     """Check complete rows and set up their mean; also return what should be said about them."""
     spec = estimand.spec
-    mean = Mean(
-        estimand=estimand,
-        posterior=posterior,
-        table=table,
-        offset_columns=estimand.offset_columns,
-        seed=seed,
-    )
+    mean, notes = Mean(estimand=estimand, posterior=posterior, table=table, seed=seed), []
     if not len(table):
         return mean, []
-    notes = []
+    if (name := estimand.weight_column) in table.numbers:
+        mean = replace(mean, weights=_positive(table, name))
+    elif name is not None:
+        usual = Frequencies.of(row_shares(spec)).median(spec.response.weights)
+        mean = replace(mean, weights=np.full(len(table), usual))
+        notes.append(f"The mean depends on the weight: {name} = {shown(usual)} (its median).")
     process: Process | None = None
     if history is not None:
         process = Forecast.of(estimand, posterior, frame, history, seed)
         notes.append(f"Forecast from {len(process.y):,} earlier rows.")
-    elif estimand.random == "fitted":
-        terms = [i for name in estimand.predictors for i in estimand.terms_of(name, random=True)]
+    else:
+        terms = [number for name in estimand.predictors for number in estimand.fitted_terms(name)]
         check_subjects(spec.design, terms, frame, table)
     if estimand.individual and any(map(estimand.has_latent, estimand.predictors)):
         process = Latent.at(spec, frame, new=estimand.random == "new", seed=seed)
-    return replace(mean, process=process), [*notes, *flag_extrapolation(estimand, table)]
+    return replace(mean, process=process), notes
 
 
 def _categories(estimand: Estimand, mean: Mean) -> list[Quantity]:
@@ -292,8 +312,7 @@ def _assemble(mean: Mean, parts: Sequence[Quantity], layout: Layout, meaning: Me
     spec, quantity = mean.estimand.spec, parts[0]
     if len(parts) > 1:
         count = len(layout.grid)
-        grid = layout.grid.take(np.repeat(np.arange(count), len(parts)))
-        layout = replace(layout, grid=grid if layout.given else grid.reset_index(drop=True))
+        layout = layout.select(np.repeat(np.arange(count), len(parts)))
         labels = np.tile(np.array(spec.response.levels, dtype=object), count)
         layout, quantity = layout.with_column("category", labels, True), Interleave(parts)
     return Estimate(spec, Draws(mean.posterior), quantity, layout, meaning)
@@ -305,9 +324,8 @@ def _at_rows(
     newdata: Any,
     history: Any,
     seed: int | None,
-    meaning: Meaning,
 ) -> Estimate:
-    frame = _frame(estimand, newdata, history, ())
+    frame = _frame(estimand, newdata, history)
     table = estimand.encode(frame)
     complete = np.flatnonzero(~table.missing)
     index = np.full(len(table), -1)
@@ -320,33 +338,50 @@ def _at_rows(
     rows, table = frame.take(complete), table.take(complete)
     mean, notes = _mean(estimand, posterior, rows, table, history, checked_seed(seed))
     if newdata is not None and len(table):
+        notes += flag_extrapolation(estimand, table)
         mean.check(telling_rows(table))
     parts = [Gather(part, index) for part in _categories(estimand, mean)]
-    meaning = replace(meaning, notes=(*meaning.notes, *notes))
+    meaning = replace(_meaning(estimand, notes), heavy=_is_heavy(estimand, posterior))
     return _assemble(mean, parts, _given(estimand, frame), meaning)
 
 
 def _on_grid(
-    estimand: Estimand,
-    posterior: Posterior,
-    x: Sequence[str],
-    by: Sequence[str],
-    at: Mapping[str, Any] | None,
-    n: int,
-    seed: int | None,
-    meaning: Meaning,
+    estimand: Estimand, posterior: Posterior, request: Request, seed: int | None
 ) -> Estimate:
-    grid = make_grid(estimand, x, by, at, n)
-    table = estimand.encode(grid.cells)
-    mean, notes = _mean(estimand, posterior, grid.cells, table, None, checked_seed(seed))
-    mean = replace(mean, offset_columns=grid.offset_columns)
-    parts = _categories(estimand, mean)
-    if len(table) > len(grid.layout.grid):
-        sources = np.arange(len(table))
-        parts = [Combination.of(part, grid.targets, sources, grid.shares) for part in parts]
-    meaning = replace(meaning, notes=(*meaning.notes, *grid.notes, *notes))
-    if estimand.offset_columns and not grid.offset_columns:
-        meaning = replace(
-            meaning, qualifiers=(*meaning.qualifiers, "offset 0"), without_offset=True
+    plan = Plan(*settled(estimand, request))
+    estimand, grid = plan.estimand, plan.grid()
+    mean, notes = _mean(estimand, posterior, grid.cells, grid.table, None, checked_seed(seed))
+    if grid.layout.covered is not None:
+        notes.append(
+            f"Some groups have no data on part of {request.x[0]}. Regions, features and plots "
+            "leave that part out, and the table's rows there are extrapolated."
         )
+    meaning = _meaning(estimand, [*plan.notes, *notes, *flag_extrapolation(estimand, grid.table)])
+    meaning = replace(
+        meaning,
+        qualifiers=(*meaning.qualifiers, *plan.qualifiers),
+        without=tuple(plan.without),
+        heavy=_is_heavy(estimand, posterior),
+    )
+    estimate = _averaged(mean, grid, meaning)
+    # A subject's own process is drawn at the grid's points, and is no curve between them.
+    if plan.axis is None or plan.axis.low == plan.axis.high or mean.process is not None:
+        return estimate
+    make = partial(_at_points, plan, mean, meaning)
+    chosen = request.n != POINTS or plan.run is None
+    return replace(estimate, _source=Source(make, plan.axis, grid.ends, chosen, plan.period))
+
+
+def _at_points(plan: Plan, mean: Mean, meaning: Meaning, points: Floats) -> Estimate:
+    grid = plan.grid(points)
+    mean, _ = _mean(mean.estimand, mean.posterior, grid.cells, grid.table, None, mean.seed)
+    return _averaged(mean, grid, meaning)
+
+
+def _averaged(mean: Mean, grid: Grid, meaning: Meaning) -> Estimate:
+    """Add up the mean at a grid's cells."""
+    parts = _categories(mean.estimand, replace(mean, without=meaning.without))
+    if len(grid.table) > len(grid.layout.grid):
+        sources = np.arange(len(grid.table))
+        parts = [Combination.of(part, grid.targets, sources, grid.shares) for part in parts]
     return _assemble(mean, parts, grid.layout, meaning)

@@ -8,14 +8,22 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bgam.arrays import Floats
+from bgam.design.column import Column
+from bgam.design.covariate import Factor, Numeric
 from bgam.design.design import Design
 from bgam.design.frames import Frame
 from bgam.design.smooth_term import SmoothTerm
 from bgam.design.table import Table
 from bgam.errors import BgamError, listing, warn
+from bgam.formula.nodes import Node
 from bgam.results.estimand import Estimand
-from bgam.results.grid import shown
+from bgam.results.layout import shown
+from bgam.results.readings import variables_of
 from bgam.results.serial import refuse_unseen
+
+# A level's own smooth is flagged this share of the covariate's range beyond the level's data.
+FAR = 0.2
 
 
 def columns_of(
@@ -42,7 +50,9 @@ def columns_of(
             f"It has {listing(frame.names) or 'none'}.{remedy}"
         )
     wanted = needed | set(optional).intersection(frame.names)
-    columns = {name: frame.series(name).array for name in design.columns if name in wanted}
+    columns = {
+        name: frame.like(each).array for name, each in design.columns.items() if name in wanted
+    }
     return pd.DataFrame(columns, index=frame.index, copy=True)
 
 
@@ -62,32 +72,55 @@ def telling_rows(table: Table) -> np.ndarray:
 
 def flag_extrapolation(estimand: Estimand, table: Table) -> Sequence[str]:
     """Warn about covariates beyond the range of the data, and return the sentences."""
-    design = estimand.spec.design
-    terms = [design.terms[number] for number in estimand.terms]
-    # A periodic smooth has no outside.
-    bounded = {
-        name
-        for term in terms
-        for name in term.columns
-        if not (isinstance(term, SmoothTerm) and name in term.periodic_columns)
-    }
-    if estimand.partial:
-        # A varying coefficient is shown at by=1, wherever the data lie.
-        bounded -= {t.by.label for t in terms if isinstance(t, SmoothTerm) and t.by is not None}
-    notes = []
-    for name in estimand.covariates:
-        if name not in bounded or estimand.is_factor(name):
-            continue
-        seen, asked = design.table.numbers[name], table.numbers[name]
-        low, high = seen.min(), seen.max()
-        slack = 1e-9 * (high - low)
-        if (outside := asked[(asked < low - slack) | (asked > high + slack)]).size:
-            furthest = outside[np.abs(outside - (low + high) / 2).argmax()]
-            low, high, furthest = design.columns[name].decode(np.array([low, high, furthest]))
-            notes.append(
-                f"Extrapolation: {name} reaches {shown(furthest)}, outside the data's range of "
-                f"{shown(low)} to {shown(high)}."
+    design, notes = estimand.spec.design, {}
+    for variable, by in _bounded(estimand) if len(table) else ():
+        column = design.columns.get(variable.label) or Column(variable.label, "numeric")
+        seen, asked = variable.values(design.table), variable.values(table)
+        if note := _beyond(column, seen, asked, 1e-9 * np.ptp(seen), "the data's range"):
+            notes[variable.label] = note
+        elif by is not None and variable.label not in notes:
+            ours, theirs = by.codes(design.table), by.codes(table)
+            own, wanted = (
+                pd.Series(x).groupby(codes).agg(["min", "max"])
+                for x, codes in ((seen, ours), (asked, theirs))
             )
+            excess = ((own - wanted) * [1, -1]).max(axis=1)
+            if excess.max() > FAR * np.ptp(seen):
+                level = excess.idxmax()
+                whose = f"the range for {by.label} = {by.levels[level]}"
+                note = _beyond(column, seen[ours == level], asked[theirs == level], 0.0, whose)
+                notes[variable.label] = note
     if notes:
-        warn(f"{' '.join(notes)} Results there rest on the model's form, not on data.")
-    return notes
+        warn(f"{' '.join(notes.values())} Results there rest on the model's form, not on data.")
+    return list(notes.values())
+
+
+def _bounded(estimand: Estimand) -> list[tuple[Numeric, Factor | None]]:
+    """List the numbers that have an outside, each with any factor whose levels have a smooth."""
+    found = {}
+    for term in estimand.used:
+        by = term.by if isinstance(term, SmoothTerm) else None
+        # A periodic smooth has no outside, and a varying coefficient is shown at by=1.
+        endless = term.periodic_columns if isinstance(term, SmoothTerm) else set()
+        for each in variables_of(term):
+            if isinstance(each, Factor) or (estimand.partial and each is by):
+                continue
+            if set(each.columns) <= endless or any(map(estimand.is_factor, each.columns)):
+                continue
+            if len(each.columns) == 1:
+                each = Numeric(each.columns[0], Node("name", each.columns[0]))
+            own = by if isinstance(by, Factor) else None
+            found[each.expression, own and own.expression] = each, own
+    return list(found.values())
+
+
+def _beyond(column: Column, seen: Floats, asked: Floats, slack: float, whose: str) -> str:
+    low, high = seen.min(), seen.max()
+    if not (outside := asked[(asked < low - slack) | (asked > high + slack)]).size:
+        return ""
+    furthest = outside[np.abs(outside - (low + high) / 2).argmax()]
+    low, high, furthest = column.decode(np.array([low, high, furthest]))
+    return (
+        f"Extrapolation: {column.name} reaches {shown(furthest)}, outside {whose}, "
+        f"{shown(low)} to {shown(high)}."
+    )

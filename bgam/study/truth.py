@@ -62,7 +62,10 @@ def from_pilot(pilot: Fit, fit: Fit, data: Any, question: Question, estimate: Es
     rows = pd.DataFrame({name: frame.series(name) for name in spec.design.data})
     rows = rows[_kept(fit, data)]
     beta, hyper = point_values(pilot)
-    spec = replace(spec, design=replace(spec.design, data=rows))
+    # The replicate's response brings the weights by which the question averages over its rows.
+    spec = replace(
+        spec, design=replace(spec.design, data=rows), response=fit.specification.response
+    )
     return _answer(spec, np.stack([beta, beta]), hyper, question, estimate)
 
 

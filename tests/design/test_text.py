@@ -228,3 +228,13 @@ def test_a_level_whose_rows_were_dropped_is_said_to_be(right, name, level):
     with pytest.raises(BgamError, match="'99'") as refusal:
         fit.predict(data.assign(**{name: 99}))
     assert "dropped" not in str(refusal.value)
+
+
+@pytest.mark.filterwarnings("ignore::bgam.BgamWarning")
+def test_history_and_new_series_match_in_spite_of_spaces():
+    fit = bgam.Model("y ~ x + a", clean(), correlation=ARMA("t", "id")).fit("reml")
+    expected, found = (
+        fit.predict(data[data.t > 3], history=data[data.t <= 3]).to_frame()
+        for data in (clean(), typed(clean()))
+    )
+    pd.testing.assert_frame_equal(found, expected)

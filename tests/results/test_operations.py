@@ -60,7 +60,8 @@ def test_partial_derivatives_of_a_surface():
 
 
 def test_contrasts_and_averages_agree_with_the_draws():
-    curve = with_draws(fitted(BINOMIAL, family="binomial")).curve("x", by="arm", n=5)
+    fit = with_draws(fitted(BINOMIAL, family="binomial"))
+    curve = fit.curve("x", by="arm", n=5)
     draws = matrix(curve).reshape(-1, 3, 5)
     gap = curve.difference("arm", reference="b")
     assert list(gap.grid.arm) == ["a"] * 5 + ["c"] * 5
@@ -69,13 +70,15 @@ def test_contrasts_and_averages_agree_with_the_draws():
     assert list(pairs.grid.arm[::5] + pairs.grid.reference[::5]) == ["ba", "ca", "cb"]
     assert_allclose(matrix(pairs).reshape(-1, 3, 5), draws[:, [1, 2, 2]] / draws[:, [0, 0, 1]])
     assert_allclose(matrix(curve.average("x")), draws.mean(axis=2))
-    assert_allclose(matrix(curve.area()), np.trapezoid(draws, curve.grid.x[:5]))
     assert_allclose(
         matrix(curve.derivative().difference("arm")), matrix(curve.difference("arm").derivative())
     )
     assert_allclose(curve.probability(above=0.6).probability, (matrix(curve) > 0.6).mean(axis=0))
+    x = np.linspace(1, 2.5, 601)
+    fine = matrix(fit.curve("x", by="arm", at={"x": x})).reshape(-1, 3, len(x))
+    assert_allclose(matrix(curve.area((1, 2.5))), np.trapezoid(fine, x), rtol=1e-5)
     throughout = curve.probability(above=0.3, below=0.8, window=(1, 2.5)).probability
-    assert_allclose(throughout, ((draws > 0.3) & (draws < 0.8))[:, :, 1:4].all(axis=2).mean(axis=0))
+    assert_allclose(throughout, ((fine > 0.3) & (fine < 0.8)).all(axis=2).mean(axis=0))
 
 
 def test_a_difference_of_parallel_curves_is_the_coefficient():
@@ -143,7 +146,7 @@ def test_features_of_a_parabola():
     data = panel().assign(y=lambda d: 1 - (d.x - 1.7) ** 2 + 0.3 * d.z)
     fit = with_draws(bgam.Model("y ~ x + I(x^2)", data).fit("reml"))
     c, b, a = fit.posterior.beta.T
-    curve = fit.curve("x", n=400)
+    curve = fit.curve("x", n=4)
     assert_allclose(matrix(curve.peak())[:, 0], -b / (2 * a))
     assert_allclose(matrix(curve.peak(height=True))[:, 0], c - b**2 / (4 * a))
     assert_allclose(matrix(curve.derivative().crossing())[:, 0], -b / (2 * a))

@@ -115,7 +115,6 @@ def test_changing_the_new_data_later_changes_nothing():
         (lambda fit, rows: fit.predict(rows, exclude="s(w)"), "Unknown term"),
         (lambda fit, rows: fit.predict(rows, parameter="sigma"), "parameter with a formula"),
         (lambda fit, rows: fit.curve("w"), "Unknown covariate 'w'"),
-        (lambda fit, rows: fit.curve("x", by="id"), "random='fitted'"),
         (lambda fit, rows: fit.curve("x", by="x"), "as x and in by"),
         (lambda fit, rows: fit.curve("x", at={"arm": "d"}), "level of arm 'd'"),
         (lambda fit, rows: fit.curve("x", at={"z": "high"}), "must hold numbers"),
@@ -146,10 +145,13 @@ def test_a_curve_holds_medians_averages_shares_and_drops_offsets():
     fit, data = with_draws(fitted(COUNTS + " + z", family="poisson")), panel()
     curve = fit.curve("x", by="arm", at={"x": [2.0, 1.0]}, random="typical")
     assert list(curve.grid.x) == [2, 1] * 3
-    rows = curve.grid.assign(z=data.z.median(), exposure=1.0)
+    # A rate is averaged over the exposure, and not over the rows that it was recorded in.
+    shares = data.exposure / data.exposure.sum()
+    median = np.quantile(data.z, 0.5, weights=shares, method="inverted_cdf")
+    rows = curve.grid.assign(z=median, exposure=1.0)
     expected = sum(
         share * matrix(fit.predict(rows.assign(sex=sex), random="typical"))
-        for sex, share in data.sex.value_counts(normalize=True).items()
+        for sex, share in shares.groupby(data.sex).sum().items()
     )
     assert_allclose(matrix(curve), expected)
     tripled = fit.curve("x", by="arm", at={"x": [2.0, 1.0], "exposure": 3}, random="typical")

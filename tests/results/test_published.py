@@ -40,7 +40,7 @@ def test_tumour_band_and_regions(tumour):
     critical = stats.t.isf(stats.norm.sf(2.77), 100 - tumour.edf.sum())
     assert_allclose((band.upper - band.estimate) / band.sd, critical, atol=0.05)
     regions = gap.regions()
-    assert list(regions) == ["Group", "start", "end", "sign"]
+    assert list(regions) == ["Group", "start", "end", "sign", "borderline"]
     assert list(regions.sign) == [-1, 1]
     # To a tenth of a day, the last days inside are 0.2 and 2.8, and 3.6 on.
     assert 0.1 < regions.start[0] <= 0.2 and 2.8 <= regions.end[0] < 2.9

@@ -39,3 +39,5 @@ def test_a_saved_fit_keeps_its_untidy_levels():
     means = data.groupby("g ").y.transform("mean")
     assert_allclose(fit.predict().to_frame().estimate, means, atol=1e-8)
     assert_allclose(fit.predict(data[::-1]).to_frame().estimate, means[::-1], atol=1e-8)
+    for level, mean in data.groupby("g ").y.mean().items():
+        assert_allclose(fit.curve("g ", at={"g ": level}).to_frame().estimate, mean, atol=1e-8)

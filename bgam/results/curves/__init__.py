@@ -1,0 +1,1 @@
+"""Laying out a curve: from what the model reads, and from the rows that the data hold."""

@@ -1,0 +1,23 @@
+"""How much each row of the data counts when a query holds or averages a covariate."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from bgam.arrays import Floats
+from bgam.families.counts import Counts
+from bgam.specification import Specification
+
+
+def row_shares(spec: Specification) -> Floats:
+    """Return each row's weight times its trials and, for a rate, its exposure.
+
+    Merging rows of one kind, or splitting one, then changes no median and no average.
+    """
+    design, shares = spec.design, spec.response.weights * spec.response.trials
+    if isinstance(spec.family, Counts) and spec.family.link.name == "log" and design.offsets["mu"]:
+        shares = shares * np.exp(design.offset(design.table))
+    if np.allclose(shares, whole := np.rint(shares), rtol=1e-12, atol=0):
+        return whole
+    # Fractions count as very many copies, so that their unit plays no part in a quantile.
+    return shares * (2**30 / shares.sum())
