@@ -206,13 +206,15 @@ def _sampled(spec: Specification, posterior: NormalPosterior) -> SampledPosterio
     Held at their estimates they would have seen the left-out unit, and flatter its score.
     """
     hyper = {key: values[:NORMAL_SAMPLE] for key, values in posterior.hyper.items()}
+    # The scale's draws already vary, together with the coefficients' that it stretches.
+    drawn = {} if posterior.small_sample is None else posterior.small_sample.powers
     if keys := list(posterior.intervals):
         normals = np.random.default_rng(posterior.seed).multivariate_normal(
             np.zeros(len(keys)), posterior.correlations, NORMAL_SAMPLE, check_valid="ignore"
         )
         for parameter in spec.parameters:
             key = parameter.key
-            if key in keys and parameter.name not in ("tau", "partial_corr"):
+            if key in keys and key not in drawn and parameter.name not in ("tau", "partial_corr"):
                 with np.errstate(all="ignore"):
                     limits = np.array([posterior.point[key], *posterior.intervals[key][1:]])
                     centre, lower, upper = np.asarray(parameter.unconstrain(limits))

@@ -22,6 +22,8 @@ from bgam.specification import Specification
 MOST_NUMBERS = 2_000_000
 # The most copies of weighted rows that are drawn one by one.
 MOST_COPIES = 2_000_000
+# A prior's spread dwarfs the noise in this many.
+PRIOR_COPIES = 10_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,14 +76,9 @@ def shown_copies(copies: Floats, most: int) -> Ints:
 
 
 def replicate(
-    spec: Specification,
-    posterior: Posterior,
-    random: str,
-    draws: int | None,
-    seed: int | None,
-    most: int = MOST_COPIES,
+    spec: Specification, posterior: Posterior, random: str, draws: int | None, seed: int | None
 ) -> Replicates:
-    """Draw uncensored replicates, of at most about `most` copies unless they can be tabulated."""
+    """Draw uncensored replicates."""
     if draws is not None and not (isinstance(draws, Integral) and 2 <= draws <= posterior.size):
         raise BgamError(f"draws must be a whole number from 2 to {posterior.size}; got {draws!r}.")
     n = len(spec.copies)
@@ -91,7 +88,7 @@ def replicate(
         values = estimate.draws.to_numpy().reshape(-1, n).T
         rows, weights, counts = np.arange(n), spec.copies, None
     else:
-        rows, weights, values, counts = _of_copies(spec, posterior, random, draws, seed, most)
+        rows, weights, values, counts = _of_copies(spec, posterior, random, draws, seed)
     # A draw whose mean is impossible in some row, as under an identity link, is no replicate.
     possible = np.isfinite(values).all(axis=0)
     if possible.sum() < 2:
@@ -123,12 +120,7 @@ def _spaced(count: int, size: int) -> Ints:
 
 
 def _of_copies(
-    spec: Specification,
-    posterior: Posterior,
-    random: str,
-    draws: int | None,
-    seed: int | None,
-    most: int,
+    spec: Specification, posterior: Posterior, random: str, draws: int | None, seed: int | None
 ) -> tuple[Ints, Floats, Floats, Floats | None]:
     """Draw each copy of each row or, if that takes fewer numbers, a table of each row's values."""
     copies, response, n = spec.copies, spec.response, len(spec.copies)
@@ -143,6 +135,7 @@ def _of_copies(
         return Rows(None, 1.0, response.trials[rows][..., None]), at["mu"], extras
 
     whole, column = np.maximum(np.rint(copies), 1).astype(np.int64), np.arange(n)[:, None]
+    most = PRIOR_COPIES if posterior.method == "prior" else MOST_COPIES
     for support in _supports(spec, min(int(whole.sum()), most) // n):
         data, eta, extras = given(column, support.size)
         with np.errstate(all="ignore"):

@@ -19,8 +19,6 @@ from bgam.specification import Specification
 
 # A user's statistic sees about this many numbers in all, unless that leaves under 20 replicates.
 MOST_SEEN = 50_000_000
-# A prior's spread dwarfs the noise in the mean of this many copies.
-PRIOR_COPIES = 2000
 
 
 def _mean(y: Floats, counts: Floats) -> float:
@@ -57,7 +55,7 @@ def evaluate(found: Replicates, statistic: str | Callable[[Floats], Any]) -> lis
 def prior_findings(spec: Specification, posterior: Posterior) -> list[Finding]:
     """Say if the data's mean or SD is one that the prior almost never produces."""
     try:
-        found = replicate(spec, posterior, "fitted", None, None, PRIOR_COPIES)
+        found = replicate(spec, posterior, "fitted", None, None)
     except BgamError as error:
         return [Finding("prior_predictive", spec.response.label, str(error))]
     found = censor(found, spec.response, np.zeros(len(spec.copies)), np.random.default_rng(0))

@@ -198,3 +198,14 @@ def test_loo_of_empirical_bayes_is_near_its_refits(case, group):
     fit = bgam.Model(formula, simulated(), family, correlation=correlation).fit("reml")
     found, exact = fit.loo(group, progressbar=False), fit.kfold(20, group, progressbar=False)
     assert found.elpd == pytest.approx(exact.elpd, abs=2)
+
+
+def test_reml_scores_a_small_regression_as_students_t_does():
+    rng = np.random.default_rng(0)
+    x = rng.random(20)
+    y, columns = x + rng.normal(size=20), np.column_stack([np.ones(20), x])
+    hat = columns @ np.linalg.pinv(columns)
+    e, free = y - hat @ y, 1 - np.diag(hat)
+    exact = stats.t.logpdf(e / free, 17, scale=np.sqrt((e @ e - e**2 / free) / 17 / free))
+    fit = bgam.Model("y ~ x", pd.DataFrame({"x": x, "y": y})).fit("reml")
+    assert fit.loo().elpd == pytest.approx(exact.sum(), abs=0.2)
