@@ -117,6 +117,11 @@ def without(patterns: list[Pattern], residuals: Floats) -> Floats:
     return residuals
 
 
+def freedom_without(patterns: list[Pattern], model: Linearised) -> Floats:
+    """Return each row's degrees of freedom once the patterns are removed."""
+    return model.freedom - sum(np.square(each.unexplained).sum(axis=1) for each in patterns)
+
+
 def _is_curve(design: Design, term: Term) -> bool:
     if isinstance(term, SmoothTerm):
         return any(isinstance(covariate, Numeric) for covariate in term.covariates)
@@ -178,8 +183,7 @@ def _best_offer(
     if distinct < 3 or total < 1e-12:
         return None
     # A model with many effects leaves its residuals fewer degrees of freedom than rows.
-    freedom = np.square(without(found, model.null_residuals[:, :20])[own]).sum(axis=0).mean()
-    freedom += rows - own.sum()
+    freedom = freedom_without(found, model)[own].sum()
     best = None
     maps = list(_positions(x[own], repeats[own]))
     level /= len(maps)

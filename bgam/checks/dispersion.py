@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from bgam.checks.basis_size import Pattern, without
+from bgam.checks.basis_size import Pattern, freedom_without, without
 from bgam.checks.finding import Finding
 from bgam.checks.linearised import Linearised
 from bgam.checks.residuals import Fitted
@@ -64,8 +64,8 @@ def _variance(model: Linearised, patterns: list[Pattern]) -> list[Finding]:
         return 1 + float(np.sum((np.square(y - fitted.mean) - fitted.variance) * scales)) / expected
 
     null = np.cbrt([ratio() for _ in range(max(model.null_residuals.shape[1], 30))])
-    absorbed = 1 - np.square(without(patterns, model.null_residuals)).mean(axis=1)
-    freedom = np.average(1 - absorbed / repeats, weights=fitted.variance * weights + 1e-300)
+    left = freedom_without(patterns, model) / repeats
+    freedom = np.average(left, weights=fitted.variance * weights + 1e-300)
     explained = model.residuals - without(patterns, model.residuals)
     explained *= np.sqrt(fitted.variance / spec.copies)
     observed = np.square(response.y - explained - fitted.mean) @ weights / expected / freedom

@@ -135,6 +135,15 @@ class Linearised:
         return np.square(self._free @ self._root).sum(axis=1)
 
     @cached_property
+    def freedom(self) -> Floats:
+        """The variance of each row's residuals, summed over its copies: its share of the df."""
+        # The effects' leverage is probed by coefficient, so the form of the rows cannot matter.
+        count = int(np.clip(1_000_000 // len(self.residuals), 4, 50))
+        signs = np.sign(self.fitted.rng(4).standard_normal((count, self.effects.shape[1]))).T
+        own = np.mean((self.effects @ signs) * (self.effects @ self._solve(signs)), axis=1)
+        return self.fitted.repeats - self.leverage - own
+
+    @cached_property
     def null_residuals(self) -> Floats:
         """Columns of normal noise with the covariance that `residuals` should have."""
         rng, n = self.fitted.rng(1), len(self.residuals)

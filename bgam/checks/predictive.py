@@ -14,6 +14,7 @@ from bgam.arrays import Floats, Ints
 from bgam.checks.censoring import censor
 from bgam.checks.columns import groups_of, numbers_of, values_of
 from bgam.checks.replicates import (
+    MOST_NUMBERS,
     Replicates,
     bins_of,
     predictor_at,
@@ -139,6 +140,13 @@ def _limits(values: Floats) -> Floats:
     return np.quantile(values, drawing.LEVELS, axis=1)
 
 
+def _extent(found: Replicates, tail: float) -> Floats:
+    """Return the range of the replicates less their tails, from as many of them as that takes."""
+    some = found.columns(max(MOST_NUMBERS // len(found.y), 2))[1:]
+    values, counts = map(np.concatenate, zip(*some, strict=True))
+    return quantiles(values, counts, [tail, 1 - tail])
+
+
 def _histograms(columns: list[tuple[Floats, Floats]], edges: Floats) -> Floats:
     """Count the data, in the first column, and the replicates between some even edges."""
     bins, ends = len(edges) - 1, (edges[0], edges[-1])
@@ -150,8 +158,7 @@ def _densities(ax: Axes, spec: Specification, found: Replicates) -> None:
 
     columns = found.columns(CURVES)
     y, n = found.y, found.weights.sum()
-    values, counts = map(np.concatenate, zip(*columns[1:], strict=True))
-    low, high = quantiles(values, counts, [0.002, 0.998])
+    low, high = _extent(found, 0.002)
     reach = np.ptp(spec.response.y)
     low, high = (
         np.clip(low, y.min() - 2 * reach, y.min()),
@@ -178,17 +185,18 @@ def _frequencies(ax: Axes, spec: Specification, found: Replicates, root: bool) -
     else:
         trials = response.trials[found.rows]
         y, values = np.rint(found.y * trials), np.rint(found.values * trials[:, None])
+    found = replace(found, y=y, values=values)
     label = f"Successes in {label}" if response.trials.max() > 1 else label
     if response.levels is not None and not root:
         x: Floats = np.arange(float(len(response.levels)))
         width = 1
     else:
-        low, high = quantiles(values, found.counts, [0.001, 0.999])
+        low, high = _extent(found, 0.001)
         low, high = min(low, y.min()), np.clip(high, y.max(), 2 * y.max() + 5)
         width = int((high - low) // 45) + 1
         x = np.arange(low, high + 1, width)
     edges = np.append(x, x[-1] + width) - 0.5
-    counts = _histograms(replace(found, y=y, values=values).columns(), edges)
+    counts = _histograms(found.columns(), edges)
     x = np.array(family.scores) if isinstance(family, Ordinal) else x + (width - 1) / 2
     if root:
         drawing.rootogram(ax, x, counts[:, 0], _limits(counts[:, 1:]))

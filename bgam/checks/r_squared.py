@@ -36,8 +36,8 @@ def r_squared(spec: Specification, posterior: Posterior) -> pd.DataFrame:
     draws = Draws(posterior, chosen)
     hyper = {key: values[:, None] for key, values in draws.hyper.items()}
     shares = spec.counts / spec.counts.sum()
-    typical = Estimand.of(spec, "response", "typical", "mu", ())
-    random = "typical" if typical.obstacle else "population"
+    wanted = Estimand(spec, "response", "population", "mu", tuple(range(len(spec.design.terms))))
+    random = "typical" if wanted.obstacle else "population"
     varies = spec.latent or any(term.grouping is not None for term in spec.design.terms)
     population = queries.predict(spec, posterior, random=random)._quantity if varies else None
     # Centring keeps the variances accurate when they are small beside the mean.

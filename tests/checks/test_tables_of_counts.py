@@ -167,3 +167,12 @@ def test_every_kind_by_groups(family, weights):
         ax = fit.plot_ppc(draws=3).axes[0]
         shown = dict(labelled(ax.lines, "Observed").get_xydata())
         assert shown == pytest.approx((data.y.value_counts() * (weights or 1)).to_dict())
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_neighbouring_outliers_are_no_pattern(seed):
+    rng = np.random.default_rng(seed)
+    x = np.sort(rng.lognormal(0, 0.8, 150))
+    y = np.sin(3 * x / x.max()) + rng.normal(0, 0.3, 150)
+    y[-5:-2] += 4
+    assert kinds(bgam.Model("y ~ s(x)", pd.DataFrame({"x": x, "y": y}))) == {"influence"}

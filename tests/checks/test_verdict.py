@@ -118,6 +118,7 @@ def test_the_working_model_has_the_fits_residuals_and_edf(errors):
     covariance = model.unexplained(np.eye(200))
     np.testing.assert_allclose(model.residuals, fit.residuals(), atol=1e-3)
     assert 200 - np.trace(covariance) == pytest.approx(fit.edf.sum(), abs=1e-2)
+    assert model.freedom.sum() == pytest.approx(np.trace(covariance), abs=1)
     # The noise has that covariance in the directions that the model absorbs, too.
     directions = np.hstack([model.fixed[:, 2:], model.effects.toarray()[:, ::2]])
     expected = np.einsum("ij,ik,kj->j", directions, covariance, directions)
