@@ -28,7 +28,7 @@ def serial_findings(
     if not orderings:
         return [], patterns
     critical = -special.ndtri(LEVEL / (2 * len(orderings)))
-    residuals, null = model.residuals, model.null_residuals
+    residuals, null = model.tamed[0], model.null_residuals
     rest, rest_null = without(patterns, residuals), without(patterns, null)
     remaining = rest @ rest / (residuals @ residuals)
     if (roots := np.sqrt(model.fitted.repeats)).max() > 1:
