@@ -12,6 +12,7 @@ from bgam.design.column import Column, read_column, read_labels
 from bgam.design.design import Design
 from bgam.design.expression import cross
 from bgam.design.table import Labels
+from bgam.design.text import tidy_column
 from bgam.errors import BgamError, listing
 
 
@@ -33,6 +34,7 @@ def values_of(design: Design, given: Any, argument: str) -> pd.Series:
                 "Take it from the model's data frame, whose index must be unique if rows dropped."
             )
         given = given.loc[index]
+    given = tidy_column(given)
     if given.isna().any():
         raise BgamError(
             f"{argument}= is missing in rows {listing(index[given.isna()], 5)}. Fill it in."

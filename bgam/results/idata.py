@@ -9,14 +9,16 @@ import numpy as np
 import xarray as xr
 
 from bgam import limits
-from bgam.arrays import Floats
-from bgam.errors import BgamError
+from bgam.arrays import Floats, Ints
+from bgam.errors import BgamError, warn
 from bgam.inference.coordinates import Coordinates
 from bgam.inference.names import SAMPLE_DIMS, dimension_of, response_name, row_labels, storable_text
 from bgam.inference.posterior import Posterior, SampledPosterior
 from bgam.results import queries
 from bgam.results.likelihood import pointwise
 from bgam.specification import Specification
+
+MOST_COPIED = 200_000_000  # Draws times copies of rows: 1.6 GB in each group.
 
 type Variables = dict[str, tuple[Any, np.ndarray]]
 """For each name its labels, or None for a scalar, and its values with the draws first."""
@@ -66,20 +68,33 @@ def with_large_groups(
             "A GEE has no likelihood to evaluate or to draw from. Use fit.idata, or pass "
             "log_likelihood=False and posterior_predictive=False."
         )
-    count = len(spec.response.y)
+    rows = _copies(spec, posterior) if log_likelihood or posterior_predictive else None
+    count = len(spec.response.y if rows is None else rows)
     memory = 8 * count * posterior.size * (log_likelihood + posterior_predictive)
     remedy = "Pass log_likelihood=False and posterior_predictive=False."
     limits.check_memory(memory, f"{posterior.size:,} draws of {count:,} rows", remedy)
+    name, tree = response_name(spec), tree.copy()
+    # The copies of a row get a dimension of their own, as a latent process keeps the rows'.
+    dimension, labels = ("row", row_labels(spec)) if rows is None else ("copy", np.arange(count))
+    which = slice(None) if rows is None else rows
 
     def by_row(values: np.ndarray) -> xr.Dataset:
-        return _dataset({response_name(spec): (row_labels(spec), values)}, posterior.chains, "row")
+        return _dataset({name: (labels, values)}, posterior.chains, dimension)
 
-    tree = tree.copy()
+    if rows is not None:
+        observed = (dimension, _as_observed(spec, spec.response.y[rows], rows))
+        tree["observed_data"] = xr.Dataset({name: observed}, coords={dimension: labels})
     if log_likelihood:
-        tree["log_likelihood"] = by_row(pointwise(spec, posterior))
+        density = pointwise(spec, posterior)
+        tree["log_likelihood"] = by_row(
+            density if rows is None else (density / spec.copies)[:, rows]
+        )
     if posterior_predictive:
-        replicates = queries.simulate(spec, posterior, seed=seed).draws.values.reshape(-1, count)
-        tree["posterior_predictive"] = by_row(_as_observed(spec, replicates))
+        data = None if rows is None else spec.design.data.iloc[rows]
+        replicates = queries.simulate(spec, posterior, data, seed=seed).draws.values
+        tree["posterior_predictive"] = by_row(
+            _as_observed(spec, replicates.reshape(-1, count), which)
+        )
     # Empirical Bayes and GEE have no top-level priors.
     if log_prior and isinstance(posterior, SampledPosterior):
         tree["log_prior"] = _dataset(_log_priors(spec, posterior), posterior.chains)
@@ -88,6 +103,20 @@ def with_large_groups(
         if posterior_predictive:
             tree["prior_predictive"] = tree["posterior_predictive"].to_dataset()
     return tree
+
+
+def _copies(spec: Specification, posterior: Posterior) -> Ints | None:
+    """Repeat each row as its case weight says, so that ArviZ leaves out one observation."""
+    copies = spec.copies
+    if (copies == 1).all():
+        return None
+    if (copies % 1).any() or copies.sum() * posterior.size > MOST_COPIED:
+        warn(
+            "These case weights are too large or too fine to write out, so each row of the result "
+            "stands for all its copies. For cross-validation use fit.loo(), not ArviZ's."
+        )
+        return None
+    return np.repeat(np.arange(len(copies)), copies.astype(np.int64))
 
 
 def first_draws(spec: Specification, posterior: Posterior, size: int) -> Floats:
@@ -119,11 +148,11 @@ def _dataset(variables: Variables, chains: int, dimension: str | None = None) ->
     return xr.Dataset(data, coords=coords)
 
 
-def _as_observed(spec: Specification, y: Floats) -> np.ndarray:
+def _as_observed(spec: Specification, y: Floats, rows: Ints | slice = slice(None)) -> np.ndarray:
     """Turn proportions into counts, and give counts the integer type that ArviZ looks for."""
     if not spec.family.discrete:
         return y
-    counts = np.rint(y * spec.response.trials)
+    counts = np.rint(y * spec.response.trials[rows])
     # A prior can give counts that no integer type holds.
     return counts.astype(np.int64) if np.all(counts < 2.0**62) else counts
 

@@ -149,6 +149,8 @@ def test_kfold_of_every_row_is_the_closed_form_of_least_squares():
     variance = (residuals @ residuals - residuals**2 / (1 - leverage)) / 27
     expected = stats.t.logpdf(residuals / (1 - leverage), 27, 0, np.sqrt(variance / (1 - leverage)))
     np.testing.assert_allclose(found.elpd_i, expected, atol=0.02)
+    sampled = bgam.Model("y ~ x", data).fit("reml").loo()
+    assert sampled.elpd == pytest.approx(expected.sum(), abs=0.3)
 
 
 def test_kfold_of_subjects_is_near_loo_and_the_same_on_any_executor():

@@ -126,3 +126,18 @@ def test_groups_too_large_are_refused(fit, monkeypatch):
 def test_from_draws_needs_the_model_first(fit):
     with pytest.raises(bgam.BgamError, match="Model first"):
         bgam.Fit.from_draws(fit.idata, fit)
+
+
+def test_arviz_leaves_out_one_copy_of_a_weighted_row():
+    data = pd.DataFrame({"x": [0, 0, 1, 1], "y": [0, 1, 0, 1], "w": [30, 10, 12, 28]})
+    long = data.loc[data.index.repeat(data.w)].reset_index(drop=True)
+    ours, theirs = (
+        bgam.Model("y ~ x", rows, "binomial", weights=weights).fit("reml").to_arviz()
+        for rows, weights in ((data, "w"), (long, None))
+    )
+    for group in ("observed_data", "log_likelihood", "posterior_predictive"):
+        np.testing.assert_allclose(ours[group]["y"], theirs[group]["y"], atol=1e-4)
+    with pytest.warns(bgam.BgamWarning, match="fit.loo"):
+        bgam.Model("y ~ x", data.assign(w=data.w / 7), "binomial", weights="w").fit(
+            "reml"
+        ).to_arviz()
