@@ -13,7 +13,7 @@ from harness import table
 
 import bgam
 from bgam import Prior
-from bgam.results.predictor import Draws
+from bgam.results.estimates.linear_forms import Draws
 
 REPLICATES = 400
 SAMPLING = {"chains": 2, "draws": 1000, "cores": 1, "progressbar": False}

@@ -13,9 +13,9 @@ from harness import table
 from scipy import special, stats
 
 import bgam
-from bgam.inference.coordinates import Coordinates
-from bgam.inference.prior_draws import prior_draws
-from bgam.results.predictor import linear_predictors
+from bgam.engines.prior_draws import prior_draws
+from bgam.latent.coordinates import Coordinates
+from bgam.results.estimates.linear_forms import linear_predictors
 
 REPLICATES = 300
 KEPT = 99  # Draws left after thinning, so ranks run from 0 to 99.
@@ -108,7 +108,7 @@ def distorted(posterior, scale, shift):
 def analyse(case, replicate):
     from arviz_stats.base import array_stats
 
-    from bgam.inference.nuts import sample
+    from bgam.engines.nuts.sampling import sample
 
     rng, prior = replication.generator(case, replicate), template(case)
     true = prior_draws(prior, 1, 1, int(rng.integers(2**63)))

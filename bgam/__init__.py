@@ -4,14 +4,14 @@ Start with `Model`.
 """
 
 from bgam import bases, correlation, datasets
-from bgam.checks.agreement import agreement
-from bgam.checks.comparison import compare
+from bgam.comparison.agreement import agreement
+from bgam.comparison.ranking import compare
 from bgam.errors import BgamError, BgamWarning
 from bgam.fit import Fit, load
 from bgam.gee import gee
 from bgam.model import Model
 from bgam.priors import Prior
-from bgam.results.estimate import Estimate
+from bgam.results.estimates.estimate import Estimate
 
 # The function takes the name of its package; `from bgam.study import ...` still finds the latter.
 from bgam.study import Study, study

@@ -11,14 +11,14 @@ import pandas as pd
 
 from bgam.arguments import choice, read_count, read_flag, read_seed
 from bgam.correlation import Structure
-from bgam.design.column import Column
+from bgam.design.data.column import Column
+from bgam.document import Document
+from bgam.engines.empirical.fitting import METHODS, fit_empirical
 from bgam.errors import BgamError, listing, unknown, warn
 from bgam.fit import Fit
-from bgam.inference.empirical import METHODS, fit_empirical
-from bgam.inference.posterior import Posterior
+from bgam.posterior import Posterior
 from bgam.priors import Prior
-from bgam.results.report import Document
-from bgam.results.summary import describe_model
+from bgam.results.reports.summary import describe_model
 from bgam.specification import Specification
 from bgam.specify import specify
 
@@ -165,7 +165,7 @@ class Model:
                     "smoothing_uncertainty is for empirical Bayes; NUTS always includes it. "
                     "Drop the argument, or use fit('reml')."
                 )
-            from bgam.inference.nuts import sample
+            from bgam.engines.nuts.sampling import sample
 
             posterior = sample(self.specification, seed=seed, progressbar=progressbar, **options)
         else:
@@ -184,7 +184,7 @@ class Model:
 
     def prior_fit(self, seed: Seed = None, *, draws: int = 1000, chains: int = 4) -> Fit:
         """Draw from the prior, as a `Fit` on which every query and check works."""
-        from bgam.inference.prior_draws import prior_draws
+        from bgam.engines.prior_draws import prior_draws
 
         sizes = read_count("draws", draws), read_count("chains", chains)
         return Fit(self.specification, prior_draws(self.specification, *sizes, read_seed(seed)))
@@ -194,7 +194,7 @@ class Model:
 
         Extend it or sample it yourself; `Fit.from_draws` brings the draws back.
         """
-        from bgam.inference.pymc_model import to_pymc
+        from bgam.engines.pymc.definition import to_pymc
 
         return to_pymc(self.specification)
 

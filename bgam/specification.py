@@ -13,7 +13,7 @@ import pandas as pd
 from bgam.arrays import Floats, Ints
 from bgam.correlation import Series, Structure
 from bgam.design.design import Design
-from bgam.design.term import Term
+from bgam.design.terms.term import Term
 from bgam.families import Family
 from bgam.families.response import Response
 from bgam.priors import Parameter, Prior, Report, correlation_root, partial_correlations

@@ -15,9 +15,11 @@ LAYERS = [
     {"study", "gee"},
     {"model"},
     {"fit", "specify"},
-    {"checks", "storage"},
+    {"comparison", "storage"},
+    {"diagnostics"},
     {"results"},
-    {"plots", "inference"},
+    {"plots", "engines"},
+    {"latent", "posterior"},
     {"specification"},
     {"design"},
     {"formula", "bases", "families", "correlation", "datasets"},
@@ -25,6 +27,7 @@ LAYERS = [
     {"symbolic"},
     {"arguments", "limits", "compiling", "threads"},
     {"progress", "frequencies"},
+    {"document"},
     {"errors", "arrays"},
 ]
 DEPTH = {name: depth for depth, layer in enumerate(LAYERS) for name in layer}

@@ -30,7 +30,7 @@ DATA = pd.DataFrame(
     ],
 )
 def test_what_is_too_large_is_refused_before_it_is_allocated(call):
-    import bgam.inference.nuts  # loading the sampler is not the cost in question
+    import bgam.engines.nuts.sampling  # loading the sampler is not the cost in question
 
     tracemalloc.start()
     try:

@@ -6,7 +6,7 @@ import pytest
 
 import bgam
 from bgam import BgamError, Prior
-from bgam.inference.profile import profile
+from bgam.engines.empirical.profile import profile
 
 FORMULA = "StO2 ~ Group + s(Day, by=Group, k=5)"
 

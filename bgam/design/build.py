@@ -9,18 +9,18 @@ import numpy as np
 from bgam import limits
 from bgam.arguments import read_flag
 from bgam.arrays import Floats
-from bgam.design.covariate import Numeric
+from bgam.design.data.covariate import Numeric
+from bgam.design.data.frames import Frame
+from bgam.design.data.sample import Sample
+from bgam.design.data.variables import AS_FACTOR, Variables
 from bgam.design.design import Design
-from bgam.design.effects import Effect, Groupings
-from bgam.design.frames import Frame
+from bgam.design.outcome import Outcome, read_outcome
 from bgam.design.predictor import Predictor
-from bgam.design.response import Outcome, read_outcome
 from bgam.design.roles import Roles
-from bgam.design.sample import Sample
-from bgam.design.smooth import build_smooths
-from bgam.design.smooth_term import SmoothRequest
-from bgam.design.term import Term
-from bgam.design.variables import AS_FACTOR, Variables
+from bgam.design.smooths.learning import build_smooths
+from bgam.design.smooths.smooth_term import SmoothRequest
+from bgam.design.terms.effects import Effect, Groupings
+from bgam.design.terms.term import Term
 from bgam.errors import BgamError, listing, unknown
 from bgam.families.base import Family
 from bgam.families.response import RawResponse

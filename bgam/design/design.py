@@ -11,12 +11,12 @@ import numpy as np
 import pandas as pd
 
 from bgam.arrays import Floats
-from bgam.design.column import Column
-from bgam.design.covariate import Numeric
-from bgam.design.frames import encode_frame
-from bgam.design.response import Outcome
-from bgam.design.table import Table
-from bgam.design.term import Term
+from bgam.design.data.column import Column
+from bgam.design.data.covariate import Numeric
+from bgam.design.data.frames import encode_frame
+from bgam.design.data.table import Table
+from bgam.design.outcome import Outcome
+from bgam.design.terms.term import Term
 from bgam.errors import unknown
 from bgam.families.response import RawResponse
 

@@ -4,14 +4,14 @@ from dataclasses import dataclass, field
 
 from bgam import limits
 from bgam.arrays import Floats
-from bgam.design.coding import code_terms, identify
-from bgam.design.covariate import Factor
-from bgam.design.effects import Effect, read_bar
-from bgam.design.linear import Indicators, LinearTerm, Product
+from bgam.design.data.covariate import Factor
+from bgam.design.data.variables import AS_FACTOR
 from bgam.design.roles import Roles, estimated_width
-from bgam.design.smooth_term import SmoothRequest
-from bgam.design.term import Term
-from bgam.design.variables import AS_FACTOR
+from bgam.design.smooths.smooth_term import SmoothRequest
+from bgam.design.terms.coding import code_terms, identify
+from bgam.design.terms.effects import Effect, read_bar
+from bgam.design.terms.linear import Indicators, LinearTerm, Product
+from bgam.design.terms.term import Term
 from bgam.errors import BgamError
 from bgam.formula.algebra import RandomEffect, Terms
 from bgam.formula.nodes import Node

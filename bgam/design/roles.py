@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from bgam import limits
-from bgam.design.covariate import Factor, Numeric
-from bgam.design.effects import Effect, Groupings
-from bgam.design.linear import Indicators, Product
-from bgam.design.smooth_term import SmoothRequest
+from bgam.design.data.covariate import Factor, Numeric
+from bgam.design.smooths.smooth_term import SmoothRequest
+from bgam.design.terms.effects import Effect, Groupings
+from bgam.design.terms.linear import Indicators, Product
 from bgam.errors import unknown
 from bgam.formula.arguments import as_tuple, literal
 from bgam.formula.nodes import Node, call, constant

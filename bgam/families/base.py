@@ -19,7 +19,7 @@ from bgam.symbolic import Value
 #: The family's other parameters by key, on their natural scale: numbers, arrays or symbols.
 type Extras = Mapping[str, Any]
 #: A PyMC distribution class and its keyword arguments.
-type Distribution = tuple[Any, dict[str, Any]]
+type PymcArguments = tuple[Any, dict[str, Any]]
 
 
 @dataclass(frozen=True)
@@ -285,7 +285,7 @@ class Family(ABC):
         """Draw an array of responses of shape `size`."""
 
     @abstractmethod
-    def distribution(self, response: Response, eta: Any, p: Extras) -> Distribution:
+    def distribution(self, response: Response, eta: Any, p: Extras) -> PymcArguments:
         """Return PyMC's distribution and its arguments, for tensors `eta` and `p`."""
 
 

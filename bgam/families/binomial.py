@@ -9,7 +9,7 @@ from scipy import special
 from bgam import symbolic as sym
 from bgam.arrays import Floats
 from bgam.errors import BgamError, listing
-from bgam.families.base import Distribution, Extras, Family
+from bgam.families.base import Extras, Family, PymcArguments
 from bgam.families.response import RawResponse, Response, Rows
 from bgam.frequencies import Frequencies
 from bgam.symbolic import Value
@@ -124,7 +124,7 @@ class Binomial(Family):
         return np.round(response.y * response.trials).astype(np.int64)
 
     @override
-    def distribution(self, response: Response, eta: Any, p: Extras) -> Distribution:
+    def distribution(self, response: Response, eta: Any, p: Extras) -> PymcArguments:
         import pymc as pm
 
         return pm.Binomial, {"n": response.trials.astype(np.int64), "p": self.link.tensor(eta)}

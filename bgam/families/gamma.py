@@ -8,7 +8,7 @@ from scipy import special
 
 from bgam import symbolic as sym
 from bgam.arrays import Floats
-from bgam.families.base import Distribution, Extras, Family
+from bgam.families.base import Extras, Family, PymcArguments
 from bgam.families.response import RawResponse, Response, Rows
 from bgam.priors import Parameter, Prior
 from bgam.symbolic import Value
@@ -95,7 +95,7 @@ class Gamma(Family):
         return np.maximum(draws, np.finfo(float).tiny)
 
     @override
-    def distribution(self, response: Response, eta: Any, p: Extras) -> Distribution:
+    def distribution(self, response: Response, eta: Any, p: Extras) -> PymcArguments:
         import pymc as pm
 
         shape = p["shape"] * response.weights

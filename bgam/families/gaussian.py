@@ -9,7 +9,7 @@ from scipy import special
 from bgam import symbolic as sym
 from bgam.arrays import Floats
 from bgam.errors import BgamError
-from bgam.families.base import Distribution, Extras, Family
+from bgam.families.base import Extras, Family, PymcArguments
 from bgam.families.response import RawResponse, Response, Rows
 from bgam.priors import Parameter, Prior
 from bgam.symbolic import Value
@@ -118,7 +118,7 @@ class Gaussian(LocationScale):
         return self.location(eta) + p["sigma"] / np.sqrt(rows.weights) * rng.standard_normal(size)
 
     @override
-    def distribution(self, response: Response, eta: Any, p: Extras) -> Distribution:
+    def distribution(self, response: Response, eta: Any, p: Extras) -> PymcArguments:
         import pymc as pm
 
         sigma = p["sigma"] / np.sqrt(response.weights)

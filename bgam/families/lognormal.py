@@ -7,7 +7,7 @@ import numpy as np
 
 from bgam import symbolic as sym
 from bgam.arrays import Floats
-from bgam.families.base import Distribution, Extras
+from bgam.families.base import Extras, PymcArguments
 from bgam.families.gaussian import Gaussian
 from bgam.families.response import RawResponse, Response, Rows
 from bgam.symbolic import Value
@@ -72,7 +72,7 @@ class LogNormal(Gaussian):
         return np.exp(super().row_draw(rng, rows, eta, p, size))
 
     @override
-    def distribution(self, response: Response, eta: Any, p: Extras) -> Distribution:
+    def distribution(self, response: Response, eta: Any, p: Extras) -> PymcArguments:
         import pymc as pm
 
         return pm.LogNormal, {"mu": eta, "sigma": p["sigma"] / np.sqrt(response.weights)}

@@ -11,7 +11,7 @@ from scipy import special
 from bgam import symbolic as sym
 from bgam.arrays import Floats, Ints
 from bgam.errors import BgamError, listing
-from bgam.families.base import Distribution, Extras, Family
+from bgam.families.base import Extras, Family, PymcArguments
 from bgam.families.response import RawResponse, Response, Rows
 from bgam.priors import Parameter, Prior, Report
 from bgam.symbolic import Value
@@ -186,7 +186,7 @@ class Ordinal(Family):
         return self.ranks(response.y)
 
     @override
-    def distribution(self, response: Response, eta: Any, p: Extras) -> Distribution:
+    def distribution(self, response: Response, eta: Any, p: Extras) -> PymcArguments:
         import pymc as pm
         import pytensor.tensor as pt
 

@@ -8,7 +8,7 @@ from scipy import special
 
 from bgam import symbolic as sym
 from bgam.arrays import Floats
-from bgam.families.base import Distribution, Extras
+from bgam.families.base import Extras, PymcArguments
 from bgam.families.counts import Counts, poisson_draw
 from bgam.families.response import Response, Rows
 from bgam.symbolic import Value
@@ -57,7 +57,7 @@ class Poisson(Counts):
         return poisson_draw(rng, self.rate(eta), size)
 
     @override
-    def distribution(self, response: Response, eta: Any, p: Extras) -> Distribution:
+    def distribution(self, response: Response, eta: Any, p: Extras) -> PymcArguments:
         import pymc as pm
 
         return pm.Poisson, {"mu": self.link.tensor(eta)}

@@ -8,7 +8,7 @@ from scipy import special
 
 from bgam import symbolic as sym
 from bgam.arrays import Floats
-from bgam.families.base import Distribution, Extras
+from bgam.families.base import Extras, PymcArguments
 from bgam.families.gaussian import LocationScale, sigma_parameter
 from bgam.families.response import Response, Rows
 from bgam.families.special import capped, log_rising, student_log_cdf
@@ -68,7 +68,7 @@ class StudentT(LocationScale):
         return self.link.inverse(eta) + p["sigma"] * rng.standard_t(p["nu"], size)
 
     @override
-    def distribution(self, response: Response, eta: Any, p: Extras) -> Distribution:
+    def distribution(self, response: Response, eta: Any, p: Extras) -> PymcArguments:
         import pymc as pm
 
         return pm.StudentT, {"nu": p["nu"], "mu": self.link.tensor(eta), "sigma": p["sigma"]}

@@ -8,7 +8,7 @@ from scipy import special
 
 from bgam import symbolic as sym
 from bgam.arrays import Floats
-from bgam.families.base import Distribution, Extras, Family
+from bgam.families.base import Extras, Family, PymcArguments
 from bgam.families.counts import poisson_draw
 from bgam.families.response import RawResponse, Response, Rows
 from bgam.priors import Parameter, Prior, Report
@@ -129,7 +129,7 @@ class Tweedie(Family):
         return scale * rng.standard_gamma(poisson_draw(rng, rate, size) * shape)
 
     @override
-    def distribution(self, response: Response, eta: Any, p: Extras) -> Distribution:
+    def distribution(self, response: Response, eta: Any, p: Extras) -> PymcArguments:
         from bgam.families.observed import CompoundPoisson
 
         return CompoundPoisson, self._compound(self.link.tensor(eta), p)

@@ -7,7 +7,7 @@ import numpy as np
 
 from bgam import symbolic as sym
 from bgam.arrays import Floats
-from bgam.families.base import Distribution, Extras
+from bgam.families.base import Extras, PymcArguments
 from bgam.families.counts import Counts
 from bgam.families.negative_binomial import NegativeBinomial
 from bgam.families.poisson import Poisson
@@ -80,7 +80,7 @@ class ZeroInflated(Counts):
         return np.where(rng.random(size) < p["zi"], 0.0, counts)
 
     @override
-    def distribution(self, response: Response, eta: Any, p: Extras) -> Distribution:
+    def distribution(self, response: Response, eta: Any, p: Extras) -> PymcArguments:
         import pymc as pm
 
         kind, arguments = self.counts.distribution(response, eta, p)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from bgam.errors import BgamError
-from bgam.inference.posterior import NormalPosterior, Posterior
+from bgam.posterior import NormalPosterior, Posterior
 from bgam.specification import Specification
 
 

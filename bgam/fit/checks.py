@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from arviz_stats.utils import ELPDData
     from matplotlib.figure import Figure
 
-    from bgam.checks.verdict import Verdict
+    from bgam.diagnostics.verdict import Verdict
 
 
 class CheckMethods(TableMethods):
@@ -33,7 +33,7 @@ class CheckMethods(TableMethods):
             Prints as text and shows as HTML. Its ``findings`` is a DataFrame of the problems,
             with the columns ``kind``, ``term`` and ``message``.
         """
-        from bgam.checks.verdict import check
+        from bgam.diagnostics.verdict import check
 
         return check(self.specification, self.posterior)
 
@@ -49,7 +49,7 @@ class CheckMethods(TableMethods):
         seed
             For the randomisation of quantile residuals in discrete and censored rows.
         """
-        from bgam.checks.residuals import Fitted
+        from bgam.diagnostics.residuals import Fitted
 
         return Fitted(self.specification, self.posterior, seed).residuals(kind)
 
@@ -70,8 +70,8 @@ class CheckMethods(TableMethods):
             in its basis, for the ``observed`` one, and the ``estimate`` over the whole basis.
             As in mgcv, ``para`` is the intercept; `check` also looks at other parametric terms.
         """
-        from bgam.checks.concurvity import concurvity
-        from bgam.checks.residuals import Fitted
+        from bgam.diagnostics.concurvity import concurvity
+        from bgam.diagnostics.residuals import Fitted
 
         return concurvity(Fitted(self.specification, self.posterior), full, random)
 
@@ -100,8 +100,8 @@ class CheckMethods(TableMethods):
         lags
             How many steps of the typical time between rows to show.
         """
-        from bgam.checks.residual_figure import residual_figure
-        from bgam.checks.residuals import Fitted
+        from bgam.diagnostics.figures.residual_figure import residual_figure
+        from bgam.diagnostics.residuals import Fitted
 
         fitted = Fitted(self.specification, self.posterior, seed)
         return residual_figure(fitted, kind, residuals, time, group, lags)
@@ -142,7 +142,7 @@ class CheckMethods(TableMethods):
         seed
             For the replicates.
         """
-        from bgam.checks.predictive import predictive_figure
+        from bgam.diagnostics.figures.predictive import predictive_figure
 
         return predictive_figure(
             self.specification,
@@ -197,7 +197,7 @@ class CheckMethods(TableMethods):
             appears once for each of its copies. A unit that was refitted has a ``pareto_k`` of 0;
             ``influence_pareto_k`` keeps its first.
         """
-        from bgam.checks.cross_validation import loo
+        from bgam.comparison.cross_validation import loo
 
         return loo(
             self.specification,
@@ -228,7 +228,7 @@ class CheckMethods(TableMethods):
         group, executor, seed, progressbar
             As in `loo`. The seed also chooses the folds, so models get the same ones by default.
         """
-        from bgam.checks.cross_validation import kfold
+        from bgam.comparison.cross_validation import kfold
 
         spec, posterior = self.specification, self.posterior
         return kfold(
@@ -243,7 +243,7 @@ class CheckMethods(TableMethods):
         population's or, where those do not exist, a typical subject's: the table's heading and
         ``attrs["random"]`` say which. Each binomial trial counts as one observation.
         """
-        from bgam.checks.r_squared import r_squared
+        from bgam.diagnostics.r_squared import r_squared
 
         return r_squared(self.specification, self.posterior)
 
@@ -256,6 +256,6 @@ class CheckMethods(TableMethods):
             By smooth: ``edf``; ``departure``, the root-mean-square distance of the fitted curve
             from the nearest line; and a likelihood ratio ``statistic`` with its ``p_value``.
         """
-        from bgam.checks.linearity import linearity
+        from bgam.diagnostics.linearity import linearity
 
         return linearity(self.specification, self.posterior, self.edf)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from bgam.errors import BgamError
 from bgam.fit.checks import CheckMethods
 from bgam.fit.queries import QueryMethods
-from bgam.inference.posterior import Posterior
+from bgam.posterior import Posterior
 from bgam.specification import Specification
 
 if TYPE_CHECKING:
@@ -38,7 +38,7 @@ class Fit(QueryMethods, CheckMethods):
         idata
             What ``pm.sample`` returned.
         """
-        from bgam.inference.pymc_draws import read_draws
+        from bgam.engines.pymc.draws import read_draws
 
         specification = getattr(model, "specification", None)
         if not isinstance(specification, Specification):
@@ -66,7 +66,7 @@ class Fit(QueryMethods, CheckMethods):
         ``beta`` has the dimension ``coef`` and ``tau`` has ``penalty``. Empirical Bayes gives one
         chain of 10,000 independent draws from its normal approximation.
         """
-        from bgam.results.idata import inference_data
+        from bgam.results.reports.idata import inference_data
 
         return inference_data(self.specification, self.posterior)
 
@@ -92,7 +92,7 @@ class Fit(QueryMethods, CheckMethods):
         seed
             For the replicates.
         """
-        from bgam.results.idata import with_large_groups
+        from bgam.results.reports.idata import with_large_groups
 
         return with_large_groups(
             self.idata,

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from bgam.fit.base import FitBase
-from bgam.results import queries
-from bgam.results.estimate import Estimate
+from bgam.results.estimates.estimate import Estimate
+from bgam.results.queries import questions
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -55,7 +55,7 @@ class QueryMethods(FitBase):
         Estimate
             One row for each input row, with its index.
         """
-        return queries.predict(
+        return questions.predict(
             self.specification,
             self.posterior,
             newdata,
@@ -104,7 +104,7 @@ class QueryMethods(FitBase):
         Estimate
             Take its ``difference``, ``derivative``, ``regions`` or ``plot``.
         """
-        return queries.curve(
+        return questions.curve(
             self.specification,
             self.posterior,
             x,
@@ -132,7 +132,7 @@ class QueryMethods(FitBase):
         at, n
             As in `curve`.
         """
-        return queries.term(self.specification, self.posterior, label, newdata, at=at, n=n)
+        return questions.term(self.specification, self.posterior, label, newdata, at=at, n=n)
 
     def simulate(
         self,
@@ -152,7 +152,7 @@ class QueryMethods(FitBase):
         draws
             How many of the posterior's draws to use; by default all.
         """
-        return queries.simulate(
+        return questions.simulate(
             self.specification,
             self.posterior,
             newdata,
@@ -164,7 +164,7 @@ class QueryMethods(FitBase):
 
     def design_matrix(self, newdata: Any = None) -> pd.DataFrame:
         """Return the matrix that maps `coefficients` to the linear predictor, less any offset."""
-        return queries.design_matrix(self.specification, newdata)
+        return questions.design_matrix(self.specification, newdata)
 
     # Figures
 
@@ -182,7 +182,7 @@ class QueryMethods(FitBase):
         rug
             Whether to mark the data's values along the axis.
         """
-        from bgam.results.figures import term_figure
+        from bgam.results.reports.figures import term_figure
 
         return term_figure(self.specification, self.posterior, terms, residuals, rug)
 
@@ -191,13 +191,13 @@ class QueryMethods(FitBase):
 
         The panels are its basis functions, their weights, the weighted functions and their sum.
         """
-        from bgam.results.figures import basis_figure
+        from bgam.results.reports.figures import basis_figure
 
         return basis_figure(self.specification, self.posterior, label)
 
     def plot_profile(self, label: str) -> Figure:
         """Draw the REML, ML or GCV score against a term's ``tau``, with the estimate marked."""
-        from bgam.results.figures import profile_figure
+        from bgam.results.reports.figures import profile_figure
 
         posterior = self._normal("plot_profile()", "the draws of tau in fit.idata")
         return profile_figure(self.specification, posterior, label)

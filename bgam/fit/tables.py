@@ -6,13 +6,13 @@ from functools import cached_property
 
 import pandas as pd
 
+from bgam.document import Document
+from bgam.engines.empirical.fitting import fit_empirical
+from bgam.engines.empirical.satterthwaite import has_strata
 from bgam.errors import BgamError
 from bgam.fit.base import FitBase
-from bgam.inference.empirical import fit_empirical
-from bgam.inference.posterior import NormalPosterior
-from bgam.inference.satterthwaite import has_strata
-from bgam.results import significance, summary, tables
-from bgam.results.report import Document
+from bgam.posterior import NormalPosterior
+from bgam.results.reports import significance, summary, tables
 
 
 class TableMethods(FitBase):

@@ -13,7 +13,7 @@ _OPERATORS = ("+", "-", "*", "/", ":", "^", "%in%", "(")
 _TESTS = ("==", "!=", "<", "<=", ">", ">=", "&", "!")
 _ARITHMETIC_ONLY = (*_TESTS, "%%", "%/%")
 
-type Product = tuple[Node, ...]
+type Interaction = tuple[Node, ...]
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class RandomEffect:
 
     node: Node
     effects: "Terms"
-    grouping: Product
+    grouping: Interaction
     correlated: bool
 
 
@@ -43,7 +43,7 @@ class Terms:
     """
 
     intercept: bool
-    products: tuple[Product, ...]
+    products: tuple[Interaction, ...]
     penalised: tuple[Node | RandomEffect, ...]
     offsets: tuple[Node, ...]
     removed: tuple[Node, ...]

@@ -13,8 +13,8 @@ from bgam.arrays import Floats, Ints
 from bgam.correlation.layout import Layout, arrange, name_series, refuse_repeats
 from bgam.correlation.structure import Group
 from bgam.design.build import build_design
+from bgam.design.data.frames import Frame
 from bgam.design.design import Design
-from bgam.design.frames import Frame
 from bgam.errors import BgamError, listing
 from bgam.formula.parser import parse_formula
 from bgam.gee.equations import fit_glm

@@ -15,16 +15,16 @@ from bgam.compiling import announce
 from bgam.correlation.layout import series_codes
 from bgam.correlation.structure import Group, group_columns
 from bgam.design.build import build_design
+from bgam.design.data.frames import Frame
 from bgam.design.design import Design
-from bgam.design.frames import Frame
 from bgam.errors import BgamError, listing, warn
 from bgam.families import Family, get_family
 from bgam.families.response import RawResponse
 from bgam.fit import Fit
 from bgam.gee.terms import unpenalised
 from bgam.gee.working import WORKING, Working
-from bgam.inference.posterior import Covariance, NormalPosterior
-from bgam.inference.separation import UNBOUNDED_SD
+from bgam.latent.separation import UNBOUNDED_SD
+from bgam.posterior import Covariance, NormalPosterior
 from bgam.specification import Specification, default_parameters
 
 if TYPE_CHECKING:

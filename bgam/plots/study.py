@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 MARKERS = "osD^v"
 
 
-class Panel(NamedTuple):
+class StudyPanel(NamedTuple):
     """One measure: its value and error bar in each row, what it should be, and if it is a rate."""
 
     title: str
@@ -27,7 +27,7 @@ class Panel(NamedTuple):
 
 
 def draw_study(
-    x_label: str, x: Sequence[Any], lines: Sequence[str], panels: Sequence[Panel], note: str
+    x_label: str, x: Sequence[Any], lines: Sequence[str], panels: Sequence[StudyPanel], note: str
 ) -> Figure:
     """Draw a panel for each measure, with the rows that share a label in `lines` joined."""
     from matplotlib.ticker import FuncFormatter

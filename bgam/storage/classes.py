@@ -19,7 +19,7 @@ _HOMES = (
     "bgam.design",
     "bgam.families",
     "bgam.formula",
-    "bgam.inference.posterior",
+    "bgam.posterior",
     "bgam.priors",
     "bgam.specification",
 )

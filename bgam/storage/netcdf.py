@@ -17,8 +17,8 @@ import pandas as pd
 import xarray as xr
 
 from bgam.errors import BgamError
-from bgam.inference.posterior import NormalPosterior, Posterior, SampledPosterior
-from bgam.results.idata import inference_data
+from bgam.posterior import NormalPosterior, Posterior, SampledPosterior
+from bgam.results.reports.idata import inference_data
 from bgam.specification import Specification
 from bgam.storage.codec import Decoder, Encoder
 

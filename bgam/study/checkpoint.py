@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from bgam.errors import BgamError
-from bgam.study.replicate import Record
+from bgam.study.replicate import Replicate
 
 FORMAT = "bgam study 1"
 
@@ -28,7 +28,7 @@ class Checkpoint:
         if not isinstance(path, str | PathLike):
             raise BgamError(f"checkpoint must be the path of a file, not {path!r}.")
         self.path = Path(path).expanduser()
-        self.records: dict[tuple[int, int], Record] = {}
+        self.records: dict[tuple[int, int], Replicate] = {}
         self._header = json.loads(json.dumps({"format": FORMAT, **settings}))
         try:
             with self.path.open("a+b") as file:
@@ -77,7 +77,7 @@ class Checkpoint:
         ends = {end(keys) for keys in cells.values() for end in (min, max)}
         return [(*key, key in ends) for key in self.records]
 
-    def verify(self, repeats: Iterable[Record]) -> None:
+    def verify(self, repeats: Iterable[Replicate]) -> None:
         """Refuse the file unless the results of `trials` are the stored ones."""
         for repeat in repeats:
             stored = self.records[repeat["cell"], repeat["replicate"]]
@@ -94,7 +94,7 @@ class Checkpoint:
                 "Either a function has changed, or it draws random numbers without its seed"
             )
 
-    def add(self, record: Record) -> None:
+    def add(self, record: Replicate) -> None:
         """Append a replicate."""
         lines = [record] if self._started else [self._header, record]
         with self.path.open("a", encoding="utf-8") as file:

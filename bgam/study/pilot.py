@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bgam.design.covariate import Factor
-from bgam.design.frames import Frame
+from bgam.design.data.covariate import Factor
+from bgam.design.data.frames import Frame
 from bgam.errors import BgamError
 from bgam.families.ordinal import Ordinal
 from bgam.fit import Fit

@@ -13,21 +13,21 @@ import numpy as np
 import pandas as pd
 
 from bgam.arrays import Floats
-from bgam.design.frames import Frame
+from bgam.design.data.frames import Frame
 from bgam.errors import BgamError
 from bgam.fit import Fit
-from bgam.inference.posterior import NormalPosterior
 from bgam.model import Model
-from bgam.results.estimate import Estimate
+from bgam.posterior import NormalPosterior
+from bgam.results.estimates.estimate import Estimate
 from bgam.study import truth as truths
 from bgam.study.pilot import Pilot
-from bgam.study.scores import Rule
+from bgam.study.scores import Decision
 from bgam.threads import one_blas_thread
 
 if TYPE_CHECKING:
     pass
 
-type Record = dict[str, Any]
+type Replicate = dict[str, Any]
 # Cells, each with whether to analyse its data or only to make them.
 type Task = list[tuple[int, bool]]
 
@@ -43,7 +43,7 @@ def contained() -> Iterator[None]:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Plan:
+class Analysis:
     """Everything that a worker needs to run any replicate. `bgam.study` describes the fields."""
 
     data: Callable[..., Any]
@@ -53,15 +53,15 @@ class Plan:
     cells: tuple[Mapping[str, Any], ...]
     method: str
     fit_options: Mapping[str, Any]
-    rule: Rule
+    rule: Decision
     digests: bool
 
-    def __call__(self, task: Task, seed: int) -> list[Record]:
+    def __call__(self, task: Task, seed: int) -> list[Replicate]:
         """Run a replicate in some cells. Each gives ``scores`` and ``warning``, or ``error``."""
         return [self._record(cell, analyse, seed) for cell, analyse in task]
 
-    def _record(self, cell: int, analyse: bool, seed: int) -> Record:
-        record: Record = {"cell": cell}
+    def _record(self, cell: int, analyse: bool, seed: int) -> Replicate:
+        record: Replicate = {"cell": cell}
         making, fitting = np.random.default_rng(seed).spawn(2)
         try:
             with contained():
@@ -74,7 +74,9 @@ class Plan:
             record["error"] = f"{type(error).__name__}: {error}"
         return record
 
-    def _analyse(self, data: Any, setting: Mapping[str, Any], rng: np.random.Generator) -> Record:
+    def _analyse(
+        self, data: Any, setting: Mapping[str, Any], rng: np.random.Generator
+    ) -> Replicate:
         fit = self.model(data)
         if isinstance(fit, Model):
             options: dict[str, Any] = {"cores": 1} if self.method == "nuts" else {}

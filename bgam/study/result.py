@@ -13,11 +13,11 @@ import numpy as np
 import pandas as pd
 
 from bgam.arguments import choice, names_in
+from bgam.document import Document, number
 from bgam.errors import BgamError, listing
-from bgam.results.layout import joined
-from bgam.results.report import Document, number
-from bgam.study.replicate import Record
-from bgam.study.scores import MEASURES, RATES, Rule, average
+from bgam.results.estimates.layout import joined
+from bgam.study.replicate import Replicate
+from bgam.study.scores import MEASURES, RATES, Decision, average
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -32,8 +32,8 @@ class Study:
     """What `bgam.study` found. Print it, or use `table`, `replicates`, `failures` and `plot`."""
 
     _settings: Sequence[Mapping[str, Any]]
-    _records: Sequence[Record]
-    _rule: Rule
+    _records: Sequence[Replicate]
+    _rule: Decision
 
     def _frame(
         self,
@@ -60,7 +60,7 @@ class Study:
         After their labels come ``replicates`` (those scored), ``failed`` and ``warned``, then
         each measure that applies, with its Monte Carlo standard error as ``<measure>_mcse``.
         """
-        cells: dict[int, list[Record]] = {}
+        cells: dict[int, list[Replicate]] = {}
         for record in self._records:
             cells.setdefault(record["cell"], []).append(record)
         rows = []
@@ -108,7 +108,7 @@ class Study:
             The setting on the horizontal axis; by default the first. The others get a line for
             each combination.
         """
-        from bgam.plots.study import Panel, draw_study
+        from bgam.plots.study import StudyPanel, draw_study
 
         chosen = self._measures if measures is None else names_in(measures, "measures")
         if not chosen:
@@ -130,7 +130,7 @@ class Study:
         targets["false_positive"] = (1 - prob) / (1 if self._rule.side == "either" else 2)
         targets["onset_error"] = 0.0
         panels = [
-            Panel(
+            StudyPanel(
                 TITLES[name],
                 table[name].to_numpy(),
                 2 * table[f"{name}_mcse"].to_numpy(),

@@ -14,16 +14,16 @@ import numpy as np
 import pandas as pd
 
 from bgam.arguments import choice, read_count, read_finite, read_flag, read_prob, read_seed
-from bgam.checks.tasks import check_executor, run_tasks
+from bgam.comparison.tasks import check_executor, run_tasks
 from bgam.errors import BgamError, warn
 from bgam.fit import Fit
 from bgam.model import Model, read_method
-from bgam.results.estimate import BANDS, Estimate
+from bgam.results.estimates.estimate import BANDS, Estimate
 from bgam.study.checkpoint import Checkpoint
 from bgam.study.pilot import Pilot
-from bgam.study.replicate import Plan, Record, Task, contained
+from bgam.study.replicate import Analysis, Replicate, Task, contained
 from bgam.study.result import Study
-from bgam.study.scores import SIGNS, Rule
+from bgam.study.scores import SIGNS, Decision
 from bgam.study.workers import LocalProcesses, Portable
 from bgam.threads import available_cores
 
@@ -123,7 +123,7 @@ def study(
         raise BgamError("workers= is for local processes, and an executor has its own. Drop one.")
     cores = available_cores()
     workers = min(cores if workers is None else read_count("workers", workers), replicates)
-    plan = Plan(
+    plan = Analysis(
         data=_maker(data, design, cells),
         model=model,
         question=question,
@@ -142,7 +142,7 @@ def study(
         if executor is None and workers > 1:
             executor = stack.enter_context(LocalProcesses(workers))
 
-        def run(title: str, jobs: Iterable[tuple[int, int, bool]]) -> Iterator[Record]:
+        def run(title: str, jobs: Iterable[tuple[int, int, bool]]) -> Iterator[Replicate]:
             # One task does a replicate in every cell, which gives them the same seed.
             tasks: dict[int, Task] = {}
             for cell, replicate, analyse in jobs:
@@ -246,15 +246,15 @@ def _fit_options(options: Any) -> dict[str, Any]:
     return dict(options or {})
 
 
-def _rule(prob: float, band: str, threshold: float | None, side: str) -> Rule:
+def _rule(prob: float, band: str, threshold: float | None, side: str) -> Decision:
     prob = read_prob(prob)
     choice("band", band, BANDS)
     choice("side", side, SIGNS)
     threshold = None if threshold is None else read_finite("threshold", threshold)
-    return Rule(prob=prob, band=band, threshold=threshold, side=side)
+    return Decision(prob=prob, band=band, threshold=threshold, side=side)
 
 
-def _settings(plan: Plan, seed: int) -> dict[str, Any]:
+def _settings(plan: Analysis, seed: int) -> dict[str, Any]:
     """List what identifies a study, other than its functions."""
     return {
         "seed": seed,

@@ -9,8 +9,8 @@ import numpy as np
 
 from bgam.arrays import Bools, Floats
 from bgam.errors import BgamError
-from bgam.results.estimate import Estimate
-from bgam.results.features import stretches
+from bgam.results.estimates.estimate import Estimate
+from bgam.results.estimates.features import stretches
 
 RATES = ("power", "false_positive", "pointwise_coverage", "simultaneous_coverage")
 MEASURES = (*RATES, "bias", "rmse", "width", "onset_error")
@@ -20,7 +20,7 @@ ROUNDING = 1e-6
 
 
 @dataclass(frozen=True, kw_only=True)
-class Rule:
+class Decision:
     """When a replicate finds an effect: where its band lies wholly on a side of the threshold."""
 
     prob: float

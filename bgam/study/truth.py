@@ -14,12 +14,12 @@ import numpy as np
 import pandas as pd
 
 from bgam.arrays import Bools, Floats
-from bgam.design.frames import Frame
+from bgam.design.data.frames import Frame
 from bgam.errors import BgamError
 from bgam.fit import Fit
-from bgam.inference.posterior import SampledPosterior
-from bgam.results.estimate import Estimate
-from bgam.results.predictor import Draws
+from bgam.posterior import SampledPosterior
+from bgam.results.estimates.estimate import Estimate
+from bgam.results.estimates.linear_forms import Draws
 from bgam.specification import Specification
 
 type Question = Callable[[Fit], Estimate]

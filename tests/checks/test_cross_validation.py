@@ -11,7 +11,7 @@ import pytest
 from scipy import special, stats
 
 import bgam
-from bgam.checks.tasks import run_tasks
+from bgam.comparison.tasks import run_tasks
 
 AR1 = bgam.correlation.ARMA(time="t", group="id")
 QUIET = {"seed": 1, "chains": 2, "progressbar": False}
@@ -101,7 +101,7 @@ def test_loo_agrees_with_refits(case, group):
 
 @pytest.mark.parametrize("case", ["correlated", "latent"])
 def test_refits_agree_with_importance_sampling(case, monkeypatch):
-    from bgam.checks import cross_validation
+    from bgam.comparison import cross_validation
 
     fit, smooth = fitted(case), cross_validation.leave_out
     expected = [fit.loo(group, refit=True, progressbar=False) for group in (None, "id")]
@@ -134,7 +134,7 @@ def test_loo_is_arviz_s_and_survives_saving(case, tmp_path):
 @pytest.mark.filterwarnings("ignore:Importance sampling")
 def test_long_series_use_fewer_draws(monkeypatch):
     full = fitted("correlated").loo()
-    monkeypatch.setattr("bgam.checks.held_out.LONG", 50)
+    monkeypatch.setattr("bgam.comparison.held_out.LONG", 50)
     thinned = fitted("correlated").loo()
     assert (full.n_samples, thinned.n_samples) == (2000, 1000)
     assert thinned.elpd == pytest.approx(full.elpd, abs=0.3)

@@ -39,7 +39,7 @@ def test_r_squared_of_a_poisson_model_is_near_the_truth():
 
 @pytest.mark.parametrize("family", ["gaussian", "binomial"])
 def test_linearity_is_calibrated_under_a_line(family, monkeypatch):
-    monkeypatch.setattr("bgam.checks.linearity.SIMULATIONS", 2000)
+    monkeypatch.setattr("bgam.diagnostics.linearity.SIMULATIONS", 2000)
     rng, p_values = np.random.default_rng(1), []
     for _ in range(100):
         data = pd.DataFrame(rng.uniform(-1, 1, (150, 2)), columns=["x", "z"])

@@ -7,11 +7,11 @@ from results.fitted_examples import panel
 from scipy import special, stats
 
 import bgam
-from bgam.checks.held_out import HeldOut
-from bgam.checks.psis import leave_out
-from bgam.checks.units import read_units
-from bgam.inference.posterior import SampledPosterior
-from bgam.results.predictor import linear_predictors
+from bgam.comparison.held_out import HeldOut
+from bgam.comparison.psis import leave_out
+from bgam.comparison.units import read_units
+from bgam.posterior import SampledPosterior
+from bgam.results.estimates.linear_forms import linear_predictors
 
 AR1 = bgam.correlation.ARMA(time="visit", group="id")
 VISITS = np.abs(np.subtract.outer(np.arange(8), np.arange(8)))

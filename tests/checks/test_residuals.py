@@ -10,7 +10,7 @@ from checks.planted import FAMILIES, frame, respond, visits
 from scipy import linalg, stats
 
 import bgam
-from bgam.checks.lags import lag_table
+from bgam.diagnostics.figures.lags import lag_table
 
 MGCV = json.loads((Path(__file__).parents[1] / "reference" / "concurvity.json").read_text())
 DATA = pd.DataFrame(MGCV["data"])

@@ -5,9 +5,9 @@ import pytest
 from checks.planted import FAULTS, ar1, frame, respond, sound, visits
 
 import bgam
-from bgam.checks.linearised import Linearised
-from bgam.checks.residuals import Fitted
 from bgam.correlation import ARMA, Exponential
+from bgam.diagnostics.linearised import Linearised
+from bgam.diagnostics.residuals import Fitted
 
 pytestmark = pytest.mark.filterwarnings("ignore::bgam.BgamWarning")
 NUTS = {"seed": 1, "progressbar": False, "draws": 400, "chains": 2}

@@ -10,7 +10,7 @@ from properties.generated import TERMS, generate
 
 import bgam
 from bgam.frequencies import Frequencies
-from bgam.inference.coordinates import Coordinates
+from bgam.latent.coordinates import Coordinates
 
 pytestmark = pytest.mark.filterwarnings("ignore::bgam.BgamWarning", "error::RuntimeWarning")
 

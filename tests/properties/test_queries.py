@@ -12,7 +12,7 @@ from properties.generated import TERMS, generate
 from properties.strategies import COVERING, fitted, for_all_models
 
 import bgam
-from bgam.inference.posterior import SampledPosterior
+from bgam.posterior import SampledPosterior
 
 pytestmark = pytest.mark.filterwarnings("ignore::bgam.BgamWarning", "error::RuntimeWarning")
 

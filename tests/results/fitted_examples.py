@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 import bgam
-from bgam.inference.posterior import SampledPosterior
+from bgam.posterior import SampledPosterior
 
 
 @cache

@@ -7,7 +7,7 @@ from results.fitted_examples import fitted, matrix, panel, with_draws
 from scipy import stats
 
 import bgam
-from bgam.results import features
+from bgam.results.estimates import features
 
 X = np.array([0.83, 1.61, 2.47])
 STEP = 1e-4

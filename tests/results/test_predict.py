@@ -11,7 +11,7 @@ from results.fitted_examples import fitted, matrix, panel, with_draws
 
 import bgam
 from bgam import BgamError, BgamWarning
-from bgam.results.predictor import linear_predictors, point_predictors
+from bgam.results.estimates.linear_forms import linear_predictors, point_predictors
 
 MIXED = "y ~ arm + sex + z + s(x, k=6) + (1 | id)"
 COUNTS = "count ~ arm + sex + s(x, k=6) + offset(log(exposure)) + (1 | id)"
@@ -197,7 +197,7 @@ def test_an_integer_column_takes_levels_only_where_the_query_reads_it_so():
 def test_many_rows_on_threads_agree_with_few(monkeypatch):
     fit = with_draws(fitted(COUNTS, family="poisson"))
     expected = fit.predict(random="new").to_frame()
-    monkeypatch.setattr("bgam.results.bands.CHUNK", 3 * 400)
+    monkeypatch.setattr("bgam.results.estimates.bands.CHUNK", 3 * 400)
     pd.testing.assert_frame_equal(fit.predict(random="new").to_frame(), expected)
 
 

@@ -9,8 +9,8 @@ import pytest
 from scipy import integrate, stats
 
 import bgam
-from bgam.results import significance
-from bgam.results.chi_square import weighted_tail
+from bgam.results.reports import significance
+from bgam.results.reports.chi_square import weighted_tail
 
 CASES = json.loads((Path(__file__).parents[1] / "reference/significance.json").read_text())["cases"]
 

@@ -11,7 +11,7 @@ from results.fitted_examples import fitted, matrix, panel, with_draws
 import bgam
 from bgam import BgamError, BgamWarning
 from bgam.correlation import ARMA
-from bgam.inference.posterior import SampledPosterior
+from bgam.posterior import SampledPosterior
 
 AR1 = ARMA(time="visit", group="id")
 

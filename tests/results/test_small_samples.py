@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import bgam
-from bgam.results import student
+from bgam.results.estimates import student
 
 FOLDER = Path(__file__).parents[1] / "reference"
 R = json.loads((FOLDER / "small_samples.json").read_text())

@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 
 import bgam
-from bgam.results.report import Document
+from bgam.document import Document
 
 TUMOUR = "StO2 ~ Group + s(Day, by=Group, k=5)"
 CO2 = 'uptake ~ treatment * type + s(plant, bs="re") + s(conc, by=treatment, k=7)'

@@ -11,7 +11,7 @@ from results.fitted_examples import fitted, matrix, panel
 
 import bgam
 from bgam import BgamError
-from bgam.results import features
+from bgam.results.estimates import features
 
 DATA = Path(__file__).parents[1] / "reference" / "parity_data"
 

@@ -1,1 +1,0 @@
-"""Diagnostics of a fit, and comparisons between fits."""

@@ -1,0 +1,1 @@
+"""Fits against each other, and their scores out of sample."""

@@ -1,0 +1,31 @@
+"""What the comparisons need of a fit."""
+
+from __future__ import annotations
+
+from typing import Protocol
+
+import pandas as pd
+
+from bgam.errors import BgamError
+from bgam.posterior import Posterior
+from bgam.specification import Specification
+
+
+class FitLike(Protocol):
+    """A `bgam.Fit`."""
+
+    specification: Specification
+    posterior: Posterior
+
+    @property
+    def edf(self) -> pd.Series:
+        """Each term's effective degrees of freedom."""
+
+
+def require_fit(what: str, value: object) -> None:
+    """Refuse anything but a fit."""
+    if not (hasattr(value, "specification") and hasattr(value, "posterior")):
+        raise BgamError(
+            f"{what} must be a bgam.Fit, not {type(value).__name__}. Pass the result of "
+            "Model(...).fit()."
+        )

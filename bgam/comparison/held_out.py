@@ -1,0 +1,233 @@
+"""The log density of left-out units, draw by draw, with their own effects integrated out.
+
+An effect is a unit's own if no other unit has it: a subject's intercept when subjects are left
+out, or a row-level effect when rows are. The data of the other units say nothing about it, so
+its prior can be integrated over. That is what keeps importance sampling stable.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+
+import numpy as np
+import pandas as pd
+
+from bgam.arrays import Floats, Ints
+from bgam.comparison.integration import adaptive_integral, normal_integral
+from bgam.comparison.units import Units
+from bgam.correlation import Series
+from bgam.errors import BgamError
+from bgam.families.response import Rows
+from bgam.posterior import Posterior, SampledPosterior
+from bgam.results.estimates.layout import members
+from bgam.results.estimates.linear_forms import Draws, linear_form, subject_codes
+from bgam.results.estimates.quantity import chunks
+from bgam.results.queries.log_likelihood import pointwise
+from bgam.results.queries.processes import runs
+from bgam.specification import LATENT_SD, Specification
+
+# Temporary arrays hold about this many numbers.
+CHUNK = 200_000
+# Quadrature, normal integrals over more than WIDE effects, and series of more than LONG rows in
+# all, whose correlations are factored for each draw, use no more draws than this.
+COSTLY_DRAWS = 1000
+WIDE = 12
+LONG = 4000
+MOST_EFFECTS = 300
+
+
+@dataclass(frozen=True, eq=False)
+class HeldOut:
+    """A model with its rows divided into units."""
+
+    spec: Specification
+    units: Units
+
+    @cached_property
+    def own_terms(self) -> dict[int, Ints]:
+        """For each term of the units' own effects, the rank of each row's level in its unit."""
+        spec, found = self.spec, {}
+        if spec.series is not None and not spec.latent and not self.units.grouped:
+            return {}
+        if self.units.copies.max() > 1:
+            return {}  # The other copies of a row share its effects.
+        for number, term in enumerate(spec.design.terms):
+            if term.grouping is not None and term.penalties:
+                levels = term.grouping.codes(spec.design.table)
+                if self.units.hold(levels):
+                    ranks = pd.Series(levels).groupby(self.units.codes).rank(method="dense")
+                    found[number] = ranks.to_numpy(np.int64) - 1
+        return found
+
+    @cached_property
+    def effects(self) -> int:
+        """The most effects that any unit has."""
+        terms = self.spec.design.terms
+        count = sum(terms[t].width * (ranks.max() + 1) for t, ranks in self.own_terms.items())
+        if self.spec.latent:
+            count += np.bincount(self.units.codes).max()
+        if count > MOST_EFFECTS:
+            raise BgamError(
+                f"One of these groups has {count:,} random effects or latent values of its own, "
+                f"and at most {MOST_EFFECTS} can be integrated out. Leave out smaller groups, "
+                "or single rows."
+            )
+        return int(count)
+
+    def draws(self, posterior: Posterior) -> Ints:
+        """Choose the draws at which to evaluate the density."""
+        costly = self.effects > (0 if self.spec.normal_response is None else WIDE)
+        costly |= self.spec.series is not None and len(self.units.codes) > LONG
+        count = min(posterior.size, COSTLY_DRAWS) if costly else posterior.size
+        return np.arange(count) * posterior.size // count
+
+    def density(self, posterior: Posterior, chosen: Ints) -> Floats:
+        """Return the log density of one copy of some sorted units, `draws` by units."""
+        some = self.draws(posterior)
+        if not self.units.grouped and not self.effects:
+            if isinstance(posterior, SampledPosterior) and len(some) < posterior.size:
+                hyper = {key: values[some] for key, values in posterior.hyper.items()}
+                posterior = replace(posterior, beta=posterior.beta[some], hyper=hyper)
+            return pointwise(self.spec, posterior, chosen) / self.units.copies[chosen]
+
+        def integral(copies: Floats | None) -> Floats:
+            part = _Part(self, chosen, copies)
+            size = CHUNK // (len(part.rows) * (1 + self.effects))
+            return np.vstack([part.density(Draws(posterior, each)) for each in chunks(some, size)])
+
+        if (self.units.copies == 1).all():
+            return integral(None)
+        # A copy is predicted given the others of its row, which share its latent value.
+        others = np.maximum(self.units.copies[chosen] - 1, 0.0)
+        return integral(others + 1) - (integral(others) if others.any() else 0.0)
+
+
+class _Part:
+    """The rows of some units. Arrays are draws by these rows, and then by effects."""
+
+    def __init__(self, held: HeldOut, chosen: Ints, copies: Floats | None) -> None:
+        spec, design = held.spec, held.spec.design
+        self.spec, self.grouped = spec, held.units.grouped
+        self.rows = rows = np.flatnonzero(np.isin(held.units.codes, chosen))
+        self.response = spec.response.take(rows)
+        if copies is not None:
+            self.response = replace(self.response, weights=copies)
+        self.count = len(chosen)
+        self.codes = np.searchsorted(chosen, held.units.codes[rows])
+        places, sizes = members(self.codes), np.bincount(self.codes)
+        # Units of one size are stacked, as their positions and their rows.
+        self.blocks = [
+            (alike, np.stack([places[unit] for unit in alike]))
+            for alike in members(np.unique(sizes, return_inverse=True)[1])
+        ]
+        self.series: Series | None = spec.series
+        if spec.series is not None and self.grouped:
+            self.series = spec.series_at(design.data.iloc[rows])
+        table, self.forms = design.table.take(rows), {}
+        for name in design.predictors:
+            shared = [
+                number
+                for number, term in enumerate(design.terms)
+                if term.predictor == name and number not in held.own_terms
+            ]
+            values = {number: design.training[number][rows] for number in shared}
+            subjects = subject_codes(design, shared, table)
+            self.forms[name] = linear_form(design, values, subjects, design.offset(table, name))
+        # Each own term's columns, as rows by levels within the unit by width.
+        self.columns = {
+            number: np.eye(ranks.max() + 1)[ranks[rows], :, None]
+            * design.training[number][rows, None, :]
+            for number, ranks in held.own_terms.items()
+        }
+
+    def density(self, draws: Draws) -> Floats:
+        """Return the log density of each unit, draws by units."""
+        spec = self.spec
+        etas = {name: form.apply(draws).T for name, form in self.forms.items()}
+        parts, reached = [np.empty((*etas["mu"].shape, 0))], []
+        for number, columns in self.columns.items():
+            term = spec.design.terms[number]
+            root = spec.effect_root(term, draws.hyper)
+            root = np.broadcast_to(root, (draws.size, term.width, term.width))
+            parts.append((columns.reshape(-1, term.width) @ root).reshape(*etas["mu"].shape, -1))
+            reached += [term.predictor] * parts[-1].shape[-1]
+        if spec.latent:
+            centre, process = self._process(draws)
+            etas["mu"] = etas["mu"] + centre
+            parts.append(process)
+            reached += ["mu"] * process.shape[-1]
+        loadings = np.concatenate(parts, axis=-1)
+        if spec.normal_response is not None:
+            return self._normal(draws, etas["mu"], loadings)
+        return self._general(draws, etas, loadings, np.array(reached))
+
+    def _process(self, draws: Draws) -> tuple[Floats, Floats]:
+        """Return the latent process's mean and loadings, given its values in other units."""
+        series, rows, latent = self.series, self.rows, draws.posterior.latent
+        assert series is not None
+        centre = np.zeros((draws.size, len(rows)))
+        if self.grouped:
+            position = pd.Series(self.codes).groupby(self.codes).cumcount().to_numpy()
+            picks = np.eye(position.max() + 1)[position]
+            loadings = np.empty((draws.size, *picks.shape))
+            for values, run in runs(series, draws, len(rows)):
+                loadings[run] = series.colour(values, picks)
+        else:
+            assert latent is not None
+            process, loadings = draws.pick(latent), np.empty((*centre.shape, 1))
+            for values, run in runs(series, draws, len(process)):
+                mean, variance = series.conditional(values, process[:, run])
+                centre[run], loadings[run, :, 0] = mean[rows].T, np.sqrt(variance[rows])
+        return centre, loadings * draws.hyper[LATENT_SD][:, None, None]
+
+    def _normal(self, draws: Draws, eta: Floats, loadings: Floats) -> Floats:
+        spec, response = self.spec, self.response
+        assert spec.normal_response is not None
+        y, sigma = spec.normal_response[self.rows], draws.hyper["sigma"][:, None]
+        both = np.concatenate([(y - eta)[..., None], loadings], axis=-1)
+        both *= (np.sqrt(response.weights) / sigma)[..., None]
+        # The density at a residual of zero holds every constant, a Jacobian too.
+        constant = spec.family.log_density(response.rows, y, {"sigma": 1.0}) - np.log(sigma)
+        if self.series is not None:
+            for values, run in runs(self.series, draws, both[0].size):
+                root = self.series.factor(values)
+                stacked = both[run].transpose(1, 0, 2)
+                white = root.times(stacked.reshape(len(y), -1), solve=True)
+                both[run] = white.reshape(stacked.shape).transpose(1, 0, 2)
+                constant[run, self.series.layout.order] -= np.log(root.variances) / 2
+        density = np.empty((draws.size, self.count))
+        for units, rows in self.blocks:
+            block = both[:, rows]
+            integral = normal_integral(block[..., 0], block[..., 1:])
+            density[:, units] = constant[:, rows].sum(-1) + integral
+        return density
+
+    def _general(
+        self, draws: Draws, etas: dict[str, Floats], loadings: Floats, reached: np.ndarray
+    ) -> Floats:
+        spec = self.spec
+        hyper = {key: values[:, None, None] for key, values in draws.hyper.items()}
+
+        def row_density(data: Rows, at: Mapping[str, Floats]) -> Floats:
+            extras = spec.family_values(hyper, at)
+            return np.asarray(spec.family.log_density(data, at["mu"], extras))
+
+        density = np.empty((draws.size, self.count))
+        for units, rows in self.blocks:
+            likelihood = partial(row_density, self.response.take(rows).rows)
+            centres = {name: eta[:, rows] for name, eta in etas.items()}
+            block = loadings[:, rows]
+            used = block.any(axis=(0, 1, 2))
+            split = {
+                name: block[..., used] * (reached[used] == name)
+                for name in etas
+                if name in reached[used].tolist()
+            }
+            if split:
+                scales = {name: spec.scale_of(name) for name in split}
+                density[:, units] = adaptive_integral(likelihood, centres, split, scales)
+            else:
+                density[:, units] = likelihood(centres).sum(-1)
+        return density

@@ -1,0 +1,112 @@
+"""What cross-validation leaves out at a time: single rows, or groups of rows."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bgam.arrays import Floats, Ints
+from bgam.engines.names import row_labels
+from bgam.errors import BgamError, listing
+from bgam.specification import Specification
+
+
+@dataclass(frozen=True, eq=False)
+class Units:
+    """A partition of a model's rows.
+
+    Attributes
+    ----------
+    codes
+        Each row's position in `labels`.
+    grouped
+        False if the units are the rows themselves.
+    copies
+        How many times each unit occurs: a row's case weight, and 1 for a group.
+    """
+
+    codes: Ints
+    labels: np.ndarray
+    grouped: bool
+    copies: Floats
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    @property
+    def dimension(self) -> str:
+        """The name of one unit."""
+        return "group" if self.grouped else "row"
+
+    @property
+    def by_label(self) -> Ints:
+        """The units in an order that does not depend on that of the rows."""
+        return np.arange(len(self)) if self.grouped else np.argsort(self.labels)
+
+    def hold(self, codes: Ints) -> bool:
+        """Tell whether all rows that share one of `codes` lie in one unit."""
+        owner = np.empty(codes.max() + 1, np.int64)
+        owner[codes] = self.codes
+        return bool((owner[codes] == self.codes).all())
+
+
+def names_columns(group: Any) -> bool:
+    """Tell a column's name, or a short list of names, from a label for each row."""
+    short = isinstance(group, list | tuple) and 0 < len(group) <= 4
+    return isinstance(group, str) or (short and all(isinstance(name, str) for name in group))
+
+
+def group_labels(spec: Specification, group: Any) -> pd.Series:
+    """Read ``group=`` as one label for each of the model's rows."""
+    data = spec.design.data
+    if names_columns(group):
+        names = [group] if isinstance(group, str) else list(group)
+        if absent := [name for name in names if name not in data.columns]:
+            raise BgamError(
+                f"group={absent[0]!r} is not among the model's columns, {listing(data.columns)}. "
+                f"For a column that the model does not use, pass its values: "
+                f"group=data[{absent[0]!r}]."
+            )
+        if len(names) == 1:
+            return data[names[0]]
+        return data[names].astype(str).agg(":".join, axis=1)
+    if isinstance(group, pd.Series):
+        if group.index.equals(data.index):
+            return group
+        if group.index.is_unique and data.index.isin(group.index).all():
+            return group.loc[data.index]
+    if np.shape(group) != (len(data),):
+        raise BgamError(
+            f"group must be a column's name, a Series with the data's index, or a label for each "
+            f"of the {len(data):,} rows used; got {type(group).__name__} of shape "
+            f"{np.shape(group)}."
+        )
+    return pd.Series(np.asarray(group), index=data.index)
+
+
+def read_units(spec: Specification, group: Any) -> Units:
+    """Partition the rows by ``group=``, or one by one if it is None."""
+    if group is None:
+        each = np.arange(len(spec.response.y))
+        return Units(each, np.asarray(row_labels(spec)), grouped=False, copies=spec.copies)
+    codes, labels = pd.factorize(group_labels(spec, group), sort=True)
+    if (codes < 0).any():
+        rows = listing(spec.design.data.index[codes < 0], 5)
+        raise BgamError(f"group is missing in the rows {rows}. Give every row a label.")
+    if len(labels) < 2:
+        raise BgamError(
+            f"group is {labels[0]!r} in every row, so leaving it out leaves no data. Name a "
+            "column with at least two values."
+        )
+    once = np.ones(len(labels))
+    units = Units(codes.astype(np.int64), np.asarray(labels), grouped=True, copies=once)
+    if spec.series is not None and not units.hold(spec.series.codes):
+        raise BgamError(
+            f"These groups cut through the series of {spec.structure}, whose rows are "
+            "correlated. Use groups that hold whole series, or loo() without group=, which "
+            "predicts each row from the rest of its series."
+        )
+    return units

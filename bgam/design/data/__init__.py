@@ -1,0 +1,1 @@
+"""The user's columns: reading, encoding, and expressions of them."""

@@ -1,0 +1,1 @@
+"""From a basis to a centred, scaled and identifiable smooth."""

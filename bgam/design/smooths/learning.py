@@ -1,0 +1,342 @@
+"""From the smooths that a formula asks for to centred, scaled and identifiable terms."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from bgam.arrays import Floats
+from bgam.bases.context import is_number
+from bgam.design.data.covariate import Factor, Numeric
+from bgam.design.data.table import Table
+from bgam.design.smooths.block import Block
+from bgam.design.smooths.by_level import curve_block, random_curves, zero_sum_block
+from bgam.design.smooths.margin import Learner
+from bgam.design.smooths.overlap import shared_directions, unpenalised_factor
+from bgam.design.smooths.smooth_term import SmoothRequest, SmoothTerm, covariate_values
+from bgam.design.smooths.tensor import tensor_block
+from bgam.design.terms.term import Penalty, Term
+from bgam.formula.arguments import as_tuple
+from bgam.frequencies import Frequencies
+
+
+@dataclass(eq=False)
+class _Draft:
+    """A term whose columns may still lose directions that other terms have."""
+
+    request: SmoothRequest
+    label: str
+    parent: str
+    level: int | None
+    block: Block
+    values: Floats
+    tau_label: str
+
+
+def build_smooths(
+    requests: Sequence[SmoothRequest],
+    table: Table,
+    parametric: Mapping[str, Floats],
+    *,
+    knots: Mapping[str, Any] | None = None,
+    select: bool = False,
+    frequencies: Frequencies | None = None,
+) -> tuple[list[list[tuple[Term, Floats]]], tuple[str, ...]]:
+    """Learn every smooth of a model.
+
+    Parameters
+    ----------
+    parametric
+        The unpenalised columns of each predictor, which smooths must not repeat.
+    knots
+        By covariate, in the table's units.
+    select
+        Whether to penalise each smooth's null space too.
+    frequencies
+        How many observations each row stands for, if not one.
+
+    Returns
+    -------
+    terms
+        For each request, its terms with their values on the table.
+    notes
+        What was decided on the user's behalf.
+    """
+    parents = _parents(requests)
+    requests = [_checked(request) for request in requests]
+    notes: list[str] = []
+    drafts: list[list[_Draft]] = [[] for _ in requests]
+    for linked in _linked(requests):
+        members = _sharing_options([requests[index] for index in linked])
+        block, members, values = _learn(
+            members, table, frequencies or Frequencies(), knots or {}, notes, select
+        )
+        for index, request, own in zip(linked, members, values, strict=True):
+            shared = parents[linked[0]] if "id" in request.options else None
+            for label, level, part in _by_level(request, parents[index], own, table, requests):
+                draft = _Draft(request, label, parents[index], level, block, part, shared or label)
+                drafts[index].append(draft)
+    for predictor in dict.fromkeys(request.predictor for request in requests):
+        fixed = [
+            draft
+            for own in drafts
+            for draft in own
+            if draft.request.predictor == predictor and draft.request.grouping is None
+        ]
+        notes += _separate(fixed, parametric.get(predictor, np.empty((len(table), 0))))
+    terms = [[(_finish(draft), draft.values) for draft in own] for own in drafts]
+    return terms, tuple(dict.fromkeys(notes))
+
+
+def _parents(requests: Sequence[SmoothRequest]) -> list[str]:
+    """Label each request as mgcv does, numbering any that would come out the same."""
+    labels, seen = [], Counter[str]()
+    for request in requests:
+        last = [request.grouping.label] if request.grouping and request.function == "s" else []
+        label = f"{request.function}({','.join(request.labels + last)})"
+        label += f":{request.by.label}" if request.by else ""
+        label = label if request.predictor == "mu" else f"{request.predictor}:{label}"
+        seen[label] += 1
+        labels.append(label if seen[label] == 1 else f"{label}#{seen[label]}")
+    return labels
+
+
+def _checked(request: SmoothRequest) -> SmoothRequest:
+    """Check the arguments that no basis sees, and drop those that only ask for the default."""
+    options = {name: value for name, value in request.options.items() if value is not None}
+    if options.get("k") == -1:  # mgcv's way to ask for the default
+        del options["k"]
+    if not request.labels:
+        raise request.refuse("a smooth needs a numeric covariate, as in s(x).")
+    if not isinstance(options.get("id", ""), str | int | float):
+        raise request.refuse(f"id must be one number or name, not {options['id']!r}.")
+    if request.function == "s" and options.get("fx", False) not in (True, False):
+        raise request.refuse(f"fx must be TRUE or FALSE, not {options['fx']!r}.")
+    if request.function == "s" and request.grouping is not None and options.get("fx"):
+        raise request.refuse("random curves cannot be unpenalised. Use by= with fx=TRUE.")
+    covariates = request.covariates
+    if options.get("bs") == "sz":
+        covariates = tuple(sorted(covariates, key=lambda each: isinstance(each, Numeric)))
+    return replace(request, options=options, covariates=covariates)
+
+
+def _linked(requests: Sequence[SmoothRequest]) -> list[list[int]]:
+    """Group the requests' positions by ``id``."""
+    groups: dict[object, list[int]] = {}
+    for index, request in enumerate(requests):
+        key = str(request.options["id"]) if "id" in request.options else index
+        groups.setdefault(key, []).append(index)
+    return list(groups.values())
+
+
+def _sharing_options(members: list[SmoothRequest]) -> list[SmoothRequest]:
+    """Give all the smooths of one ``id`` the same arguments, which must not conflict."""
+
+    def shape(request: SmoothRequest) -> object:
+        levels = [each.levels if isinstance(each, Factor) else None for each in request.covariates]
+        random = request.grouping is None, list(request.random_margins)
+        return request.function, levels, random, isinstance(request.by, Numeric)
+
+    first, options = members[0], dict(members[0].options)
+    for request in members[1:]:
+        clashes = [
+            name
+            for name, value in request.options.items()
+            if name != "id" and options.setdefault(name, value) != value
+        ]
+        if clashes or shape(request) != shape(first):
+            what = " and ".join(clashes) or "their kind, variables or kind of by"
+            raise request.refuse(
+                f"it shares id={options['id']!r}, and so one basis, with {first.text}, but they "
+                f"differ in {what}. Make them alike, or use different ids."
+            )
+    return [replace(request, options=options) for request in members]
+
+
+def _learn(
+    members: list[SmoothRequest],
+    table: Table,
+    frequencies: Frequencies,
+    knots: Mapping[str, Any],
+    notes: list[str],
+    select: bool,
+) -> tuple[Block, list[SmoothRequest], list[Floats]]:
+    """Learn one basis from the pooled covariates of smooths that share an ``id``.
+
+    Returns it with the requests, whose regions it may extend, and each one's values.
+    """
+    first = members[0]
+    parts = [covariate_values(request.covariates, table) for request in members]
+    x = parts[0] if len(parts) == 1 else np.concatenate(parts)
+    frequencies = frequencies.repeated(len(members))
+    learner = Learner(first, x, frequencies, knots, notes)
+    block = _block(learner)
+    multipliers = [each.by.values(table) for each in members if isinstance(each.by, Numeric)]
+    multiplier = np.concatenate(multipliers) if multipliers else None
+    if multiplier is not None and not multiplier.any():
+        raise first.refuse("its by variable is zero in every row. Take the term out.")
+
+    values = block.basis.evaluate(x, (0,) * x.shape[1])
+    if first.function == "s" and first.grouping is not None:
+        block, change = random_curves(block, x, values, frequencies)
+        values = values @ change
+    elif _needs_centring(first) and (multiplier is None or np.ptp(multiplier) == 0):
+        mean = frequencies.shares(len(x)) @ values
+        block, change = block.centred(mean, float(np.vdot(values, values)) / len(x))
+        values = values @ change
+    if multiplier is not None:
+        values = values * multiplier[:, None]
+    if first.function == "s" and first.options.get("fx"):
+        block = block.unpenalised()
+    if select:
+        block = block.with_null_penalty()
+    members = [_with_regions(request, learner.regions) for request in members]
+    return block.scaled(frequencies.products(values)), members, np.split(values, len(members))
+
+
+def _needs_centring(request: SmoothRequest) -> bool:
+    """Whether the construction leaves a free constant in the term."""
+    bases = as_tuple(request.options.get("bs"))
+    return request.function != "ti" and "sz" not in bases and "re" not in bases
+
+
+def _block(learner: Learner) -> Block:
+    request = learner.request
+    positions, kind = list(range(len(request.covariates))), request.options.get("bs", "tp")
+    if request.function != "s":
+        return tensor_block(learner)
+    if kind == "sz":
+        return zero_sum_block(learner)
+    if kind != "fs":
+        return learner.single(kind, positions, request.options)
+    if request.grouping is None:
+        raise request.refuse('bs="fs" needs a factor after the covariate, as in s(x, id, bs="fs").')
+    return curve_block(learner, positions)
+
+
+def _with_regions(request: SmoothRequest, regions: Mapping[int, tuple[str, ...]]) -> SmoothRequest:
+    covariates = tuple(
+        replace(each, levels=regions[position])
+        if isinstance(each, Factor) and position in regions
+        else each
+        for position, each in enumerate(request.covariates)
+    )
+    return replace(request, covariates=covariates)
+
+
+def _by_level(
+    request: SmoothRequest,
+    parent: str,
+    values: Floats,
+    table: Table,
+    requests: Sequence[SmoothRequest],
+) -> list[tuple[str, int | None, Floats]]:
+    """Split a smooth among the levels of its factor ``by``: each one's label, code and values."""
+    if not isinstance(request.by, Factor):
+        return [(parent, None, values)]
+    # With the plain smooth beside it, an ordered factor asks for differences from the first level.
+    differences = request.by.ordered and any(
+        other.by is None
+        and (other.grouping is None or other.random_margins)
+        and other.predictor == request.predictor
+        and set(other.labels) == set(request.labels)
+        for other in requests
+    )
+    codes = request.by.codes(table)
+    parts: list[tuple[str, int | None, Floats]] = []
+    for level in range(differences, len(request.by.levels)):
+        rows, own = np.flatnonzero(codes == level), np.zeros(values.shape)
+        own[rows] = values.take(rows, axis=0)
+        parts.append((f"{parent}[{request.by.levels[level]}]", level, own))
+    return parts
+
+
+def _separate(drafts: list[_Draft], parametric: Floats) -> list[str]:
+    """Take from each smooth the unpenalised functions that simpler or earlier terms have.
+
+    Penalised functions may overlap, since their priors tell them apart.
+    """
+    drafts = sorted(
+        (draft for draft in drafts if draft.block.null.shape[1]),
+        key=lambda draft: (len(draft.request.covariates), draft.request.by is not None),
+    )
+    if not drafts:
+        return []
+    parts = [(parametric, np.eye(parametric.shape[1]))]
+    factors = unpenalised_factor(parts + [(draft.values, draft.block.null) for draft in drafts])
+    if factors is None:
+        return []
+    known, names, notes = factors[:1], ["the parametric terms"], []
+    for draft, own in zip(drafts, factors[1:], strict=True):
+        size = float(np.sqrt(np.vdot(draft.values, draft.values) / draft.block.width))
+        directions, sources = shared_directions(own, known, size)
+        count, where = directions.shape[1], " and ".join(names[source] for source in sources)
+        if count == draft.block.width:
+            raise draft.request.refuse(
+                f"{draft.label} adds nothing to {where or 'the model'}. Take one of them out."
+            )
+        if count:
+            old_null = draft.block.null
+            draft.block, change = draft.block.without(directions)
+            draft.values = draft.values @ change
+            own = own @ (old_null.T @ change @ draft.block.null)
+            what = f"{count} unpenalised function{'s' * (count > 1)}"
+            notes.append(
+                f"{draft.label} overlaps {where}, so it gives up {what}. The fit is unaffected."
+                if sources
+                else f"{draft.label} gives up {what} that its rows cannot determine."
+            )
+        known.append(own)
+        names.append(draft.label)
+    return notes
+
+
+def _finish(draft: _Draft) -> Term:
+    request, block = draft.request, draft.block
+    penalties = tuple(
+        Penalty(
+            matrix,
+            rank,
+            f"{draft.tau_label}[{tag}]" if tag and len(block.penalties) > 1 else draft.tau_label,
+            fixed=fixed,
+        )
+        for (matrix, rank, tag), fixed in zip(block.penalties, _fixed_taus(draft), strict=True)
+    )
+    variables = [*request.covariates, *filter(None, [request.by, request.grouping])]
+    return SmoothTerm(
+        label=draft.label,
+        parent=draft.parent,
+        kind="smooth" if request.grouping is None else "random",
+        predictor=request.predictor,
+        columns=tuple(dict.fromkeys(name for each in variables for name in each.columns)),
+        names=tuple(f"{draft.label}.{number + 1}" for number in range(block.width)),
+        penalties=penalties,
+        grouping=request.grouping,
+        covariates=request.covariates,
+        by=request.by,
+        level=draft.level,
+        basis=block.basis,
+        transform=block.transform,
+        null_dimension=block.null.shape[1],
+    )
+
+
+def _fixed_taus(draft: _Draft) -> list[float | None]:
+    """Read ``tau=``: one value for all the penalties, or one for each, with NA for a free one."""
+    given, count = draft.request.options.get("tau"), len(draft.block.penalties)
+    if given is not None and not count:
+        raise draft.request.refuse("fx=TRUE leaves no penalty for tau= to fix. Give only one.")
+    values = given if isinstance(given, tuple) else (given,) * count
+    if len(values) != count:
+        raise draft.request.refuse(
+            f"tau needs one value, or one for each of the {count} penalties, not {given!r}."
+        )
+    if any(
+        value is not None and not (is_number(value) and 1e-100 < value < 1e100) for value in values
+    ):
+        raise draft.request.refuse(f"tau is the SD of the curve, a positive number, not {given!r}.")
+    return [None if value is None else float(value) for value in values]

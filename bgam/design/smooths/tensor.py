@@ -1,0 +1,183 @@
+"""Tensor-product smooths, ``te`` and ``ti``.
+
+A margin with ``bs="re"`` gives every level the same prior, and the levels are independent. So
+it is the term's grouping, and in one level's block it is a single constant with a ridge.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from bgam.arrays import Floats
+from bgam.bases import Context
+from bgam.bases.lookup import Lookup
+from bgam.bases.product import Product
+from bgam.design.data.covariate import Factor
+from bgam.design.smooths.block import Block, Roughness
+from bgam.design.smooths.margin import COMMON, Learner
+from bgam.errors import unknown
+
+_OWN = ("d", "np", "mc", "knots")
+
+
+def tensor_block(learner: Learner) -> Block:
+    """Learn the margins and multiply them, with one set of penalties for each margin."""
+    request = learner.request
+    groups = _margins(learner)
+    names = [
+        _margin_basis(learner, name, group)
+        for name, group in zip(_per_margin(learner, "bs", len(groups)), groups, strict=True)
+    ]
+    options = _margin_options(learner, names)
+    fixed = _flags(learner, "fx", len(groups), default=False)
+    centre = _flags(learner, "mc", len(groups), default=request.function == "ti")
+    by_values = _flags(learner, "np", len(groups), default=True)
+    if request.function == "te" and "mc" in request.options:
+        raise request.refuse("mc= belongs to ti(). Use ti(), or leave it out.")
+    margins, tags = [], []
+    dimensions: list[int] = []
+    for index, (name, places) in enumerate(zip(names, groups, strict=True)):
+        tags.append(",".join(request.labels[place] for place in places))
+        if places[0] in request.random_margins:
+            margins.append(_ridge(1))
+            dimensions.append(0)
+            continue
+        group = [sum(dimensions) + axis for axis in range(len(places))]
+        context = learner.context(group, options[index], default_k=5 ** len(group))
+        if name == "re":
+            block = _fixed_levels(learner, group, context)
+        else:
+            cls = learner.basis_class(name)
+            block = learner.learn(cls, group, context)
+            if centre[index]:
+                block = _centred(block, context)
+            if by_values[index] and len(group) == 1 and not cls.keeps_coordinates:
+                block = _as_values(block, context)
+        margins.append(block.unpenalised() if fixed[index] else block)
+        dimensions.append(len(group))
+        context.limit(math.prod(margin.width for margin in margins))
+    return product_block(margins, dimensions, tags)
+
+
+def product_block(
+    margins: Sequence[Block], dimensions: Sequence[int], tags: Sequence[str]
+) -> Block:
+    """Multiply blocks. Each penalty acts along its own margin, as an exact Kronecker product."""
+    widths = [margin.width for margin in margins]
+    penalties = []
+    for index, margin in enumerate(margins):
+        before, after = int(np.prod(widths[:index])), int(np.prod(widths[index + 1 :]))
+        for matrix, rank, tag in margin.penalties:
+            whole = kronecker(np.eye(before), matrix / np.abs(matrix).max(), np.eye(after))
+            label = ",".join(filter(None, [tags[index], tag]))
+            penalties.append(Roughness(whole, before * rank * after, label))
+    varying = tuple(m.functions() for m, count in zip(margins, dimensions, strict=True) if count)
+    functions = Product(varying, tuple(filter(None, dimensions)))
+    null = kronecker(*(margin.null for margin in margins))
+    return Block(functions, np.eye(len(null)), tuple(penalties), null)
+
+
+def kronecker(*matrices: Floats) -> Floats:
+    """Return the Kronecker product of any number of matrices."""
+    product = matrices[0]
+    for matrix in matrices[1:]:
+        product = np.asarray(np.kron(product, matrix), dtype=float)
+    return product
+
+
+def _margins(learner: Learner) -> list[list[int]]:
+    count = len(learner.request.labels)
+    given = learner.request.options.get("d", (1,) * count)
+    sizes = given if isinstance(given, tuple) else (given,)
+    if any(size not in range(1, count + 1) for size in sizes) or sum(sizes) != count:
+        raise learner.request.refuse(
+            f"d gives the number of covariates in each margin, so it must be whole numbers that "
+            f"add up to {count}, not {given!r}."
+        )
+    return [part.tolist() for part in np.split(np.arange(count), np.cumsum(sizes, dtype=int)[:-1])]
+
+
+def _margin_basis(learner: Learner, name: Any, group: list[int]) -> Any:
+    """As in mgcv, a margin of several covariates is a thin plate in place of a plain spline."""
+    if len(group) == 1:
+        return "cr" if name is None else name
+    if name in ("cr", "cs", "ps"):
+        learner.notes.append(
+            f"{learner.request.text}: the margin of {len(group)} covariates is a thin plate, "
+            f"since bs={name!r} takes one."
+        )
+    return "tp" if name in (None, "cr", "cs", "ps") else name
+
+
+def _per_margin(learner: Learner, name: str, count: int) -> list[Any]:
+    value = learner.request.options.get(name)
+    if not isinstance(value, tuple):
+        return [value] * count
+    if len(value) not in (1, count):
+        raise learner.request.refuse(
+            f"{name} needs one value, or one for each of the {count} margins, not {value!r}."
+        )
+    return list(value) * (count // len(value))
+
+
+def _flags(learner: Learner, name: str, count: int, *, default: bool) -> list[bool]:
+    values = _per_margin(learner, name, count)
+    for value in values:
+        if value not in (None, True, False):
+            raise learner.request.refuse(f"{name} must be TRUE or FALSE, not {value!r}.")
+    return [default if value is None else bool(value) for value in values]
+
+
+def _margin_options(learner: Learner, names: list[Any]) -> list[dict[str, Any]]:
+    """Share the arguments out. A single value goes to the margins whose basis takes it."""
+    request = learner.request
+    takes = [
+        ("k",) if name == "re" else ("k", *learner.basis_class(name).options) for name in names
+    ]
+    valid = dict.fromkeys([*COMMON, *_OWN, "m", *(option for own in takes for option in own)])
+    options: list[dict[str, Any]] = [{} for _ in names]
+    for option, given in request.options.items():
+        if option not in valid:
+            raise request.refuse(str(unknown("argument", option, valid)))
+        if option in _OWN or (option in COMMON and option != "k"):
+            continue
+        shared = not isinstance(given, tuple) and any(option in own for own in takes)
+        for index, value in enumerate(_per_margin(learner, option, len(names))):
+            if value is not None and (option in takes[index] or not shared):
+                options[index][option] = value
+    return options
+
+
+def _fixed_levels(learner: Learner, group: list[int], context: Context) -> Block:
+    """Build a margin with ``bs="re"`` whose variance ``fx`` takes away."""
+    if len(group) > 1 or not isinstance(learner.request.covariates[group[0]], Factor):
+        raise context.refuse(
+            f'a margin with bs="re" is one factor. Write C({context.names[0]}) for levels, or '
+            's(x, g, bs="re") for random slopes.'
+        )
+    return _ridge(context.limit(len(context.levels)))
+
+
+def _ridge(size: int) -> Block:
+    identity = np.eye(size)
+    return Block(
+        Lookup(identity), identity, (Roughness(identity, len(identity), ""),), identity[:, :0]
+    )
+
+
+def _centred(block: Block, context: Context) -> Block:
+    values = block.basis.evaluate(context.x, (0,) * len(context.names))
+    shares = context.counts / context.counts.sum()
+    return block.centred(shares @ values, float(np.einsum("n,nk,nk->", shares, values, values)))[0]
+
+
+def _as_values(block: Block, context: Context) -> Block:
+    """Make the coefficients the values at evenly spaced points, if those determine them."""
+    points: Floats = np.linspace(context.x[0], context.x[-1], block.width)
+    values = block.basis.evaluate(points, (0,)) @ block.transform
+    left, singular, right = np.linalg.svd(values)
+    if singular[-1] < np.finfo(float).eps ** 0.66 * singular[0]:
+        return block
+    return block.changed((right.T / singular) @ left.T)

@@ -1,0 +1,1 @@
+"""Terms in general, and those made of products: fixed and random effects."""

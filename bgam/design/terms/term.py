@@ -1,0 +1,112 @@
+"""What every term of a model offers to fitting and prediction."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal
+
+from bgam.arrays import Floats
+from bgam.errors import BgamError
+
+if TYPE_CHECKING:
+    from bgam.design.data.table import Table
+    from bgam.design.terms.grouping import Grouping
+
+
+@dataclass(frozen=True, eq=False)
+class Penalty:
+    """One quadratic penalty: it adds ``matrix / tau**2`` to its term's prior precision.
+
+    Attributes
+    ----------
+    matrix
+        Positive semi-definite, ``width`` by ``width``. For a smooth it is scaled so that
+        ``tau`` is the root-mean-square prior SD of the curve; for a random effect it picks out
+        one column, so that ``tau`` is that effect's SD in the user's units.
+    rank
+        The rank of `matrix`, as declared by the basis.
+    label
+        Names ``tau``. Penalties with one label share it.
+    unit
+        The ``tau`` at which the term varies by 1 over the data: 1 but for random slopes.
+    fixed
+        The value of ``tau``, if the formula sets it.
+    """
+
+    matrix: Floats
+    rank: int
+    label: str
+    unit: float = 1.0
+    fixed: float | None = None
+
+    @property
+    def key(self) -> str:
+        """The key of its ``tau`` among the hyperparameters."""
+        return f"tau[{self.label}]"
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Term(ABC):
+    """A set of columns of one linear predictor, with everything learned from the data frozen.
+
+    A term with a `grouping` has `width` coefficients for each level, stored level after level,
+    and its penalties apply to each level alike.
+
+    Attributes
+    ----------
+    label
+        For display and look-up, never parsed: ``s(Day):Group[Control]``.
+    parent
+        The label that selects this term with its siblings: ``s(Day):Group``.
+    kind
+        Random effects, random smooths included, are exactly the terms with a `grouping`.
+    predictor
+        ``"mu"``, or the family parameter whose formula holds the term.
+    columns
+        The data columns that the term reads, those of its grouping too.
+    names
+        One name for each of the `width` columns.
+    correlated
+        Whether the columns' effects are correlated, as in ``(1 + x | g)``. There is then one
+        penalty for each column, in order.
+    """
+
+    label: str
+    parent: str
+    kind: Literal["intercept", "parametric", "smooth", "random"]
+    predictor: str = "mu"
+    columns: tuple[str, ...]
+    names: tuple[str, ...]
+    penalties: tuple[Penalty, ...] = ()
+    grouping: Grouping | None = None
+    correlated: bool = False
+
+    @property
+    def width(self) -> int:
+        """The number of columns that `values` returns."""
+        return len(self.names)
+
+    @property
+    def size(self) -> int:
+        """The number of coefficients."""
+        return self.width * (len(self.grouping.levels) if self.grouping else 1)
+
+    @abstractmethod
+    def values(self, table: Table, derivative: Mapping[str, int] | None = None) -> Floats:
+        """Evaluate the columns, rows by `width`; a grouping is not applied.
+
+        `derivative` maps data columns to orders of differentiation, in the columns' own units
+        (days for dates). The result is zero where the term does not depend on one of them.
+        A derivative that the term's functions are too rough to have is refused.
+        """
+
+
+def too_rough(label: str, order: int, remedy: str) -> BgamError:
+    """Build the error for a derivative that a term's basis cannot give."""
+    return BgamError(
+        f"{label} has no derivative of order {order}: its basis is not smooth enough at the "
+        f"knots, so the values between them would mislead. Refit with {remedy}, or ask for a "
+        "lower order."
+    )

@@ -1,0 +1,1 @@
+"""What the figures of residuals and of replicates show."""

@@ -1,0 +1,171 @@
+"""Replicates of the data, with an independent draw for each copy of a row."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from bgam.arrays import Floats, Ints
+from bgam.errors import BgamError
+from bgam.families.base import Extras
+from bgam.families.ordinal import Ordinal
+from bgam.families.response import Rows
+from bgam.posterior import Posterior
+from bgam.results.estimates.linear_forms import Draws
+from bgam.results.queries import questions
+from bgam.specification import Specification
+
+# By default the replicates hold at most this many numbers, unless that leaves under 20 of them.
+MOST_NUMBERS = 2_000_000
+# The most copies of weighted rows that are drawn one by one.
+MOST_COPIES = 2_000_000
+# A prior's spread dwarfs the noise in this many.
+PRIOR_COPIES = 10_000
+
+
+@dataclass(frozen=True, eq=False)
+class Replicates:
+    """Entries that each stand for some copies of a row, in the data and in its replicates.
+
+    Attributes
+    ----------
+    rows, y, weights
+        Each entry's row, its observed value, and how many copies have that.
+    values, counts
+        The same for the replicates, which are in columns.
+    """
+
+    rows: Ints
+    y: Floats
+    weights: Floats
+    values: Floats
+    counts: Floats
+
+    def take(self, which: Any) -> Replicates:
+        """Keep some entries."""
+        fields = self.y, self.weights, self.values, self.counts
+        return Replicates(self.rows[which], *(field[which] for field in fields))
+
+    def columns(self, most: int | None = None) -> list[tuple[Floats, Floats]]:
+        """List the values and their counts: in the data, then in evenly spaced replicates."""
+        size = self.values.shape[1]
+        chosen = np.linspace(0, size - 1, min(most or size, size)).round().astype(int)
+        return [(self.y, self.weights), *((self.values[:, j], self.counts[:, j]) for j in chosen)]
+
+
+def quantiles(values: Floats, counts: Floats, levels: Any) -> Floats:
+    """Return the quantiles of values that each occur some number of times."""
+    weights = None if np.ptp(counts) == 0 else counts.ravel()
+    return np.quantile(values.ravel(), levels, weights=weights, method="inverted_cdf")
+
+
+def bins_of(x: Floats, weights: Floats, count: int) -> list[Ints]:
+    """Split entries by `x` into about `count` bins of equal weight, keeping ties together."""
+    distinct, codes = np.unique(x, return_inverse=True)
+    if len(distinct) > 2 * count:
+        codes = np.searchsorted(quantiles(x, weights, np.arange(1, count) / count), x)
+    return [np.flatnonzero(codes == code) for code in np.unique(codes)]
+
+
+def shown_copies(copies: Floats, most: int) -> Ints:
+    """Round each row's copies to at least one, in proportion if there are over `most` in all."""
+    return np.maximum(np.rint(copies * min(most / copies.sum(), 1.0)), 1).astype(np.int64)
+
+
+def replicate(
+    spec: Specification, posterior: Posterior, random: str, draws: int | None, seed: int | None
+) -> Replicates:
+    """Draw uncensored replicates."""
+    if draws is not None and not (isinstance(draws, Integral) and 2 <= draws <= posterior.size):
+        raise BgamError(f"draws must be a whole number from 2 to {posterior.size}; got {draws!r}.")
+    n = len(spec.copies)
+    if (spec.copies == 1).all():
+        draws = draws or _affordable(n, posterior.size)
+        estimate = questions.simulate(spec, posterior, random=random, draws=draws, seed=seed)
+        values = estimate.draws.to_numpy().reshape(-1, n).T
+        rows, weights, counts = np.arange(n), spec.copies, None
+    else:
+        rows, weights, values, counts = _of_copies(spec, posterior, random, draws, seed)
+    # A draw whose mean is impossible in some row, as under an identity link, is no replicate.
+    possible = np.isfinite(values).all(axis=0)
+    if possible.sum() < 2:
+        raise BgamError(
+            "Nearly every draw gives some row an impossible or infinite mean, so there are no "
+            "replicates. Use the family's default link, or narrower priors."
+        )
+    values = values if possible.all() else values[:, possible]
+    counts = np.broadcast_to(weights[:, None], values.shape) if counts is None else counts
+    return Replicates(rows, spec.response.y[rows], weights, values, counts)
+
+
+def predictor_at(
+    spec: Specification, draws: Draws, name: str, random: str, seed: int | None
+) -> Floats:
+    """Return a linear predictor at the model's rows, rows by draws."""
+    link = questions.predict(
+        spec, draws.posterior, scale="link", random=random, parameter=name, seed=seed
+    )
+    return link._quantity.collect(np.arange(len(spec.copies)), draws)
+
+
+def _affordable(entries: int, available: int) -> int:
+    return min(int(np.clip(MOST_NUMBERS // entries, 20, 1000)), available)
+
+
+def _spaced(count: int, size: int) -> Ints:
+    return np.linspace(0, size - 1, count).astype(np.int64)
+
+
+def _of_copies(
+    spec: Specification, posterior: Posterior, random: str, draws: int | None, seed: int | None
+) -> tuple[Ints, Floats, Floats, Floats | None]:
+    """Draw each copy of each row or, if that takes fewer numbers, a table of each row's values."""
+    copies, response, n = spec.copies, spec.response, len(spec.copies)
+    chosen = Draws(posterior, _spaced(draws or _affordable(n, posterior.size), posterior.size))
+    etas = {name: predictor_at(spec, chosen, name, random, seed) for name in spec.design.predictors}
+    rng = np.random.default_rng([questions.checked_seed(seed), 8])
+
+    def given(rows: Any, entries: int) -> tuple[Rows, Floats, Extras]:
+        some = _spaced(draws or _affordable(entries, chosen.size), chosen.size)
+        at = {name: eta[:, some][rows] for name, eta in etas.items()}
+        extras = spec.family_values({key: v[some] for key, v in chosen.hyper.items()}, at)
+        return Rows(None, 1.0, response.trials[rows][..., None]), at["mu"], extras
+
+    whole, column = np.maximum(np.rint(copies), 1).astype(np.int64), np.arange(n)[:, None]
+    most = PRIOR_COPIES if posterior.method == "prior" else MOST_COPIES
+    for support in _supports(spec, min(int(whole.sum()), most) // n):
+        data, eta, extras = given(column, support.size)
+        with np.errstate(all="ignore"):
+            upto = spec.family.cdf(data._replace(y=support[..., None]), eta, extras)[1]
+        # A table must leave out too little for any copy to fall there.
+        if np.isfinite(upto).all() and (whole @ (1 - upto[:, -1])).max() < 0.01:
+            chances = np.maximum(np.diff(upto, axis=1, prepend=0.0), 0.0).mT
+            table = rng.multinomial(whole[:, None], chances / chances.sum(-1, keepdims=True)).mT
+            counts = (table * (copies / whole)[:, None, None]).reshape(support.size, -1)
+            weights = np.outer(copies, np.arange(support.shape[1]) == 0).ravel()
+            values = np.broadcast_to(support.reshape(-1, 1), counts.shape)
+            return np.repeat(np.arange(n), support.shape[1]), weights, values, counts
+    shown = shown_copies(copies, most)
+    rows = np.repeat(np.arange(n), shown)
+    return rows, (copies / shown)[rows], spec.family.draw(rng, *given(rows, len(rows))), None
+
+
+def _supports(spec: Specification, widest: int) -> list[Floats]:
+    """List ever longer ranges of the values that a discrete response can take, rows by values."""
+    family, response = spec.family, spec.response
+    ones = np.ones((len(response.y), 1))
+    if response.status is not None:
+        # Copies that share an entry would share a limit, which must then be that of all rows.
+        for side in (-1, 1):
+            if (side * response.y[response.status == side] < np.max(side * response.y)).any():
+                return []
+    if isinstance(family, Ordinal):
+        return [ones * family.scores] if len(family.scores) <= widest else []
+    if family.name == "binomial":
+        trials, width = response.trials[:, None], int(response.trials.max()) + 1
+        return [np.minimum(np.arange(width) / trials, 1.0)] if width <= widest else []
+    widths = [int(response.y.max() + 4) * 2**power for power in range(1, 6)] * family.discrete
+    return [ones * np.arange(width) for width in widths if width <= widest]

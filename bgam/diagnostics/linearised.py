@@ -1,0 +1,189 @@
+"""A fit as the linear mixed model that approximates it, with errors of unit variance.
+
+In that model the residuals have covariance ``I - H``, where ``H`` is the penalised hat matrix.
+Tests built on it therefore allow for what the smooths and random effects have already absorbed.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cached_property
+
+import numpy as np
+from scipy import linalg, sparse
+from scipy.sparse.linalg import splu
+
+from bgam.arrays import Floats, Ints
+from bgam.design.terms.term import Term
+from bgam.diagnostics.residuals import Fitted
+from bgam.latent.row_density import score_and_information
+
+# A penalty this many times the data's precision has already removed its part of a term.
+STIFFEST = 1e7
+# So many rows, and this share of them besides, may be outliers and not part of a pattern.
+WILD_ROWS, WILD_SHARE = 3, 0.005
+
+
+def inverse_root(gram: Floats, floor: float = 1e-12) -> Floats:
+    """Return ``T`` for which ``T' gram T`` is the identity, without the null directions."""
+    unit = np.maximum(np.diag(gram), np.finfo(float).tiny) ** -0.5
+    values, vectors = np.linalg.eigh(gram * unit[:, None] * unit)
+    kept = values > floor * values.max(initial=0.0)
+    return unit[:, None] * vectors[:, kept] / np.sqrt(values[kept])
+
+
+def by_level(values: Floats, codes: Ints, levels: int) -> sparse.csr_array:
+    """Give each level its own copy of some columns, which is zero in the other levels' rows."""
+    rows, width = values.shape
+    columns = codes[:, None].astype(np.int64) * width + np.arange(width)
+    entries = (values.ravel(), columns.ravel(), np.arange(rows + 1) * width)
+    return sparse.csr_array(entries, shape=(rows, levels * width))
+
+
+class Linearised:
+    """The working model of one linear predictor.
+
+    Attributes
+    ----------
+    fixed, effects
+        The weighted and whitened columns: those without a grouping, and the random effects',
+        scaled to have standard normal coefficients.
+    residuals
+        The working residuals. That of a row with ``c`` copies is ``sqrt(c)`` times a copy's.
+    """
+
+    def __init__(self, fitted: Fitted, predictor: str = "mu") -> None:
+        self.fitted, self.predictor = fitted, predictor
+        design = fitted.spec.design
+        score, information = _score(fitted, predictor)
+        self.root_weights = np.sqrt(information)
+        n = len(score)
+        fixed, roots = [np.empty((n, 0))], [np.empty((0, 0))]
+        effects, penalised = [sparse.csr_array((n, 0))], np.zeros(n)
+        for term, where, values in zip(design.terms, design.slices, design.training, strict=True):
+            if term.predictor != predictor:
+                continue
+            if term.grouping is None:
+                fixed.append(self.weigh(values))
+                roots.append(self._penalty_root(term, fixed[-1]))
+                penalised += values @ fitted.beta[where] if term.penalties else 0.0
+            else:
+                codes = term.grouping.codes(design.table)
+                own = fitted.beta[where].reshape(-1, term.width)
+                penalised += np.einsum("ij,ij->i", values, own[codes])
+                scaled = values @ fitted.spec.effect_root(term, fitted.hyper)
+                effects.append(self.weigh_by_level(scaled, codes, len(own)))
+        self.fixed, self.effects = np.hstack(fixed), sparse.hstack(effects, format="csr")
+        self._prior_root = linalg.block_diag(*roots)
+        self._solve = self._effects_solver()
+        # The fixed columns, less what the random effects can take over from them.
+        self._shared = self._solve(self.effects.T @ self.fixed)
+        self._free = self.fixed - self.effects @ self._shared
+        prior = self._prior_root @ self._prior_root.T
+        self._root = inverse_root(self._free.T @ self._free + self._shared.T @ self._shared + prior)
+        # Refitting the working response makes these the residuals of this very model, which
+        # those of a posterior mean or a GEE are only nearly.
+        self.residuals = self.unexplained(self.weigh(score / information + penalised))
+
+    def weigh(self, values: Floats) -> Floats:
+        """Carry a vector or columns from the scale of the linear predictor to the working one."""
+        return self.fitted.whiten((values.T * self.root_weights).T)
+
+    def weigh_by_level(self, values: Floats, codes: Ints, levels: int) -> sparse.csr_array:
+        """Do as `weigh` to the result of `by_level`."""
+        series = self.fitted.spec.series if self.fitted.has_correlated_errors else None
+        if (
+            series is None
+            or not np.diff(codes[series.layout.order])[series.layout.gaps[1:] < np.inf].any()
+        ):
+            return by_level(self.weigh(values), codes, levels)
+        # Whitening mixes the levels that share a series.
+        whole = by_level(values, codes, levels).tocsc()
+        parts = (whole[:, start : start + 64].toarray() for start in range(0, whole.shape[1], 64))
+        weighed = (self.weigh(part) for part in parts)
+        kept = [sparse.csr_array(w * (np.abs(w) > 1e-10 * np.abs(w).max())) for w in weighed]
+        return sparse.hstack(kept, format="csr")
+
+    def unexplained(self, values: Floats) -> Floats:
+        """Multiply a vector or columns by ``I - H``."""
+        rest = values - self._free @ (self._root @ (self._root.T @ (self._free.T @ values)))
+        return rest - self.effects @ self._solve(self.effects.T @ values)
+
+    @cached_property
+    def tamed(self) -> tuple[Floats, Floats]:
+        """The residuals if the few wildest rows lay on the fit, and those rows' capped squares.
+
+        The squares belong to the noise, which must not look smaller for the rows' absence.
+        """
+        repeats = self.fitted.repeats
+        sizes = np.abs(self.residuals) / np.sqrt(repeats)
+        order = np.argsort(-sizes)
+        few = min(WILD_ROWS + repeats.sum() * WILD_SHARE, repeats.sum() / 10)
+        bound = sizes[order[np.searchsorted(np.cumsum(repeats[order]), few, side="right")]]
+        bound = max(bound, 3 * np.sqrt(np.average(np.minimum(sizes, bound) ** 2, weights=repeats)))
+        wild = sizes > bound
+        return self.residuals - self.unexplained(self.residuals * wild), wild * repeats * bound**2
+
+    @cached_property
+    def span(self) -> Floats:
+        """Orthonormal columns that span `fixed`."""
+        return self.fixed @ inverse_root(self.fixed.T @ self.fixed)
+
+    @cached_property
+    def leverage(self) -> Floats:
+        """The part of the diagonal of ``H`` that comes from the terms without a grouping."""
+        return np.square(self._free @ self._root).sum(axis=1)
+
+    @cached_property
+    def freedom(self) -> Floats:
+        """The variance of each row's residuals, summed over its copies: its share of the df."""
+        # The effects' leverage is probed by coefficient, so the form of the rows cannot matter.
+        count = int(np.clip(1_000_000 // len(self.residuals), 4, 50))
+        signs = np.sign(self.fitted.rng(4).standard_normal((count, self.effects.shape[1]))).T
+        own = np.mean((self.effects @ signs) * (self.effects @ self._solve(signs)), axis=1)
+        return self.fitted.repeats - self.leverage - own
+
+    @cached_property
+    def null_residuals(self) -> Floats:
+        """Columns of normal noise with the covariance that `residuals` should have."""
+        rng, n = self.fitted.rng(1), len(self.residuals)
+        count = int(np.clip(1_000_000 // n, 4, 200))
+        noise = self.unexplained(rng.standard_normal((n, count)))
+        # Add the shrinkage bias of curves and effects drawn from their priors.
+        own = rng.standard_normal((self.effects.shape[1], count))
+        pull = self._prior_root @ rng.standard_normal((self._prior_root.shape[1], count))
+        pull -= self._shared.T @ own
+        noise += self._free @ (self._root @ (self._root.T @ pull))
+        return noise + self.effects @ self._solve(own)
+
+    def _effects_solver(self) -> Callable[[Floats], Floats]:
+        size = self.effects.shape[1]
+        if not size:
+            return np.asarray
+        precision = (self.effects.T @ self.effects + sparse.eye_array(size)).tocsc()
+        return splu(precision, permc_spec="MMD_AT_PLUS_A", diag_pivot_thresh=0.0).solve
+
+    def _penalty_root(self, term: Term, columns: Floats) -> Floats:
+        roots = [np.empty((term.width, 0))]
+        taus = self.fitted.spec.taus(self.fitted.hyper) if term.penalties else {}
+        for penalty in term.penalties:
+            values, vectors = np.linalg.eigh(penalty.matrix)
+            values, vectors = values[::-1][: penalty.rank], vectors[:, ::-1][:, : penalty.rank]
+            most = STIFFEST * np.square(columns).sum() / term.width
+            precisions = np.clip(values / max(taus[penalty.label], 1e-150) ** 2, 0.0, most)
+            roots.append(vectors * np.sqrt(precisions))
+        return np.hstack(roots)
+
+
+def _score(fitted: Fitted, predictor: str) -> tuple[Floats, Floats]:
+    """Return each row's derivative of the log-likelihood by a predictor, and its information."""
+    score, information = score_and_information(fitted.spec, fitted.hyper, fitted.etas, predictor)
+    copies = fitted.spec.copies
+    score = np.nan_to_num(score, posinf=0.0, neginf=0.0)
+    squares, information = np.square(score / copies), information / copies
+    if predictor != "mu":
+        information = np.full(len(score), np.average(squares, weights=copies))
+    information = np.nan_to_num(information, posinf=0.0)
+    # Observed information can be negative, and any can vanish in a perfectly predicted row.
+    floor = np.maximum(squares / 1e4, 1e-12 * information.max() + 1e-300)
+    return score, copies * np.maximum(information, floor)

@@ -1,0 +1,176 @@
+"""Residuals, at the fitted values or the centre of the posterior."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from bgam.arguments import choice
+from bgam.arrays import Floats, Ints
+from bgam.posterior import NormalPosterior, Posterior
+from bgam.results.estimates.linear_forms import point_predictors
+from bgam.results.queries import questions
+from bgam.results.reports import tables
+from bgam.specification import Specification
+
+KINDS = ("quantile", "whitened", "deviance", "pearson", "response")
+# Probabilities closer than this to 0 or 1 are lost to rounding. It is 8 normal SDs.
+TAIL = 5e-16
+
+
+@dataclass(frozen=True, eq=False)
+class Fitted:
+    """A model at one value: the estimates, or mean coefficients and median hyperparameters."""
+
+    spec: Specification
+    posterior: Posterior
+    seed: int | None = None
+
+    def rng(self, stream: int) -> np.random.Generator:
+        """Return a generator that is unrelated to any that a user simulated the data with."""
+        return np.random.default_rng([questions.checked_seed(self.seed), 7, stream])
+
+    @cached_property
+    def hyper(self) -> dict[str, float]:
+        """The hyperparameters. Some, such as a large ``theta``, have no useful mean."""
+        if isinstance(self.posterior, NormalPosterior):
+            return dict(self.posterior.point)
+        return {key: float(np.median(draws)) for key, draws in self.posterior.hyper.items()}
+
+    @cached_property
+    def beta(self) -> Floats:
+        """The coefficients."""
+        if isinstance(self.posterior, NormalPosterior):
+            return self.posterior.mean
+        return self.posterior.beta.mean(axis=0)
+
+    @cached_property
+    def etas(self) -> dict[str, Floats]:
+        """Each linear predictor."""
+        return point_predictors(self.spec, self.posterior)
+
+    @cached_property
+    def extras(self) -> dict[str, Any]:
+        """The family's other parameters."""
+        return self.spec.family_values(self.hyper, self.etas)
+
+    @cached_property
+    def mean(self) -> Floats:
+        """Each row's expected response."""
+        family, rows = self.spec.family, self.spec.response.rows
+        return np.asarray(family.expected(rows, self.etas["mu"], self.extras))
+
+    @cached_property
+    def variance(self) -> Floats:
+        """Each row's variance."""
+        return self.spec.family.variance(self.spec.response.rows, self.etas["mu"], self.extras)
+
+    @cached_property
+    def repeats(self) -> Floats:
+        """How many independent observations each row holds, for tests.
+
+        Fractional weights, such as a survey's, cannot be counts, so then each row is one.
+        """
+        copies = self.spec.copies
+        return np.rint(copies) if np.allclose(copies, np.rint(copies), 1e-9, 0) else copies**0
+
+    @cached_property
+    def cdf(self) -> tuple[Floats, Floats]:
+        """The probabilities of a response below each row's, and up to it."""
+        return self.spec.family.cdf(self.spec.response.rows, self.etas["mu"], self.extras)
+
+    @property
+    def has_correlated_errors(self) -> bool:
+        """Whether `whiten` does anything."""
+        return self.spec.series is not None and not self.spec.latent
+
+    def whiten(self, matrix: Floats) -> Floats:
+        """Undo the errors' correlation, if they have any."""
+        if self.spec.series is None or self.spec.latent:
+            return matrix
+        return self.spec.series.whiten(self.hyper, matrix)[0]
+
+    def quantile_at(self, eta: Floats, rows: Ints | slice = slice(None)) -> Floats:
+        """Return randomised quantile residuals of some rows, about some main linear predictor."""
+        family, response = self.spec.family, self.spec.response
+        if (normal := family.normal_response(response)) is not None:
+            return ((normal - eta) * np.sqrt(response.weights) / self.extras["sigma"])[rows]
+        below, at = (side[rows] for side in family.cdf(response.rows, eta, self.extras))
+        uniform = below + (at - below) * self.rng(0).random(len(at))
+        return special.ndtri(np.clip(uniform, TAIL, 1 - TAIL))
+
+    def moments_at(self, eta: Floats) -> tuple[Floats, Floats]:
+        """Return the mean and the mean square of whitened residuals, over their randomisation.
+
+        Unlike one draw of them, these describe all the copies of a row, wherever it stands.
+        """
+        family, response = self.spec.family, self.spec.response
+        if family.normal_response(response) is not None:
+            values = self.whiten(self.quantile_at(eta))
+            return values, np.square(values)
+        limits = np.clip(family.cdf(response.rows, eta, self.extras), TAIL, 1 - TAIL)
+        z, width = special.ndtri(limits), limits[1] - limits[0]
+        density, middle = np.exp(-(z**2) / 2) / np.sqrt(2 * np.pi), z.mean(axis=0)
+        wide, width = width > 1e-10, np.maximum(width, 1e-10)
+        first = np.where(wide, (density[0] - density[1]) / width, middle)
+        second = np.where(wide, 1 + (z[0] * density[0] - z[1] * density[1]) / width, middle**2)
+        return first, second
+
+    @cached_property
+    def sizes(self) -> Floats:
+        """The root mean square of each row's whitened residual."""
+        return np.sqrt(np.maximum(self.moments_at(self.etas["mu"])[1], 0.0))
+
+    @cached_property
+    def whitened(self) -> Floats:
+        """Residuals that are independent standard normals if the model is right."""
+        return self.whiten(self.quantile_at(self.etas["mu"]))
+
+    def kind_of(self, kind: str | None) -> str:
+        """Check a kind of residual, or choose the one that should look like white noise."""
+        if kind is None:
+            return "whitened" if self.has_correlated_errors else "quantile"
+        choice("kind of residual", kind, KINDS)
+        return kind
+
+    def residuals(self, kind: str | None) -> pd.Series:
+        """Return one kind of residual, on the data's index."""
+        kind = self.kind_of(kind)
+        with np.errstate(all="ignore"):
+            values = self._values(kind)
+        return pd.Series(values, index=self.spec.design.data.index, name=kind, copy=True)
+
+    def of_copies(self, kind: str, rows: Ints) -> Floats:
+        """Return a residual for one copy of some rows, randomised afresh if a row recurs."""
+        if kind in ("quantile", "whitened") and not self.has_correlated_errors:
+            return self.quantile_at(self.etas["mu"], rows)
+        values = self.residuals(kind).to_numpy()
+        return (values if kind == "response" else values / np.sqrt(self.spec.copies))[rows]
+
+    def _values(self, kind: str) -> Floats:
+        spec, family, eta = self.spec, self.spec.family, self.etas["mu"]
+        if kind == "whitened":
+            return self.whitened
+        if kind == "quantile":
+            return self.quantile_at(eta)
+        if kind == "deviance":
+            size = np.sqrt(family.deviance(spec.response.rows, eta, self.extras))
+            centre = np.exp(eta) if family.name == "lognormal" else self.mean
+            side = np.sign(spec.response.y - centre)
+            if spec.response.status is not None:
+                side = np.where(spec.response.status == 0, side, spec.response.status)
+            return side * size
+        mean = self.mean
+        if self.posterior.method == "nuts" and family.name != "ordinal":
+            mean = questions.predict(spec, self.posterior).to_frame()["estimate"].to_numpy()
+        if kind == "response":
+            return spec.response.y - mean
+        # As in R, a scale that multiplies every row's variance is left in.
+        common = tables.has_scale(spec) and family.name != "lognormal"
+        scale = family.scale(self.extras) if common else 1.0
+        return (spec.response.y - mean) * np.sqrt(spec.copies * scale / self.variance)

@@ -1,0 +1,131 @@
+"""Run every check that applies to a fit, and report on them together."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from bgam.diagnostics.autocorrelation import serial_findings
+from bgam.diagnostics.basis_size import find_patterns
+from bgam.diagnostics.concurvity import concurvity_findings
+from bgam.diagnostics.dispersion import dispersion_findings, is_categorical
+from bgam.diagnostics.figures.statistics import prior_findings
+from bgam.diagnostics.finding import WHOLE_MODEL, Finding
+from bgam.diagnostics.influence import influence_findings
+from bgam.diagnostics.linearised import Linearised
+from bgam.diagnostics.residuals import Fitted
+from bgam.diagnostics.sensitivity import sensitivity_findings
+from bgam.diagnostics.subjects import find_subjects
+from bgam.document import Body, Document
+from bgam.engines.convergence import shortfalls
+from bgam.posterior import Posterior, SampledPosterior
+from bgam.specification import Specification
+
+TITLES = {
+    "convergence": "Convergence",
+    "separation": "Separation",
+    "basis_size": "Basis size",
+    "nonlinearity": "Nonlinearity",
+    "concurvity": "Concurvity",
+    "dispersion": "Dispersion",
+    "excess_zeros": "Excess zeros",
+    "autocorrelation": "Autocorrelation",
+    "prior_sensitivity": "Prior sensitivity",
+    "prior_predictive": "Prior predictions",
+    "influence": "Influential rows and subjects",
+}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Verdict(Document):
+    """What `Fit.check` found. It prints as text and shows as HTML.
+
+    Attributes
+    ----------
+    findings
+        One row for each problem: ``kind``, ``term`` and ``message``. Empty if there is none.
+    """
+
+    findings: pd.DataFrame
+
+
+def check(spec: Specification, posterior: Posterior) -> Verdict:
+    """Check a fit."""
+    fitted = Fitted(spec, posterior)
+    findings = concurvity_findings(fitted)
+    if posterior.method == "prior":
+        findings += prior_findings(spec, posterior)
+    else:
+        findings += _fitting_findings(spec, posterior)
+        with np.errstate(all="ignore"):
+            findings += _residual_findings(fitted)
+        if isinstance(posterior, SampledPosterior):
+            findings += sensitivity_findings(spec, posterior)
+    findings.sort(key=lambda finding: list(TITLES).index(finding.kind))
+    kinds = {finding.kind for finding in findings}
+    sections: list[tuple[str, Body]] = [
+        (title, [finding.message for finding in findings if finding.kind == kind])
+        for kind, title in TITLES.items()
+        if kind in kinds
+    ]
+    if passed := [TITLES[kind].lower() for kind in _applicable(fitted) if kind not in kinds]:
+        sections.append(("", f"Nothing found in: {'; '.join(passed)}."))
+    count = f"{len(findings) or 'no'} problem{'s' * (len(findings) != 1)}"
+    table = pd.DataFrame(findings, columns=list(Finding._fields), dtype=str)
+    return Verdict(f"Check of the {posterior.method.upper()} fit: {count} found", sections, table)
+
+
+def _applicable(fitted: Fitted) -> list[str]:
+    """List the kinds of problem that this fit was searched for."""
+    spec, method = fitted.spec, fitted.posterior.method
+    if method == "prior":
+        return ["concurvity", "prior_predictive"]
+    family, kinds = spec.family, {term.kind for term in spec.design.terms}
+    categorical = is_categorical(spec)
+    applies = {
+        "separation": family.discrete,
+        "basis_size": "smooth" in kinds,
+        "nonlinearity": "parametric" in kinds,
+        "dispersion": method != "gee" and not categorical,
+        "excess_zeros": method != "gee" and not categorical and family.discrete,
+        "autocorrelation": method != "gee",
+        "prior_sensitivity": method == "nuts",
+        "prior_predictive": False,
+    }
+    return [kind for kind in TITLES if applies.get(kind, True)]
+
+
+def _fitting_findings(spec: Specification, posterior: Posterior) -> list[Finding]:
+    """Repeat what the fit warned about."""
+    findings = []
+    for problem in posterior.problems:
+        kind = "separation" if problem.startswith("Separation") else "convergence"
+        labels = (term.label for term in spec.design.terms)
+        named = [label for label in labels if repr(label) in problem or f"tau[{label}" in problem]
+        findings.append(Finding(kind, ", ".join(named) or WHOLE_MODEL, problem))
+    warned = any(finding.kind == "convergence" for finding in findings)
+    if isinstance(posterior, SampledPosterior) and posterior.convergence and not warned:
+        draws = posterior.size // posterior.chains
+        if faults := shortfalls(posterior.convergence, draws, posterior.chains):
+            message = f"The chains have {' and '.join(faults.values())}. Try more draws."
+            findings.append(Finding("convergence", WHOLE_MODEL, message))
+    return findings
+
+
+def _residual_findings(fitted: Fitted) -> list[Finding]:
+    model, subjects = Linearised(fitted), find_subjects(fitted)
+    # A GEE's sandwich allows for any correlation within its subjects, and for any variance.
+    robust = fitted.posterior.method == "gee"
+    patterns = find_patterns(model, "mu", subjects[0].codes if robust and subjects else None)
+    findings: list[Finding] = []
+    if not robust:
+        findings, patterns = serial_findings(model, subjects, patterns)
+    spread = dispersion_findings(model, patterns)
+    for predictor in fitted.spec.design.predictors[1:]:
+        patterns += find_patterns(Linearised(fitted, predictor), predictor, None)
+    findings += [pattern.finding() for pattern in patterns]
+    # Where the family's variance is wrong, far rows are a symptom and no separate problem.
+    wrong = fitted.spec.family.discrete and (robust or bool(spread))
+    return [*findings, *spread, *influence_findings(model, subjects, rows=not wrong)]

@@ -1,0 +1,1 @@
+"""Empirical Bayes, by REML, ML or GCV."""

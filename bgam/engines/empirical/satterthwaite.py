@@ -1,0 +1,162 @@
+"""How uncertain the standard errors are, where they rest on estimated variances.
+
+Without random effects or correlated errors only the scale matters, and it has the residual degrees
+of freedom. With them, the covariance is differentiated along the uncertainty of their parameters
+(Satterthwaite 1946; Giesbrecht and Burns 1985). A smooth's ratio to the scale is held still, since
+`bgam.engines.empirical.uncertainty` allows for that.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+from scipy import linalg
+
+from bgam.arrays import Bools, Floats
+from bgam.latent.criterion import Criterion, State
+from bgam.latent.factorisation import Factorisation
+from bgam.latent.likelihood import NormalLikelihood
+from bgam.latent.search import minimise
+from bgam.posterior import SmallSample
+from bgam.specification import Specification
+
+# The step of a difference, in standard errors.
+STEP = 1e-5
+# With less curvature a parameter is at its bound, as a variance of zero is, and counts as known.
+AT_BOUND = 1e-6
+# So is a correlation of random effects beyond this on its unconstrained scale, or 0.99997.
+SINGULAR = 11.0
+# With a smaller eigenvalue of the scaled Hessian, only a sum of parameters is identified.
+RIDGE = 1e-4
+
+
+def residual_df(spec: Specification, edf: float) -> float:
+    """Return the rows less the edf. The floor keeps an interpolating fit's tests defined."""
+    return max(float(spec.copies.sum()) - edf, 1.0)
+
+
+def has_strata(spec: Specification, smoothing_uncertainty: bool) -> bool:
+    """Tell whether the degrees of freedom allow for other variances beside an estimated scale.
+
+    For a normal response they always do, as in lmerTest. For any other they do so as part of the
+    smoothing uncertainty, so that a fit without it is mgcv's.
+    """
+    grouped = any(term.grouping is not None for term in spec.design.terms)
+    return (
+        spec.family.dispersion in spec.family_keys
+        and (grouped or spec.series is not None)
+        and (smoothing_uncertainty or spec.normal_response is not None)
+    )
+
+
+def smoothing_parameters(spec: Specification) -> Bools:
+    """Mark the hyperparameters that belong to smooths and not to random effects."""
+    keys = {p.key for term in spec.design.terms if term.grouping is None for p in term.penalties}
+    return np.array([parameter.key in keys for parameter in spec.parameters], bool)
+
+
+def small_sample(
+    criterion: Criterion, state: State, root: Floats, edf: float, smoothing_uncertainty: bool
+) -> SmallSample | None:
+    """Describe a fit whose covariance has the factor `root`, in layout order.
+
+    A family whose scale is known needs no such description.
+    """
+    spec = criterion.spec
+    family, key = spec.family, spec.family.dispersion
+    if key is None or key not in spec.family_keys:
+        return None
+    power = {key: float(np.log2(family.from_scale(4.0) / family.from_scale(1.0)))}
+    if not has_strata(spec, smoothing_uncertainty):
+        return SmallSample(
+            scale=np.sqrt([2 / residual_df(spec, edf)]),
+            axes=np.empty((root.shape[1], 0)),
+            excess=np.empty((1, 0, 0)),
+            powers=power,
+        )
+    axes, triangle = _triangular(root[criterion.layout.place[criterion.coordinates.ungrouped]])
+    if criterion.method == "gcv":
+        # GCV says nothing of how well the variances are known, so REML's answer stands in.
+        criterion = Criterion(spec, "reml")
+        state, _ = minimise(criterion)
+        triangle = _triangular(_fixed_root(criterion, state, state.z)[0])[1]
+
+    def whitened(z: Floats) -> tuple[Floats, float]:
+        rows, log_scale = _fixed_root(criterion, state, z)
+        rows = linalg.solve_triangular(triangle, rows, lower=True)
+        return rows @ rows.T, log_scale
+
+    state, held = _off_singular(criterion, state)
+    directions = _directions(criterion, state, held)
+    base, log_scale = whitened(state.z)
+    scale, excess = np.empty(len(directions)), np.empty((len(directions), *base.shape))
+    for k, direction in enumerate(directions):
+        moved, moved_scale = whitened(state.z + STEP * direction)
+        scale[k], excess[k] = (moved_scale - log_scale) / STEP, (moved - base) / STEP
+    # In a balanced design these eigenvectors separate the strata of the analysis of variance.
+    blend = np.tensordot(np.sqrt(2.0 + 3.1 * np.arange(len(scale))), excess, axes=1)
+    turn = np.linalg.eigh(blend)[1]
+    effects = {
+        penalty.key: (2 * along, len(term.grouping.levels) - 1.0)
+        for term in spec.design.terms
+        if term.grouping is not None
+        for penalty in term.penalties
+        if penalty.fixed is None
+        if (along := directions[:, criterion.keys.index(penalty.key)]).any()
+    }
+    return SmallSample(
+        scale=scale, axes=axes @ turn, excess=turn.T @ excess @ turn, powers=power, effects=effects
+    )
+
+
+def _triangular(rows: Floats) -> tuple[Floats, Floats]:
+    """Write a matrix as ``triangle @ axes.T``, with orthonormal axes and a positive diagonal."""
+    axes, upper = np.linalg.qr(rows.T)
+    signs = np.where(upper.diagonal() < 0, -1.0, 1.0)
+    return axes * signs, upper.T * signs
+
+
+def _off_singular(criterion: Criterion, state: State) -> tuple[State, Bools]:
+    """Step back from correlations of 1, where rounding spoils the Hessian, and mark them."""
+    correlations = np.array([p.name == "partial_corr" for p in criterion.spec.parameters])
+    held = correlations & (np.abs(state.z) > SINGULAR)
+    if held.any():
+        z = np.where(held, np.sign(state.z) * SINGULAR, state.z)
+        state = criterion.differentiate(criterion.at(z, state))
+    return state, held
+
+
+def _directions(criterion: Criterion, state: State, held: Bools) -> Floats:
+    """Return, as rows, independent changes of the hyperparameters that make up their errors."""
+    assert state.hessian is not None
+    free = (state.hessian.diagonal() > AT_BOUND) & ~held
+    size = np.sqrt(state.hessian.diagonal()[free])
+    values, vectors = np.linalg.eigh(state.hessian[np.ix_(free, free)] / np.outer(size, size))
+    kept = values > RIDGE
+    root = np.zeros((len(free), kept.sum()))
+    root[free] = vectors[:, kept] / np.sqrt(values[kept]) / size[:, None]
+    own = free & ~smoothing_parameters(criterion.spec)
+    upper = np.linalg.qr(root[own].T, mode="r")
+    directions = np.zeros((len(upper), len(free)))
+    directions[:, own] = upper
+    return directions
+
+
+def _fixed_root(criterion: Criterion, state: State, z: Floats) -> tuple[Floats, float]:
+    """Return a root of the ungrouped coefficients' covariance at `z`, and the log of the scale.
+
+    The covariance is divided by the scale's ratio to its estimate.
+    """
+    spec, likelihood, key = criterion.spec, criterion.likelihood, criterion.spec.family.dispersion
+    assert key is not None
+    _, hyper, weights, _ = criterion.inner(z)
+    fitted, scale = (spec.family.to_scale(h[key]) for h in (state.hyper, hyper))
+    weights = weights * scale / fitted
+    for block, part in zip(criterion.coordinates.blocks, criterion.components.parts, strict=False):
+        if block.term.grouping is None:
+            weights[part.weights] = state.weights[part.weights]
+    system = state.mode.system
+    if spec.series is not None and z is not state.z:
+        assert isinstance(likelihood, NormalLikelihood)
+        system = likelihood.cross_products(hyper).system.scaled(1 / fitted)
+    root = Factorisation(criterion.components.add(system, weights)).root
+    return root[criterion.layout.place[criterion.coordinates.ungrouped]], float(np.log(scale))

@@ -1,0 +1,173 @@
+"""The covariance of an empirical-Bayes fit, widened for having estimated the hyperparameters.
+
+The correction is that of Wood, Pya and Säfken (2016, JASA 111, 1548-1563). The coefficients
+are ``mode(rho) + U(rho) z`` for a standard normal ``z`` and a Cholesky factor ``U`` of their
+covariance, and both parts are expanded to first order in the log smoothing parameters.
+
+Where Satterthwaite's degrees of freedom allow for the variances of random effects and correlated
+errors, those are left out of the second part. Without smooths they are left out of the fixed
+effects' first part too, whose standard errors are then the usual ones of a mixed model.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import linalg
+
+from bgam.arrays import Floats, Ints
+from bgam.engines.empirical.satterthwaite import has_strata, smoothing_parameters
+from bgam.latent.arrangement import Arrangement
+from bgam.latent.criterion import Criterion, State
+from bgam.latent.factorisation import Factorisation, System
+from bgam.posterior import Covariance
+
+# The precision of a prior on each log smoothing parameter. Without it, the expansion of the
+# Cholesky factor would be unbounded for a term that is shrunk to nothing.
+STEADYING = 0.1
+# A hyperparameter adds about 2 degrees of freedom at most. A direction that would add this many
+# is a ridge of the criterion, along which the expansion means nothing.
+RIDGE_DF = 50.0
+
+
+@dataclass(frozen=True, eq=False)
+class Widened:
+    """A corrected covariance's roots, in layout order, and what it adds to the degrees of freedom.
+
+    `confounded` names the hyperparameters that the data cannot tell apart.
+    """
+
+    root: Floats
+    local_roots: Floats
+    extra_df: float
+    confounded: tuple[str, ...]
+
+
+def in_user_units(layout: Arrangement, root: Floats, local_roots: Floats) -> Covariance:
+    """Carry a covariance from layout coordinates to the users' coefficients."""
+    coordinates = layout.coordinates
+    factor = np.ascontiguousarray(coordinates.change(root[layout.place].T).T)
+    if not layout.subjects:
+        return Covariance(factor=factor)
+    own = [b.rotation for b in coordinates.blocks if b.index[0, 0] in layout.local_index[0]]
+    local_roots = linalg.block_diag(*own) @ local_roots
+    return Covariance(factor=factor, local_index=layout.local_index, local_roots=local_roots)
+
+
+def inverse_root(hessian: Floats, ridge: float = 0.0) -> Floats:
+    """Return a square root of the inverse of a Hessian.
+
+    Where the criterion is flat, rounding decides the curvature's sign, so only its size is used.
+    """
+    hessian = hessian + ridge * np.eye(len(hessian))
+    scale = np.sqrt(np.maximum(np.abs(hessian.diagonal()), 1e-13))
+    values, vectors = np.linalg.eigh(hessian / np.outer(scale, scale))
+    return vectors / np.sqrt(np.maximum(np.abs(values), 1e-6)) / scale[:, None]
+
+
+def widen(
+    criterion: Criterion, state: State, system: System, factor: Factorisation, inflation: float
+) -> Widened:
+    """Correct the covariance ``inflation * factor^-1``, where `factor` is of ``system + Q``.
+
+    The last columns of the result's root go with those of ``inverse_root(state.hessian)``.
+    """
+    assert state.hessian is not None
+    assert state.movement is not None
+    layout, components = criterion.layout, criterion.components
+    curvatures, axes = np.linalg.eigh(state.hessian)
+    moves = state.movement @ axes
+    gains = (moves * (system @ moves)).sum(axis=0) / inflation
+    ridges = gains > RIDGE_DF * np.maximum(np.abs(curvatures), 1e-4)
+    confounded = np.compress((np.abs(axes[:, ridges]) > 0.02).any(axis=1), criterion.keys)
+    shifts = state.movement @ inverse_root(state.hessian) * ~ridges
+    extra_df = float((shifts * (system @ shifts)).sum()) / inflation
+
+    directions = _weight_directions(criterion, state)
+    counted, stratified = directions.copy(), has_strata(criterion.spec, True)
+    if stratified:
+        for block, part in zip(criterion.coordinates.blocks, components.parts, strict=False):
+            counted[part.weights] *= block.term.grouping is None
+        if not smoothing_parameters(criterion.spec).any():
+            shifts[layout.place[criterion.coordinates.ungrouped]] = 0.0
+    root, local_roots = factor.root, factor.local_roots
+    if layout.border:
+        # The Cholesky factor meant is that of the users' coefficients, in their order.
+        plain = in_user_units(layout, root, local_roots).factor[layout.order[: layout.border]]
+        root = root @ linalg.rq(plain / np.abs(plain).max(axis=1, keepdims=True))[1].T
+        congruences = components.congruences(root)
+        spread, gained = _factor_spread(congruences, directions, state.weights)
+        if (blocks := _blocks(layout)).max() < layout.border - 1 or stratified:
+            spread, _ = _factor_spread(congruences, counted, state.weights, blocks)
+        root, extra_df = root @ spread, extra_df + gained
+    if layout.subjects:
+        own = components.locals.any(axis=(1, 2))
+        congruences = local_roots.mT @ components.locals[own, None] @ local_roots
+        spread, gained = _factor_spread(congruences, directions[own], state.weights[own])
+        extra_df += gained
+        if not stratified:
+            local_roots = local_roots @ spread
+    scale = np.sqrt(inflation)
+    root = np.hstack([root * scale, shifts])
+    return Widened(root, local_roots * scale, extra_df, tuple(map(str, confounded)))
+
+
+def _blocks(layout: Arrangement) -> Ints:
+    """Number the border's coefficients, with one number for all those of a random effect.
+
+    A triangular factor would make the intervals depend on how the subjects' labels sort.
+    """
+    design = layout.spec.design
+    firsts = np.arange(design.size)
+    for term, where in zip(design.terms, design.slices, strict=True):
+        if term.grouping is not None:
+            firsts[where] = where.start
+    return np.unique(firsts[layout.order[: layout.border]], return_inverse=True)[1]
+
+
+def _weight_directions(criterion: Criterion, state: State) -> Floats:
+    """Return independent changes of the weights that make up their uncertainty.
+
+    A smoothing parameter is the dispersion over ``tau**2``, and the dispersion is held still.
+    """
+    assert state.hessian is not None
+    assert state.weight_slopes is not None
+    family, keys = criterion.spec.family, criterion.keys
+    taus = np.array([parameter.name == "tau" for parameter in criterion.spec.parameters], bool)
+    to_z = np.diag(np.where(taus, -0.5, 1.0))
+    held_still = to_z.copy()
+    if family.dispersion in keys:
+        j = keys.index(family.dispersion)
+        parameter = criterion.spec.parameters[j]
+        scales = [family.to_scale(parameter.constrain(state.z[j] + h)) for h in (0.0, 1e-3)]
+        to_z[j, j] = 1e-3 / np.log(scales[1] / scales[0])
+        to_z[taus, j] = 0.5
+    slopes = state.weight_slopes.copy()
+    # Of a covariance of correlated effects, only the overall size is let vary. Turning a nearly
+    # singular one changes its precision without bound, and the expansion would follow it.
+    for block, part in zip(criterion.coordinates.blocks, criterion.components.parts, strict=False):
+        if block.term.correlated:
+            weights = state.weights[part.weights]
+            covariance = np.linalg.inv(np.tensordot(weights, part.matrices, axes=1))
+            scaled = covariance / np.square([penalty.unit for penalty in block.term.penalties])
+            shares = np.tensordot(part.matrices, scaled @ covariance) / scaled.trace()
+            slopes[part.weights] = np.outer(weights, shares @ slopes[part.weights])
+    return slopes @ held_still @ inverse_root(to_z.T @ state.hessian @ to_z, STEADYING)
+
+
+def _factor_spread(
+    congruences: Floats, directions: Floats, weights: Floats, blocks: Ints | None = None
+) -> tuple[Floats, float]:
+    """Return what widens an upper-triangular root ``U``, and the degrees of freedom it adds.
+
+    `congruences` holds ``U' S U`` for each component. A change ``N`` of ``U' Q U`` changes
+    ``U`` by ``-U`` times the upper half of ``N``. Within each of `blocks` the change is symmetric.
+    """
+    size = congruences.shape[-1]
+    places = np.arange(size) if blocks is None else blocks
+    upper_half = (1 + np.sign(places - places[:, None])) / 2
+    halves = np.tensordot(directions.T, congruences, axes=1) * upper_half
+    spread = (halves @ halves.mT).sum(axis=0) if len(halves) else np.zeros(congruences.shape[1:])
+    information = np.eye(size) - np.tensordot(weights, congruences, axes=1)
+    return np.linalg.cholesky(np.eye(size) + spread), float((spread * information).sum())

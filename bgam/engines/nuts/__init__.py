@@ -1,0 +1,1 @@
+"""Full Bayes, by NUTS in coordinates that make the posterior nearly standard normal."""

@@ -1,0 +1,173 @@
+"""The Gaussian stand-in for the likelihood from which the sampler's coordinates are built.
+
+Any anchor gives the exact posterior. A good one makes that posterior nearly standard normal.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import linalg
+
+from bgam.arrays import Floats
+from bgam.latent.arrangement import diagonal_blocks
+from bgam.latent.criterion import Criterion, State
+from bgam.latent.factorisation import System
+from bgam.latent.likelihood import GeneralLikelihood, NormalLikelihood
+from bgam.specification import LATENT_SD
+
+# No hyperparameter starts with a wider spread than this, on its unconstrained scale.
+WIDEST = 1.5
+
+
+@dataclass(frozen=True, eq=False)
+class Anchor:
+    """Frozen working weights ``W`` and response ``z``, and a guess at the hyperparameters.
+
+    Attributes
+    ----------
+    centre, root
+        The mean of the unconstrained hyperparameters, and a root of their covariance.
+    system, right, total
+        ``X'WX``, ``X'Wz`` and ``z'Wz``. For a normal response they leave out ``sigma``.
+    rates
+        How ``log W`` moves with each of the family's scalars, as it does with a dispersion.
+        Under a latent process they apply to `working` alone: as the noise shrinks the process
+        takes over its variance, which leaves the coefficients' weights as they were.
+    working
+        ``Wz`` and ``W`` of each row, for a latent process.
+    """
+
+    centre: Floats
+    root: Floats
+    system: System
+    right: Floats
+    total: float = 0.0
+    rates: Floats | None = None
+    working: Floats | None = None
+
+
+def anchor_at_mode(criterion: Criterion, state: State) -> Anchor:
+    """Anchor at the mode of the posterior."""
+    assert state.hessian is not None
+    values, vectors = np.linalg.eigh(state.hessian + np.diag(criterion.held * 25.0))
+    root = (vectors / np.sqrt(np.maximum(values, WIDEST**-2))) @ vectors.T
+    etas = state.mode.etas
+    if isinstance(criterion.likelihood, NormalLikelihood) or etas is None:
+        return _normal(criterion, state.z, root)
+    if criterion.spec.latent:
+        etas = _with_process(criterion, criterion.likelihood, state, etas)
+    return _general(criterion, criterion.likelihood, state.z, root, etas[None])
+
+
+def anchor_at_draws(
+    criterion: Criterion, z: Floats, delta: Floats, process: Floats | None
+) -> Anchor:
+    """Anchor at the posterior means of the weights, which suit a one-sided likelihood better."""
+    centre = z.mean(axis=0)
+    values, vectors = np.linalg.eigh((z - centre).T @ (z - centre) / len(z))
+    root = (vectors * np.sqrt(np.maximum(values, 1e-12))) @ vectors.T
+    if isinstance(criterion.likelihood, NormalLikelihood):
+        return _normal(criterion, centre, root)
+    count = int(np.clip(2e7 // criterion.layout.offsets.size, 10, 200))
+    some = np.unique(np.linspace(0, len(z) - 1, count).astype(int))
+    etas = np.stack([criterion.layout.predict(row) for row in delta[some]])
+    if process is not None:
+        etas[:, 0] += process[some]
+    return _general(criterion, criterion.likelihood, centre, root, etas)
+
+
+def _normal(criterion: Criterion, centre: Floats, root: Floats) -> Anchor:
+    assert isinstance(criterion.likelihood, NormalLikelihood)
+    data = criterion.likelihood.cross_products(criterion.inner(centre)[1])
+    return Anchor(centre, root, data.system, data.right, data.total)
+
+
+def _general(
+    criterion: Criterion,
+    likelihood: GeneralLikelihood,
+    centre: Floats,
+    root: Floats,
+    etas: Floats,
+) -> Anchor:
+    """Linearise the scores about some draws of the predictors, at the central hyperparameters."""
+    layout = criterion.layout
+    own = [criterion.keys.index(parameter.key) for parameter in likelihood.density.parameters]
+    with np.errstate(all="ignore"):
+        pairs = (likelihood.linearise(eta, centre[own]) for eta in etas)
+        weights, scores = np.nan_to_num(sum(pairs) / len(etas), posinf=0.0, neginf=0.0)
+        middle = etas.mean(axis=0)
+        right = weights * (middle - layout.offsets) + scores
+        rates = np.zeros(len(own))
+        if len(middle) == 1:
+            for j, step in enumerate(np.diag(2 * np.linalg.norm(root[own], axis=1))):
+                low, mid, high = (
+                    np.log(likelihood.stable_weights(middle, centre[own] + k * step)[0].sum())
+                    for k in (-1, 0, 1)
+                )
+                # Only a steady trend is safe to extrapolate into the tails.
+                if abs(low + high - 2 * mid) < 0.1:
+                    rates[j] = (high - low) / (2 * step[j])
+    if not criterion.spec.latent:
+        system = likelihood.diagonal_gram(list(weights))
+        return Anchor(centre, root, system, layout.project(list(right)), rates=rates)
+
+    family, response = criterion.spec.family, criterion.spec.response
+    if rates.any() and not family.discrete and response.status is None:
+        # As the noise vanishes the process must pass through the data themselves. A working
+        # response that is only near them would leave a funnel there.
+        with np.errstate(all="ignore"):
+            exact = weights[0] * (family.link.link(response.y) - layout.offsets[0])
+        right[0] = np.where(np.isfinite(exact), exact, right[0])
+    # The coefficients see the rows through the process: their weights are W - W (W + Q)^-1 W.
+    process = _Process(criterion, criterion.inner(centre)[1], weights[0])
+
+    blocks = diagonal_blocks([lambda x: process.marginalise(weights[0][:, None] * x), *weights[1:]])
+    marginal = [process.marginalise(right[0][:, None])[:, 0], *right[1:]]
+    working = np.stack([right[0] + weights[0] * layout.offsets[0], weights[0]])
+    return Anchor(centre, root, layout.gram(blocks), layout.project(marginal), 0.0, rates, working)
+
+
+class _Process:
+    """The tridiagonal precision of a latent process plus the rows' working weights."""
+
+    def __init__(self, criterion: Criterion, hyper: dict[str, float], weights: Floats) -> None:
+        series = criterion.spec.series
+        assert series is not None
+        assert series.markov is not None
+        self.order, gaps = series.markov
+        self.weights = weights[:, None]
+        sign, rate = series.decay(hyper)
+        steps = np.where(np.isfinite(gaps), gaps, 0.0)
+        rho = np.where(steps % 2 == 1, sign, 1.0) * np.exp(-rate * steps) * np.isfinite(gaps)
+        precision = 1 / (hyper[LATENT_SD] ** 2 * np.maximum(1 - rho**2, 1e-12))
+        diagonal = weights[self.order] + precision + np.append((rho**2 * precision)[1:], 0.0)
+        self.factor = linalg.cholesky_banded(np.stack([-rho * precision, diagonal]))
+
+    def solve(self, right: Floats) -> Floats:
+        solution = np.empty_like(right)
+        solution[self.order] = linalg.cho_solve_banded((self.factor, False), right[self.order])
+        return solution
+
+    def marginalise(self, weighted: Floats) -> Floats:
+        return weighted - self.weights * self.solve(weighted)
+
+
+def _with_process(
+    criterion: Criterion, likelihood: GeneralLikelihood, state: State, etas: Floats
+) -> Floats:
+    """Add the process's conditional mode to the linear predictor, by damped Newton steps."""
+    etas, process = etas.copy(), np.zeros(etas.shape[1])
+    for _ in range(8):
+        weights, scores = likelihood.linearise(etas, state.scalars)[:, 0]
+        right = (weights * process + scores)[:, None]
+        step = _Process(criterion, state.hyper, weights).solve(right)[:, 0] - process
+        step = np.clip(step, -criterion.spec.prior_scale, criterion.spec.prior_scale)
+        while not np.isfinite(
+            likelihood.linearise(etas + step * np.eye(len(etas), 1), state.scalars)
+        ).all():
+            step /= 2
+        process += step
+        etas[0] += step
+    return etas

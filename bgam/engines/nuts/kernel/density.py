@@ -1,0 +1,149 @@
+"""The log density over ``(x, u)`` and its gradient.
+
+``x`` gives the hyperparameters and ``u`` the coefficients. For a normal response with independent
+errors those are integrated out, and there is no ``u``.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+from numba import carray
+
+from bgam.arrays import Floats, Ints
+from bgam.engines.nuts.kernel import blocks, process, transport
+from bgam.engines.nuts.kernel.native import call, inner, unpack
+from bgam.engines.nuts.kernel.records import (
+    CORRELATED,
+    INDEPENDENT,
+    INTEGRATED,
+    LATENT,
+    RECORD,
+    STAGE,
+    Code,
+    RowArrays,
+    Serial,
+)
+from bgam.engines.nuts.kernel.tiles import DENSITY, PREDICT, PROJECT, sweep
+from bgam.symbolic.machine import run
+
+
+@inner
+def _execute(program: Code, functions: Ints, inputs: Floats, count: int) -> Floats:
+    registers = np.empty((program.registers, 1))
+    for i in range(count):
+        registers[i, 0] = inputs[i]
+    run(program.code, program.constants, functions, registers, np.int64(1))
+    outputs = np.empty(len(program.outputs))
+    for i in range(len(outputs)):
+        outputs[i] = registers[program.outputs[i], 0]
+    return outputs
+
+
+@inner
+def _likelihood(
+    kind: int,
+    only_map: int,
+    design: RowArrays,
+    serial: Serial,
+    functions: Ints,
+    values: Floats,
+    slopes: Floats,
+    delta: Floats,
+    gradient: Floats,
+    u: Floats,
+    u_slopes: Floats,
+) -> float:
+    """Return the log-likelihood, adding its derivatives. `values` starts at the scale.
+
+    `u` drives a latent process; with `only_map`, that process is left in `u_slopes`.
+    """
+    count, n = design.offsets.shape
+    end = len(design.density.outputs) - count
+    whole = np.empty((count, 0 if kind == INDEPENDENT else n))
+    shared = (delta, gradient, whole, values[1:end], slopes[1:end])
+    steps = PREDICT + DENSITY + PROJECT if kind == INDEPENDENT else PREDICT
+    total = sweep(design, functions, steps, *shared)
+    if kind == INDEPENDENT:
+        return total
+    eta, working = whole[0], serial.working
+    if kind == CORRELATED:
+        residuals, pulls, unit = np.empty(n), np.empty(n), 1.0 / values[0]
+        for i in range(n):
+            residuals[i] = (working[0, i] - eta[i]) * working[1, i] * unit
+        arguments = (serial.ints, serial.floats, values[end:], residuals, pulls, slopes[end:])
+        total = call(serial.address, arguments)
+        for i in range(n):
+            eta[i] = -pulls[i] * working[1, i] * unit
+        slopes[0] -= blocks.dot(pulls.reshape((1, n)), 0, residuals.reshape((1, n)), 0) * unit
+    else:
+        state, total = process.forward(serial, values[end:], u, eta)
+        if only_map:
+            for i in range(n):
+                u_slopes[serial.ints[i]] = state[process.PROCESS, i]
+            return total
+        total += sweep(design, functions, np.int64(DENSITY), *shared)
+        process.backward(serial, values[end:], state, eta, u_slopes, slopes[end:])
+    sweep(design, functions, np.int64(PROJECT), *shared)
+    return total
+
+
+@inner
+def evaluate(dimension: int, point: Any, slope: Any, value: Any, record: Any) -> int:
+    """Write the log density at `point` and its gradient; return nutpie's status code."""
+    only_map, kind, size, blas, functions, hyper, stages, design, serial = unpack(record, RECORD)
+    x, out = carray(point, np.int64(dimension)), carray(slope, np.int64(dimension))
+    m, count = len(hyper.centre), len(hyper.forward.outputs)
+    inputs = np.zeros(m + count + len(hyper.watched))
+    for i in range(m):
+        inputs[i] = hyper.centre[i]
+        for j in range(m):
+            inputs[i] += hyper.root[i, j] * x[j]
+    values, slopes = _execute(hyper.forward, functions, inputs, m), inputs[m:]
+    own, own_slopes = values[hyper.weights :], slopes[hyper.weights :]
+
+    integrated = kind == INTEGRATED and not only_map
+    delta, gradient = np.empty(size), np.zeros(size)
+    states = [
+        transport.forward(
+            unpack(words.ctypes.data, STAGE), blas, values, own[0], integrated, x[m:], delta
+        )
+        for words in stages
+    ]
+    total = 0.0
+    if kind == LATENT or not (only_map or integrated):
+        u, u_slopes = x[m + size :], out[m + size :]
+        likelihood = (kind, only_map, design, serial, functions, own, own_slopes)
+        total += _likelihood(*likelihood, delta, gradient, u, u_slopes)
+    if only_map:
+        for i in range(m):
+            out[i] = inputs[i]
+        for i in range(size):
+            out[m + i] = delta[i]
+        return 0
+
+    if len(hyper.watched):
+        # These coefficients' own priors pull on them too.
+        for i in range(len(hyper.watched)):
+            inputs[m + count + i] = delta[hyper.watched[i]]
+        pulls = _execute(hyper.backward, functions, inputs, len(inputs))
+        for i in range(len(hyper.watched)):
+            gradient[hyper.watched[i]] += pulls[1 + m + i]
+    for k in range(len(stages) - 1, -1, -1):
+        stage = unpack(stages[k].ctypes.data, STAGE)
+        log_prior, by_scale = transport.backward(
+            stage, blas, values, own[0], integrated, states[k], gradient, out[m:], slopes
+        )
+        total += log_prior
+        own_slopes[0] += by_scale
+
+    rest = _execute(hyper.backward, functions, inputs, len(inputs))
+    value[0] = check = total + rest[0]
+    for j in range(m):
+        out[j] = 0.0
+        for i in range(m):
+            out[j] += hyper.root[i, j] * rest[1 + i]
+    finite = math.isfinite(check)
+    for i in range(len(out)):
+        finite &= math.isfinite(out[i])
+    return 0 if finite else 4

@@ -1,0 +1,173 @@
+"""A model as the kernel reads it.
+
+Vectors over the coefficients run stage after stage. A stage holds its border's p, then its
+subjects' q by G: the subjects run along the last axis everywhere, so that each small-matrix step
+is one SIMD loop over them.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple, get_type_hints
+
+import numpy as np
+from numba import types
+from numpy.typing import NDArray
+
+from bgam.arrays import Floats, Ints
+
+type Vector = Floats
+type Matrix = Floats
+type Cube = Floats
+type ShortCube = NDArray[np.float32]
+type IntVector = Ints
+type IntMatrix = Ints
+
+# What the likelihood is made of.
+INTEGRATED, INDEPENDENT, CORRELATED, LATENT = range(4)
+
+
+class Code(NamedTuple):
+    """A `bgam.symbolic.program.Program`."""
+
+    code: IntMatrix
+    constants: Vector
+    registers: int
+    outputs: IntVector
+
+
+class Hyper(NamedTuple):
+    """The hyperparameters: ``z = centre + root @ x``, and what depends on them.
+
+    `forward` maps z to the *values*: the components' weights times ``scale**2``, then
+    ``scale``, then the scalars of the rows, then those of the series. `backward` maps z, the
+    derivatives in the values and the `watched` coordinates to the rest of the log density and
+    its derivatives in z and in those coordinates.
+    """
+
+    centre: Vector
+    root: Matrix
+    forward: Code
+    backward: Code
+    weights: int
+    watched: IntVector
+
+
+class Precision(NamedTuple):
+    """The prior precision of the border and, after it, of any one subject.
+
+    Each row of `places` has an entry's row, its column (at most the row) and its weight.
+    `starts` divides the matrix into its diagonal blocks.
+    """
+
+    places: IntMatrix
+    entries: Vector
+    starts: IntVector
+
+
+class Frozen(NamedTuple):
+    """``X'WX``, with ``X'Wz`` as a last row of the border and of `cross`, and ``z'Wz``.
+
+    `border` is p + 1 square, `cross` is (p + 1) q by G and `local` is q q by G.
+    """
+
+    border: Matrix
+    cross: Matrix
+    local: Matrix
+    width: int
+
+
+class Coupling(NamedTuple):
+    """What the earlier stages' coefficients take away from a stage's ``X'Wz``.
+
+    `dense` has a row for each coefficient of the first stage. The others' are a sparse matrix,
+    compressed by the stage's own coefficients.
+    """
+
+    dense: Matrix
+    starts: IntVector
+    columns: IntVector
+    entries: Vector
+
+
+class StageArrays(NamedTuple):
+    """A `bgam.engines.nuts.stages.Stage`, whose coefficients start at `first`."""
+
+    first: int
+    precision: Precision
+    frozen: Frozen
+    coupling: Coupling
+    rotation: Matrix
+
+
+class RowArrays(NamedTuple):
+    """The rows.
+
+    `tiles` holds the ungrouped columns, tile by column by row; those of predictor k start at
+    ``starts[k]``, a multiple of 4, and `dense` gives their coefficients. A large design is in
+    `short_tiles` instead. They multiply the coefficients' distance from a `centre`, whose own
+    effect is in `offsets`. Each grouped column has a predictor and, in every row, a coefficient
+    and a value. `density` maps the predictors, `data` and the scalars to the log density and its
+    derivatives in the predictors and the scalars.
+    """
+
+    tiles: Cube
+    short_tiles: ShortCube
+    starts: IntVector
+    dense: IntVector
+    centre: Vector
+    predictors: IntVector
+    coefficients: IntMatrix
+    values: Matrix
+    offsets: Matrix
+    data: Matrix
+    density: Code
+
+
+class Serial(NamedTuple):
+    """A correlation structure.
+
+    For correlated errors, `address` is its compiled density, `ints` and `floats` are that
+    function's own data, and `working` holds the response and the roots of its weights. For a
+    latent process, `ints` is the rows' order in time, `floats` the gaps before them, and
+    `working` holds ``W z`` and ``W``.
+    """
+
+    address: int
+    ints: IntVector
+    floats: Vector
+    working: Matrix
+
+
+class Record(NamedTuple):
+    """Everything. With `only_map` set, the kernel returns coefficients in place of a gradient.
+
+    There are `size` coefficients, and each row of `stages` is a packed `StageArrays`.
+    """
+
+    only_map: int
+    kind: int
+    size: int
+    blas: IntVector
+    functions: IntVector
+    hyper: Hyper
+    stages: IntMatrix
+    design: RowArrays
+    serial: Serial
+
+
+def _numba_type(hint: object) -> types.Type:
+    plain = {
+        int: types.int64,
+        Vector: types.float64[::1],
+        Matrix: types.float64[:, ::1],
+        Cube: types.float64[:, :, ::1],
+        ShortCube: types.float32[:, :, ::1],
+        IntVector: types.int64[::1],
+        IntMatrix: types.int64[:, ::1],
+    }
+    if hint in plain:
+        return plain[hint]
+    return types.NamedTuple([_numba_type(field) for field in get_type_hints(hint).values()], hint)
+
+
+RECORD, STAGE = _numba_type(Record), _numba_type(StageArrays)

@@ -1,0 +1,202 @@
+"""Sample the posterior by NUTS, check the draws, and try again if they are not good enough."""
+
+from __future__ import annotations
+
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from bgam import limits
+from bgam.arrays import Floats
+from bgam.compiling import announce
+from bgam.engines.convergence import diagnose, shortfalls
+from bgam.engines.nuts.anchor import anchor_at_draws, anchor_at_mode
+from bgam.errors import BgamError
+from bgam.latent.criterion import Criterion
+from bgam.latent.search import minimise
+from bgam.latent.separation import separation
+from bgam.posterior import SampledPosterior
+from bgam.specification import Specification
+from bgam.threads import available_cores, one_blas_thread
+
+with announce():
+    from bgam.engines.nuts.chains import Settings, run_chains
+    from bgam.engines.nuts.target import Target
+
+# Up to this many rows, the posterior is far from normal and steps are cheap, so smaller steps
+# cost less than the repairs that they save.
+FEW_ROWS = 300
+# The acceptance rates that repairs aim for, one after the other.
+CAUTION = (0.95, 0.99, 0.999)
+# The work for one kept draw up to which a repair may lengthen the chains freely: half a minute of
+# one core, at the default number of draws.
+AFFORDABLE = 150_000
+# Draws are mapped to coefficients in batches of about this many numbers.
+BATCH = 500_000
+
+
+@dataclass(frozen=True, eq=False)
+class _Run:
+    z: Floats
+    beta: Floats
+    process: Floats | None
+    stats: dict[str, np.ndarray]
+    spec: Specification
+    chains: int
+
+    @cached_property
+    def hyper(self) -> dict[str, Floats]:
+        columns = zip(self.spec.parameters, self.z.T.copy(), strict=True)
+        return {parameter.key: parameter.constrain(z) for parameter, z in columns}
+
+    @cached_property
+    def convergence(self) -> dict[str, float]:
+        columns = np.reshape(list(self.hyper.values()), self.z.T.shape).T
+        return diagnose(columns, self.beta, self.stats["diverging"], self.chains)
+
+    @property
+    def faults(self) -> dict[str, str]:
+        return shortfalls(self.convergence, len(self.z) // self.chains, self.chains)
+
+
+def sample(
+    spec: Specification,
+    *,
+    draws: int = 1000,
+    chains: int = 4,
+    seed: int | None = None,
+    progressbar: bool = True,
+    tune: int = 300,
+    target_accept: float | None = None,
+    cores: int | None = None,
+) -> SampledPosterior:
+    """Draw from the posterior. The draws depend on the seed, and not on `cores`."""
+    _check_size(spec, draws, chains, tune)
+    rng = np.random.default_rng(seed)
+    cores = min(chains, cores or available_cores())
+    accept = target_accept or (0.9 if len(spec.response.y) <= FEW_ROWS else 0.8)
+    settings = Settings(draws, tune, chains, cores, accept, progressbar)
+    # The chains are the parallelism: BLAS threads would only fight them for the cores.
+    with one_blas_thread(), announce():
+        criterion = Criterion(spec, "posterior", small=24)
+        state, _ = minimise(criterion, tolerance=0.01)
+        separated = separation(criterion, state)
+        target = Target(criterion, anchor_at_mode(criterion, state))
+        if spec.latent:
+            # The mode knows nothing of the process's parameters, so a short run finds them.
+            pilot = replace(settings, draws=100, tune=150)
+            target = _refreshed(target, _run(target, pilot, rng, "Exploring"))
+        run, notes = _run_and_repair(target, settings, rng)
+    problems = list(separated)
+    if run.faults:
+        problems.append(
+            f"The chains have {' and '.join(run.faults.values())}, even after "
+            f"{len(notes)} repair{'s' * (len(notes) > 1)}, "
+            "so the results may be biased. Try more draws, a simpler model, or tighter priors "
+            "on what the data say little about."
+        )
+    return SampledPosterior(
+        method="nuts",
+        chains=chains,
+        beta=run.beta,
+        hyper=run.hyper,
+        latent=run.process,
+        stats=run.stats,
+        convergence=run.convergence,
+        notes=tuple(notes),
+        problems=tuple(problems),
+    )
+
+
+def _run_and_repair(
+    target: Target, settings: Settings, rng: np.random.Generator
+) -> tuple[_Run, list[str]]:
+    """Run until the chains pass or no repair is left. Return the last run, and what was redone."""
+    run = _run(target, settings, rng, "Sampling")
+    notes: list[str] = []
+    while run.faults and len(notes) < len(CAUTION):
+        before = run.convergence["divergences"]
+        ess = run.convergence["ess_bulk"] / len(run.z)
+        settings, remedy = _cautious(settings, run.faults, len(notes), ess, _work(target, run))
+        notes.append(f"A run had {' and '.join(run.faults.values())}; it was redone {remedy}.")
+        target = _refreshed(target, run)
+        del run  # or two sets of draws are held at once
+        run = _run(target, settings, rng, "Sampling again")
+        # Many divergences that smaller steps do not cure mark a wall, such as a link's limit.
+        if run.convergence["divergences"] > max(before / 2, len(run.z) / 20):
+            break
+    return run, notes
+
+
+def _check_size(spec: Specification, draws: int, chains: int, tune: int) -> None:
+    if chains > limits.CHAINS:
+        raise BgamError(
+            f"chains={chains:,} is past the limit of {limits.CHAINS:,}. Ask for more draws instead."
+        )
+    draws, warm_up = chains * draws, chains * tune
+    size = spec.design.size + len(spec.parameters) + len(spec.response.y) * spec.latent
+    memory = 8 * (size + 40) * (2 * draws + warm_up)
+    what = f"{draws:,} draws of {size:,} unknowns, after {warm_up:,} of warm-up,"
+    limits.check_memory(memory, what, "Ask for fewer draws or chains.")
+
+
+def _cautious(
+    settings: Settings, faults: dict[str, str], attempt: int, ess: float, work: float
+) -> tuple[Settings, str]:
+    """Choose the settings of the next attempt, and describe them.
+
+    `ess` is the last run's as a share of its draws, and `work` its cost for one transition.
+    """
+    changes = ["with the sampler refitted to its draws"]
+    accept, thin = settings.target_accept, settings.thin
+    if "divergences" in faults:
+        accept, work = min((rate for rate in CAUTION if rate > accept), default=accept), 2.5 * work
+        changes.append(f"smaller steps (target_accept={accept})")
+    if set(faults) - {"divergences"} and (attempt or "divergences" not in faults):
+        thin *= int(np.clip(0.35 / ess, 2, 8))
+    thin = min(thin, max(int(AFFORDABLE / work), 2 * attempt + 2))
+    if thin > 1:
+        changes.append(f"chains {thin} times as long, thinned")
+    settings = replace(settings, tune=max(settings.tune, 500), target_accept=accept, thin=thin)
+    return settings, " and ".join(changes)
+
+
+def _work(target: Target, run: _Run) -> float:
+    """Count the cost of one transition. Timing it would make the draws depend on the machine."""
+    rows = 0 if target.integrated else len(target.criterion.spec.response.y)
+    return float(run.stats["n_steps"].mean() * (target.dimension + rows / 10 + 100))
+
+
+def _refreshed(target: Target, run: _Run) -> Target:
+    criterion = target.criterion
+    some = slice(None, None, max(len(run.z) // 400, 1))
+    delta = criterion.coordinates.to_delta(run.beta[some])[:, criterion.layout.order]
+    process = None if run.process is None else run.process[some]
+    return Target(criterion, anchor_at_draws(criterion, run.z[some], delta, process))
+
+
+def _run(target: Target, settings: Settings, rng: np.random.Generator, title: str) -> _Run:
+    """Run the chains and map their points to the users' coefficients."""
+    points, stats = run_chains(target, settings, int(rng.integers(2**63)), title)
+    criterion, total = target.criterion, settings.chains * settings.draws
+    layout = criterion.layout
+    z, beta = np.empty((total, len(criterion.keys))), np.empty((total, layout.size))
+    process = np.empty((total, len(criterion.spec.response.y))) if criterion.spec.latent else None
+    step = max(BATCH // target.full_dimension, 1)
+
+    def convert(chain: int, stream: np.random.Generator) -> None:
+        for start in range(0, settings.draws, step):
+            batch = points[chain][start : start + step]
+            if target.integrated:
+                batch = np.hstack([batch, stream.standard_normal((len(batch), layout.size))])
+            rows = slice(first := chain * settings.draws + start, first + len(batch))
+            z[rows], delta, own = target.unpack(batch)
+            beta[rows] = criterion.coordinates.to_beta(delta[:, layout.place])
+            if process is not None:
+                process[rows] = own
+
+    with ThreadPoolExecutor(settings.cores) as pool:
+        list(pool.map(convert, range(settings.chains), rng.spawn(settings.chains)))
+    return _Run(z, beta, process, stats, criterion.spec, settings.chains)

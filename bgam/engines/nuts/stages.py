@@ -1,0 +1,117 @@
+"""Divide the sampler's map from standard normals to coefficients into stages.
+
+One stage is the exact factorisation of ``H``, which costs the cube of the border at each step.
+Where a second grouping factor makes the border wide, each large factor becomes a stage of its
+own, drawn given the stages before it. The earlier ones see it as it is at the anchor. Many levels
+settle their variances, so that is close; and any such map leaves the posterior exact.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+import numpy as np
+from scipy import linalg, sparse
+
+from bgam.arrays import Floats, Ints
+from bgam.latent.arrangement import Arrangement
+from bgam.latent.factorisation import System
+
+# A factor needs the first number of levels to be a stage. From the second, stages cost no mixing.
+MANY_LEVELS, VERY_MANY_LEVELS = 30, 200
+UNMIXED: Floats = np.empty((0, 0))
+
+
+@dataclass(frozen=True, eq=False)
+class Stage:
+    """Some coefficients, with the normal stand-in for their likelihood given the earlier stages.
+
+    Attributes
+    ----------
+    border, levels
+        Their layout positions: a vector, and levels by columns.
+    system, right
+        ``X'WX`` and ``X'Wz``, for the border and then level after level.
+    coupling
+        What the layout's border takes away from `right`, or None for the first stage.
+    rotation
+        An orthogonal mixing of the levels that the other fields refer to; empty for none.
+    """
+
+    border: Ints
+    levels: Ints
+    system: System
+    right: Floats
+    coupling: sparse.csr_array | None = None
+    rotation: Floats = field(default_factory=UNMIXED.copy)
+
+
+def single_stage(layout: Arrangement, system: System, right: Floats) -> Stage:
+    """Return the exact factorisation."""
+    levels = np.arange(layout.border, layout.size).reshape(layout.subjects, layout.width)
+    return Stage(np.arange(layout.border), levels, system, right)
+
+
+def worth_dividing(layout: Arrangement, integrable: bool) -> bool:
+    """Whether stages are quicker. They give up integrating the coefficients out."""
+    if layout.subjects >= VERY_MANY_LEVELS and not integrable:
+        return True
+    p, spec = layout.border, layout.spec
+    factoring = (layout.subjects * layout.width + p) * p**2
+    # In the same units, measured: a row's density, and its columns. Grouped ones are scattered.
+    row = 80 + sum(term.width * (40 if term.grouping else 4) for term in spec.design.terms)
+    return layout.subjects >= MANY_LEVELS and factoring > len(spec.response.y) * row
+
+
+def divide(layout: Arrangement, system: System, right: Floats, prior: System) -> list[Stage]:
+    """Eliminate the large factors from the largest down; the stages run the other way."""
+    p, whole = layout.border, single_stage(layout, system, right)
+    cross = np.concatenate([system.cross, right[p:].reshape(*whole.levels.shape, 1)], axis=2)
+    solved = np.linalg.solve(system.local + prior.local, cross).reshape(-1, p + 1)
+    cross = system.cross.reshape(len(solved), p)
+    stages = [_levels_alone(whole.levels, system.local, right[p:], cross, UNMIXED)]
+    # The Schur complement, with the right-hand side as a last column.
+    schur = np.column_stack([system.border, right[:p]]) - cross.T @ solved
+    remaining = whole.border
+    for levels in sorted(layout.border_factors, key=np.size, reverse=True):
+        if len(levels) < MANY_LEVELS:
+            continue
+        (count, q), own = levels.shape, levels.ravel()
+        remaining = np.setdiff1d(remaining, own)
+        information, cross = schur[np.ix_(own, own)], schur[own]
+        solved = np.linalg.solve(information + prior.border[np.ix_(own, own)], cross)
+        schur = schur - cross[:, :p].T @ solved
+        rotation, local = _decouple(information.reshape(count, q, count, q))
+        # Scaled like this, the stage's mean is the exact one at the anchor.
+        solved[:, np.setdiff1d(whole.border, remaining)] = 0.0
+        means = solved.reshape(count, q, p + 1)
+        if rotation.size:
+            means = np.tensordot(rotation.T, means, axes=1)
+        pulls = ((local + prior.border[np.ix_(levels[0], levels[0])]) @ means).reshape(-1, p + 1)
+        stages.append(_levels_alone(levels, local, pulls[:, p], pulls[:, :p], rotation))
+    size = len(remaining)
+    first = System(schur[np.ix_(remaining, remaining)], np.empty((0, 0, size)), np.empty((0, 0, 0)))
+    stages.append(Stage(remaining, np.empty((0, 0), np.int64), first, schur[remaining, p]))
+    return stages[::-1]
+
+
+def _levels_alone(
+    levels: Ints, local: Floats, right: Floats, coupling: Floats, rotation: Floats
+) -> Stage:
+    system = System(np.empty((0, 0)), np.empty((*levels.shape, 0)), local)
+    return Stage(levels.ravel()[:0], levels, system, right, sparse.csr_array(coupling), rotation)
+
+
+def _decouple(information: Floats) -> tuple[Floats, Floats]:
+    """Mix the levels so that they are nearly independent; return the mixing and their blocks.
+
+    The prior is the same for any orthogonal mixing. With one column the blocks are exact, and
+    nested levels are independent as they are.
+    """
+    sizes = np.einsum("lala->a", information)
+    overlap = np.einsum("lama,a->lm", information, 1 / np.where(sizes > 0, sizes, np.inf))
+    if np.count_nonzero(overlap) == np.count_nonzero(overlap.diagonal()):
+        return UNMIXED, np.einsum("lalb->lab", information).copy()
+    rotation = linalg.eigh(overlap)[1]
+    mixed = np.tensordot(rotation.T, information, axes=1)
+    return rotation, np.einsum("kamb,mk->kab", mixed, rotation)

@@ -1,0 +1,1 @@
+"""The model in plain PyMC, and the way back from its draws."""

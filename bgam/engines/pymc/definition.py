@@ -1,0 +1,150 @@
+"""The plain, non-centred PyMC model: the definition of the posterior that `fit` samples."""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+
+from bgam.correlation import Series
+from bgam.engines.names import dimension_of, response_name, row_labels
+from bgam.latent.coordinates import Coordinates, TermBlock
+from bgam.specification import LATENT_SD, UNPENALISED_SD, Specification
+
+MODEL_ID = "model_id"
+
+
+def to_pymc(spec: Specification) -> pm.Model:
+    """Build the model. Its deterministics have the names and dimensions of ``Fit.idata``."""
+    design = spec.design
+    coords = {"coef": design.coefficient_names, "row": row_labels(spec)}
+    with pm.Model(coords=coords) as model:
+        pm.Data(MODEL_ID, model_id(spec))
+        hyper = {p.key: p.to_pymc(variable_name(p.name, p.label)) for p in spec.parameters}
+        _add_report(model, spec, hyper)
+        beta = pm.Deterministic("beta", _coefficients(spec, hyper), dims="coef")
+
+        etas = {name: design.linear_predictor(name, beta) for name in design.predictors}
+        if spec.series is not None and spec.latent:
+            process = spec.series.pymc_colour(hyper, pm.Normal("z_latent", dims="row"))
+            etas["mu"] += pm.Deterministic("latent", hyper[LATENT_SD] * process, dims="row")
+        etas = {
+            name: pm.Deterministic(predictor_name(name), eta, dims="row")
+            for name, eta in etas.items()
+        }
+
+        name = response_name(spec)
+        while name in model.named_vars or name in model.coords:
+            name += "_"
+        if spec.series is not None and not spec.latent:
+            _observe_correlated(name, spec, spec.series, etas["mu"], hyper)
+        else:
+            values = spec.family_values(hyper, etas)
+            spec.family.observe(name, spec.response, etas["mu"], values, "row")
+    return model
+
+
+def variable_name(name: str, label: str | None) -> str:
+    """Name the variable for one term or parameter. PyMC allows no slash, and nutpie no comma."""
+    if label is None:
+        return name
+    return f"{name}_{label}".replace("/", "\N{DIVISION SIGN}").replace(",", ";")
+
+
+def predictor_name(predictor: str) -> str:
+    """Name the variable that holds a linear predictor."""
+    return variable_name("eta", None if predictor == "mu" else predictor)
+
+
+def model_id(spec: Specification) -> int:
+    """Return a checksum of what the draws' labels do not show: the likelihood and the response."""
+    family = spec.family
+    text = repr([family.name, family.link.name, *(p.key for p in spec.parameters)])
+    return zlib.crc32(text.encode() + spec.response.y.astype("<f4").tobytes()) >> 1
+
+
+def _add_report(model: pm.Model, spec: Specification, hyper: Mapping[str, Any]) -> None:
+    """Add the hyperparameters as users see them, where they are not free variables already."""
+    # Reports are arithmetic on arrays of draws, so a tensor can pass as the one draw of an array.
+    boxes = {key: np.fromiter([tensor], object) for key, tensor in hyper.items()}
+    for name, (labels, values) in spec.report(boxes).items():
+        entries = [pt.as_tensor(entry, dtype="float64") for entry in values.flat]
+        if labels is not None:
+            model.add_coord(dimension_of(name), labels)
+            pm.Deterministic(name, pt.stack(entries), dims=dimension_of(name))
+        elif name not in model.named_vars:
+            pm.Deterministic(name, entries[0])
+
+
+def _coefficients(spec: Specification, hyper: Mapping[str, Any]) -> Any:
+    """Return ``centre + T delta``, with each part of ``delta`` made from its own variable."""
+    coordinates, design = Coordinates(spec), spec.design
+    delta = pt.zeros(design.size)
+    default = np.setdiff1d(coordinates.unpenalised, list(spec.coefficient_priors))
+    if len(default):
+        # In units of the prior scale, so that PyMC's starting jitter of 1 is a modest effect.
+        unpenalised = pm.Normal("unpenalised", sigma=UNPENALISED_SD, shape=len(default))
+        delta = delta[default].set(unpenalised / UNPENALISED_SD)
+    for j, prior in spec.coefficient_priors.items():
+        centre, scale = prior.moments
+        coefficient = prior.to_pymc(variable_name("beta", design.coefficient_names[j]))
+        delta = delta[j].set((coefficient - centre) / scale)
+
+    beta = pt.as_tensor(coordinates.centre)
+    for block in coordinates.blocks:
+        penalised = _penalised(spec, block, hyper)
+        if block.term.grouping is None:
+            delta = delta[block.index.ravel()].set(penalised.ravel())
+        else:
+            beta = beta[block.index.ravel()].inc((penalised @ block.rotation.T).ravel())
+    return beta[coordinates.ungrouped].inc(
+        pt.dot(coordinates.transform, delta[coordinates.ungrouped])
+    )
+
+
+def _penalised(spec: Specification, block: TermBlock, hyper: Mapping[str, Any]) -> Any:
+    """Return a term's penalised coordinates, levels by rank, as scaled standard normals."""
+    term, taus = block.term, spec.taus(hyper)
+    z = pm.Normal(variable_name("z", term.label), shape=block.index.shape)
+    sds = pt.stack([pt.as_tensor(taus[p.label], dtype="float64") for p in term.penalties])
+    if term.correlated:
+        rows = [pt.stack(row) for row in spec.correlation_root(term, hyper)]
+        return z @ pt.stack(rows).T * sds
+    if block.diagonal:
+        return z / pt.sqrt(pt.dot(sds**-2, np.diagonal(block.matrices, axis1=1, axis2=2)))
+    root = pt.linalg.cholesky((sds[:, None, None] ** -2 * block.matrices).sum(axis=0))
+    return pt.linalg.solve_triangular(root.T, z.T, lower=False).T
+
+
+def _observe_correlated(
+    name: str, spec: Specification, series: Series, eta: Any, hyper: Mapping[str, Any]
+) -> None:
+    """Observe all rows as one vector, whose errors (of its log, if lognormal) are correlated."""
+    keys = [parameter.key for parameter in series.parameters]
+    logged = spec.family.name == "lognormal"
+
+    def logp(value: Any, mean: Any, sd: Any, *own: Any) -> Any:
+        normal = pt.log(value) if logged else value
+        density = series.pymc_log_density(dict(zip(keys, own, strict=True)), (normal - mean) / sd)
+        return density - pt.log(sd * value if logged else sd).sum()
+
+    def random(mean: Any, sd: Any, *own: Any, rng: np.random.Generator, size: Any) -> Any:
+        values = dict(zip(keys, map(float, own), strict=True))
+        normal = mean + sd * series.colour(values, rng.standard_normal(len(mean)))
+        return np.exp(normal) if logged else normal
+
+    pm.CustomDist(
+        name,
+        eta,
+        hyper["sigma"] / np.sqrt(spec.response.weights),
+        *(hyper[key] for key in keys),
+        logp=logp,
+        random=random,
+        signature=f"(n),(n){',()' * len(keys)}->(n)",
+        observed=spec.response.y,
+        dims="row",
+    )

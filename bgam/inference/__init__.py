@@ -1,1 +1,0 @@
-"""Fitting: empirical Bayes, NUTS and the PyMC model."""

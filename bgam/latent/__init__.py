@@ -1,0 +1,1 @@
+"""The latent Gaussian model: coefficients with a normal prior, under a likelihood."""

@@ -1,0 +1,316 @@
+"""The design as fitting sees it: a dense border, and one small block for each subject.
+
+Vectors over the coefficients are in *layout order*: the border, then the coefficients of the
+largest grouping factor, subject by subject.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from bgam.arrays import Floats, Ints
+from bgam.latent.coordinates import Coordinates, TermBlock
+from bgam.latent.factorisation import System
+
+# Up to this many coefficients, a grouping factor is quicker as part of the border.
+SMALL_FACTOR = 64
+# Rows are transformed in pieces of this size, which stay in the processor's cache.
+CHUNK = 4096
+# So do this many numbers.
+CACHED = 50_000
+
+# A block of W: the rows' weights, 1 for the identity, a function of columns, or None for zero.
+type Weights = Floats | int | Callable[[Floats], Floats] | None
+
+
+@dataclass(frozen=True, eq=False)
+class Piece:
+    """Columns of one linear predictor that share a grouping factor, or have none.
+
+    Attributes
+    ----------
+    values
+        Rows by columns.
+    index
+        The layout position of each coefficient, levels by columns.
+    codes
+        The level of each row; None without a grouping factor.
+    factor, local
+        Which factor that is, and whether it is the one whose levels are eliminated by blocks.
+    """
+
+    predictor: int
+    values: Floats
+    index: Ints
+    codes: Ints | None = None
+    factor: int | None = None
+    local: bool = False
+
+    def spread(self, values: Floats, transposed: bool = False) -> Any:
+        """Place each row's values in its level's columns; sparse if there are levels."""
+        if self.codes is None:
+            return values.T if transposed else values
+        arrays, shape = (values.ravel(), *self._pattern), (len(values), self.index.size)
+        if transposed:
+            return sparse.csc_array(arrays, shape=shape[::-1])
+        return sparse.csr_array(arrays, shape=shape)
+
+    @cached_property
+    def _pattern(self) -> tuple[Ints, Ints]:
+        assert self.codes is not None
+        n, width = self.values.shape
+        columns = self.codes[:, None] * width + np.arange(width)
+        return columns.ravel(), np.arange(0, n * width + 1, width)
+
+    def take(self, rows: slice) -> Piece:
+        """Return a view of some rows."""
+        codes = None if self.codes is None else self.codes[rows]
+        return replace(self, values=self.values[rows], codes=codes)
+
+    @cached_property
+    def matrix(self) -> Floats | sparse.csr_array:
+        """Rows by coefficients."""
+        return self.spread(self.values)
+
+    @cached_property
+    def transposed(self) -> Any:
+        """Coefficients by rows."""
+        return self.spread(self.values, transposed=True)
+
+
+class Arrangement:
+    """Where each coefficient sits, and the products of the design with vectors and itself.
+
+    Attributes
+    ----------
+    order, place
+        The design position of each layout position, and the reverse.
+    border, subjects, width
+        The number of coefficients in the border, of subjects, and of coefficients for each.
+    border_factors
+        The layout positions of each other grouping factor, levels by columns.
+    """
+
+    def __init__(self, coordinates: Coordinates, small: int = SMALL_FACTOR) -> None:
+        self.coordinates = coordinates
+        self.spec = spec = coordinates.spec
+        self.size = spec.design.size
+        factors: dict[str, list[TermBlock]] = {}
+        for block in coordinates.blocks:
+            if block.term.grouping is not None:
+                factors.setdefault(block.term.grouping.label, []).append(block)
+        self._factors = list(factors.values())
+        self._codes = [
+            np.asarray(blocks[0].term.grouping.codes(spec.design.table))  # type: ignore[union-attr]
+            for blocks in self._factors
+        ]
+        self._sparse = [self._stays_sparse(codes) for codes in self._codes]
+        sizes = [
+            sum(block.index.size for block in blocks) * stays
+            for blocks, stays in zip(self._factors, self._sparse, strict=True)
+        ]
+        self._largest = int(np.argmax(sizes)) if max(sizes, default=0) > small else None
+        self.local_index = np.empty((0, 0), np.int64)
+        if self._largest is not None:
+            self.local_index = np.hstack([block.index for block in self._factors[self._largest]])
+        self.subjects, self.width = self.local_index.shape
+        self.border = self.size - self.local_index.size
+        outside = np.ones(self.size, bool)
+        outside[self.local_index] = False
+        self.order = np.concatenate([np.flatnonzero(outside), self.local_index.ravel()])
+        self.place = np.argsort(self.order)
+        self.border_factors = [
+            self.place[np.hstack([block.index for block in blocks])]
+            for f, blocks in enumerate(self._factors)
+            if f != self._largest
+        ]
+
+    def _stays_sparse(self, codes: Ints) -> bool:
+        """Whether a factor is constant within each series, so that whitening keeps its zeros."""
+        series = self.spec.series
+        if series is None:
+            return True
+        level = np.empty(series.codes.max() + 1, np.int64)
+        level[series.codes] = codes
+        return bool((level[series.codes] == codes).all())
+
+    @cached_property
+    def pieces(self) -> list[Piece]:
+        """The pieces on all rows."""
+        return self.take(slice(None))
+
+    def take(self, rows: slice) -> list[Piece]:
+        """Build the pieces for some rows, with the subjects' pieces last."""
+        design = self.spec.design
+        training = {id(t): v[rows] for t, v in zip(design.terms, design.training, strict=True)}
+        pieces = []
+        for k, predictor in enumerate(design.predictors):
+            own = [
+                (training[id(term)], np.arange(where.start, where.stop))
+                for term, where in zip(design.terms, design.slices, strict=True)
+                if term.predictor == predictor and term.grouping is None
+            ]
+            if own:
+                pieces.append(self._ungrouped(k, *zip(*own, strict=True)))
+            for f, blocks in enumerate(self._factors):
+                if blocks := [block for block in blocks if block.term.predictor == predictor]:
+                    values = np.hstack([training[id(b.term)] @ b.rotation for b in blocks])
+                    index = self.place[np.hstack([block.index for block in blocks])]
+                    piece = Piece(k, values, index, self._codes[f][rows], f, f == self._largest)
+                    # Below this size, a sparse matrix costs more to set up than it saves.
+                    tiny = not piece.local and len(values) * index.size < CACHED
+                    if tiny or not self._sparse[f]:
+                        piece = Piece(k, piece.spread(values).toarray(), index.reshape(1, -1))
+                    pieces.append(piece)
+        return sorted(pieces, key=lambda piece: (piece.local, piece.codes is not None))
+
+    def _ungrouped(self, predictor: int, parts: Sequence[Floats], places: Sequence[Ints]) -> Piece:
+        index = np.concatenate(places)
+        inner = np.searchsorted(self.coordinates.ungrouped, index)
+        transform = self.coordinates.transform[np.ix_(inner, inner)]
+        values = np.empty((len(parts[0]), len(index)))
+        for start in range(0, len(values), CHUNK):
+            rows = slice(start, start + CHUNK)
+            np.matmul(np.hstack([part[rows] for part in parts]), transform, out=values[rows])
+        return Piece(predictor, values, self.place[index][None])
+
+    @cached_property
+    def offsets(self) -> Floats:
+        """Each linear predictor where all coordinates are zero: predictors by rows."""
+        design, centre = self.spec.design, self.coordinates.centre
+        offsets = np.stack([design.offset(design.table, name) for name in design.predictors])
+        for term, where, values in zip(design.terms, design.slices, design.training, strict=True):
+            if centre[where].any():
+                offsets[design.predictors.index(term.predictor)] += values @ centre[where]
+        return offsets
+
+    def predict(self, delta: Floats) -> Floats:
+        """Return the linear predictors, predictors by rows."""
+        etas = self.offsets.copy()
+        for piece in self.pieces:
+            etas[piece.predictor] += piece.matrix @ delta[piece.index.ravel()]
+        return etas
+
+    def project(
+        self, scores: Sequence[Floats] | Floats, pieces: Sequence[Piece] | None = None
+    ) -> Floats:
+        """Return ``X' scores``, given one vector over the rows for each predictor."""
+        total = np.zeros(self.size)
+        for piece in pieces or self.pieces:
+            total[piece.index.ravel()] = piece.transposed @ scores[piece.predictor]
+        return total
+
+    def gram(
+        self, weights: Sequence[Sequence[Weights]], pieces: Sequence[Piece] | None = None
+    ) -> System:
+        """Return ``X' W X``, given the block of W for each pair of predictors."""
+        pieces = pieces or self.pieces
+        p, subjects, q = self.border, self.subjects, self.width
+        border, cross = np.zeros((p, p)), np.zeros((subjects * q, p))
+        local = np.zeros((subjects, q, q))
+        for j, right in enumerate(pieces):
+            for left in pieces[j:]:
+                if (block := weights[left.predictor][right.predictor]) is None:
+                    continue
+                product = _product(left, block, right)
+                if right.codes is not None and right.factor == left.factor:
+                    a, b = left.index[:, :, None], right.index[:, None]
+                    product = product.reshape(len(a), a.shape[1], b.shape[2])
+                    if right.local:
+                        a, b = a[0] - p, b[0] - p
+                        local[:, a, b] = local[:, b, a] = product
+                    else:
+                        border[a, b] = border[b, a] = product
+                    continue
+                a, b = left.index.reshape(-1, 1), right.index.ravel()
+                if left.local:
+                    cross[a - p, b] = product
+                else:
+                    border[a, b] = border[b, a] = product
+        return System(border, cross.reshape(subjects, q, p), local)
+
+    def leverages(self, factor: Floats, local_roots: Floats) -> Floats:
+        """Return each row's covariance of the linear predictors: predictors twice, by rows."""
+        count, n = self.offsets.shape
+        leverages = np.empty((count, count, n))
+        for rows, roots in self.row_roots(factor, local_roots):
+            np.einsum("kij,lij->kli", roots, roots, out=leverages[:, :, rows])
+        return leverages
+
+    def row_roots(self, factor: Floats, local_roots: Floats) -> Iterator[tuple[slice, Floats]]:
+        """Yield chunks of rows, with the design times a root of the coefficients' covariance.
+
+        That covariance is ``factor @ factor.T`` plus each subject's own block. The products are
+        predictors by rows by columns: the border's, then those of the row's own subject.
+        """
+        count = len(self.offsets)
+        factors = [factor[piece.index.ravel()] for piece in self.pieces]
+        for rows, pieces in self._chunks:
+            roots = np.zeros((count, rows.stop - rows.start, self.border + self.width))
+            for piece, own in zip(pieces, factors, strict=True):
+                root = roots[piece.predictor]
+                root[:, : self.border] += piece.matrix @ own
+                if piece.local and piece.codes is not None:
+                    local = local_roots[piece.codes[:, None], piece.index[0] - self.border]
+                    root[:, self.border :] = np.einsum("ia,iab->ib", piece.values, local)
+            yield rows, roots
+
+    @cached_property
+    def _chunks(self) -> list[tuple[slice, list[Piece]]]:
+        n, step = self.offsets.shape[1], max(CACHED // max(self.border, 1), 256)
+        chunks = (slice(start, min(start + step, n)) for start in range(0, n, step))
+        return [(rows, [piece.take(rows) for piece in self.pieces]) for rows in chunks]
+
+
+def diagonal_blocks(weights: Sequence[Weights]) -> list[list[Weights]]:
+    """Return the blocks of a W that does not link one predictor with another."""
+    return [[w if k == m else None for m in range(len(weights))] for k, w in enumerate(weights)]
+
+
+def _product(left: Piece, weights: Any, right: Piece) -> Floats:
+    """Return ``left' W right``; for pieces of one factor, just each level's own block."""
+    values, transposed = right.values, left.transposed
+    if callable(weights):
+        values = weights(values)
+    elif isinstance(weights, np.ndarray):
+        if left is right and left.codes is None:
+            return _weighted_square(values, weights)
+        if right.values.shape[1] <= left.values.shape[1]:
+            values = values * weights[:, None]
+        else:
+            transposed = left.spread(left.values * weights[:, None], transposed=True)
+    if right.codes is None or right.factor == left.factor:
+        return transposed @ values
+    return (transposed.tocsr() @ right.spread(values)).toarray()
+
+
+def _weighted_square(values: Floats, weights: Floats) -> Floats:
+    """Return ``values' diag(weights) values``, without a weighted copy of all the rows."""
+    total, step = np.zeros((values.shape[1],) * 2), max(CACHED // values.shape[1], 256)
+    positive = weights.min() >= 0
+    scales = np.sqrt(weights) if positive else weights
+    for start in range(0, len(values), step):
+        rows = values[start : start + step]
+        scaled = rows * scales[start : start + step, None]
+        # A matrix times its own transpose takes half the work.
+        total += scaled.T @ (scaled if positive else rows)
+    return total
+
+
+def transform_pieces(
+    pieces: Sequence[Piece], vector: Floats, transform: Callable[[Floats], Floats]
+) -> tuple[list[Piece], Floats]:
+    """Apply one linear map of the rows, within series, to all pieces and a vector at once."""
+    result = transform(np.column_stack([*(piece.values for piece in pieces), vector]))
+    parts = np.split(result, np.cumsum([piece.values.shape[1] for piece in pieces]), axis=1)
+    changed = [
+        replace(piece, values=np.ascontiguousarray(part))
+        for piece, part in zip(pieces, parts[:-1], strict=True)
+    ]
+    return changed, parts[-1][:, 0]

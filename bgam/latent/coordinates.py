@@ -1,0 +1,295 @@
+"""Coordinates in which the coefficients' prior is as simple as it can be.
+
+Users' coefficients are ``beta = centre + T delta``. The prior of ``delta`` has mean zero and
+the precision ``sum(weight * component.matrix)`` on the penalised coordinates. The unpenalised
+ones are independent standard normals, but for those on which the user put another prior.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import linalg
+
+from bgam.arrays import Floats, Ints
+from bgam.design.terms.term import Term
+from bgam.errors import BgamError, listing
+from bgam.priors import Prior
+from bgam.specification import UNPENALISED_SD, Specification
+
+
+@dataclass(frozen=True, eq=False)
+class TermBlock:
+    """One term's penalties in the new coordinates.
+
+    Attributes
+    ----------
+    rotation
+        Maps one level's new coordinates to its coefficients. The penalised ones come first.
+    matrices
+        The components of the precision of the penalised coordinates, ``(count, rank, rank)``:
+        one for each penalty or, for correlated effects, for each entry of the lower triangle.
+    diagonal
+        Whether all of `matrices` are diagonal, as they are for all but ``sz``, adaptive
+        surfaces and correlated effects.
+    index
+        Where the term's penalised coordinates are among all coefficients, levels by rank.
+    """
+
+    term: Term
+    rotation: Floats
+    matrices: Floats
+    diagonal: bool
+    index: Ints
+
+    @property
+    def rank(self) -> int:
+        """The number of penalised coordinates of one level."""
+        return self.index.shape[1]
+
+
+class Coordinates:
+    """The change of variables for a model, and the prior of the new coordinates.
+
+    Attributes
+    ----------
+    blocks
+        One for each penalised term.
+    ungrouped, transform
+        The positions of the coefficients outside random effects, and ``T`` for them. For a
+        random effect, ``T`` is its block's rotation, level by level.
+    centre
+        The prior mean of all coefficients.
+    unpenalised
+        The positions of the coordinates that no penalty touches.
+    other_priors
+        Those among them whose prior is not normal. For these, ``beta[j]`` is
+        ``centre + scale * delta[j]`` with the prior's own `moments`.
+    log_volume
+        The log determinant of ``T`` on the unpenalised coordinates.
+    """
+
+    def __init__(self, spec: Specification) -> None:
+        design = spec.design
+        self.spec = spec
+        positions = np.arange(design.size)
+        self.blocks: list[TermBlock] = []
+        grouped, penalised = np.zeros((2, design.size), bool)
+        for term, where in zip(design.terms, design.slices, strict=True):
+            grouped[where] = term.grouping is not None
+            if term.penalties:
+                rotation, matrices, diagonal = _simplify(term)
+                index = positions[where].reshape(-1, term.width)[:, : matrices.shape[1]]
+                self.blocks.append(TermBlock(term, rotation, matrices, diagonal, index))
+                penalised[index] = True
+        self.ungrouped: Ints = positions[~grouped]
+        self.unpenalised: Ints = positions[~penalised]
+        self.other_priors: dict[int, Prior] = {
+            j: prior for j, prior in spec.coefficient_priors.items() if prior.name != "Normal"
+        }
+        self.transform = np.eye(len(self.ungrouped))
+        for block in self.blocks:
+            if block.term.grouping is None:
+                first = np.searchsorted(self.ungrouped, block.index[0, 0])
+                where = slice(first, first + block.term.width)
+                self.transform[where, where] = block.rotation
+        self.centre = np.zeros(design.size)
+        self.log_volume = 0.0
+        for predictor in design.predictors:
+            self._standardise(predictor)
+
+    def _standardise(self, predictor: str) -> None:
+        """Make a predictor's unpenalised columns orthogonal, and centre their prior.
+
+        Standardising each column alone would shrink nearly collinear ones, such as a calendar
+        year and its square, and would make the prior depend on the reference levels.
+        """
+        spec, design = self.spec, self.spec.design
+        blocks = {id(block.term): block for block in self.blocks}
+        columns, owners = [], []
+        places: list[int] = []
+        for term, where, values in zip(design.terms, design.slices, design.training, strict=True):
+            block = blocks.get(id(term))
+            rank = block.rank if block else 0
+            if term.predictor == predictor and rank < term.width:
+                columns.append(values @ block.rotation[:, rank:] if block else values)
+                places += range(where.start + rank, where.stop)
+                owners += [term.label] * (term.width - rank)
+        if not places:
+            return
+        custom = np.isin(places, list(spec.coefficient_priors))
+        order = np.argsort(custom, kind="stable")
+        index, plain = np.array(places)[order], int((~custom).sum())
+        n = len(columns[0])
+        stacked = np.empty((n, len(index) + 1), order="F")
+        stacked[:, np.argsort(order)] = np.concatenate(columns, axis=1)
+        stacked[:, -1] = 1.0
+        frequencies = spec.family.frequencies(spec.response)
+        stacked, total = frequencies.weighted(stacked), frequencies.total(n)
+        sizes = np.sqrt(np.einsum("ij,ij->j", stacked, stacked) / total)[:plain]
+        r = np.triu(linalg.lapack.dgeqrf(stacked, overwrite_a=True)[0][:plain]) / np.sqrt(total)
+        # A column that these rows leave empty or redundant keeps its prior. That happens in
+        # refits without some rows; the design has refused it for the whole data.
+        if len(r) < plain:
+            raise BgamError(
+                f"The model has {plain} unpenalised coefficients for {n} rows, in "
+                f"{listing(dict.fromkeys(owners))}. Remove terms or add data."
+            )
+        lost = np.flatnonzero(np.abs(r.diagonal()) <= 1e-13 * sizes)
+        r[lost, lost] = np.where(sizes[lost] > 0, sizes[lost], 1.0)
+        r *= np.sign(r.diagonal())[:, None]
+        inverse = linalg.lapack.dtrtri(r[:, :plain])[0] if plain else np.empty((0, 0))
+        moments = np.reshape([spec.coefficient_priors[j].moments for j in index[plain:]], (-1, 2))
+        given, spread = moments.T
+        overlap = inverse @ r[:, plain:-1]
+        mixing = np.zeros((len(index), len(index)))
+        mixing[:plain, :plain] = inverse * (UNPENALISED_SD * spec.scale_of(predictor))
+        mixing[:plain, plain:] = -overlap * spread
+        mixing[plain:, plain:] = np.diag(spread)
+        mean = np.concatenate(
+            [inverse @ r[:, -1] * self._level(predictor) - overlap @ given, given]
+        )
+        local = np.searchsorted(self.ungrouped, index)
+        self.centre[self.ungrouped] += self.transform[:, local] @ mean
+        self.transform[:, local] = self.transform[:, local] @ mixing
+        self.log_volume += np.log(mixing.diagonal()).sum()
+
+    def _level(self, predictor: str) -> float:
+        """Return the value about which a linear predictor, less its offset, is centred."""
+        spec = self.spec
+        offsets = spec.design.offset(spec.design.table, predictor)
+        offset = spec.family.frequencies(spec.response).mean(offsets)
+        if predictor == "mu":
+            starts, frequencies = spec.family.single_starts(spec.response)
+            return float(frequencies.mean(starts) - offset)
+        parameter = next(p for p in spec.modelled if p.key == predictor)
+        return float(parameter.unconstrain(parameter.start) - offset)
+
+    def weights(self, hyper: Mapping[str, Any]) -> list[Any]:
+        """Return the weight of each component, block after block."""
+        taus = self.spec.taus(hyper)
+        weights = []
+        for block in self.blocks:
+            term = block.term
+            sds = [taus[penalty.label] for penalty in term.penalties]
+            if not term.correlated:
+                weights += [1.0 / (sd * sd) for sd in sds]
+                continue
+            inverse = _invert_lower(self.spec.correlation_root(term, hyper))
+            weights += [
+                sum(row[i] * row[j] for row in inverse[i:]) / (sds[i] * sds[j])
+                for i in range(term.width)
+                for j in range(i + 1)
+            ]
+        return weights
+
+    def change(self, delta: Floats) -> Floats:
+        """Return ``T delta``, the change of the coefficients, along the last axis."""
+        beta = np.empty_like(delta)
+        beta[..., self.ungrouped] = delta[..., self.ungrouped] @ self.transform.T
+        for block in self.blocks:
+            if block.term.grouping is not None:
+                where = slice(block.index[0, 0], block.index[-1, -1] + 1)
+                levels = delta[..., where].reshape(-1, block.rank)
+                beta[..., where] = (levels @ block.rotation.T).reshape(*delta.shape[:-1], -1)
+        return beta
+
+    def to_beta(self, delta: Floats) -> Floats:
+        """Return the users' coefficients for coordinates along the last axis."""
+        return self.change(delta) + self.centre
+
+    def to_delta(self, beta: Floats) -> Floats:
+        """Invert `to_beta`."""
+        change = beta - self.centre
+        delta = np.empty_like(change)
+        # The rows of T carry the columns' units, which may differ by many orders.
+        unit = np.abs(self.transform).max(axis=1, initial=0.0)
+        inverse = np.linalg.inv(self.transform / unit[:, None]) / unit
+        delta[..., self.ungrouped] = change[..., self.ungrouped] @ inverse.T
+        for block in self.blocks:
+            if block.term.grouping is not None:
+                delta[..., block.index] = change[..., block.index] @ np.linalg.inv(block.rotation).T
+        return delta
+
+    def log_prior(self, beta: Floats) -> Floats:
+        """Return the log prior of each unpenalised coordinate, along the last axis."""
+        density = -0.5 * (self.to_delta(beta)[..., self.unpenalised] ** 2 + np.log(2 * np.pi))
+        for j, prior in self.spec.coefficient_priors.items():
+            density[..., np.searchsorted(self.unpenalised, j)] = prior.log_density(beta[..., j])
+        return density
+
+    def draw(self, rng: np.random.Generator, hyper: Mapping[str, Floats], size: int) -> Floats:
+        """Draw coefficients from their prior, given `size` draws of the hyperparameters."""
+        delta = rng.standard_normal((size, self.spec.design.size))
+        for j, prior in self.other_priors.items():
+            centre, scale = prior.moments
+            delta[:, j] = (prior.draw(rng, size) - centre) / scale
+        weights = iter(self.weights(hyper))
+        for block in self.blocks:
+            own = np.stack([np.broadcast_to(next(weights), size) for _ in block.matrices], axis=1)
+            if block.diagonal:
+                precision = own @ np.diagonal(block.matrices, axis1=1, axis2=2)
+                delta[:, block.index] /= np.sqrt(precision)[:, None]
+            else:
+                root = np.linalg.cholesky(np.tensordot(own, block.matrices, axes=1))
+                delta[:, block.index] = np.linalg.solve(root.mT, delta[:, block.index].mT).mT
+        return self.to_beta(delta)
+
+
+def _simplify(term: Term) -> tuple[Floats, Floats, bool]:
+    """Split off a term's unpenalised directions, and diagonalise its penalties if they allow.
+
+    In these coordinates smoothing parameters of any size keep their full precision.
+    """
+    width = term.width
+    if term.correlated:
+        rows, columns = np.tril_indices(width)
+        entries = np.zeros((len(rows), width, width))
+        entries[np.arange(len(rows)), rows, columns] = 1.0
+        return np.eye(width), np.maximum(entries, entries.mT), False
+    matrices = np.stack([penalty.matrix for penalty in term.penalties])
+    diagonals = np.diagonal(matrices, axis1=1, axis2=2)
+    if np.count_nonzero(matrices) == np.count_nonzero(diagonals) and diagonals.any(axis=0).all():
+        return np.eye(width), matrices, True
+    values, vectors = np.linalg.eigh(matrices)
+    ranks = [penalty.rank for penalty in term.penalties]
+    spans = [v[:, width - rank :] for v, rank in zip(vectors, ranks, strict=True)]
+    spectra = [
+        np.maximum(s[width - r :], s[-1] * 1e-17) for s, r in zip(values, ranks, strict=True)
+    ]
+    if len(ranks) == 1:
+        null = vectors[0][:, : width - ranks[0]]
+        return np.hstack([spans[0] / np.sqrt(spectra[0]), null]), np.eye(ranks[0])[None], True
+    shares, directions = np.linalg.eigh(sum(span @ span.T for span in spans))
+    reached = shares > 1e-9
+    span, null = directions[:, reached], directions[:, ~reached]
+    rank = span.shape[1]
+    # A generalised singular value decomposition of the penalties' square roots.
+    sizes = np.array([np.exp(np.log(spectrum).mean()) for spectrum in spectra])
+    roots = [(v * np.sqrt(s / size)).T for v, s, size in zip(spans, spectra, sizes, strict=True)]
+    q, r = np.linalg.qr(np.vstack(roots) @ span)
+    parts = np.split(q, np.cumsum(ranks)[:-1])
+    # Irrational weights keep distinct common eigenvectors from sharing an eigenvalue.
+    blend = sum(np.sqrt(2.0 + 3.1 * j * j) * part.T @ part for j, part in enumerate(parts))
+    common = np.linalg.eigh(blend)[1]
+    matrices = np.stack([(part @ common).T @ (part @ common) for part in parts])
+    diagonals = np.diagonal(matrices, axis1=1, axis2=2).copy()
+    diagonal = np.abs(matrices - diagonals[:, :, None] * np.eye(rank)).max() < 1e-8
+    if diagonal:
+        for entries, own_rank in zip(diagonals, ranks, strict=True):
+            entries[np.argsort(entries)[: rank - own_rank]] = 0.0
+        matrices = diagonals[:, :, None] * np.eye(rank)
+    rotation = np.hstack([span @ linalg.solve_triangular(r, common), null])
+    return rotation, matrices * sizes[:, None, None], bool(diagonal)
+
+
+def _invert_lower(root: list[list[Any]]) -> list[list[Any]]:
+    """Invert a lower-triangular matrix of numbers, arrays or expressions."""
+    inverse: list[list[Any]] = []
+    for i, row in enumerate(root):
+        sums = [sum(row[k] * inverse[k][j] for k in range(j, i)) for j in range(i)]
+        inverse.append([-total / row[i] for total in sums] + [1.0 / row[i]])
+    return inverse

@@ -1,0 +1,325 @@
+"""The coefficients' mode for given hyperparameters, and how it responds to them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property, reduce
+from itertools import batched
+from operator import add
+from typing import Any
+
+import numpy as np
+
+from bgam import symbolic as sym
+from bgam.arrays import Floats
+from bgam.latent.arrangement import CHUNK, Piece, diagonal_blocks, transform_pieces
+from bgam.latent.factorisation import Factorisation, System
+from bgam.latent.precision import Components
+from bgam.latent.row_density import RowDensity
+
+# A residual sum of squares is a difference of cross-products, and rounding limits it to this
+# share of the total.
+RESOLUTION = 1e-13
+
+
+@dataclass(frozen=True, eq=False)
+class Mode:
+    """The maximum of the likelihood times the coefficients' prior.
+
+    Attributes
+    ----------
+    system
+        The observed information ``X'WX``.
+    factor
+        Of that plus the prior precision.
+    """
+
+    delta: Floats
+    loglik: float
+    system: System
+    factor: Factorisation
+    etas: Floats | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Sensitivity:
+    """Derivatives at a mode, in the family's scalars and through the working weights.
+
+    Attributes
+    ----------
+    score, information
+        The first and the negated second derivatives of the log-likelihood in the scalars.
+    cross
+        Its mixed derivatives, scalars by coefficients.
+    trace
+        The derivative of ``tr(V X'WX)`` in the scalars, with ``V`` held still.
+    drift
+        The same in the coefficients; None where the weights do not depend on them.
+    """
+
+    score: Floats
+    information: Floats
+    cross: Floats
+    trace: Floats
+    drift: Floats | None
+
+
+@dataclass(frozen=True, eq=False)
+class CrossProducts:
+    """All that a normal likelihood needs of the data: ``X'X``, ``X'y``, ``y'y`` and a constant."""
+
+    system: System
+    right: Floats
+    total: float
+    constant: float
+
+
+class NormalLikelihood:
+    """A normal response, perhaps with correlated errors: only cross-products enter."""
+
+    def __init__(self, components: Components) -> None:
+        self.components = components
+        self.layout = layout = components.layout
+        spec = layout.spec
+        assert spec.normal_response is not None
+        self.rows = len(spec.normal_response)
+        self.root_weights = np.sqrt(spec.response.weights)
+        self.residuals = (spec.normal_response - layout.offsets[0]) * self.root_weights
+        # The density's constant, with the Jacobian of any transformation of the response.
+        peak = spec.family.log_density(spec.response.rows, spec.normal_response, {"sigma": 1.0})
+        self.constant = float(np.sum(peak))
+        self._keys = [p.key for p in spec.series.parameters] if spec.series else []
+        self._cache: dict[tuple[float, ...], CrossProducts] = {}
+
+    def variables(self, hyper: Mapping[str, Any], _: Mapping[str, Any]) -> list[Any]:
+        """Return the scalars in which `sensitivity` differentiates."""
+        return [sym.log(hyper["sigma"])]
+
+    def _weighted(self, rows: slice) -> list[Piece]:
+        pieces = self.layout.take(rows)
+        if (self.root_weights[rows] != 1).any():
+            for piece in pieces:
+                np.multiply(piece.values, self.root_weights[rows, None], out=piece.values)
+        return pieces
+
+    @cached_property
+    def _pieces(self) -> list[Piece]:
+        return self._weighted(slice(None))
+
+    def cross_products(self, hyper: Mapping[str, float]) -> CrossProducts:
+        """Return the cross-products, whitened for the correlation parameters in `hyper`."""
+        key = tuple(hyper[name] for name in self._keys)
+        if key not in self._cache:
+            self._cache = {key: self._whitened(hyper) if self._keys else self._independent()}
+        return self._cache[key]
+
+    def _sum(self, pieces: list[Piece], y: Floats) -> tuple[System, Floats, float]:
+        system = self.layout.gram([[1]], pieces)
+        return system, self.layout.project([y], pieces), float(y @ y) * (1 + RESOLUTION)
+
+    def _independent(self) -> CrossProducts:
+        # A chunk's products have a row for each coefficient, so it must be the larger of the two.
+        step = max(4 * CHUNK, 8 * self.layout.size)
+        chunks = (slice(start, start + step) for start in range(0, self.rows, step))
+        sums = (self._sum(self._weighted(rows), self.residuals[rows]) for rows in chunks)
+        system, right, total = reduce(lambda a, b: tuple(map(add, a, b)), sums)
+        return CrossProducts(system, right, total, self.constant)
+
+    def _whitened(self, hyper: Mapping[str, float]) -> CrossProducts:
+        series = self.layout.spec.series
+        assert series is not None
+        log_det = 0.0
+
+        def whiten(matrix: Floats) -> Floats:
+            nonlocal log_det
+            white, log_det = series.whiten(hyper, matrix)
+            return white
+
+        sums = self._sum(*transform_pieces(self._pieces, self.residuals, whiten))
+        return CrossProducts(*sums, self.constant - log_det / 2)
+
+    def squares(self, hyper: Mapping[str, float], delta: Floats) -> float:
+        """Return the weighted and whitened residual sum of squares."""
+        data = self.cross_products(hyper)
+        squares = data.total + delta @ (data.system @ delta - 2 * data.right)
+        return max(float(squares), RESOLUTION * data.total / 2)
+
+    def mode(
+        self, hyper: Mapping[str, float], scalars: Floats, weights: Floats, start: Mode | None
+    ) -> Mode:
+        """Solve for the mode."""
+        data, precision = self.cross_products(hyper), np.exp(-2 * scalars[0])
+        system = data.system.scaled(precision)
+        factor = Factorisation(self.components.add(system, weights))
+        delta = factor.solve(data.right * precision)
+        misfit = precision * self.squares(hyper, delta)
+        return Mode(delta, data.constant - self.rows * scalars[0] - misfit / 2, system, factor)
+
+    def sensitivity(
+        self,
+        hyper: Mapping[str, float],
+        scalars: Floats,
+        mode: Mode,
+        root: Floats,
+        factor: Factorisation,
+        edf: float,
+    ) -> Sensitivity:
+        """Differentiate in ``log(sigma)``."""
+        precision = np.exp(-2 * scalars[0])
+        misfit = precision * self.squares(hyper, mode.delta)
+        pull = precision * self.cross_products(hyper).right - mode.system @ mode.delta
+        score, information = np.array([misfit - self.rows]), np.array([[2 * misfit]])
+        return Sensitivity(score, information, -2 * pull[None], np.array([-2 * edf]), None)
+
+    def expected(self, scalars: Floats, mode: Mode) -> System:
+        """Return the expected information, which here is the observed one."""
+        return mode.system
+
+
+class GeneralLikelihood:
+    """Any family, on any number of linear predictors, by Newton's method."""
+
+    def __init__(self, components: Components) -> None:
+        self.components = components
+        self.layout = components.layout
+        self.density = density = RowDensity(self.layout.spec)
+        self._first = density.evaluator([density.log_density, *density.scores])
+        self._second = density.evaluator([w for row in density.curvature for w in row])
+        self.stable_weights = density.evaluator(density.stable_curvature)
+
+    def variables(self, _: Mapping[str, Any], unconstrained: Mapping[str, Any]) -> list[Any]:
+        """Return the scalars in which `sensitivity` differentiates."""
+        return [unconstrained[parameter.key] for parameter in self.density.parameters]
+
+    def diagonal_gram(self, weights: list[Floats]) -> System:
+        """Return ``X'WX`` for one vector of weights for each predictor."""
+        return self.layout.gram(diagonal_blocks(weights))
+
+    def linearise(self, etas: Floats, scalars: Floats) -> Floats:
+        """Return the stable weights and the scores, each predictors by rows."""
+        return np.array([self.stable_weights(etas, scalars), self._first(etas, scalars)[1:]])
+
+    def _observed(self, etas: Floats, scalars: Floats) -> System:
+        weights = self._second(etas, scalars)
+        return self.layout.gram(list(batched(weights, len(etas))))
+
+    def _point(
+        self, delta: Floats, scalars: Floats, weights: Floats
+    ) -> tuple[float, float, Floats, Floats]:
+        """Return the objective, the log-likelihood, the objective's gradient and the predictors."""
+        etas = self.layout.predict(delta)
+        densities, *scores = self._first(etas, scalars)
+        pull = weights @ self.components.products(delta)
+        loglik = float(densities.sum())
+        return loglik - float(delta @ pull) / 2, loglik, self.layout.project(scores) - pull, etas
+
+    def _first_guess(self, scalars: Floats, weights: Floats) -> Floats:
+        """Regress the family's starting values on the design; zero if that is no better."""
+        layout, spec = self.layout, self.layout.spec
+        etas = layout.offsets.copy()
+        etas[0] = spec.family.start(spec.response)
+        working = self.stable_weights(etas, scalars)
+        factor = Factorisation(self.components.add(self.diagonal_gram(working), weights))
+        guess = factor.solve(layout.project(working * (etas - layout.offsets)))
+        candidates = [guess, np.zeros(layout.size)]
+        values = [self._point(delta, scalars, weights)[0] for delta in candidates]
+        return candidates[int(np.argmax(np.nan_to_num(values, nan=-np.inf)))]
+
+    def mode(
+        self, hyper: Mapping[str, float], scalars: Floats, weights: Floats, start: Mode | None
+    ) -> Mode:
+        """Climb to the mode, from an earlier one if there is any.
+
+        The information costs far more than a gradient, so an outdated one serves for as long
+        as it gives quick progress.
+
+        Raises
+        ------
+        numpy.linalg.LinAlgError
+            If no mode is found.
+        """
+        delta = start.delta if start else self._first_guess(scalars, weights)
+        value, loglik, gradient, etas = self._point(delta, scalars, weights)
+        if not np.isfinite(value):
+            raise np.linalg.LinAlgError("the start is outside the family's support")
+        system = start.system if start else None
+        factor, fresh, last = None, False, np.inf
+        for _ in range(400):
+            if factor is None:
+                if system is None:
+                    system, fresh = self._observed(etas, scalars), True
+                try:
+                    factor = Factorisation(self.components.add(system, weights))
+                except np.linalg.LinAlgError:
+                    system, fresh = self.diagonal_gram(self.stable_weights(etas, scalars)), False
+                    factor = Factorisation(self.components.add(system, weights))
+            step = factor.solve(gradient)
+            decrement = float(step @ gradient)
+            rounding = 1e-14 * (abs(value) + etas.shape[1])
+            if fresh and decrement < 1e-13 + rounding * 1e-3:
+                assert system is not None
+                return Mode(delta, loglik, system, factor, etas)
+            for halvings in range(40):
+                trial = delta + step * 0.5**halvings
+                point = self._point(trial, scalars, weights)
+                if point[0] > value - 10 * rounding and np.isfinite(point[2]).all():
+                    break
+            else:
+                raise np.linalg.LinAlgError("no step improves the fit")
+            if fresh and decrement < 1e-7 and point[0] <= value and decrement > last / 4:
+                # Rounding, not distance from the mode, is what keeps the decrement up.
+                assert system is not None
+                return Mode(delta, loglik, system, factor, etas)
+            delta, (value, loglik, gradient, etas) = trial, point
+            if halvings or decrement > last / 30 or decrement < 1e-11:
+                factor = system = None
+            fresh, last = False, decrement
+        raise np.linalg.LinAlgError("the coefficients did not converge")
+
+    @cached_property
+    def _third(self) -> Any:
+        density = self.density
+        weights = [w for row in density.curvature for w in row]
+        leverages = [sym.symbol(f"leverage {i}") for i in range(len(weights))]
+        trace = sum(h * w for h, w in zip(leverages, weights, strict=True))
+        both = [*density.scalars, *density.etas]
+        scores = sym.gradient(density.log_density, density.scalars)
+        second = [entry for score in scores for entry in sym.gradient(score, both)]
+        return density.evaluator([*sym.gradient(trace, both), *scores, *second], leverages)
+
+    def sensitivity(
+        self,
+        hyper: Mapping[str, float],
+        scalars: Floats,
+        mode: Mode,
+        root: Floats,
+        factor: Factorisation,
+        edf: float,
+    ) -> Sensitivity:
+        """Differentiate in the family's unconstrained parameters and through the weights."""
+        assert mode.etas is not None
+        leverages = self.layout.leverages(root, factor.local_roots)
+        r, k = len(scalars), len(mode.etas)
+        results = self._third(mode.etas, scalars, *leverages.reshape(k * k, -1))
+        seconds = [results[2 * r + k + i * (r + k) :][: r + k] for i in range(r)]
+        return Sensitivity(
+            score=np.array([rows.sum() for rows in results[r + k : 2 * r + k]]),
+            information=-np.reshape([[rows.sum() for rows in s[:r]] for s in seconds], (r, r)),
+            cross=np.reshape([self.layout.project(s[r:]) for s in seconds], (r, self.layout.size)),
+            trace=np.array([rows.sum() for rows in results[:r]]),
+            drift=self.layout.project(results[r : r + k]),
+        )
+
+    def expected(self, scalars: Floats, mode: Mode) -> System:
+        """Return the expected information where the family has one, or else the observed."""
+        assert mode.etas is not None
+        if self.density.information is None or len(mode.etas) > 1:
+            return mode.system
+        return self.diagonal_gram(self.stable_weights(mode.etas, scalars))
+
+
+def likelihood_of(components: Components) -> NormalLikelihood | GeneralLikelihood:
+    """Choose the quickest form that is exact for the model."""
+    normal = components.layout.spec.normal_response is not None
+    return NormalLikelihood(components) if normal else GeneralLikelihood(components)

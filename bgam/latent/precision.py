@@ -1,0 +1,146 @@
+"""The prior precision ``Q = sum(weight * S)``, and its traces against an inverse."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from bgam.arrays import Floats, Ints
+from bgam.latent.arrangement import Arrangement
+from bgam.latent.factorisation import Factorisation, System
+
+
+@dataclass(frozen=True, eq=False)
+class Component:
+    """Matrices that act on each level of one block of coordinates.
+
+    Attributes
+    ----------
+    index
+        Arrangement positions, levels by rank.
+    matrices
+        Count by rank by rank.
+    weights
+        Which of the weights belong to `matrices`.
+    """
+
+    index: Ints
+    matrices: Floats
+    diagonal: bool
+    local: bool
+    weights: slice
+
+
+class Components:
+    """All the matrices ``S`` of a model, in layout order.
+
+    The last is the identity on the unpenalised coordinates. Its weight is 1 under the proper
+    prior, and next to nothing under empirical Bayes.
+    """
+
+    def __init__(self, layout: Arrangement) -> None:
+        self.layout = layout
+        coordinates = layout.coordinates
+        self.unpenalised = layout.place[coordinates.unpenalised]
+        blocks = [(layout.place[b.index], b.matrices, b.diagonal) for b in coordinates.blocks]
+        blocks.append((self.unpenalised[:, None], np.ones((1, 1, 1)), True))
+        self.parts: list[Component] = []
+        self.count = 0
+        for index, matrices, diagonal in blocks:
+            weights = slice(self.count, self.count + len(matrices))
+            local = bool(index.size and index[0, 0] >= layout.border)
+            self.parts.append(Component(index, matrices, diagonal, local, weights))
+            self.count = weights.stop
+        # Diagonal parts, by far the most common, are handled together as rows of one array.
+        self.diagonals = np.zeros((self.count, layout.size))
+        self.locals = np.zeros((self.count, layout.width, layout.width))
+        self.coupled = [part for part in self.parts if not part.diagonal]
+        for part in self.parts:
+            if part.diagonal:
+                entries = np.diagonal(part.matrices, axis1=1, axis2=2)
+                self.diagonals[part.weights, part.index] = entries[:, None]
+            if part.local:
+                own = part.index[0] - layout.border
+                self.locals[part.weights, own[:, None], own] = part.matrices
+        self._penalised_diagonals = self.diagonals[:, self.diagonals[:-1].any(axis=0)]
+
+    def add(self, system: System, weights: Floats) -> System:
+        """Return ``system + Q``."""
+        p = self.layout.border
+        border = system.border + np.diag(weights @ self.diagonals[:, :p])
+        for part in self.coupled:
+            if not part.local:
+                own = np.tensordot(weights[part.weights], part.matrices, axes=1)
+                border[part.index[:, :, None], part.index[:, None]] += own
+        local = system.local
+        if local.size:
+            local = local + (self.locals.T @ weights)
+        return System(border, system.cross, local)
+
+    def products(self, delta: Floats) -> Floats:
+        """Return ``S delta`` for each matrix, as rows."""
+        products = self.diagonals * delta
+        for part in self.coupled:
+            products[part.weights, part.index] = delta[part.index] @ part.matrices
+        return products
+
+    def log_det(self, weights: Floats) -> tuple[float, Floats, Floats]:
+        """Return ``log|Q|`` on the penalised coordinates, with two derivatives in the weights."""
+        total = weights @ self._penalised_diagonals
+        shares = self._penalised_diagonals / total
+        value, gradient, hessian = np.log(total).sum(), shares.sum(axis=1), -shares @ shares.T
+        for part in self.coupled:
+            levels, own = len(part.index), part.weights
+            matrix = np.tensordot(weights[own], part.matrices, axes=1)
+            lower = np.linalg.cholesky(matrix)
+            inverse = np.linalg.inv(lower)
+            shares = inverse @ part.matrices @ inverse.T
+            value += 2 * levels * np.log(lower.diagonal()).sum()
+            gradient[own] = levels * np.trace(shares, axis1=1, axis2=2)
+            hessian[own, own] = -levels * np.einsum("iab,jab->ij", shares, shares)
+        return float(value), gradient, hessian
+
+    def congruences(self, root: Floats) -> Floats:
+        """Return ``root.T @ S @ root`` for each matrix."""
+        p = root.shape[1]
+        result = np.empty((self.count, p, p))
+        for part in self.parts:
+            rows = root[part.index]
+            flat = rows.reshape(part.index.size, p)
+            for j, matrix in enumerate(part.matrices, part.weights.start):
+                scaled = rows * matrix.diagonal()[:, None] if part.diagonal else matrix @ rows
+                np.matmul(flat.T, scaled.reshape(flat.shape), out=result[j])
+        return result
+
+    def traces(self, factor: Factorisation, root: Floats) -> tuple[Floats, Floats]:
+        """Return ``tr(V S_j)`` and ``tr(V S_j V S_k)`` for the inverse ``V`` of a factor.
+
+        `root` is the factor's root, or that with some rows set to zero.
+        """
+        congruences = self.congruences(root)
+        flat = congruences.reshape(self.count, -1)
+        first, second = np.trace(congruences, axis1=1, axis2=2), flat @ flat.T
+        if self.layout.subjects:
+            own = np.flatnonzero(self.locals.any(axis=(1, 2)))
+            inverse = factor.local_inverse
+            rows = root[self.layout.border :].reshape(*inverse.shape[:2], -1)
+            shares = inverse @ self.locals[own, None]
+            wider = (inverse + 2 * rows @ rows.mT) @ self.locals[own, None]
+            first[own] += np.einsum("jgaa->j", shares)
+            pairs = shares.reshape(len(own), -1) @ wider.mT.reshape(len(own), -1).T
+            second[np.ix_(own, own)] += (pairs + pairs.T) / 2
+        return first, second
+
+    def degrees_of_freedom(self, factor: Factorisation, weights: Floats) -> tuple[Floats, Floats]:
+        """Return each term's traces of ``F = V X'WX`` and of ``2F - F^2``."""
+        design = self.layout.spec.design
+        first, second = self.traces(factor, factor.root)
+        lost, lost_twice = weights * first, weights * (second @ weights)
+        sizes = np.array([term.size for term in design.terms], float)
+        edf, reference = sizes.copy(), sizes.copy()
+        position = {id(term): t for t, term in enumerate(design.terms)}
+        for block, part in zip(self.layout.coordinates.blocks, self.parts, strict=False):
+            edf[position[id(block.term)]] -= lost[part.weights].sum()
+            reference[position[id(block.term)]] -= lost_twice[part.weights].sum()
+        return np.maximum(edf, 0.0), np.maximum(reference, 0.0)

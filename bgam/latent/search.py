@@ -1,0 +1,264 @@
+"""Find the minimum of a criterion: a start, Newton's method, and a look for better optima."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+
+from bgam.arrays import Bools, Floats
+from bgam.errors import BgamError
+from bgam.latent.criterion import Criterion, State
+from bgam.latent.likelihood import NormalLikelihood
+from bgam.latent.serial_derivatives import DIFFERENCE
+
+LONGEST_STEP = 2.5
+# How far an unconstrained hyperparameter may move from its start: a factor of 1e9.
+REACH = 21.0
+SHIFTS = np.arange(-16, 16.1, 0.5)
+
+
+def minimise(criterion: Criterion, tolerance: float = 1e-9) -> tuple[State, bool]:
+    """Return the best state found, and whether Newton's method converged there.
+
+    `tolerance` bounds the decrease that a further step is predicted to bring.
+    """
+    with np.errstate(all="ignore"):
+        try:
+            start = criterion.differentiate(criterion.at(_start(criterion)))
+        except np.linalg.LinAlgError as error:
+            family = criterion.spec.family
+            raise BgamError(
+                f"The {family.name} model with the {family.link.name} link could not be fitted "
+                f"from its starting values: {error}. If the link lets the mean leave its range, "
+                "use the family's default link; otherwise simplify the formula."
+            ) from None
+        best = start
+        if criterion.method != "posterior" and any(
+            t.correlated for t in criterion.spec.design.terms
+        ):
+            best = _from_inside(criterion, start)
+        best, converged = descend(criterion, best, start.z, tolerance)
+        for _ in range(3):
+            before = best.value
+            for z in list(_other_basins(criterion, best, start.z)):
+                with suppress(np.linalg.LinAlgError):
+                    other = criterion.differentiate(criterion.at(z, best))
+                    other, settled = descend(criterion, other, start.z, tolerance)
+                    if other.value < best.value - max(1e-4, tolerance):
+                        best, converged = other, settled
+            if best.value == before:
+                break
+        if (restart := _without_constant_process(criterion, best)) is not None:
+            with suppress(np.linalg.LinAlgError):
+                other = criterion.differentiate(criterion.at(restart, best))
+                other, settled = descend(criterion, other, start.z, tolerance)
+                if other.value < best.value + 1e-4:
+                    best, converged = other, settled
+    return best, converged
+
+
+def _without_constant_process(criterion: Criterion, state: State) -> Floats | None:
+    """Restart with the nugget alone, if the range has grown beyond the data's times.
+
+    The process then tends to a constant in each series. If an intercept absorbs that, REML cannot
+    see its variance, and whatever value the search has left it at would widen the intervals.
+    """
+    series, hyper = criterion.spec.series, state.hyper
+    if series is None or criterion.method == "posterior" or "nugget" not in hyper:
+        return None
+    span = float(np.ptp(series.layout.times))
+    if hyper["range"] < span:
+        return None
+    noise = hyper["sigma"] * np.sqrt(hyper["nugget"])
+    return criterion.unconstrain({**hyper, "sigma": noise, "range": span, "nugget": 1 - 1e-8})
+
+
+def _from_inside(criterion: Criterion, start: State) -> State:
+    """Approach the optimum behind a barrier that fades.
+
+    Once an effect's SD nears zero its correlations stop mattering, so a search that gets there
+    with a correlation of the wrong sign would never come back.
+    """
+    state = start
+    for criterion.barrier in (0.5, 0.02, 0.0):
+        state = criterion.differentiate(criterion.at(state.z, state))
+        if criterion.barrier:
+            state, _ = descend(criterion, state, start.z, criterion.barrier / 10)
+    return state
+
+
+def _start(criterion: Criterion) -> Floats:
+    """Start where each penalty takes away about half of its coordinates' information."""
+    spec, likelihood = criterion.spec, criterion.likelihood
+    z = criterion.unconstrain({p.key: p.start for p in spec.parameters})
+    _, hyper, _, scalars = criterion.inner(z)
+    if isinstance(likelihood, NormalLikelihood):
+        information = likelihood.cross_products(hyper).system.diagonal() / hyper["sigma"] ** 2
+    else:
+        working = likelihood.stable_weights(criterion.layout.offsets, scalars)
+        information = likelihood.diagonal_gram(working).diagonal()
+    logs: dict[str, list[Floats]] = {}
+    for block, part in zip(criterion.coordinates.blocks, criterion.components.parts, strict=False):
+        entries = np.diagonal(block.matrices, axis1=1, axis2=2)
+        if block.term.correlated:
+            entries = np.eye(block.rank)
+        for penalty, entry in zip(block.term.penalties, entries, strict=True):
+            ratios = np.log(entry / information[part.index].mean(axis=0))
+            logs.setdefault(penalty.key, []).append(ratios[np.isfinite(ratios)])
+    for j, parameter in enumerate(spec.parameters):
+        ratios = np.concatenate([[], *logs.get(parameter.key, [])])
+        if ratios.size and parameter.lower < (tau := np.exp(ratios.mean() / 2)) < parameter.upper:
+            z[j] = parameter.unconstrain(tau)
+    return z
+
+
+def _direction(gradient: Floats, hessian: Floats, free: Bools) -> Floats:
+    """Return Newton's step, with the Hessian made positive definite."""
+    step = np.zeros(len(gradient))
+    # Scaling first keeps flat directions from drowning in the rounding of steep ones.
+    scale = np.sqrt(np.maximum(np.abs(hessian.diagonal()), np.abs(gradient) / LONGEST_STEP))
+    scale = np.maximum(scale[free], 1e-12)
+    values, vectors = np.linalg.eigh(hessian[np.ix_(free, free)] / np.outer(scale, scale))
+    along = vectors.T @ (gradient[free] / scale)
+    step[free] = -vectors @ (along / np.maximum(np.abs(values), 1e-7)) / scale
+    return step
+
+
+def descend(
+    criterion: Criterion, state: State, centre: Floats, tolerance: float
+) -> tuple[State, bool]:
+    """Take Newton steps from a differentiated state, staying within REACH of `centre`."""
+    correction, measured_at, age = None, state.z, 0
+    for _ in range(200):
+        gradient, hessian = state.gradient, state.hessian
+        assert gradient is not None
+        assert hessian is not None
+        scale = np.sqrt(np.abs(hessian.diagonal()))
+        age += 1
+        if age > 6:
+            correction = None
+        if correction is not None:
+            # The correction holds only for parameters that have stayed near where it was made.
+            near = scale * (np.abs(state.z - measured_at) < 0.7)
+            hessian = hessian + correction * np.outer(near, near)
+        outward = (np.abs(state.z - centre) >= REACH) & ((state.z - centre) * gradient < 0)
+        # A parameter that has run off to a limit, and no longer matters, is left there.
+        spent = np.maximum(np.abs(gradient), scale**2) < tolerance * 10
+        step = _direction(gradient, hessian, ~(criterion.held | outward | spent))
+        gain = -step @ gradient / 2
+        rough = np.any(state.neglected > 0.002 * scale**2 + 1e-6)
+        if correction is None and rough and tolerance < 1e-3 and gain < 0.02:
+            correction, measured_at, age = _correction(criterion, state, scale), state.z, 0
+            continue
+        if gain < tolerance:
+            # The intervals divide by small curvatures, so those must be measured at the end.
+            flat = (scale > 1e-2) & (scale < 1)
+            if correction is not None and (np.abs(state.z - measured_at)[flat] > 0.005).any():
+                correction = None
+                continue
+            return replace(state, hessian=hessian), True
+        # Towards a limit the criterion decays exponentially, and Newton's steps only crawl.
+        rate = hessian.diagonal() / np.abs(gradient)
+        tail = (np.abs(gradient) < 0.05) & (np.abs(rate - 2) < 0.1) & (np.abs(step) > 0.4)
+        step = np.where(tail, np.sign(step) * LONGEST_STEP, step)
+        clipped = np.clip(step, -LONGEST_STEP, LONGEST_STEP)
+        if clipped @ gradient < -gain / 10:
+            step = clipped
+        step /= max(1.0, np.abs(step).max() / LONGEST_STEP)
+        better = _line_search(criterion, state, step)
+        if better is None or (state.value - better.value < tolerance / 10 and gain < 1e-5):
+            return replace(state, hessian=hessian), bool(gain < 1e-3)
+        state = better
+    return state, False
+
+
+def _line_search(criterion: Criterion, state: State, step: Floats) -> State | None:
+    for shrinkages in range(14):
+        with suppress(np.linalg.LinAlgError):
+            trial = criterion.at(state.z + step * 0.4**shrinkages, state)
+            if trial.value < state.value:
+                return criterion.differentiate(trial)
+        if state.gradient is not None and -step @ state.gradient * 0.4**shrinkages < 1e-7:
+            break
+    return None
+
+
+def _correction(criterion: Criterion, state: State, scale: Floats) -> Floats:
+    """Measure what the analytic Hessian leaves out, relative to its diagonal."""
+    assert state.gradient is not None
+    assert state.hessian is not None
+    measured = state.hessian.copy()
+    for j in np.flatnonzero(scale > 1e-2):
+        with suppress(np.linalg.LinAlgError):
+            z = state.z + DIFFERENCE * (np.arange(len(scale)) == j)
+            ahead = criterion.differentiate(criterion.at(z, state))
+            measured[j] = (np.asarray(ahead.gradient) - state.gradient) / DIFFERENCE
+    scale = np.maximum(scale, 1e-2)
+    return ((measured + measured.T) / 2 - state.hessian) / np.outer(scale, scale)
+
+
+def _other_basins(criterion: Criterion, state: State, centre: Floats) -> Iterator[Floats]:
+    """Scan each smoothing parameter over its whole range for other promising minima."""
+    components = criterion.components
+    yield from _released_together(criterion, state, centre)
+    for j, parameter in enumerate(criterion.spec.parameters):
+        own = np.zeros(components.count, bool)
+        for block, part in zip(criterion.coordinates.blocks, components.parts, strict=False):
+            if block.diagonal and block.term.grouping is None:
+                labels = [penalty.key for penalty in block.term.penalties]
+                own[part.weights] = np.equal(labels, parameter.key)
+        if not own.any():
+            continue
+        this, base = np.arange(len(centre)) == j, state
+        if state.z[j] < centre[j] - 6:
+            # Rounding has erased what the data say about a curve that is shrunk this far.
+            with suppress(np.linalg.LinAlgError):
+                base = criterion.at(np.where(this, centre - 6, state.z), state)
+        profile = _line(criterion, base, own) + base.value - state.value
+        for side in (slice(len(SHIFTS) // 2, None), slice(len(SHIFTS) // 2, None, -1)):
+            # Past a hump, the lowest point on this side.
+            dips = np.flatnonzero(profile[side] < np.maximum.accumulate(profile[side]) - 0.01)
+            if dips.size and (lowest := profile[side][dips].min()) < 1.0:
+                shift = SHIFTS[side][dips[np.argmax(profile[side][dips] < lowest + 0.01)]]
+                tau = base.hyper[parameter.key] * np.exp(shift)
+                if parameter.lower < tau < parameter.upper:
+                    yield np.where(this, parameter.unconstrain(tau), state.z)
+
+
+def _released_together(criterion: Criterion, state: State, centre: Floats) -> Iterator[Floats]:
+    """Restart a few curves that sum to zero and have all vanished: none can come back alone."""
+    for block in criterion.coordinates.blocks:
+        if not block.diagonal and block.term.grouping is None:
+            own = np.isin(criterion.keys, [p.key for p in block.term.penalties])
+            if 2 < own.sum() <= 6 and (state.z > centre - 5)[own].sum() < 2:
+                for j in np.flatnonzero(own):
+                    yield np.where(own, centre - 6.0 * (np.arange(len(own)) == j), state.z)
+
+
+def _line(criterion: Criterion, state: State, own: Bools) -> Floats:
+    """Return the change in the criterion as the log ``tau`` of some components moves by SHIFTS.
+
+    With the working weights held still, one eigendecomposition gives it along the whole line.
+    """
+    components, mode = criterion.components, state.mode
+    penalty = state.weights[own] @ components.diagonals[own]
+    support = np.flatnonzero(penalty)
+    ratios = np.exp(-2 * SHIFTS)[:, None]
+    root = mode.factor.root[support] * np.sqrt(penalty[support, None])
+    shares, vectors = np.linalg.eigh(root @ root.T)
+    stretch = 1 + (ratios - 1) * np.clip(shares, 1e-14, 1 - 1e-14)
+    pulls = (vectors.T @ (np.sqrt(penalty[support]) * mode.delta[support])) ** 2
+    misfit = ((ratios - 1) * pulls / stretch).sum(axis=1)
+    residual_df = len(criterion.spec.response.y) - len(components.unpenalised)
+    if criterion.spec.family.dispersion is not None and residual_df > 0:
+        misfit = residual_df * np.log1p(np.maximum(misfit / residual_df, -0.999))
+    prior_share = penalty[support] / (state.weights @ components.diagonals[:, support])
+    prior = np.log(1 - prior_share + ratios * prior_share).sum(axis=1)
+    change = (misfit + np.log(stretch).sum(axis=1) - prior) / 2
+    if criterion.method == "posterior":
+        # The Jacobian of log tau, which keeps the mode away from zero.
+        change -= np.minimum(SHIFTS, 0.0)
+    return change

@@ -1,0 +1,1 @@
+"""`Estimate`: lazy draws over rows, with their operations, bands and features."""

@@ -1,0 +1,181 @@
+"""What is read along a curve: its features, its area and its regions.
+
+None depends on the grid that the curve was asked on. Each takes the curve afresh from its
+`Source`, at points that follow it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from bgam.arrays import Floats
+from bgam.design.data.column import Column
+from bgam.errors import BgamError
+from bgam.results.estimates import bands, features
+from bgam.results.estimates.axis import Axis
+from bgam.results.estimates.layout import shown
+from bgam.results.estimates.linear_forms import Draws
+from bgam.results.estimates.quantity import CHUNK, WeightedSum, chunks
+from bgam.results.estimates.resolution import resolving_points
+
+if TYPE_CHECKING:
+    from bgam.results.estimates.estimate import Estimate
+
+PROBING_DRAWS = 24
+
+
+def axis_of(estimate: Estimate, purpose: str) -> tuple[Column, Axis]:
+    """Return the one number that a curve runs along, and its stretch and scale."""
+    if (source := estimate._source) is not None:
+        return estimate._layout.columns[source.axis.name], source.axis
+    column, x, _ = estimate._layout.lines(purpose)
+    return column, Axis(column.name, x.min(), x.max())
+
+
+def resolved(estimate: Estimate) -> Estimate:
+    """Return the curve at points that follow it, if it can be evaluated anywhere."""
+    source = estimate._source
+    return estimate if source is None else _at(estimate, _points(estimate, source.axis))
+
+
+def _points(estimate: Estimate, axis: Axis) -> Floats:
+    source, size = estimate._source, estimate._draws.size
+    assert source is not None
+    chosen = np.unique(np.linspace(0, size - 1, PROBING_DRAWS).astype(np.int64))
+    draws = Draws(estimate._draws.posterior, chosen)
+
+    def evaluate(points: Floats) -> Floats:
+        curve = source.at(points)
+        return curve._quantity.collect(np.arange(len(curve)), draws)[curve._layout.curves]
+
+    return resolving_points(axis, source.ends, evaluate)
+
+
+def _at(estimate: Estimate, points: Floats) -> Estimate:
+    source, layout = estimate._source, estimate._layout
+    assert source is not None
+    own = layout.numbers(source.axis.name)[layout.curves[0]]
+    same = len(own) == len(points) and np.allclose(own, points, 0, 1e-9 * np.ptp(points))
+    return estimate if same else source.at(points)
+
+
+def feature(estimate: Estimate, name: str, find: partial[Floats], height: bool) -> Estimate:
+    """Search each draw of each curve, for a place or else for the `height` there."""
+    column, axis = axis_of(estimate, f"Finding a {name}")
+    source, meaning = estimate._source, estimate._meaning
+    period = source.period if source and estimate._layout.covered is None else None
+    if period is None:
+        curve = estimate._claimed
+    else:
+        # One cycle is enough. The points just outside it let a peak lie at its very ends.
+        axis = axis.between(axis.low, axis.low + period)
+        points = _points(estimate, axis)
+        if find.func is features.extreme:
+            points = np.r_[points[-2] - period, points, points[1] + period]
+        curve = _at(estimate, points)
+    place = {"unit": column, "axis": axis, "neutral": None, "heavy": False}
+    meaning = meaning.then(
+        f"{meaning.label} at its {name}"
+        if height
+        else f"{column.name} of the {name} in {meaning.label}",
+        f"The {name} of each draw along {column.name}; 'absent' is the share with none.",
+        optional=True,
+        **({"link": meaning.link} if height else place),
+    )
+    found = features.Feature(
+        curve._quantity, *curve._layout.along(), find, axis, not height, period
+    )
+    return estimate._derive(found, estimate._layout.per_curve(), meaning)
+
+
+def area(estimate: Estimate, window: Sequence[Any] | None) -> Estimate:
+    """Integrate each curve over a window, or over the stretch where all have data."""
+    column, axis = axis_of(estimate, "An area")
+    curve, meaning = estimate._resolved, estimate._meaning
+    x, curves = curve._layout.along()
+    if window is None:
+        shared = x[curve._layout.shared_rows("Give area() a window.")]
+        start, end = shared.min(), shared.max()
+    else:
+        start, end = _window(column, axis, window)
+    if estimate._source is None or start == end:
+        weights = [features.trapezoid_weights(x[rows], start, end) for rows in curves]
+    else:
+        points, own = features.gauss_rule(_cut(x, start, end))
+        curve = _at(estimate, points)
+        curves = curve._layout.curves
+        weights = [own] * len(curves)
+    targets = np.repeat(np.arange(len(curves)), [len(rows) for rows in curves])
+    sums = WeightedSum.of(curve._quantity, targets, np.concatenate(curves), np.concatenate(weights))
+    span = f"{column.name} from {_span(column, start, end)}"
+    meaning = meaning.then(
+        f"area under {meaning.label}",
+        f"Integrated over {span}.",
+        qualifiers=(*meaning.qualifiers, span),
+        link=meaning.link,
+        neutral=0.0 if meaning.neutral == 0 else None,
+    )
+    return estimate._derive(sums, estimate._layout.per_curve(), meaning)
+
+
+def regions(estimate: Estimate, threshold: float, prob: float, band: str) -> list[Floats]:
+    """Return each curve's regions, as rows of start, end, sign and borderline."""
+    column, axis = axis_of(estimate, "regions()")
+    curve = estimate._claimed
+    if (covered := curve._layout.covered) is not None and not covered.any():
+        raise BgamError(
+            f"The groups compared share no stretch of {column.name} with data. To rely on the "
+            f"model's form instead, choose the points with at={{{column.name!r}: ...}}."
+        )
+    summary, (x, curves) = curve._summary(prob, band), curve._layout.along()
+    u, error = axis.forward(x), bands.limit_error(summary, estimate._draws)
+    found = [features.regions(u[c], summary[2:, c], threshold, error[c]) for c in curves]
+    table = np.array([region for own in found for region in own], float).reshape(-1, 4)
+    table[:, :2] = axis.backward(table[:, :2].ravel()).reshape(-1, 2)
+    return np.split(table, np.cumsum(list(map(len, found)))[:-1])
+
+
+def throughout(estimate: Estimate, window: Sequence[Any], low: float, high: float) -> Floats:
+    """Return the share of each curve's draws that stay between two values all along a window."""
+    column, axis = axis_of(estimate, "A window")
+    start, end = _window(column, axis, window)
+    whole, draws = estimate._resolved, estimate._draws
+    if estimate._source is not None:
+        whole = _at(estimate, _cut(whole._layout.along()[0], start, end))
+    (x, curves), slack = whole._layout.along(), 1e-9 * (axis.high - axis.low)
+    holds = np.ones((len(curves), draws.size), bool)
+    for own, curve in zip(holds, curves, strict=True):
+        if not len(within := curve[(x[curve] >= start - slack) & (x[curve] <= end + slack)]):
+            raise BgamError(f"No grid point lies in the window {window}. Raise n, or set at=.")
+        for rows in chunks(within, CHUNK // draws.size):
+            values = whole._quantity.values(rows, draws)
+            own &= ~((values <= low) | (values >= high)).any(axis=0)
+    return holds.mean(axis=1)
+
+
+def _window(column: Column, axis: Axis, window: Sequence[Any]) -> tuple[Any, Any]:
+    """Read ``(start, end)``, which must lie within the curve."""
+    ends = column.encode(window) if np.shape(window) == (2,) else np.full(2, np.nan)
+    slack = 1e-9 * (axis.high - axis.low)
+    if not axis.low - slack <= ends[0] <= ends[1] <= axis.high + slack:
+        span = _span(column, axis.low, axis.high)
+        raise BgamError(
+            f"window must be (start, end) within the curve's {column.name}, from {span}; "
+            f"got {window!r}."
+        )
+    start, end = ends.clip(axis.low, axis.high)
+    return start, end
+
+
+def _span(column: Column, start: float, end: float) -> str:
+    return " to ".join(map(shown, column.decode(np.array([start, end]))))
+
+
+def _cut(x: Floats, start: float, end: float) -> Floats:
+    """Return the points between two ends, with those."""
+    slack = 1e-7 * (end - start)
+    return np.union1d(x[(x > start + slack) & (x < end - slack)], [start, end])

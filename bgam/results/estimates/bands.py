@@ -1,0 +1,199 @@
+"""Summaries of a quantity: its estimate, its SD and a pointwise or simultaneous band.
+
+A band is an array with those four rows: estimate, sd, lower, upper.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import ndtri
+
+from bgam.arrays import Bools, Floats, Ints
+from bgam.posterior import NormalPosterior
+from bgam.results.estimates import exact
+from bgam.results.estimates.linear_forms import Draws
+from bgam.results.estimates.quantity import CHUNK, Quantity, chunks
+from bgam.threads import in_threads
+
+THREADED_FROM = 32  # Chunks.
+HEAVY = 2.0  # An SD of this many widths of the 95% interval marks a tail too heavy for a mean.
+# A row's own tail takes over from the curve's usual one at this many Monte Carlo errors from it.
+OWN_TAIL = 4.0
+_LEVELS = (0.025, 0.158655, 0.5, 0.841345, 0.975)
+
+
+class Pointwise(NamedTuple):
+    """A band, and whether it has the median and half the 68% range for the mean and the SD."""
+
+    band: Floats
+    robust: bool
+
+
+def pointwise(quantity: Quantity, draws: Draws, prob: float, robust: bool = False) -> Pointwise:
+    """Summarise each row on its own, by equal-tailed intervals.
+
+    If one row has no mean to speak of, every row gets the robust summary.
+    """
+    base, index = quantity.distinct()
+    rows = np.flatnonzero(np.bincount(index + 1)[1:])
+    summary = np.full((4, base.size + 1), np.nan)  # The spare column serves missing rows.
+    if exact.applies(base, draws):
+        summary[:, rows] = exact.pointwise(base, rows, draws, prob)
+        return Pointwise(summary[:, index], False)
+    heavy = np.zeros(base.size, bool)
+
+    def fill(part: Ints) -> None:
+        summary[:, part], heavy[part] = _summarise(base.values(part, draws), (1 - prob) / 2, robust)
+
+    in_threads(fill, list(chunks(rows, CHUNK // draws.size)), THREADED_FROM)
+    if heavy.any() and not robust:
+        return pointwise(quantity, draws, prob, robust=True)
+    if isinstance(draws.posterior, NormalPosterior):
+        summary[0, rows] = base.collect(rows, draws.point)[:, 0]
+    return Pointwise(summary[:, index], robust)
+
+
+def simultaneous(
+    quantity: Quantity, draws: Draws, prob: float, curves: Sequence[Ints], inner: Floats
+) -> Floats:
+    """Widen the pointwise band `inner` until it holds `prob` of the draws of each whole curve."""
+    base, index = quantity.distinct()
+    summary = inner.copy()
+    for curve in curves:
+        curve = curve[index[curve] >= 0]
+        rows, first, inverse = np.unique(index[curve], return_index=True, return_inverse=True)
+        if not len(rows):
+            continue
+        if exact.applies(base, draws):
+            summary[2:, curve] = exact.simultaneous(base, rows, draws, prob)[2:, inverse]
+        else:
+            limits = _envelope(base, rows, draws, prob, inner[2:, curve[first]])
+            summary[2:, curve] = limits[:, inverse]
+    return summary
+
+
+def limit_error(band: Floats, draws: Draws) -> Floats:
+    """Return about two Monte Carlo errors of a band's limits, if half the draws are effective."""
+    return np.fmin(band[1], (band[3] - band[2]) / 4) * 5 / np.sqrt(draws.size / 2)
+
+
+def _summarise(values: Floats, tail: float, robust: bool) -> tuple[Floats, Bools]:
+    """Return a band, and mark the rows that have no mean to speak of. Scrambles `values`."""
+    count = values.shape[1]
+    summary, heavy = np.full((4, len(values)), np.nan), np.zeros(len(values), bool)
+    with np.errstate(all="ignore"):
+        mean = values.mean(axis=1)
+        # A draw is NaN where it lacks a feature, such as a peak. Only the others count.
+        partial = {row: values[row][~np.isnan(values[row])] for row in np.flatnonzero(mean != mean)}
+        position = tail * (count - 1)
+        rank, share = min(int(position) + 1, count - 1), position % 1
+        low, high = _tails(values, rank)
+        summary[2] = _between(low[:, :rank].max(axis=1), low[:, rank], share)
+        summary[3] = _between(high[:, 1:].min(axis=1), high[:, 0], share)
+        wide = ~(np.vecdot(values, values) / count - mean**2 <= (summary[3] - summary[2]) ** 2)
+        suspects = np.flatnonzero((wide | robust) & (mean == mean))
+        lowest, below, median, above, highest = np.quantile(values[suspects], _LEVELS, axis=1)
+        values -= mean[:, None]
+        spread = np.sqrt(np.vecdot(values, values) / max(count - 1, 1))
+        summary[:2] = mean, np.where(np.isinf(mean), np.inf, spread)
+        # Where a few draws carry the variance, the posterior has no mean to speak of. That is so
+        # for exp(tau**2 / 2) with few subjects, and for a ratio whose divisor can be near zero.
+        heavy[suspects] = (highest > lowest) & (summary[1, suspects] > HEAVY * (highest - lowest))
+        if robust:
+            summary[:2, suspects] = median, (above - below) / 2
+    for row, kept in partial.items():
+        summary[:, row] = np.nan
+        if len(kept := kept[np.isfinite(kept)]) > 1:
+            summary[:, [row]], heavy[[row]] = _summarise(kept[None], tail, robust)
+    return summary, heavy
+
+
+def _tails(values: Floats, rank: int) -> tuple[Floats, Floats]:
+    """Move each row's ``rank + 1`` lowest and highest values to its ends, and return those."""
+    # NumPy's selection is vectorised for one rank at a time, and then beats sorting.
+    if 2 * (rank + 1) > values.shape[1]:
+        values.sort(axis=1)
+    else:
+        values.partition(rank, axis=1)
+        rest = values[:, rank + 1 :]
+        rest.partition(rest.shape[1] - rank - 1, axis=1)
+    return values[:, : rank + 1], values[:, -rank - 1 :]
+
+
+def _between(outer: Floats, inner: Floats, share: float) -> Floats:
+    return np.where(np.isinf(outer), outer, outer + share * (inner - outer))
+
+
+def _envelope(quantity: Quantity, rows: Ints, draws: Draws, prob: float, inner: Floats) -> Floats:
+    """Return limits outside `inner` that hold `prob` of whole draws.
+
+    Each limit lies on the line through two points of its tail, as far along it as all the others
+    do. So the band follows the skew of each row. It stops at the most extreme draw, so it never
+    leaves the quantity's support.
+    """
+    parts = list(chunks(np.arange(len(rows)), CHUNK // draws.size))
+    # The draws are needed twice. An ordinary curve is small enough to keep them.
+    held = [quantity.values(rows[part], draws) for part in parts] if len(parts) <= 4 else []
+
+    def values(number: int) -> Floats:
+        return held[number] if held else quantity.values(rows[parts[number]], draws)
+
+    with np.errstate(all="ignore"):
+        found = np.hstack([_landmarks(values(number), prob) for number in range(len(parts))])
+        centre, scale, ends = found[0], found[1], found[6:]
+        varies = exact.varies(scale)
+        near, far = _steadied((found[2:6] - centre) / scale, varies, prob, draws.size)
+        start, step = centre + near * scale, (far - near) * scale
+        step = np.where(np.abs(step) > 0, step, [[-1], [1]] * scale)
+        worst = np.full(draws.size, -np.inf)
+        for number, part in enumerate(parts):
+            for row, at in zip(values(number), part, strict=True):
+                if varies[at]:
+                    outside = np.flatnonzero((row < inner[0, at]) | (row > inner[1, at]))
+                    side = (row[outside] > inner[1, at]).astype(int)
+                    score = (row[outside] - start[side, at]) / step[side, at]
+                    worst[outside] = np.fmax(worst[outside], score)
+        reach = exact.holding(worst + 100, prob) - 100
+        lower, upper = np.where(varies, start + reach * step, ends)
+        return np.stack(
+            [np.fmax(np.fmin(lower, inner[0]), ends[0]), np.fmin(np.fmax(upper, inner[1]), ends[1])]
+        )
+
+
+def _landmarks(values: Floats, prob: float) -> Floats:
+    """Return each row's centre and scale, its near and far points in both tails, and its ends.
+
+    Each but the ends is a mean of many ordered draws, which changes smoothly along a curve.
+    """
+    ordered, tail = np.sort(values, axis=1), (1 - prob) / 2
+    counts = np.full(len(values), values.shape[1])
+    lacking = np.isnan(ordered[:, -1])
+    counts[lacking] = (~np.isnan(values[lacking])).sum(axis=1)
+    found = np.full((8, len(values)), np.nan)
+    for count in np.unique(counts[counts > 0]):
+        own = ordered[:, :count] if len(set(counts)) == 1 else ordered[counts == count, :count]
+        windows = [(0.02, 0.5), (tail / 3, 2 * tail), (tail / 30, tail / 4), (0.0, 0.0)]
+        places = [
+            slice(int(a * count), max(int(b * count), int(a * count) + 1)) for a, b in windows
+        ]
+        means = [side[:, at].mean(axis=1) for at in places for side in (own, own[:, ::-1])]
+        # Under a normal distribution the middle 96% has halves whose means are 1.46 SDs apart.
+        scale = (means[1] - means[0]) / 1.46
+        scale = np.where(scale > 0, scale, (means[5] - means[4]) / 6)
+        found[:, counts == count] = (means[0] + means[1]) / 2, scale, *means[2:]
+    return found
+
+
+def _steadied(tails: Floats, varies: Bools, prob: float, size: int) -> tuple[Floats, Floats]:
+    """Replace standardised tails by the curve's usual ones, as far as they differ by chance."""
+    near, far = tails[:2], tails[2:]
+    if not (usable := varies & np.isfinite(tails).all(axis=0)).any():
+        return near, far
+    signs, share = np.array([[-1.0], [1.0]]), (1 - prob) / 20
+    usual = [signs * np.median(signs * each[:, usable]) for each in (near, far)]
+    error = np.sqrt(2 * np.pi * share / size) * np.exp(ndtri(share) ** 2 / 2)
+    own = -np.expm1(-np.square((far - usual[1]) / (OWN_TAIL * error)).sum(axis=0) / 2)
+    return usual[0] + own * (near - usual[0]), usual[1] + own * (far - usual[1])

@@ -1,0 +1,113 @@
+"""Empirical Bayes' bands for a linear quantity, or an increasing function of one.
+
+They come from the covariance and not from draws, as four rows: estimate, sd, lower, upper.
+Where variances were estimated, each row's limits are Student's, with its own degrees of freedom.
+"""
+
+from __future__ import annotations
+
+from functools import cache
+
+import numpy as np
+
+from bgam.arrays import Bools, Floats, Ints
+from bgam.posterior import NormalPosterior
+from bgam.results.estimates.linear_forms import Draws
+from bgam.results.estimates.quantity import CHUNK, LINEAR_ROWS, Quantity, Transform, chunks
+from bgam.results.estimates.student import critical_values
+
+ROUNDING = 1e-12  # A point whose SD is below this share of its curve's largest has no variance.
+
+
+def applies(quantity: Quantity, draws: Draws) -> bool:
+    """Tell whether a quantity has such bands."""
+    normal = isinstance(draws.posterior, NormalPosterior)
+    return normal and (quantity.is_linear or quantity.monotone() is not None)
+
+
+def pointwise(quantity: Quantity, rows: Ints, draws: Draws, prob: float) -> Floats:
+    """Summarise each of some rows on its own."""
+    linear, transform, posterior = _normal_form(quantity, draws)
+    centre, sd, df = _normal_moments(linear, rows, posterior, draws)
+    return _normal_band(centre, sd, sd * critical_values(df, prob), transform)
+
+
+def simultaneous(quantity: Quantity, rows: Ints, draws: Draws, prob: float) -> Floats:
+    """Summarise some rows so that the band holds `prob` at all of them at once."""
+    linear, transform, posterior = _normal_form(quantity, draws)
+    centre, sd, df = _normal_moments(linear, rows, posterior, draws)
+    reach = sd * critical_values(df, prob)
+    # The second half of the draws mirrors the first, so it adds nothing here.
+    half = Draws(posterior, slice(draws.size // 2))
+    reach *= _widening(linear, rows, half, centre, reach, prob)
+    return _normal_band(centre, sd, reach, transform)
+
+
+def varies(sd: Floats) -> Bools:
+    """Mark the rows whose SD is more than rounding."""
+    return sd > ROUNDING * np.max(sd, initial=0.0, where=np.isfinite(sd))
+
+
+def holding(scores: Floats, prob: float) -> float:
+    """Return the smallest limit that `prob` of the scores do not exceed, with room for rounding."""
+    rank = int(np.ceil(prob * len(scores) - 1e-9)) - 1
+    return float(np.partition(scores, rank)[rank]) * (1 + 1e-9)
+
+
+def _normal_form(
+    quantity: Quantity, draws: Draws
+) -> tuple[Quantity, Transform | None, NormalPosterior]:
+    """Return the linear quantity, and the increasing function that gives this one."""
+    found = (quantity, None) if quantity.is_linear else quantity.monotone()
+    assert found is not None and isinstance(draws.posterior, NormalPosterior)
+    return found[0], found[1], draws.posterior
+
+
+def _normal_moments(
+    quantity: Quantity, rows: Ints, posterior: NormalPosterior, draws: Draws
+) -> tuple[Floats, Floats, Floats]:
+    centre, variance, df = np.empty((3, len(rows)))
+    size = min(LINEAR_ROWS, 4 * CHUNK // max(posterior.covariance.factor.shape[1], 1))
+    for part in chunks(np.arange(len(rows)), size):
+        form = quantity.linear(rows[part])
+        centre[part] = form.apply(draws.point)[:, 0]
+        variance[part], factor_rows = form.spread(posterior.covariance)
+        df[part] = posterior.df(variance[part], factor_rows)
+    return centre, np.where(np.isnan(centre), np.nan, np.sqrt(variance)), df
+
+
+def _widening(
+    quantity: Quantity, rows: Ints, draws: Draws, centre: Floats, reach: Floats, prob: float
+) -> float:
+    """Return the factor by which the pointwise band must grow to hold `prob` of whole draws."""
+    varying = np.flatnonzero(varies(reach))
+    if len(varying) < 2:
+        return 1.0
+    worst = np.zeros(draws.size)
+    for part in chunks(varying, CHUNK // draws.size):
+        z = quantity.linear(rows[part]).standardised(centre[part], reach[part]).apply(draws)
+        np.maximum(worst, np.abs(z, out=z).max(axis=0), out=worst)
+    return max(holding(worst, prob), 1.0)
+
+
+@cache
+def _normal_rule() -> tuple[Floats, Floats]:
+    # Under a normal density the trapezoidal rule is as good as Gauss's, and needs no eigenvalues.
+    nodes = np.linspace(-10.0, 10.0, 41)
+    weights = np.exp(-0.5 * nodes**2)
+    return nodes, weights / weights.sum()
+
+
+def _normal_band(centre: Floats, sd: Floats, reach: Floats, transform: Transform | None) -> Floats:
+    band = np.stack([centre, sd, centre - reach, centre + reach])
+    if transform is None:
+        return band
+    nodes, weights = _normal_rule()
+    with np.errstate(all="ignore"):
+        for part in chunks(np.arange(len(centre)), LINEAR_ROWS):
+            values = transform(centre[part, None] + sd[part, None] * nodes)
+            mean = values @ weights
+            spread = np.sqrt(np.square(values - mean[:, None]) @ weights)
+            band[1, part] = np.where(np.isinf(mean), np.inf, spread)
+        band[[0, 2, 3]] = transform(band[[0, 2, 3]])
+    return band

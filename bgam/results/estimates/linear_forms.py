@@ -1,0 +1,200 @@
+"""Linear predictors: the design's columns applied to values of the coefficients."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+from scipy import sparse
+
+from bgam.arrays import Floats, Ints
+from bgam.posterior import Covariance, NormalPosterior, Posterior
+
+if TYPE_CHECKING:
+    from bgam.design.data.table import Table
+    from bgam.design.design import Design
+    from bgam.specification import Specification
+
+type Along = tuple[str, ...]
+"""The columns to differentiate along, each as often as its order, sorted."""
+
+ALL = slice(None)
+
+
+def orders(along: Along) -> dict[str, int] | None:
+    """Spell a derivative as the design's terms take it."""
+    return dict(Counter(along)) or None
+
+
+@dataclass(frozen=True, eq=False)
+class Draws:
+    """Some draws of a posterior, with the draws on the last axis of every array.
+
+    With `chosen` None there is one "draw": the fitted values, or else the posterior means.
+    """
+
+    posterior: Posterior
+    chosen: slice | Ints | None = field(default_factory=lambda: ALL)
+    _shared: dict[bytes, Floats] = field(default_factory=dict, init=False, repr=False)
+
+    @cached_property
+    def size(self) -> int:
+        """The number of draws."""
+        return 1 if self.chosen is None else len(np.arange(self.posterior.size)[self.chosen])
+
+    @property
+    def is_point(self) -> bool:
+        """Whether these are the fitted values and not random draws."""
+        return self.chosen is None
+
+    @cached_property
+    def point(self) -> Draws:
+        """The fitted values."""
+        return Draws(self.posterior, None)
+
+    @cached_property
+    def hyper(self) -> dict[str, Floats]:
+        """The hyperparameters, by key."""
+        if self.is_point and isinstance(self.posterior, NormalPosterior):
+            return {key: np.array([value]) for key, value in self.posterior.point.items()}
+        return {key: self.pick(values) for key, values in self.posterior.hyper.items()}
+
+    def pick(self, values: Floats) -> Floats:
+        """Take these draws from an array that has all of them on its first axis."""
+        if self.chosen is None:
+            return values.mean(axis=0, keepdims=True).T
+        return values[self.chosen].T
+
+    def coefficients(self, index: Ints) -> Floats:
+        """Return some coefficients, coefficients by draws."""
+        if self.is_point and isinstance(self.posterior, NormalPosterior):
+            return self.posterior.mean[index, None]
+        return np.ascontiguousarray(self.pick(self.posterior.coefficients(index)))
+
+    def shared(self, index: Ints) -> Floats:
+        """Return coefficients that every chunk of rows needs, and keep them."""
+        key = index.tobytes()
+        if key not in self._shared:
+            self._shared[key] = self.coefficients(index)
+        return self._shared[key]
+
+
+@dataclass(frozen=True, eq=False)
+class Linear:
+    """Rows of ``matrix @ beta[index] + effects @ beta + offset``; `effects` are the subjects'."""
+
+    matrix: Floats
+    index: Ints
+    effects: sparse.csr_array | None
+    offset: Floats
+
+    def mixed(self, weights: sparse.csr_array) -> Linear:
+        """Return weighted sums of the rows."""
+        effects = None if self.effects is None else weights @ self.effects
+        return Linear(weights @ self.matrix, self.index, effects, weights @ self.offset)
+
+    def standardised(self, centre: Floats, sd: Floats) -> Linear:
+        """Return the rows less `centre` and divided by `sd`."""
+        effects = None if self.effects is None else sparse.diags_array(1 / sd) @ self.effects
+        return Linear(self.matrix / sd[:, None], self.index, effects, (self.offset - centre) / sd)
+
+    def __add__(self, other: Linear) -> Linear:
+        effects = None if self.effects is None else self.effects + other.effects
+        return Linear(self.matrix + other.matrix, self.index, effects, self.offset + other.offset)
+
+    def apply(self, draws: Draws) -> Floats:
+        """Evaluate, rows by draws."""
+        values = self.matrix @ draws.shared(self.index)
+        if self.effects is not None:
+            used, effects = compact(self.effects)
+            values += effects @ draws.coefficients(used)
+        if self.offset.any():
+            values += self.offset[:, None]
+        return values
+
+    def variance(self, covariance: Covariance) -> Floats:
+        """Return the variance of each row."""
+        return self.spread(covariance)[0]
+
+    def spread(self, covariance: Covariance) -> tuple[Floats, Floats]:
+        """Return the variance of each row, and its row of the covariance's factor."""
+        if self.effects is None:
+            return covariance.spread(self.matrix, self.index)
+        used, effects = compact(self.effects)
+        matrix = sparse.hstack([sparse.csr_array(self.matrix), effects], format="csr")
+        return covariance.spread(matrix, np.concatenate([self.index, used]))
+
+
+def compact(matrix: sparse.csr_array) -> tuple[Ints, sparse.csr_array]:
+    """Return the columns of a sparse matrix that hold anything, and the matrix of those alone."""
+    used, columns = np.unique(matrix.indices, return_inverse=True)
+    shape = (matrix.shape[0], len(used))
+    return used.astype(np.int64), sparse.csr_array((matrix.data, columns, matrix.indptr), shape)
+
+
+def subject_codes(design: Design, terms: Iterable[int], table: Table) -> dict[int, Ints]:
+    """Return each row's level in those terms that have a grouping; -1 if it is unseen."""
+    groupings = {number: design.terms[number].grouping for number in terms}
+    return {number: each.codes(table) for number, each in groupings.items() if each is not None}
+
+
+def linear_form(
+    design: Design, values: Mapping[int, Floats], subjects: Mapping[int, Ints], offset: Floats
+) -> Linear:
+    """Assemble the sum of some terms from their evaluated columns; an unseen subject adds 0."""
+    count = len(offset)
+    dense, index = [np.empty((count, 0))], [np.empty(0, np.int64)]
+    entries, positions = [], []
+    for number, block in values.items():
+        term, first = design.terms[number], design.slices[number].start
+        if term.grouping is None:
+            dense.append(block)
+            index.append(first + np.arange(term.width))
+        else:
+            codes = subjects[number][:, None]
+            entries.append(block * (codes >= 0))
+            positions.append(first + np.maximum(codes, 0) * term.width + np.arange(term.width))
+    effects = None
+    if entries:
+        data, columns = np.hstack(entries), np.hstack(positions)
+        starts = np.arange(count + 1) * data.shape[1]
+        effects = sparse.csr_array((data.ravel(), columns.ravel(), starts), (count, design.size))
+    return Linear(np.hstack(dense), np.concatenate(index), effects, offset)
+
+
+def _training_predictors(
+    spec: Specification, draws: Draws, rows: slice | Ints
+) -> dict[str, Floats]:
+    design = spec.design
+    table = design.table.take(np.arange(len(design.table))[rows])
+    etas = {}
+    for name in design.predictors:
+        terms = [number for number, term in enumerate(design.terms) if term.predictor == name]
+        values = {number: design.training[number][rows] for number in terms}
+        subjects = subject_codes(design, terms, table)
+        form = linear_form(design, values, subjects, design.offset(table, name))
+        etas[name] = form.apply(draws)
+    if draws.posterior.latent is not None:
+        etas["mu"] += draws.pick(draws.posterior.latent[:, rows])
+    return etas
+
+
+def linear_predictors(
+    spec: Specification, posterior: Posterior, rows: slice | Ints, draws: slice | Ints = ALL
+) -> dict[str, Floats]:
+    """Return each linear predictor at some training rows, draws by rows.
+
+    The offset, the fitted random effects and any latent process are included.
+    """
+    etas = _training_predictors(spec, Draws(posterior, draws), rows)
+    return {name: eta.T for name, eta in etas.items()}
+
+
+def point_predictors(spec: Specification, posterior: Posterior) -> dict[str, Floats]:
+    """Return each linear predictor at the training rows, at the fitted or mean coefficients."""
+    etas = _training_predictors(spec, Draws(posterior, None), ALL)
+    return {name: eta[:, 0] for name, eta in etas.items()}

@@ -1,0 +1,78 @@
+"""What an estimate is, in words and in kind."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from bgam.arguments import read_finite
+from bgam.design.data.column import Column
+from bgam.design.data.covariate import Numeric
+from bgam.errors import BgamError
+from bgam.results.estimates.axis import Axis
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Meaning:
+    """What an estimate is.
+
+    Attributes
+    ----------
+    label, qualifiers
+        A name for the quantity and short remarks on it, for an axis.
+    notes
+        The full account.
+    neutral
+        The value that means no effect, if there is one.
+    observable
+        Whether the quantity is on the scale of the observed response.
+    without
+        The offsets that are zero here, which observations must therefore shed.
+    link
+        The link through which it is seen, or ``"partial"`` for a centred term: its zero is then
+        a matter of convention.
+    heavy
+        Whether its posterior is known to have no mean.
+    optional
+        Whether a draw may lack it.
+    unit, axis
+        For a location, the column that it is a value of, and the scale on which it is averaged.
+    """
+
+    label: str
+    qualifiers: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+    neutral: float | None = None
+    observable: bool = False
+    without: tuple[Numeric, ...] = ()
+    link: str | None = None
+    heavy: bool = False
+    optional: bool = False
+    unit: Column | None = None
+    axis: Axis | None = None
+
+    def then(self, label: str, note: str, **changes: Any) -> Meaning:
+        """Describe the result of one more operation."""
+        changes = {"observable": False, "link": None, "unit": None, "axis": None} | changes
+        return replace(self, label=label, notes=(*self.notes, note), **changes)
+
+    def threshold(self, given: float | None) -> float:
+        """Return a user's threshold, or else the value that means no effect."""
+        return (self.neutral or 0.0) if given is None else read_finite("threshold", given)
+
+    def check_ratio(self) -> None:
+        """Refuse to divide values whose zero is arbitrary."""
+        exponent = "np.exp() of the estimate and limits of difference() on this scale"
+        remedies = {
+            "logit": f"For the odds ratio, take {exponent}; for the risk ratio, use",
+            "log": f"For the ratio of the means, take {exponent}, or use",
+            "partial": "Use difference(), or compare whole curves: fit.curve() with",
+        }
+        if self.link is not None:
+            remedy = remedies.get(self.link, "Use difference(), or take the ratio with")
+            raise BgamError(
+                f"The zero of {self.label} is arbitrary, so a ratio of its values means nothing. "
+                f"{remedy} scale='response'."
+            )
+        if self.unit is not None and self.unit.kind == "date":
+            raise BgamError(f"The {self.label} is a date, which has no ratio. Use difference().")

@@ -1,0 +1,241 @@
+"""Lazy recipes for draws over rows, and the ways of combining them."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import product
+
+import numpy as np
+from scipy import sparse
+
+from bgam.arrays import Floats, Ints
+from bgam.results.estimates.linear_forms import Along, Draws, Linear, compact
+
+CHUNK = 2**20  # Numbers held at once in one array of rows by draws.
+LINEAR_ROWS = 2**13  # Rows of the design held at once.
+
+type Transform = Callable[[Floats], Floats]
+
+
+def chunks(rows: Ints, size: int) -> Iterator[Ints]:
+    """Cut rows into pieces of at most `size`."""
+    size = max(size, 1)
+    return (rows[start : start + size] for start in range(0, len(rows), size))
+
+
+def splits(along: Along) -> Iterator[tuple[Along, Along]]:
+    """List the terms of Leibniz's rule: each way to share derivatives between two factors."""
+    for sides in product((True, False), repeat=len(along)):
+        yield (
+            tuple(name for name, left in zip(along, sides, strict=True) if left),
+            tuple(name for name, left in zip(along, sides, strict=True) if not left),
+        )
+
+
+class Quantity(ABC):
+    """A function of the parameters at each of `size` rows, evaluated a chunk at a time."""
+
+    @property
+    @abstractmethod
+    def size(self) -> int:
+        """The number of rows."""
+
+    @abstractmethod
+    def values(self, rows: Ints, draws: Draws, along: Along = ()) -> Floats:
+        """Return a new array of the quantity or of a derivative, rows by draws."""
+
+    @property
+    def is_linear(self) -> bool:
+        """Whether the quantity is a linear function of the coefficients."""
+        return False
+
+    def linear(self, rows: Ints, along: Along = ()) -> Linear:
+        """Return that function, if `is_linear`."""
+        raise NotImplementedError
+
+    def monotone(self) -> tuple[Quantity, Transform] | None:
+        """Return a linear quantity and the fixed increasing function that gives this one."""
+        return None
+
+    def distinct(self) -> tuple[Quantity, Ints]:
+        """Return the quantity without repeats, and the place of each row in it (-1 if missing)."""
+        return self, np.arange(self.size)
+
+    def derivative(self, along: Along) -> Quantity:
+        """Return a derivative."""
+        return Derivative(self, along)
+
+    def collect(self, rows: Ints, draws: Draws) -> Floats:
+        """Return `values` for any number of rows, with temporary arrays of bounded size."""
+        values = np.empty((len(rows), draws.size))
+        for part in chunks(np.arange(len(rows)), min(CHUNK // draws.size, LINEAR_ROWS)):
+            values[part] = self.values(rows[part], draws)
+        return values
+
+
+@dataclass(frozen=True, eq=False)
+class Gather(Quantity):
+    """Rows of another quantity, in any order and with repeats; -1 stands for a missing row."""
+
+    base: Quantity
+    index: Ints
+
+    @property
+    def size(self) -> int:
+        """The number of rows."""
+        return len(self.index)
+
+    @property
+    def is_linear(self) -> bool:
+        """As the base's."""
+        return self.base.is_linear and self.base.size > 0
+
+    def values(self, rows: Ints, draws: Draws, along: Along = ()) -> Floats:
+        """Evaluate each distinct row once."""
+        index = self.index[rows]
+        present = index >= 0
+        values = np.full((len(rows), draws.size), np.nan)
+        if present.any():
+            used, inverse = np.unique(index[present], return_inverse=True)
+            values[present] = self.base.values(used, draws, along)[inverse]
+        return values
+
+    def linear(self, rows: Ints, along: Along = ()) -> Linear:
+        """Give a missing row a NaN offset."""
+        index = self.index[rows]
+        form = self.base.linear(np.maximum(index, 0), along)
+        offset = np.where(index < 0, np.nan, form.offset)
+        return Linear(form.matrix, form.index, form.effects, offset)
+
+    def distinct(self) -> tuple[Quantity, Ints]:
+        """Return the base."""
+        return self.base, self.index
+
+    def derivative(self, along: Along) -> Quantity:
+        """Differentiate the base, so that repeats still cost nothing."""
+        return Gather(self.base.derivative(along), self.index)
+
+
+@dataclass(frozen=True, eq=False)
+class Interleave(Quantity):
+    """The first row of each of several quantities, then the second of each, and so on."""
+
+    parts: Sequence[Quantity]
+
+    @property
+    def size(self) -> int:
+        """The number of rows."""
+        return len(self.parts) * self.parts[0].size
+
+    def values(self, rows: Ints, draws: Draws, along: Along = ()) -> Floats:
+        """Ask each part for its rows."""
+        within, which = np.divmod(rows, len(self.parts))
+        values = np.empty((len(rows), draws.size))
+        for part in np.unique(which):
+            values[which == part] = self.parts[part].values(within[which == part], draws, along)
+        return values
+
+
+@dataclass(frozen=True, eq=False)
+class WeightedSum(Quantity):
+    """Weighted sums of the rows of another quantity: averages, differences and areas."""
+
+    base: Quantity
+    weights: sparse.csr_array
+
+    @classmethod
+    def of(cls, base: Quantity, targets: Ints, sources: Ints, weights: Floats) -> WeightedSum:
+        """Build the sums in which each source row adds to a target row with a weight."""
+        order = np.argsort(targets, kind="stable")
+        starts = np.concatenate([[0], np.cumsum(np.bincount(targets))])
+        shape = (len(starts) - 1, base.size)
+        return cls(base, sparse.csr_array((weights[order], sources[order], starts), shape))
+
+    @property
+    def size(self) -> int:
+        """The number of sums."""
+        return self.weights.shape[0]
+
+    @property
+    def is_linear(self) -> bool:
+        """As the base's."""
+        return self.base.is_linear
+
+    def _pieces(self, rows: Ints, size: int) -> Iterator[tuple[Ints, sparse.csr_array]]:
+        used, weights = compact(self.weights[rows])
+        if len(used) <= size:
+            yield used, weights
+            return
+        columns = weights.tocsc()
+        for start in range(0, len(used), size):
+            yield used[start : start + size], columns[:, start : start + size].tocsr()
+
+    def values(self, rows: Ints, draws: Draws, along: Along = ()) -> Floats:
+        """Add up the base a chunk at a time."""
+        if self.is_linear:
+            return self.linear(rows, along).apply(draws)
+        total = np.zeros((len(rows), draws.size))
+        for used, weights in self._pieces(rows, min(CHUNK // draws.size, LINEAR_ROWS) or 1):
+            touched = np.flatnonzero(np.diff(weights.indptr))
+            total[touched] += weights[touched] @ self.base.values(used, draws, along)
+        return total
+
+    def linear(self, rows: Ints, along: Along = ()) -> Linear:
+        """Combine the base's rows of the design."""
+        forms = (
+            self.base.linear(used, along).mixed(weights)
+            for used, weights in self._pieces(rows, LINEAR_ROWS)
+        )
+        return sum(forms, start=next(forms))
+
+
+@dataclass(frozen=True, eq=False)
+class Ratio(Quantity):
+    """Some rows of a quantity divided by others."""
+
+    base: Quantity
+    top: Ints
+    bottom: Ints
+
+    @property
+    def size(self) -> int:
+        """The number of ratios."""
+        return len(self.top)
+
+    def values(self, rows: Ints, draws: Draws, along: Along = ()) -> Floats:
+        """Solve Leibniz's rule for ``top = ratio * bottom`` for the ratio's derivative."""
+        values = self.base.values(self.top[rows], draws, along)
+        with np.errstate(all="ignore"):
+            for left, right in splits(along):
+                if right:
+                    bottom = self.base.values(self.bottom[rows], draws, right)
+                    values -= self.values(rows, draws, left) * bottom
+            return values / self.base.values(self.bottom[rows], draws)
+
+
+@dataclass(frozen=True, eq=False)
+class Derivative(Quantity):
+    """A derivative of another quantity."""
+
+    base: Quantity
+    along: Along
+
+    @property
+    def size(self) -> int:
+        """The number of rows."""
+        return self.base.size
+
+    @property
+    def is_linear(self) -> bool:
+        """As the base's."""
+        return self.base.is_linear
+
+    def values(self, rows: Ints, draws: Draws, along: Along = ()) -> Floats:
+        """Pass the derivative down to the basis."""
+        return self.base.values(rows, draws, tuple(sorted(self.along + along)))
+
+    def linear(self, rows: Ints, along: Along = ()) -> Linear:
+        """Pass the derivative down to the basis."""
+        return self.base.linear(rows, tuple(sorted(self.along + along)))

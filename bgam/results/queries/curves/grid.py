@@ -1,0 +1,371 @@
+"""The grid of a curve: what runs, what is held and what is averaged."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bgam.arrays import Bools, Floats, Ints
+from bgam.design.data.column import label_of, printed
+from bgam.design.data.covariate import Factor, Numeric
+from bgam.design.data.table import Table
+from bgam.design.smooths.smooth_term import SmoothTerm
+from bgam.errors import BgamError, listing
+from bgam.results.estimates.axis import Axis, Run, observed_axis, running_axis
+from bgam.results.estimates.layout import Layout, check_rows, distinct, position, shown
+from bgam.results.queries.curves import offsets
+from bgam.results.queries.curves.mixture import Levels, Mixture
+from bgam.results.queries.curves.request import Request, as_read, is_binary
+from bgam.results.queries.curves.support import Support
+from bgam.results.queries.curves.ties import FEW_VALUES
+from bgam.results.queries.estimand import Estimand, subjects_of
+from bgam.results.queries.processes import refuse_unseen
+from bgam.results.queries.shares import row_shares
+
+ROUND = 0.75  # The share of a cycle that data must span to go round it, as four quarters do.
+MOST_LISTED = 3  # Held or averaged columns that a label spells out.
+
+
+@dataclass(frozen=True, eq=False)
+class Grid:
+    """The rows at which to evaluate a mean, and how they add up to a curve's rows.
+
+    Row ``i`` of `cells`, which `table` encodes, adds to row ``targets[i]`` of the layout with
+    weight ``shares[i]``. `ends` are the points at which some group's data start or stop.
+    """
+
+    layout: Layout
+    cells: pd.DataFrame
+    table: Table
+    targets: Ints
+    shares: Floats
+    ends: Floats
+
+
+class Plan:
+    """The part that each column plays in a curve, learned once from the data.
+
+    Attributes
+    ----------
+    axes, held
+        The values of each column of the grid, and the one value of others.
+    axis
+        For a curve along one number, its scale.
+    without
+        The offsets that are zero.
+    notes, qualifiers
+        What was done with the other columns, in full and for a label.
+    """
+
+    def __init__(self, estimand: Estimand, request: Request) -> None:
+        self.request = request
+        self.estimand, formulas = as_read(estimand, request.names)
+        self.design = self.estimand.spec.design
+        self.levels, self.shares = Levels(self.design), row_shares(self.estimand.spec)
+        self.notes: list[str] = []
+        self.qualifiers: list[str] = []
+        estimand, x = self.estimand, request.x
+        given = {name: self._given(name, values) for name, values in request.at.items()}
+        self.held = {name: own for name, own in given.items() if name not in (*x, *request.by)}
+        fitted = estimand.fitted_columns
+        free = [c for c in dict.fromkeys((*estimand.covariates, *fitted)) if c not in request.names]
+        self.mixture, mixed = self._mixture(free)
+        medians = {name: self._quantiles(name, [0.5]) for name in free if name not in mixed}
+        self.stepped = {*self.mixture.keys, *self.mixture.followers.values()}
+        running = [c for c in x if not estimand.is_factor(c) and c not in self.stepped]
+        check_rows(float(request.n) ** len(set(running) - set(given)), "This curve", "Lower n.")
+
+        self.axes = {
+            name: given[name] if name in given else self._few(name)
+            for name in (*request.by, *x)
+            if name in given or name not in running
+        }
+        self._check_seen(given)
+        values = self.axes | self.held | medians
+        self.axis: Axis | None = None
+        self.run: Run | None = None
+        for name in running:
+            run = self._running(name, values)
+            axis = run.axis
+            if name in given:
+                points = self.design.columns[name].encode(given[name])
+                axis = axis.between(points.min(), points.max())
+            else:
+                self.axes[name] = pd.Index(self.design.columns[name].decode(axis.spaced(request.n)))
+            if len(x) == 1:
+                self.axis, self.run = axis, None if name in given else run
+
+        # Narrowing a curve with `at` must not turn a rate into a count.
+        asked = [c for c in request.names if c in request.stated or c not in estimand.covariates]
+        counted, neutral = offsets.completed(estimand.offsets, asked, [*request.names, *free])
+        self.without = [offset for offset in estimand.offsets if offset not in counted]
+        self.held |= {
+            c: pd.Index(self.design.columns[c].decode(np.array([v]))) for c, v in neutral.items()
+        }
+        self._describe(medians, {name: node.names() for name, node in formulas.items()})
+        self.held |= medians
+        self._learn_support()
+
+    @property
+    def period(self) -> float | None:
+        """The length of the cycle, if the curve is nothing but one and the data go round it."""
+        if self.run is None or self.run.axis.scale is not None:
+            return None
+        run, name, periods = self.run, self.run.axis.name, set()
+        for term in (term for term in self.estimand.used if name in term.columns):
+            if not isinstance(term, SmoothTerm) or name not in term.periodic_columns:
+                return None
+            own = {term.covariates[i].expression: p for i, p in term.basis.periods().items()}
+            periods.add(own.get(run.variable.expression, np.nan))
+        counted = (each for each in self.estimand.offsets if each not in self.without)
+        if len(periods) != 1 or any(name in each.columns for each in counted):
+            return None
+        period = float(np.ptp(run.places(np.array([0.0, *periods]))))
+        return period if run.axis.high - run.axis.low >= ROUND * period else None
+
+    # What the data say of each column
+
+    def _readings(self, name: str) -> list[Numeric]:
+        variables = self.estimand.variables
+        return [each for each in variables if isinstance(each, Numeric) and name in each.columns]
+
+    def _quantiles(self, name: str, levels: list[float]) -> pd.Index:
+        x = self.design.table.numbers[name]
+        found = observed_axis(name, x, self._readings(name)).quantiles(x, self.shares, levels)
+        return pd.Index(self.design.columns[name].decode(np.unique(found)))
+
+    def _few(self, name: str) -> pd.Index:
+        """Return a factor's levels, or a number's values, or its quartiles if it has many."""
+        column = self.design.columns[name]
+        if self.estimand.is_factor(name):
+            return pd.Index(list(column.levels or ()))
+        values = np.unique(self.design.table.numbers[name])
+        if len(values) > FEW_VALUES and name not in self.stepped:
+            return self._quantiles(name, [0.25, 0.5, 0.75])
+        return pd.Index(column.decode(values))
+
+    def _running(self, name: str, values: Mapping[str, pd.Index]) -> Run:
+        readings = self._readings(name)
+        partners = {c for each in readings for c in each.columns if c != name and c in values}
+        others = {
+            c: self.design.columns[c].encode(values[c])
+            for c in partners
+            if not self.estimand.is_factor(c)
+        }
+        return running_axis(name, self.design.table, readings, others)
+
+    def _given(self, name: str, given: Any) -> pd.Index:
+        """Read the value or values that `at` gives for a column."""
+        try:
+            values = pd.Series(list(given) if np.ndim(given) == 1 else [given])
+            usable = (
+                np.ndim(given) < 2 and values.is_unique and values.notna().all() and len(values)
+            )
+        except (TypeError, ValueError):
+            usable = False
+        if not usable:
+            raise BgamError(
+                f"at[{name!r}] must be one value or a list of distinct values, with none missing."
+            )
+        estimand, column = self.estimand, self.design.columns[name]
+        if estimand.is_factor(name):
+            levels = list(column.levels or ())
+            if name in (*estimand.subject_columns, *estimand.fitted_columns):
+                # An unseen subject is judged later, by what `random` is.
+                seen = {key(level): level for key in (label_of, printed) for level in levels}
+                return pd.Index([seen.get(printed(v), seen.get(label_of(v), v)) for v in values])
+            return pd.Index([levels[position(column, value, levels)] for value in values])
+        numbers = column.encode(values)
+        if np.isinf(numbers).any():
+            raise BgamError(f"at[{name!r}] holds an infinite value. Give finite ones.")
+        return pd.Index(column.decode(numbers))
+
+    def _check_seen(self, given: Mapping[str, pd.Index]) -> None:
+        """Refuse a value that the data lack, where other columns take theirs from its rows."""
+        for name in (name for name in given if name in self.stepped):
+            unseen = self.levels.find(name, given[name]) < 0
+            if self.estimand.is_factor(name):
+                refuse_unseen(self.design, given[name].to_frame(name=name), unseen)
+            if unseen.any():
+                tied = [c for c in (*self.mixture.followers, *self.mixture.codes) if c != name]
+                raise BgamError(
+                    f"No row of the data has {name} = {shown(given[name][unseen][0])}, so it does "
+                    f"not settle the columns that go with it. Give at= {listing(tied)} too."
+                )
+
+    def _mixture(self, free: list[str]) -> tuple[Mixture, list[str]]:
+        """Decide which free columns are averaged and which follow others; return those too."""
+        estimand, request, levels = self.estimand, self.request, self.levels
+        read = {c for term in estimand.used for c in term.columns if c not in subjects_of(term)}
+        subjects = [c for c in estimand.fitted_columns if c not in read]
+        numbers = self.design.table.numbers
+        discrete = [c for c in free if estimand.is_factor(c) or is_binary(numbers[c])]
+        named = [c for c in request.names if c in (*estimand.covariates, *subjects)]
+        axes = [name for name in named if name not in self.held]
+
+        if keys := [name for name in named if name in subjects]:
+            # A subject has its own values of the rest, and its own shares of factors.
+            tied = [c for c in free if c in discrete or levels.settle(keys, c)]
+            if any(name in axes for name in keys):
+                keys += [
+                    c
+                    for c in request.by
+                    if c not in (*keys, *request.at) and levels.settle(keys, c)
+                ]
+            return Mixture.of(levels, self.shares, keys, tied, [], {}), tied
+
+        factors = [c for c in (*named, *free) if estimand.is_factor(c) and c not in subjects]
+        # A number takes part only if it codes the levels of some factor.
+        coded = [
+            c
+            for c in (*named, *free)
+            if c in factors or any(levels.settle([factor], c) for factor in factors)
+        ]
+        followers: dict[str, str] = {}
+        for name in (name for name in reversed(free) if name in coded):
+            sources = (c for c in coded if c != name and c not in followers)
+            sources = (c for c in sources if c in factors or (name in factors and c in named))
+            # A factor that is finer than the named ones is averaged, and its columns with it.
+            source = next((c for c in sources if levels.settle([c], name)), None)
+            if source is not None and name not in followers.values():
+                followers[name] = source
+        rest = [name for name in discrete if name not in followers]
+        finer = {
+            c: [n for n in named if n in coded and levels.settle([c], n)]
+            for c in rest
+            if c in factors
+        }
+        tied = [name for name, coarser in finer.items() if coarser]
+        keys = [name for coarser in finer.values() for name in coarser]
+        # Columns of the grid that settle each other take only the values that go together.
+        chosen = [name for name in axes if name in coded and name not in request.at]
+        keys += [
+            c for a in chosen for b in chosen if a != b and levels.settle([a], b) for c in (a, b)
+        ]
+        untied = [name for name in rest if name not in tied]
+        mixture = Mixture.of(
+            levels, self.shares, list(dict.fromkeys(keys)), tied, untied, followers
+        )
+        return mixture, [*rest, *followers]
+
+    def _describe(self, medians: Mapping[str, pd.Index], formulas: Mapping[str, Any]) -> None:
+        mixture, notes = self.mixture, self.notes
+        values = [f"{name} = {shown(own[0])}" for name, own in {**self.held, **medians}.items()]
+        if values:
+            first = len(self.held)
+            marked = [*values[:first], *(f"{value} (its median)" for value in values[first:])]
+            notes.append(f"Held: {', '.join(marked)}.")
+            self.qualifiers.append(f"at {_brief(values)}")
+        mixed = [name for name in mixture.codes if name not in mixture.keys]
+        own = [c for c in mixed if mixture.keys and self.levels.settle(mixture.keys, c)]
+        if own:
+            notes.append(f"At the own value of each {':'.join(mixture.keys)}: {', '.join(own)}.")
+        if averaged := [name for name in mixed if name not in own]:
+            within = f", within {':'.join(mixture.keys)} where need be" if mixture.keys else ""
+            weighted = " Rows count by their weight." if np.ptp(self.shares) else ""
+            notes.append(
+                f"Averaged by the observed shares: {', '.join(averaged)}{within}.{weighted}"
+            )
+            self.qualifiers.append(f"averaged over {_brief(averaged)}")
+        follow = {c: dict.fromkeys(each.value for each in names) for c, names in formulas.items()}
+        for name, sources in (
+            follow | {c: {s: None} for c, s in mixture.followers.items()}
+        ).items():
+            notes.append(f"{name} moves with {' and '.join(sources)}, as it does in the data.")
+        if self.without:
+            notes.append(f"Offsets that are zero: {', '.join(o.label for o in self.without)}.")
+            self.qualifiers.append("offset 0")
+
+    def _learn_support(self) -> None:
+        """Find where each group of a curve has data, unless `at` chose the points."""
+        self.support, self.groups = None, []
+        if self.run is None:
+            return
+        read = {c for each in self.estimand.variables for c in each.columns}
+        self.groups = [
+            name
+            for name in self.request.names
+            if name in read and name not in self.request.x
+            if self.estimand.is_factor(name) or self._is_few(name)
+        ]
+        if self.groups or len(self.run.variable.columns) > 1:
+            groups, self._firsts = self.levels.joint(self.groups)
+            self.support = Support.of(
+                self.run.variable.values(self.design.table), groups, self.shares
+            )
+
+    def _is_few(self, name: str) -> bool:
+        values = self.design.table.numbers[name]
+        return all(len(pd.unique(some)) <= FEW_VALUES for some in (values[:100], values))
+
+    # The rows
+
+    def grid(self, points: Floats | None = None) -> Grid:
+        """Lay out the curve, at other `points` of its axis if there are any."""
+        estimand, request, axes = self.estimand, self.request, dict(self.axes)
+        if points is not None:
+            axes[request.x[0]] = pd.Index(self.design.columns[request.x[0]].decode(points))
+        axes = {name: axes[name] for name in (*request.by, *request.x)}
+        shape = [len(values) for values in axes.values()]
+        check_rows(np.prod(shape, dtype=float), "This curve", "Lower n, or choose levels with at=.")
+        count = int(np.prod(shape))
+        places = dict(zip(axes, np.indices(shape).reshape(len(shape), count), strict=True))
+        places |= {name: np.zeros(count, np.int64) for name in self.held}
+        values = axes | self.held
+        codes = {
+            name: self.levels.find(name, values[name])[places[name]]
+            for name in (*self.stepped, *self.groups)
+            if name in values
+        }
+        rows, shares, others = self.mixture.cells(codes, count)
+        columns = {name: own.array.take(places[name][rows]) for name, own in values.items()}
+        cells = pd.DataFrame(columns | others, index=pd.RangeIndex(len(rows)))
+        table = estimand.encode(cells)
+        if request.occurring and not (own := self._in_terms(table)).all():
+            rows, shares, table = rows[own], shares[own], table.take(own)
+            cells = cells[own].reset_index(drop=True)
+        kept, first, targets = np.unique(rows, return_index=True, return_inverse=True)
+        covered, ends = self._covered(table.take(first), {c: codes[c][kept] for c in self.groups})
+        layout = Layout(
+            grid=cells[[*request.x, *request.by]].take(first).reset_index(drop=True),
+            columns=self.design.columns,
+            numeric=tuple(c for c in cells if not estimand.is_factor(c) and c not in self.stepped),
+            x=request.x,
+            by=request.by,
+            held={c: own[0] for c, own in self.held.items() if estimand.is_factor(c)},
+            covered=covered,
+        )
+        return Grid(layout, cells, table, targets, shares, ends)
+
+    def _in_terms(self, table: Table) -> Bools:
+        """Mark the rows that have the level of one of the terms, or all if none has."""
+        terms = [term for term in self.estimand.used if isinstance(term, SmoothTerm)]
+        by = terms[0].by
+        assert isinstance(by, Factor)
+        found = by.labels(table).recode(by.levels)
+        own = np.isin(found, [term.level for term in terms if term.level is not None])
+        asked = set(by.columns) <= set(self.request.at)
+        return own if own.any() and not asked else np.ones(len(table), bool)
+
+    def _covered(self, table: Table, codes: Mapping[str, Ints]) -> tuple[Bools | None, Floats]:
+        """Mark the rows at which their group has data, and list the points where that changes."""
+        if self.support is None:
+            return None, np.empty(0)
+        assert self.run is not None
+        count = len(self._firsts)
+        both = (np.r_[self.levels.codes(c)[self._firsts], codes[c]] for c in self.groups)
+        groups = distinct(both, count + len(table))[0][count:]
+        groups[groups >= count] = -1
+        values = self.run.variable.values(table)
+        if (covered := self.support.holds(values, groups)).all():
+            return None, np.empty(0)
+        return covered, self.run.places(self.support.ends(np.unique(groups)))
+
+
+def _brief(items: list[str]) -> str:
+    more = len(items) - MOST_LISTED
+    return ", ".join(items[:MOST_LISTED]) + f" and {more} more" * (more > 0)

@@ -1,0 +1,146 @@
+"""The rows that stand behind a curve: the levels that it averages over, with their shares."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bgam.arrays import Floats, Ints
+from bgam.design.data.column import printed
+from bgam.design.design import Design
+from bgam.errors import BgamError, listing
+from bgam.results.estimates.layout import check_rows, determines, distinct
+from bgam.results.queries.curves.ties import SCREENED
+
+
+class Levels:
+    """The distinct values of the data's columns, as codes."""
+
+    def __init__(self, design: Design) -> None:
+        self.design = design
+        self._found: dict[str, tuple[Ints, Ints]] = {}
+
+    def _values(self, name: str) -> np.ndarray:
+        table = self.design.table
+        return table.labels[name].codes if name in table.labels else table.numbers[name]
+
+    def codes(self, name: str) -> Ints:
+        """Number the values of a column, row by row."""
+        if name not in self._found:
+            self._found[name] = distinct([self._values(name)], len(self.design.table))
+        return self._found[name][0]
+
+    def joint(self, names: Collection[str]) -> tuple[Ints, Ints]:
+        """Number the combinations of some columns, and find the first row of each."""
+        return distinct(map(self.codes, names), len(self.design.table))
+
+    def first(self, name: str) -> Ints:
+        """Find the first row that has each of a column's codes."""
+        self.codes(name)
+        return self._found[name][1]
+
+    def find(self, name: str, values: pd.Index) -> Ints:
+        """Return the codes of a user's values; -1 for those that the data lack."""
+        table, seen = self.design.table, self._values(name)[self.first(name)]
+        if name in table.labels:
+            names = pd.Index(table.labels[name].names)
+            return pd.Index(seen).get_indexer(names.get_indexer(list(map(printed, values))))
+        return pd.Index(seen).get_indexer(self.design.columns[name].encode(values))
+
+    def settle(self, names: Collection[str], other: str) -> bool:
+        """Tell whether rows that agree in some columns agree in another."""
+        start = [self._values(name)[: 20 * SCREENED] for name in names]
+        some = distinct(start, len(start[0]))[0]
+        return determines(some, self._values(other)[: len(some)]) and determines(
+            self.joint(names)[0], self._values(other)
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Mixture:
+    """For each combination of the `keys`, the values of other columns and their shares.
+
+    Attributes
+    ----------
+    keys
+        The named columns on which those depend.
+    codes, shares
+        One row for each combination of the keys and the other columns.
+    followers
+        The columns that one other column settles, and which that is.
+    """
+
+    levels: Levels
+    keys: tuple[str, ...]
+    codes: pd.DataFrame
+    shares: Floats
+    followers: Mapping[str, str]
+
+    @classmethod
+    def of(
+        cls,
+        levels: Levels,
+        shares: Floats,
+        keys: Sequence[str],
+        tied: Sequence[str],
+        untied: Sequence[str],
+        followers: Mapping[str, str],
+    ) -> Mixture:
+        """Give the `untied` columns their overall shares, and the `tied` ones theirs given `keys`.
+
+        So a curve is standardised over whatever can be combined with the levels that it names.
+        """
+        common = [name for name in untied if tied and levels.settle(tied, name)]
+
+        def totals(names: Sequence[str]) -> tuple[pd.DataFrame, Floats]:
+            joint, first = levels.joint(names)
+            codes = {name: levels.codes(name)[first] for name in names}
+            return pd.DataFrame(codes, index=range(len(first))), np.bincount(joint, shares)
+
+        (overall, total), (given, part) = totals(untied), totals([*keys, *common, *tied])
+        within = distinct((given[name] for name in (*keys, *common)), len(given))[0]
+        part = part / np.bincount(within, part)[within]
+        left, right = _matches(overall[common], given[common])
+        codes = given.take(right).reset_index(drop=True)
+        for name in untied:
+            codes[name] = overall[name].to_numpy()[left]
+        return cls(levels, tuple(keys), codes, total[left] * part[right], followers)
+
+    def cells(self, named: Mapping[str, Ints], count: int) -> tuple[Ints, Floats, dict[str, Any]]:
+        """Give each of `count` rows its cells, from the codes of its named columns.
+
+        Returns each cell's row, its share of that row, and its values in the other columns. A
+        row whose combination of `keys` does not occur has no cells.
+        """
+        keys = pd.DataFrame({name: named[name] for name in self.keys}, index=range(count))
+        targets, sources = _matches(keys, self.codes[list(self.keys)])
+        if not len(targets):
+            raise BgamError(f"No row of the data has these values of {listing(self.keys)}.")
+        shares = self.shares[sources]
+        codes = {c: own.to_numpy()[sources] for c, own in self.codes.items() if c not in self.keys}
+        rows = {name: self.levels.first(name)[own] for name, own in codes.items()}
+        for name, source in self.followers.items():
+            own = codes[source] if source in codes else named[source][targets]
+            rows[name] = self.levels.first(source)[own]
+        data = self.levels.design.data
+        values = {name: data[name].array.take(own) for name, own in rows.items()}
+        return targets, shares / np.bincount(targets, shares)[targets], values
+
+
+def _matches(left: pd.DataFrame, right: pd.DataFrame) -> tuple[Ints, Ints]:
+    """Pair the rows of two frames that agree in all their columns, in the order of `left`."""
+    both = (np.concatenate([left[name], right[name]]) for name in left)
+    keys = distinct(both, len(left) + len(right))[0]
+    ours, theirs = keys[: len(left)], keys[len(left) :]
+    sizes = np.bincount(theirs, minlength=keys.max() + 1)
+    counts = sizes[ours]
+    check_rows(
+        int(counts.sum()), "This curve", "Lower n, or hold some factors at one level with at=."
+    )
+    rows = np.repeat(np.arange(len(left)), counts)
+    within = np.arange(len(rows)) - np.repeat(np.cumsum(counts) - counts, counts)
+    return rows, np.argsort(theirs, kind="stable")[(np.cumsum(sizes) - sizes)[ours][rows] + within]

@@ -1,0 +1,154 @@
+"""Find the columns that were computed from others, as the formula could have done.
+
+A curve that moved ``x`` and held ``x_squared`` would run through rows that cannot occur.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from itertools import combinations
+
+import numpy as np
+import pandas as pd
+from scipy.special import gammaln
+
+from bgam.arrays import Floats
+from bgam.design.data.expression import TRUTH, numbers
+from bgam.design.data.table import Table
+from bgam.design.readings import evaluated
+from bgam.formula.nodes import Node, call, constant
+from bgam.results.estimates.layout import determines
+
+FEW_VALUES = 10  # A number with no more distinct values than this can serve as a factor.
+SCREENED = 48  # So many rows rule out nearly every pair of columns.
+
+
+def formulas(
+    table: Table, numeric: Sequence[str], factors: Sequence[str], free: Sequence[str]
+) -> dict[str, Node]:
+    """Write those of the `free` columns that can be as expressions of the other columns."""
+    some = table.take(slice(None, None, len(table) // SCREENED + 1))
+    found: dict[str, Node] = {}
+    # The columns that a query names come first, so that the others follow them.
+    for root in sorted(numeric, key=free.__contains__):
+        if root in found:
+            continue
+        order = np.argsort(some.numbers[root], kind="stable")
+        for name in free:
+            used = (each.value for node in found.values() for each in node.names())
+            if name == root or name in found or name in used:
+                continue
+            values = some.numbers[name] if name in some.numbers else some.labels[name].codes
+            changes = np.sign(np.diff(values[order]))
+            # Every relation that is looked for is monotone, or turns at most twice.
+            turns = np.count_nonzero(np.diff(changes[changes != 0]))
+            node = _curve(table, root, name) if name in numeric and turns <= 2 else None
+            if node is None and np.count_nonzero(changes) <= FEW_VALUES:
+                node = _steps(table, root, name)
+            if node is not None:
+                found[name] = node
+    for name in free:
+        if not any(name == each.value for node in found.values() for each in node.names()):
+            others = [c for c in (*numeric, *factors) if c != name and c not in found]
+            if name not in found and (node := _product(table, some, name, others)):
+                found[name] = node
+    return found
+
+
+def _curve(table: Table, root: str, name: str) -> Node | None:
+    """Write a number as a polynomial of another, of its logarithm or the like, or as a hinge."""
+    x, z = table.numbers[root], table.numbers[name]
+    first = np.unique(x, return_index=True)[1]
+    chosen = first[np.unique(np.linspace(0, len(first) - 1, 500).astype(int))]
+    fallback = None
+    for inner, degree in _shapes(Node("name", root), x[chosen], z[chosen]):
+        u, spare = evaluated(inner, root, x[chosen]), len(chosen) - degree - 1
+        # Any two values lie on a line, so then the rows must show that they go together.
+        if not np.isfinite(u).all() or not np.ptp(u) or (spare < 1 and len(chosen) + degree > 3):
+            continue
+        weights = np.polynomial.polynomial.polyfit((u - u.mean()) / np.ptp(u), z[chosen], degree)
+        unit = call("/", call("+", inner, -u.mean()), float(np.ptp(u)))
+        node = constant(float(weights[-1]))
+        for weight in weights[-2::-1]:
+            node = call("+", call("*", node, unit), float(weight))
+        if np.abs(evaluated(node, root, x[chosen]) - z[chosen]).max() > 2e-3 * np.ptp(z):
+            continue
+        miss = np.abs(evaluated(node, root, x) - z).max() / np.ptp(z)
+        if miss < 1e-7 and len(x) > len(chosen) * (spare < 1):
+            return node
+        # A file may have rounded the column.
+        if miss < 2e-3 and spare >= 4 and (fallback is None or miss < fallback[0] / 2):
+            fallback = miss, node
+    return fallback and fallback[1]
+
+
+def _shapes(name: Node, x: Floats, z: Floats) -> Iterator[tuple[Node, int]]:
+    """Yield expressions of a column, each with the degree of a polynomial in it."""
+    yield from ((inner, 1) for inner in (name, call("square", name), call("/", 1.0, name)))
+    yield from ((call(function, name), 1) for function in ("log", "log1p", "sqrt", "cbrt"))
+    if z.min() > 0:
+        rate = np.log(z[-1] / z[0]) / (x[-1] - x[0])
+        yield call("exp", call("*", call("+", name, -x[0]), rate)), 1
+    for function, a, b, flat in (("pmax", -1, -2, 0), ("pmin", 0, 1, -1)):
+        if len(x) > 3 and z[a] != z[b]:
+            far = b if z[len(z) // 2] == z[flat] else len(z) // 2
+            bend = x[a] + (z[flat] - z[a]) * (x[far] - x[a]) / (z[far] - z[a] or np.inf)
+            yield call(function, name, float(bend)), 1
+    yield from ((name, 2), (name, 3), (call("log", name), 2))
+
+
+def _steps(table: Table, root: str, name: str) -> Node | None:
+    """Write a column of few values as intervals of a number."""
+    is_number = name in table.numbers
+    codes, values = pd.factorize(table.numbers[name] if is_number else table.labels[name].codes)
+    if not 2 <= len(values) <= FEW_VALUES:
+        return None
+    x, first, places = np.unique(table.numbers[root], return_index=True, return_inverse=True)
+    if len(x) < min(2 * len(values), 3 if len(values) == 2 else np.inf):
+        return None
+    own, gaps = codes[first], np.diff(x)
+    cuts = np.diff(own) != 0
+    even = np.allclose(gaps, gaps[0], rtol=0.1, atol=0)
+    # One level may lie at both ends of a schedule, as winter does.
+    if cuts.sum() > len(values) - (not even) or cuts.all() or not determines(places, codes):
+        return None
+    if not (len(codes) >= 2 * len(x) and (even or len(x) <= FEW_VALUES)):
+        # Groups can lie apart by chance, or by their nature. A cut leaves no gap.
+        chance = (
+            gammaln(len(values) + 1) + gammaln(np.bincount(own) + 1).sum() - gammaln(len(x) + 1)
+        )
+        if chance > np.log(1e-3) or gaps[cuts].max() > 2 * gaps[~cuts].max():
+            return None
+    breaks, levels = (x[:-1] + gaps / 2)[cuts].tolist(), values[own[np.r_[True, cuts]]]
+    column = Node("name", root)
+    if is_number:
+        node = constant(float(levels[-1]))
+        for end, level in zip(breaks[::-1], levels[-2::-1], strict=True):
+            node = call("ifelse", call("<=", column, end), float(level), node)
+        return node
+    names = tuple(table.labels[name].names[level] for level in levels)
+    return call("cut", column, *map(constant, ((-np.inf, *breaks, np.inf), names, True, False)))
+
+
+def _product(table: Table, some: Table, name: str, others: Sequence[str]) -> Node | None:
+    """Write a column as an interaction: the product of two numbers or indicators of a level."""
+
+    def parts(column: str) -> list[Node]:
+        own = Node("name", column)
+        if column in table.numbers:
+            return [own]
+        names = table.labels[column].names
+        return [call("%in%", own, constant((n,))) for n in names if len(names) <= FEW_VALUES]
+
+    if len(others) < 2 or (name not in table.numbers and table.labels[name].names != TRUTH):
+        return None
+    target, nodes = parts(name)[-1], [node for column in others for node in parts(column)]
+    wanted = numbers(target, some)
+    # A factor of the product is not zero wherever the product is not.
+    known = {n: v for n in nodes if ((v := numbers(n, some)) != 0)[wanted != 0].all()}
+    for first, second in combinations(known, 2):
+        if np.abs(known[first] * known[second] - wanted).max() <= 1e-6 * np.abs(wanted).max():
+            node = call("*", first, second)
+            if np.allclose(numbers(node, table), numbers(target, table), rtol=1e-6, atol=0):
+                return node if name in table.numbers else call("!=", node, 0.0)
+    return None

@@ -1,0 +1,428 @@
+"""Which mean is asked for: its scale, its parameter, its terms and its random effects."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from bgam import symbolic as sym
+from bgam.arguments import choice, names_in
+from bgam.design.data.covariate import Factor, Numeric
+from bgam.design.data.frames import encode_frame
+from bgam.design.data.table import Table
+from bgam.design.design import Design
+from bgam.design.readings import Variable, variables_of
+from bgam.design.terms.term import Term
+from bgam.errors import BgamError, listing
+from bgam.families.ordinal import Ordinal
+from bgam.families.response import Rows
+from bgam.posterior import NormalPosterior
+from bgam.results.estimates.layout import determines, distinct_rows
+from bgam.results.estimates.linear_forms import Along
+from bgam.results.queries.population import WEIGHT, Input, MeanFunction, Rule, depends
+from bgam.specification import Specification
+
+SCALES = ("response", "link", "probability")
+RANDOM = {
+    "fitted": "the subject named in the row",
+    "typical": "a subject whose random effects are all zero",
+    "population": "all subjects, with the random effects integrated out",
+    "new": "a subject not in the data, drawn afresh",
+}
+_SHORT = {"typical": "typical subject", "population": "population average", "new": "new subject"}
+# The links whose inverse increases over the whole line, and how to average through each.
+_RULES: dict[str, Rule] = {
+    "identity": "identity",
+    "log": "log",
+    "probit": "probit",
+    "logit": "logit",
+    "cloglog": "quadrature",
+    "cauchit": "quadrature",
+}
+
+
+def subjects_of(term: Term) -> tuple[str, ...]:
+    """Return the columns that name a term's subjects. A ridge, ``s(x, bs="re")``, has none."""
+    return () if term.grouping is None else term.grouping.columns
+
+
+@dataclass(frozen=True, eq=False)
+class Estimand:
+    """The definition of a mean, apart from the rows at which it is wanted.
+
+    Attributes
+    ----------
+    terms
+        The positions of the design's terms that count.
+    partial
+        Whether only those terms count, without the offset and the latent process.
+    observed
+        Whether observations are to be drawn, which takes every linear predictor.
+    bare
+        Whether ``mu`` itself is wanted, where that is not the mean of the response.
+    known
+        The random terms that are at their fitted effects whatever `random` is, because the
+        question names their levels.
+    """
+
+    spec: Specification
+    scale: str
+    random: str
+    parameter: str
+    terms: tuple[int, ...]
+    partial: bool = False
+    observed: bool = False
+    bare: bool = False
+    known: tuple[int, ...] = ()
+    _functions: dict[tuple, MeanFunction] = field(default_factory=dict, init=False, repr=False)
+
+    @classmethod
+    def of(
+        cls,
+        spec: Specification,
+        scale: str,
+        random: str,
+        parameter: str | None,
+        exclude: str | Sequence[str],
+    ) -> Estimand:
+        """Check a user's arguments."""
+        choice("scale", scale, SCALES)
+        choice("value of random", random, RANDOM)
+        # An ordinal model has no mu apart from its linear predictor.
+        bare = parameter == "mu" and not isinstance(spec.family, Ordinal)
+        parameter = "mu" if parameter is None else parameter
+        choice("parameter with a formula", parameter, spec.design.predictors)
+        if scale == "probability" and (spec.family.name != "ordinal" or parameter != "mu"):
+            raise BgamError(
+                "scale='probability' gives the categories of an ordinal model, but the family is "
+                f"{spec.family.name}. Use scale='response'."
+            )
+        left_out = {i for label in names_in(exclude, "exclude") for i in spec.design.select(label)}
+        terms = tuple(i for i in range(len(spec.design.terms)) if i not in left_out)
+        return cls(spec, scale, random, parameter, terms, bare=bare)
+
+    def on(self, design: Design) -> Estimand:
+        """Return the same mean, of the model written another way."""
+        return replace(self, spec=replace(self.spec, design=design))
+
+    def naming(self, columns: Collection[str] | None = None) -> Estimand:
+        """Settle whose mean it is, given the columns whose values a curve names.
+
+        A level that is named keeps its fitted effects. The rows of a prediction, for which
+        `columns` is None, name every level that a term without a grouping reads.
+        """
+        design, estimand = self.spec.design, self
+        if known := [n for n in self._grouped if self._is_spelled_out(n, columns)]:
+            estimand = replace(self, known=tuple(known))
+        named = [c for c in columns or () if c in estimand.subject_columns]
+        subjects = [c for c in named if c not in estimand.covariates]
+        if subjects and self.random == "population":
+            codes = distinct_rows(design.data, named)[0]
+
+            def is_named(grouping: Sequence[str]) -> bool:
+                return determines(codes, distinct_rows(design.data, grouping)[0])
+
+            known += [n for n in estimand._grouped if is_named(subjects_of(design.terms[n]))]
+            if is_named(estimand.subject_columns):
+                estimand = replace(estimand, random="fitted")
+            elif set(subjects) <= {c for n in known for c in subjects_of(design.terms[n])}:
+                estimand = replace(estimand, known=tuple(known))
+            else:
+                raise BgamError(
+                    f"{listing(subjects)} does not pick out one subject. Name all of "
+                    f"{listing(estimand.subject_columns)}, or pass random='fitted'."
+                )
+        if estimand.averaged and estimand.obstacle:
+            raise BgamError(
+                f"The population mean does not exist {estimand.obstacle}. Use random='typical' "
+                "for a subject whose random effects are zero, or scale='link'."
+            )
+        return estimand
+
+    @property
+    def _grouped(self) -> list[int]:
+        return [number for name in self.predictors for number in self.terms_of(name, random=True)]
+
+    def _is_spelled_out(self, number: int, columns: Collection[str] | None) -> bool:
+        """Tell whether a named fixed factor gives a random term's levels, as ``by=g`` does."""
+        design = self.spec.design
+        term = design.terms[number]
+        assert term.grouping is not None
+        return any(
+            determines(each.codes(design.table), term.grouping.codes(design.table))
+            for other in self.terms_of(term.predictor, random=False)
+            for each in variables_of(design.terms[other])
+            if isinstance(each, Factor)
+            and len(each.levels) >= len(term.grouping.levels)
+            and (columns is None or set(each.columns) <= set(columns))
+        )
+
+    @cached_property
+    def expressions(self) -> list[sym.Value]:
+        """The mean in terms of the predictors and hyperparameters; one for each category."""
+        spec = self.spec
+        etas = {name: Input("eta", name).symbol for name in spec.design.predictors}
+        if self.scale == "link":
+            return [etas[self.parameter]]
+        values = spec.family_values({key: sym.symbol(key) for key in spec.family_keys}, etas)
+        if self.parameter != "mu":
+            return [values[self.parameter]]
+        if self.scale == "probability":
+            assert isinstance(spec.family, Ordinal)
+            return spec.family.probabilities(etas["mu"], values)
+        if self.bare:
+            return [spec.family.link.inverse(etas["mu"])]
+        rows = Rows(None, 1.0 if spec.design.weights is None else WEIGHT.symbol)
+        return [spec.family.expected(rows, etas["mu"], values)]
+
+    @cached_property
+    def weight_column(self) -> str | None:
+        """The column of weights, if a row's mean depends on its weight."""
+        weights = self.spec.design.weights
+        return weights if weights and depends(self.expressions[0], [WEIGHT.symbol])[0] else None
+
+    @property
+    def is_identity(self) -> bool:
+        """Whether the mean is the linear predictor itself."""
+        return self.expressions[0] is Input("eta", self.parameter).symbol
+
+    @cached_property
+    def arguments(self) -> tuple[str, ...]:
+        """The predictors that the mean depends on, its own first."""
+        others = [name for name in self.spec.design.predictors if name != self.parameter]
+        matter = depends(self.expressions[0], [Input("eta", name).symbol for name in others])
+        return (self.parameter, *(name for name, used in zip(others, matter, strict=True) if used))
+
+    @property
+    def predictors(self) -> tuple[str, ...]:
+        """The predictors that must be evaluated."""
+        return self.spec.design.predictors if self.observed else self.arguments
+
+    def terms_of(self, predictor: str, *, random: bool) -> list[int]:
+        """Return the terms of a predictor that `random` governs, or else the others."""
+        terms = self.spec.design.terms
+        return [
+            number
+            for number in self.terms
+            if terms[number].predictor == predictor
+            and (bool(subjects_of(terms[number])) and number not in self.known) == random
+        ]
+
+    def fitted_terms(self, predictor: str) -> list[int]:
+        """Return the terms of a predictor that take their coefficients from the posterior."""
+        subjects = self.terms_of(predictor, random=True) if self.random == "fitted" else []
+        return self.terms_of(predictor, random=False) + subjects
+
+    @cached_property
+    def used(self) -> list[Term]:
+        """The terms whose variables the mean depends on."""
+        numbers = {n for name in self.predictors for n in self.terms_of(name, random=False)}
+        numbers.update(self._grouped if self.individual or self.averaged else ())
+        return [self.spec.design.terms[number] for number in sorted(numbers)]
+
+    @cached_property
+    def variables(self) -> list[Variable]:
+        """What those terms read, the smooths' variables first."""
+        terms = sorted(self.used, key=lambda term: term.kind != "smooth")
+        return list({(type(v), v.expression): v for t in terms for v in variables_of(t)}.values())
+
+    def has_latent(self, predictor: str) -> bool:
+        """Tell whether a latent process counts in a predictor."""
+        return self.spec.latent and predictor == "mu" and not self.partial
+
+    @cached_property
+    def varying(self) -> tuple[str, ...]:
+        """The predictors that differ between subjects."""
+        return tuple(
+            name
+            for name in self.predictors
+            if self.terms_of(name, random=True) or self.has_latent(name)
+        )
+
+    @property
+    def averaged(self) -> bool:
+        """Whether integrating the random effects out is asked for and changes anything."""
+        return self.random == "population" and bool(self.varying) and not self.is_identity
+
+    @property
+    def individual(self) -> bool:
+        """Whether each row has a subject of its own."""
+        return self.random in ("fitted", "new") and bool(self.varying)
+
+    @cached_property
+    def obstacle(self) -> str | None:
+        """Why the population mean is undefined or infinite, if it is."""
+        family = self.spec.family
+        if self.scale == "link" or self.parameter != "mu":
+            return None
+        if "mu" in self.varying and family.link.name not in (*_RULES, "sqrt"):
+            return f"under the {family.link.name} link, where a normal effect can reach its pole"
+        if family.name == "lognormal" and "sigma" in self.varying and not self.bare:
+            return "for a lognormal response whose sigma has random effects: it is infinite"
+        return None
+
+    @property
+    def unbounded(self) -> bool:
+        """Whether the mean grows exponentially with a predictor that differs between subjects."""
+        return any(self._rule(name) == "log" for name in self.varying)
+
+    def _rule(self, predictor: str) -> Rule:
+        family = self.spec.family
+        if predictor != "mu":
+            upper = next(p.upper for p in self.spec.modelled if p.key == predictor)
+            return "logit" if np.isfinite(upper) else "log"
+        return _RULES.get(family.link.name, "quadrature")
+
+    def function(self, category: int, along: Along, averaged: bool) -> MeanFunction:
+        """Return the mean or a derivative as a function of the predictors."""
+        key = category, along, averaged
+        if key not in self._functions:
+            terms = self.spec.design.terms
+            names = [name for name in self.arguments if averaged and name in self.varying]
+            reads = {
+                name: {c for i in self.terms_of(name, random=True) for c in terms[i].columns}
+                for name in names
+            }
+            rules = {name: self._rule(name) for name in names}
+            self._functions[key] = MeanFunction.build(
+                self.expressions[category],
+                self.arguments,
+                self.spec.family_keys,
+                rules,
+                reads,
+                along,
+                self.weight_column is not None,
+            )
+        return self._functions[key]
+
+    def is_monotone(self, posterior: NormalPosterior) -> bool:
+        """Tell whether the mean is one increasing function of its predictor in every draw."""
+        moving = [sym.symbol(key) for key in self.spec.family_keys if key in posterior.loadings]
+        return (
+            self.scale == "response"
+            and len(self.arguments) == 1
+            and not self.averaged
+            and self.weight_column is None
+            and (self.parameter != "mu" or self.spec.family.link.name in _RULES)
+            and not any(depends(self.expressions[0], moving))
+        )
+
+    @cached_property
+    def subject_columns(self) -> tuple[str, ...]:
+        """The columns that name a subject."""
+        design, structure = self.spec.design, self.spec.structure
+        columns = [c for number in self._grouped for c in subjects_of(design.terms[number])]
+        if structure is not None and any(map(self.has_latent, self.predictors)):
+            columns += structure.factors
+        return tuple(dict.fromkeys(columns))
+
+    @cached_property
+    def covariates(self) -> tuple[str, ...]:
+        """The columns that the mean reads, but for offsets, weights and `subject_columns`."""
+        design, structure = self.spec.design, self.spec.structure
+        known = [design.terms[number] for number in self.known]
+        columns = [
+            name
+            for term in self.used
+            for name in term.columns
+            if term in known or name not in subjects_of(term)
+        ]
+        if structure is not None and self.individual and any(map(self.has_latent, self.predictors)):
+            columns += structure.numerics
+        return tuple(dict.fromkeys(columns))
+
+    @cached_property
+    def fitted_columns(self) -> tuple[str, ...]:
+        """The columns that name the subjects whose fitted effects count."""
+        design = self.spec.design
+        columns = [c for number in self.known for c in subjects_of(design.terms[number])]
+        columns += self.subject_columns if self.random == "fitted" else ()
+        return tuple(dict.fromkeys(columns))
+
+    @cached_property
+    def offsets(self) -> tuple[Numeric, ...]:
+        """The offsets of the predictors."""
+        names = () if self.partial else self.predictors
+        return tuple(offset for name in names for offset in self.spec.design.offsets[name])
+
+    @cached_property
+    def offset_columns(self) -> tuple[str, ...]:
+        """The columns that the offsets read."""
+        return tuple(dict.fromkeys(name for offset in self.offsets for name in offset.columns))
+
+    def is_factor(self, name: str) -> bool:
+        """Tell whether a column takes levels here, and not a range of numbers."""
+        design = self.spec.design
+        if design.columns[name].levels is None:
+            return False
+        if design.columns[name].kind == "factor" or name in self.labels_only:
+            return True
+        if name in self.fitted_columns or (self.individual and name in self.subject_columns):
+            return True
+        variables = variables_of(design.terms)
+        return any(isinstance(each, Factor) and name in each.columns for each in variables)
+
+    @cached_property
+    def labels_only(self) -> set[str]:
+        """The columns that only ever name subjects, so that a new label may be of any type."""
+        design, structure = self.spec.design, self.spec.structure
+        read = {c for term in design.terms for c in term.columns if c not in subjects_of(term)}
+        read.update(*map(design.offset_columns, design.predictors), design.response_columns)
+        read.update(structure.numerics if structure else (), filter(None, [design.weights]))
+        return {name for name, column in design.columns.items() if column.levels} - read
+
+    def encode(self, frame: pd.DataFrame) -> Table:
+        """Encode every column of a frame."""
+        columns = (self.spec.design.columns[name] for name in frame.columns)
+        read = [replace(c, kind="factor") if c.name in self.labels_only else c for c in columns]
+        return encode_frame(frame, read)
+
+    def __reduce__(self) -> tuple[type, tuple]:
+        # The cached expressions and functions belong to one process.
+        return Estimand, tuple(getattr(self, each.name) for each in fields(self) if each.init)
+
+    @property
+    def label(self) -> str:
+        """A name for the quantity, to stand on an axis."""
+        family, response = self.spec.family, self.spec.response.label
+        if self.parameter != "mu":
+            name = f"{self.parameter} of {response}"
+            return f"{self._rule(self.parameter)}({name})" if self.scale == "link" else name
+        if self.scale == "probability":
+            return f"probability of {response}"
+        if self.scale == "response":
+            plain = self.expressions[0] is replace(self, bare=False).expressions[0]
+            if not plain:
+                return f"mu of {response}"
+            return f"{'probability of' if family.name == 'binomial' else 'mean'} {response}"
+        if family.link.name == "identity":
+            return f"linear predictor of {response}"
+        return f"{response} on the {family.link.name} scale"
+
+    @property
+    def link(self) -> str | None:
+        """The link through which the quantity is seen, unless it is on its own scale."""
+        name = self.spec.family.link.name if self.parameter == "mu" else self._rule(self.parameter)
+        return name if self.scale == "link" and name != "identity" else None
+
+    @property
+    def qualifiers(self) -> tuple[str, ...]:
+        """Whose mean it is, in a few words, where that matters."""
+        return (_SHORT[self.random],) if self.varying and self.random in _SHORT else ()
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """The estimand in sentences."""
+        design = self.spec.design
+        whose = RANDOM[self.random] if self.varying else "no random effects enter"
+        if self.known:
+            labels = ", ".join(design.terms[number].label for number in self.known)
+            whose = f"{whose}; but " * bool(self.varying) + f"each level named has its own {labels}"
+        notes = [f"Scale: {self.scale}.", f"Random: {self.random} ({whose})."]
+        if left_out := [t.label for i, t in enumerate(design.terms) if i not in self.terms]:
+            notes.append(f"Left out: {', '.join(left_out)}.")
+        return tuple(notes)

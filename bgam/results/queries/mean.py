@@ -1,0 +1,206 @@
+"""The model's mean at some rows: the quantity from which all others are made."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from hashlib import blake2b
+
+import numpy as np
+
+from bgam.arrays import Floats, Ints
+from bgam.design.data.covariate import Numeric
+from bgam.design.data.expression import cross
+from bgam.design.data.table import Labels, Table
+from bgam.design.terms.grouping import Grouping
+from bgam.errors import BgamError
+from bgam.posterior import NormalPosterior, Posterior
+from bgam.results.estimates.layout import determines
+from bgam.results.estimates.linear_forms import (
+    Along,
+    Draws,
+    Linear,
+    linear_form,
+    orders,
+    subject_codes,
+)
+from bgam.results.estimates.quantity import Quantity, Transform, splits
+from bgam.results.queries.estimand import Estimand
+from bgam.results.queries.processes import Process
+from bgam.specification import LATENT_SD
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Mean(Quantity):
+    """An estimand at complete, encoded rows.
+
+    Attributes
+    ----------
+    without
+        The offsets that are taken to be zero.
+    weights
+        The rows' weights, if the mean depends on them.
+    process
+        What the rows' series add to the main predictor: a latent process or a forecast.
+    """
+
+    estimand: Estimand
+    posterior: Posterior
+    table: Table
+    without: Collection[Numeric] = ()
+    weights: Floats | None = None
+    process: Process | None = None
+    seed: int = 0
+    category: int = 0
+    _roots: dict[tuple[int, Draws], Floats] = field(default_factory=dict, init=False, repr=False)
+
+    @property
+    def size(self) -> int:
+        """The number of rows."""
+        return len(self.table)
+
+    @cached_property
+    def _fixed_only(self) -> bool:
+        """Whether the predictors hold nothing random but the coefficients."""
+        new = self.estimand.random == "new" and self.estimand.individual
+        return self.process is None and not new
+
+    @property
+    def is_linear(self) -> bool:
+        """Whether the mean is a linear function of the coefficients."""
+        return self.estimand.is_identity and self._fixed_only
+
+    def linear(self, rows: Ints, along: Along = ()) -> Linear:
+        """Return the rows of the design."""
+        return self._form(self.estimand.parameter, rows, along)
+
+    def monotone(self) -> tuple[Quantity, Transform] | None:
+        """Return the linear predictor and the inverse link, if the mean is no more than that."""
+        estimand, posterior = self.estimand, self.posterior
+        if not isinstance(posterior, NormalPosterior) or not self._fixed_only:
+            return None
+        if not estimand.is_monotone(posterior):
+            return None
+        function, hyper = estimand.function(0, (), False), Draws(posterior, None).hyper
+        link = replace(self, estimand=replace(estimand, scale="link"))
+        return link, lambda eta: function([eta], hyper)
+
+    def values(self, rows: Ints, draws: Draws, along: Along = ()) -> Floats:
+        """Evaluate the predictors, then the inverse link with the chain rule."""
+        estimand = self.estimand
+        if estimand.is_identity:
+            return self.predictor(estimand.parameter, rows, draws, along)
+        # A new subject has no fitted effects, so its estimate is its expectation.
+        expected = draws.is_point and estimand.random == "new" and not estimand.obstacle
+        function = estimand.function(self.category, along, estimand.averaged or expected)
+        evaluate = {"eta": self.predictor, "variance": self._variance, "weight": self._weight}
+        inputs = [evaluate[i.kind](i.predictor, rows, draws, i.along) for i in function.inputs]
+        return function(inputs, draws.hyper)
+
+    def predictor(self, name: str, rows: Ints, draws: Draws, along: Along = ()) -> Floats:
+        """Return a linear predictor or its derivative, rows by draws."""
+        eta = self._form(name, rows, along).apply(draws)
+        if self.estimand.random == "new" and not draws.is_point:
+            for number in self.estimand.terms_of(name, random=True):
+                self._add_new_effects(eta, number, self.table.take(rows), draws, along)
+        if self.process is not None and name == "mu":
+            if rough := [column for column in along if column in self.process.columns]:
+                raise BgamError(
+                    f"A subject's own serial process has no derivative along {rough[0]!r}. Use "
+                    "random='typical' or 'population', without history."
+                )
+            if not along:
+                eta += self.process.values(draws)[rows]
+        return eta
+
+    def check(self, rows: Ints) -> None:
+        """Evaluate the terms at some rows, so that a bad value is refused now and not later."""
+        for name in self.estimand.predictors:
+            self._form(name, rows, ())
+
+    def _weight(self, name: str, rows: Ints, draws: Draws, along: Along) -> Floats:
+        assert self.weights is not None
+        return np.broadcast_to(self.weights[rows, None], (len(rows), draws.size))
+
+    @cached_property
+    def _subjects(self) -> dict[int, Ints]:
+        """The rows' levels, matched once, since that takes time in proportion to the levels."""
+        estimand = self.estimand
+        terms = [number for name in estimand.predictors for number in estimand.fitted_terms(name)]
+        return subject_codes(estimand.spec.design, terms, self.table)
+
+    def _form(self, name: str, rows: Ints, along: Along) -> Linear:
+        design, table = self.estimand.spec.design, self.table.take(rows)
+        terms = self.estimand.fitted_terms(name)
+        values = {i: design.terms[i].values(table, orders(along)) for i in terms}
+        subjects = {number: codes[rows] for number, codes in self._subjects.items()}
+        offset = np.zeros(len(table))
+        for covariate in design.offsets[name]:
+            if covariate in self.estimand.offsets and covariate not in self.without:
+                offset += covariate.values(table, orders(along))
+        return linear_form(design, values, subjects, offset)
+
+    def effect_root(self, number: int, draws: Draws) -> Floats:
+        """Return the root of a random term's covariance, draws by width by width."""
+        if (number, draws) not in self._roots:
+            spec = self.estimand.spec
+            term = spec.design.terms[number]
+            root = spec.effect_root(term, draws.hyper)
+            self._roots[number, draws] = np.broadcast_to(root, (draws.size, term.width, term.width))
+        return self._roots[number, draws]
+
+    def _variance(self, name: str, rows: Ints, draws: Draws, along: Along) -> Floats:
+        """Return the variance of a predictor over subjects, as one row if all rows share it."""
+        table = self.table.take(rows)
+        variance = np.zeros((1, draws.size))
+        if self.estimand.has_latent(name) and not along:
+            variance += np.square(draws.hyper[LATENT_SD])
+        for number in self.estimand.terms_of(name, random=True):
+            term, root = self.estimand.spec.design.terms[number], self.effect_root(number, draws)
+            outer = np.zeros((len(rows), term.width, term.width))
+            for left, right in splits(along):
+                first, second = term.values(table, orders(left)), term.values(table, orders(right))
+                outer += first[:, :, None] * second[:, None, :]
+            products = outer.reshape(len(rows), -1)
+            if (products == products[0]).all():
+                products = products[:1]
+            variance = variance + products @ (root @ root.mT).reshape(draws.size, -1).T
+        return variance if along else np.maximum(variance, 0.0)
+
+    def _add_new_effects(
+        self, eta: Floats, number: int, table: Table, draws: Draws, along: Along
+    ) -> None:
+        """Add each label's effects, seeded by the label so that no other row can change them."""
+        term, root = self.estimand.spec.design.terms[number], self.effect_root(number, draws)
+        assert term.grouping is not None
+        values = term.values(table, orders(along))
+        codes, names = self._new_labels(term.grouping, table)
+        for code in np.unique(codes):
+            key = int.from_bytes(blake2b(names[code].encode(), digest_size=8).digest())
+            rng = np.random.default_rng([self.seed, 1, number, key])
+            effects = np.einsum("sij,js->is", root, rng.standard_normal((term.width, draws.size)))
+            own = np.flatnonzero(codes == code)
+            eta[own] += values[own] @ effects
+
+    def _new_labels(self, grouping: Grouping, table: Table) -> Labels:
+        """Label each row's new subject; where the rows name none, by what it is nested in."""
+        if set(grouping.columns) <= set(table.labels):
+            return grouping.labels(table)
+        parts = [table.labels[name] for name in self._nests[grouping.columns]]
+        return cross(parts) if parts else Labels(np.zeros(len(table), np.int64), ("",))
+
+    @cached_property
+    def _nests(self) -> dict[tuple[str, ...], list[str]]:
+        """For each grouping, those of the rows' columns of subjects that it is nested in."""
+        design = self.estimand.spec.design
+        given = [name for name in self.estimand.subject_columns if name in self.table.labels]
+        return {
+            term.grouping.columns: [
+                name
+                for name in given
+                if determines(term.grouping.codes(design.table), design.table.labels[name].codes)
+            ]
+            for term in design.terms
+            if term.grouping is not None
+        }

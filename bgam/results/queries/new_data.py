@@ -1,0 +1,126 @@
+"""New data: taking the columns that a query needs, and checking them against the model's."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bgam.arrays import Floats
+from bgam.design.data.column import Column
+from bgam.design.data.covariate import Factor, Numeric
+from bgam.design.data.frames import Frame
+from bgam.design.data.table import Table
+from bgam.design.design import Design
+from bgam.design.readings import variables_of
+from bgam.design.smooths.smooth_term import SmoothTerm
+from bgam.errors import BgamError, listing, warn
+from bgam.formula.nodes import Node
+from bgam.results.estimates.layout import shown
+from bgam.results.queries.estimand import Estimand
+from bgam.results.queries.processes import refuse_unseen
+
+# A level's own smooth is flagged this share of the covariate's range beyond the level's data.
+FAR = 0.2
+
+
+def columns_of(
+    data: Any,
+    needed: Iterable[str],
+    design: Design,
+    what: str = "newdata",
+    optional: Iterable[str] = (),
+    subjects: Iterable[str] = (),
+) -> pd.DataFrame:
+    """Copy some columns, in the order of the model's data; `data` None means that data.
+
+    `subjects` are the needed columns that another value of ``random`` could do without.
+    """
+    frame, needed = Frame(design.data if data is None else data), set(needed)
+    if absent := [name for name in design.columns if name in needed and name not in frame.names]:
+        remedy = (
+            " For no subject in particular, pass random='population', 'typical' or 'new'."
+            if set(subjects).intersection(absent)
+            else ""
+        )
+        raise BgamError(
+            f"{what} lacks the column{'s' * (len(absent) > 1)} {listing(absent)}. "
+            f"It has {listing(frame.names) or 'none'}.{remedy}"
+        )
+    wanted = needed | set(optional).intersection(frame.names)
+    columns = {
+        name: frame.like(each).array for name, each in design.columns.items() if name in wanted
+    }
+    return pd.DataFrame(columns, index=frame.index, copy=True)
+
+
+def check_subjects(design: Design, terms: Iterable[int], frame: pd.DataFrame, table: Table) -> None:
+    """Refuse rows that name a subject without fitted effects."""
+    for term in (design.terms[number] for number in terms):
+        if term.grouping is not None and (unseen := term.grouping.codes(table) < 0).any():
+            refuse_unseen(design, frame[list(term.grouping.columns)], unseen)
+
+
+def telling_rows(table: Table) -> np.ndarray:
+    """Pick the rows that are likeliest to be refused: one of each label, and the extremes."""
+    rows = [np.array([x.argmin(), x.argmax()]) for x in table.numbers.values()]
+    rows += [np.unique(labels.codes, return_index=True)[1] for labels in table.labels.values()]
+    return np.unique(np.concatenate([[0], *rows]))
+
+
+def flag_extrapolation(estimand: Estimand, table: Table) -> Sequence[str]:
+    """Warn about covariates beyond the range of the data, and return the sentences."""
+    design, notes = estimand.spec.design, {}
+    for variable, by in _bounded(estimand) if len(table) else ():
+        column = design.columns.get(variable.label) or Column(variable.label, "numeric")
+        seen, asked = variable.values(design.table), variable.values(table)
+        if note := _beyond(column, seen, asked, 1e-9 * np.ptp(seen), "the data's range"):
+            notes[variable.label] = note
+        elif by is not None and variable.label not in notes:
+            ours, theirs = by.codes(design.table), by.codes(table)
+            own, wanted = (
+                pd.Series(x).groupby(codes).agg(["min", "max"])
+                for x, codes in ((seen, ours), (asked, theirs))
+            )
+            excess = ((own - wanted) * [1, -1]).max(axis=1)
+            if excess.max() > FAR * np.ptp(seen):
+                level = excess.idxmax()
+                whose = f"the range for {by.label} = {by.levels[level]}"
+                note = _beyond(column, seen[ours == level], asked[theirs == level], 0.0, whose)
+                notes[variable.label] = note
+    if notes:
+        warn(f"{' '.join(notes.values())} Results there rest on the model's form, not on data.")
+    return list(notes.values())
+
+
+def _bounded(estimand: Estimand) -> list[tuple[Numeric, Factor | None]]:
+    """List the numbers that have an outside, each with any factor whose levels have a smooth."""
+    found = {}
+    for term in estimand.used:
+        by = term.by if isinstance(term, SmoothTerm) else None
+        # A periodic smooth has no outside, and a varying coefficient is shown at by=1.
+        endless = term.periodic_columns if isinstance(term, SmoothTerm) else set()
+        for each in variables_of(term):
+            if isinstance(each, Factor) or (estimand.partial and each is by):
+                continue
+            if set(each.columns) <= endless or any(map(estimand.is_factor, each.columns)):
+                continue
+            if len(each.columns) == 1:
+                each = Numeric(each.columns[0], Node("name", each.columns[0]))
+            own = by if isinstance(by, Factor) else None
+            found[each.expression, own and own.expression] = each, own
+    return list(found.values())
+
+
+def _beyond(column: Column, seen: Floats, asked: Floats, slack: float, whose: str) -> str:
+    low, high = seen.min(), seen.max()
+    if not (outside := asked[(asked < low - slack) | (asked > high + slack)]).size:
+        return ""
+    furthest = outside[np.abs(outside - (low + high) / 2).argmax()]
+    low, high, furthest = column.decode(np.array([low, high, furthest]))
+    return (
+        f"Extrapolation: {column.name} reaches {shown(furthest)}, outside {whose}, "
+        f"{shown(low)} to {shown(high)}."
+    )

@@ -1,0 +1,393 @@
+"""The questions that a fit answers. `Fit` documents their arguments."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bgam.arguments import names_in
+from bgam.arrays import Floats, Ints
+from bgam.design.data.covariate import Numeric
+from bgam.design.data.table import Table
+from bgam.errors import BgamError, listing
+from bgam.formula.nodes import Node
+from bgam.frequencies import Frequencies
+from bgam.posterior import Posterior, SampledPosterior
+from bgam.results.estimates import bands
+from bgam.results.estimates.estimate import Estimate
+from bgam.results.estimates.layout import Layout, distinct, shown
+from bgam.results.estimates.linear_forms import Draws, linear_form, subject_codes
+from bgam.results.estimates.meaning import Meaning
+from bgam.results.estimates.quantity import Gather, Interleave, Quantity, WeightedSum
+from bgam.results.estimates.resolution import POINTS
+from bgam.results.estimates.source import Source
+from bgam.results.queries.curves.grid import Grid, Plan
+from bgam.results.queries.curves.request import Request, settled, term_request
+from bgam.results.queries.estimand import Estimand
+from bgam.results.queries.forecast import Forecast
+from bgam.results.queries.mean import Mean
+from bgam.results.queries.new_data import (
+    check_subjects,
+    columns_of,
+    flag_extrapolation,
+    telling_rows,
+)
+from bgam.results.queries.processes import Errors, Latent, Process, series_columns
+from bgam.results.queries.shares import row_shares
+from bgam.results.queries.simulation import Simulation
+from bgam.specification import Specification
+
+MOST_ENTRIES = 250_000_000  # In a design matrix: 2 GB.
+
+
+def predict(
+    spec: Specification,
+    posterior: Posterior,
+    newdata: Any = None,
+    *,
+    scale: str = "response",
+    random: str = "fitted",
+    exclude: str | Sequence[str] = (),
+    parameter: str | None = None,
+    history: Any = None,
+    seed: int | None = None,
+) -> Estimate:
+    """Estimate the mean at each row."""
+    estimand = Estimand.of(spec, scale, random, parameter, exclude).naming()
+    return _at_rows(estimand, posterior, newdata, history, seed)
+
+
+def curve(
+    spec: Specification,
+    posterior: Posterior,
+    x: str | Sequence[str],
+    *,
+    by: str | Sequence[str] = (),
+    at: Mapping[str, Any] | None = None,
+    n: int = POINTS,
+    scale: str = "response",
+    random: str = "population",
+    exclude: str | Sequence[str] = (),
+    parameter: str | None = None,
+    seed: int | None = None,
+) -> Estimate:
+    """Estimate the mean on a grid over one or two covariates."""
+    estimand = Estimand.of(spec, scale, random, parameter, exclude)
+    if len(x := names_in(x, "x")) not in (1, 2):
+        raise BgamError(
+            f"A curve runs over one or two covariates; got {listing(x) or 'none'}. Put the "
+            "others in by= or at=."
+        )
+    return _on_grid(estimand, posterior, Request.of(x, names_in(by, "by"), at, n), seed)
+
+
+def term(
+    spec: Specification,
+    posterior: Posterior,
+    label: str,
+    newdata: Any = None,
+    *,
+    at: Mapping[str, Any] | None = None,
+    n: int = POINTS,
+) -> Estimate:
+    """Estimate one partial effect on the link scale, on a grid or else at the rows of `newdata`."""
+    chosen = tuple(spec.design.select(label))
+    predictor = spec.design.terms[chosen[0]].predictor
+    estimand = Estimand(spec, "link", "fitted", predictor, chosen, partial=True)
+    if newdata is None:
+        return _on_grid(estimand, posterior, term_request(estimand, at, n), None)
+    if at is not None:
+        raise BgamError("at= lays out a grid, and newdata gives the rows. Pass only one.")
+    return _at_rows(estimand, posterior, newdata, None, None)
+
+
+def simulate(
+    spec: Specification,
+    posterior: Posterior,
+    newdata: Any = None,
+    *,
+    random: str = "fitted",
+    history: Any = None,
+    draws: int | None = None,
+    seed: int | None = None,
+) -> Estimate:
+    """Draw new observations, one for each row and for each draw or some evenly spaced `draws`."""
+    # An observation from the population is one from a subject drawn at random.
+    random = "new" if isinstance(random, str) and random == "population" else random
+    estimand = replace(Estimand.of(spec, "response", random, None, ()), observed=True).naming()
+    design, family, response = spec.design, spec.family, spec.response
+    weighted = family.precision_weights and design.weights is not None
+    extra = [*(series_columns(spec) if not spec.latent else ()), *[str(design.weights)] * weighted]
+    counts = _trials_of(spec)
+    # Where every fitted row was one trial, so is a new row that does not say otherwise.
+    optional = counts.columns if counts else ()
+    extra += optional * bool((response.trials != 1).any())
+    frame = _frame(estimand, newdata, history, extra, optional)
+    table = estimand.encode(frame)
+    complete = np.flatnonzero(~table.missing)
+    index = np.where(table.missing, -1, np.cumsum(~table.missing) - 1)
+    rows, table = frame.take(complete), table.take(complete)
+    mean, notes = _mean(estimand, posterior, rows, table, history, checked_seed(seed))
+    notes += flag_extrapolation(estimand, table) if newdata is not None else ()
+
+    weights = _positive(table, str(design.weights)) if weighted else np.ones(len(table))
+    errors: Process | None = None
+    if isinstance(mean.process, Forecast) and mean.process.series is not None:
+        errors = replace(mean.process, innovations=True)
+    elif spec.series is not None and not spec.latent and len(table):
+        errors = Errors(series=spec.series_at(rows), seed=checked_seed(seed))
+    counted = counts is not None and set(counts.columns) <= set(frame.columns)
+    trials = _trials(counts, table) if counts and counted else np.ones(len(table))
+    quantity = Simulation(mean=mean, weights=weights, trials=trials, errors=errors)
+    meaning = replace(_meaning(estimand, notes), label=f"simulated {response.label}")
+    chosen = Draws(posterior) if draws is None else Draws(posterior, _thinned(posterior, draws))
+    layout = _given(estimand, frame)
+    return Estimate(spec, chosen, Gather(quantity, index), layout, meaning)
+
+
+def design_matrix(spec: Specification, newdata: Any = None) -> pd.DataFrame:
+    """Return the matrix that takes the coefficients to the linear predictors, less offsets."""
+    design = spec.design
+    frame = columns_of(newdata, (name for t in design.terms for name in t.columns), design)
+    if len(frame) * design.size > MOST_ENTRIES:
+        raise BgamError(
+            f"A matrix of {len(frame):,} rows and {design.size:,} columns would take "
+            f"{8e-9 * len(frame) * design.size:.0f} GB. Ask for fewer rows at a time."
+        )
+    table = design.encode(frame, frame.columns)
+    matrix = np.full((len(table), design.size), np.nan)
+    if len(complete := np.flatnonzero(~table.missing)):
+        table, terms = table.take(complete), range(len(design.terms))
+        check_subjects(design, terms, frame.take(complete), table)
+        values = {number: design.terms[number].values(table) for number in terms}
+        subjects = subject_codes(design, terms, table)
+        form = linear_form(design, values, subjects, np.zeros(len(table)))
+        matrix[complete] = 0.0 if form.effects is None else form.effects.toarray()
+        matrix[np.ix_(complete, form.index)] = form.matrix
+    return pd.DataFrame(matrix, index=frame.index, columns=design.coefficient_names, copy=False)
+
+
+def _meaning(estimand: Estimand, notes: Sequence[str]) -> Meaning:
+    if estimand.partial:
+        first, *others = (estimand.spec.design.terms[number] for number in estimand.terms)
+        name, notes = (
+            first.parent if others else first.label,
+            ("A partial effect, on the link scale.", *notes),
+        )
+        return Meaning(label=name, notes=notes, neutral=0.0, link="partial")
+    return Meaning(
+        label=estimand.label,
+        qualifiers=estimand.qualifiers,
+        notes=(*estimand.notes, *notes),
+        observable=estimand.parameter == "mu"
+        and estimand.scale != "probability"
+        and not estimand.link,
+        link=estimand.link,
+    )
+
+
+def _is_heavy(estimand: Estimand, posterior: Posterior) -> bool:
+    """Tell whether a mean over subjects has tails too heavy for a mean of its own.
+
+    The data's extreme rows decide it, so that it does not depend on the rows that are asked for.
+    """
+    if not (isinstance(posterior, SampledPosterior) and estimand.averaged and estimand.unbounded):
+        return False
+    table = estimand.spec.design.table
+    numbers = [table.numbers[name] for name in estimand.covariates if name in table.numbers]
+    rows = np.unique([0, *(x.argmin() for x in numbers), *(x.argmax() for x in numbers)])
+    weights = estimand.spec.response.weights[rows]
+    mean = Mean(estimand=estimand, posterior=posterior, table=table.take(rows), weights=weights)
+    return bands.pointwise(mean, Draws(posterior), 0.95).robust
+
+
+def checked_seed(seed: Any) -> int:
+    """Read the seed of a query. None is a fixed seed too, so that asking twice agrees."""
+    if seed is not None and (isinstance(seed, bool) or not isinstance(seed, Integral) or seed < 0):
+        raise BgamError(f"seed must be a whole number, 0 or more; got {seed!r}.")
+    return 0 if seed is None else int(seed) + 1
+
+
+def _thinned(posterior: Posterior, count: Any) -> Ints:
+    if not isinstance(count, Integral) or not 2 <= int(count) <= posterior.size:
+        raise BgamError(f"draws must be a whole number from 2 to {posterior.size}; got {count!r}.")
+    return np.linspace(0, posterior.size - 1, int(count)).astype(np.int64)
+
+
+def _positive(table: Table, name: str) -> Floats:
+    values = table.numbers[name]
+    if (bad := values <= 0).any():
+        raise BgamError(
+            f"{name!r} must be positive; it is not in rows {listing(table.index[bad])}."
+        )
+    return values
+
+
+def _trials_of(spec: Specification) -> Numeric | None:
+    """Return what gives a binomial row's trials: ``cbind``, or the weights of a proportion."""
+    outcome, weights = spec.design.outcome, spec.design.weights
+    if outcome.trials is not None or weights is None or spec.family.name != "binomial":
+        return outcome.trials
+    # Other weights on a binary response are copies of the row.
+    is_share = spec.response.levels is None and (spec.copies == 1).all()
+    return (
+        Numeric(weights, Node("name", weights)) if is_share or weights in outcome.columns else None
+    )
+
+
+def _trials(counts: Numeric, table: Table) -> Floats:
+    trials = counts.values(table)
+    if (bad := (trials < 0.5) | (np.abs(trials - trials.round()) > 0.02)).any():
+        raise BgamError(
+            f"The trials must be whole numbers, 1 or more; they are {listing(trials[bad], 5)} in "
+            f"rows {listing(table.index[bad], 5)}."
+        )
+    return trials.round()
+
+
+def _frame(
+    estimand: Estimand,
+    newdata: Any,
+    history: Any,
+    extra: Sequence[str] = (),
+    optional: Sequence[str] = (),
+) -> pd.DataFrame:
+    """Take the columns that a query needs from the new rows."""
+    spec = estimand.spec
+    needed = [*estimand.covariates, *estimand.offset_columns, *extra]
+    if history is not None:
+        if newdata is None:
+            raise BgamError("history= needs newdata: the later rows to forecast.")
+        needed += [*series_columns(spec), *filter(None, [spec.design.weights])]
+    subjects = [name for name in estimand.subject_columns if name not in needed]
+    optional = [*optional, *filter(None, [estimand.weight_column])]
+    if estimand.random == "fitted":
+        return columns_of(newdata, needed + subjects, spec.design, "newdata", optional, subjects)
+    optional += subjects * estimand.individual
+    return columns_of(newdata, needed, spec.design, optional=optional)
+
+
+def _given(estimand: Estimand, frame: pd.DataFrame) -> Layout:
+    numeric = tuple(name for name in frame.columns if not estimand.is_factor(name))
+    return Layout(grid=frame, columns=estimand.spec.design.columns, numeric=numeric, given=True)
+
+
+def _mean(
+    estimand: Estimand,
+    posterior: Posterior,
+    frame: pd.DataFrame,
+    table: Table,
+    history: Any,
+    seed: int,
+) -> tuple[Mean, list[str]]:
+    """Check complete rows and set up their mean; also return what should be said about them."""
+    spec = estimand.spec
+    mean, notes = Mean(estimand=estimand, posterior=posterior, table=table, seed=seed), []
+    if not len(table):
+        return mean, []
+    if (name := estimand.weight_column) in table.numbers:
+        mean = replace(mean, weights=_positive(table, name))
+    elif name is not None:
+        usual = Frequencies.of(row_shares(spec)).median(spec.response.weights)
+        mean = replace(mean, weights=np.full(len(table), usual))
+        notes.append(f"The mean depends on the weight: {name} = {shown(usual)} (its median).")
+    process: Process | None = None
+    if history is not None:
+        process = Forecast.of(estimand, posterior, frame, history, seed)
+        notes.append(f"Forecast from {len(process.y):,} earlier rows.")
+    else:
+        terms = [number for name in estimand.predictors for number in estimand.fitted_terms(name)]
+        check_subjects(spec.design, terms, frame, table)
+    if estimand.individual and any(map(estimand.has_latent, estimand.predictors)):
+        process = Latent.at(spec, frame, new=estimand.random == "new", seed=seed)
+    return replace(mean, process=process), notes
+
+
+def _categories(estimand: Estimand, mean: Mean) -> list[Quantity]:
+    return [replace(mean, category=number) for number in range(len(estimand.expressions))]
+
+
+def _assemble(mean: Mean, parts: Sequence[Quantity], layout: Layout, meaning: Meaning) -> Estimate:
+    """Make the estimate, with a row for each category if there are several."""
+    spec, quantity = mean.estimand.spec, parts[0]
+    if len(parts) > 1:
+        count = len(layout.grid)
+        layout = layout.select(np.repeat(np.arange(count), len(parts)))
+        labels = np.tile(np.array(spec.response.levels, dtype=object), count)
+        layout, quantity = layout.with_column("category", labels, True), Interleave(parts)
+    return Estimate(spec, Draws(mean.posterior), quantity, layout, meaning)
+
+
+def _at_rows(
+    estimand: Estimand,
+    posterior: Posterior,
+    newdata: Any,
+    history: Any,
+    seed: int | None,
+) -> Estimate:
+    frame = _frame(estimand, newdata, history)
+    table = estimand.encode(frame)
+    complete = np.flatnonzero(~table.missing)
+    index = np.full(len(table), -1)
+    if history is None:
+        columns = [*table.numbers.values(), *(labels.codes for labels in table.labels.values())]
+        index[complete], first = distinct((each[complete] for each in columns), len(complete))
+        complete = complete[first]
+    else:
+        index[complete] = np.arange(len(complete))
+    rows, table = frame.take(complete), table.take(complete)
+    mean, notes = _mean(estimand, posterior, rows, table, history, checked_seed(seed))
+    if newdata is not None and len(table):
+        notes += flag_extrapolation(estimand, table)
+        mean.check(telling_rows(table))
+    parts = [Gather(part, index) for part in _categories(estimand, mean)]
+    meaning = replace(_meaning(estimand, notes), heavy=_is_heavy(estimand, posterior))
+    return _assemble(mean, parts, _given(estimand, frame), meaning)
+
+
+def _on_grid(
+    estimand: Estimand, posterior: Posterior, request: Request, seed: int | None
+) -> Estimate:
+    plan = Plan(*settled(estimand, request))
+    estimand, grid = plan.estimand, plan.grid()
+    mean, notes = _mean(estimand, posterior, grid.cells, grid.table, None, checked_seed(seed))
+    if grid.layout.covered is not None:
+        notes.append(
+            f"Some groups have no data on part of {request.x[0]}. Regions, features and plots "
+            "leave that part out, and the table's rows there are extrapolated."
+        )
+    meaning = _meaning(estimand, [*plan.notes, *notes, *flag_extrapolation(estimand, grid.table)])
+    meaning = replace(
+        meaning,
+        qualifiers=(*meaning.qualifiers, *plan.qualifiers),
+        without=tuple(plan.without),
+        heavy=_is_heavy(estimand, posterior),
+    )
+    estimate = _averaged(mean, grid, meaning)
+    # A subject's own process is drawn at the grid's points, and is no curve between them.
+    if plan.axis is None or plan.axis.low == plan.axis.high or mean.process is not None:
+        return estimate
+    make = partial(_at_points, plan, mean, meaning)
+    chosen = request.n != POINTS or plan.run is None
+    return replace(estimate, _source=Source(make, plan.axis, grid.ends, chosen, plan.period))
+
+
+def _at_points(plan: Plan, mean: Mean, meaning: Meaning, points: Floats) -> Estimate:
+    grid = plan.grid(points)
+    mean, _ = _mean(mean.estimand, mean.posterior, grid.cells, grid.table, None, mean.seed)
+    return _averaged(mean, grid, meaning)
+
+
+def _averaged(mean: Mean, grid: Grid, meaning: Meaning) -> Estimate:
+    """Add up the mean at a grid's cells."""
+    parts = _categories(mean.estimand, replace(mean, without=meaning.without))
+    if len(grid.table) > len(grid.layout.grid):
+        sources = np.arange(len(grid.table))
+        parts = [WeightedSum.of(part, grid.targets, sources, grid.shares) for part in parts]
+    return _assemble(mean, parts, grid.layout, meaning)

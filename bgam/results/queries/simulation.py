@@ -1,0 +1,68 @@
+"""New observations: the mean's draws with the family's noise."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from bgam.arrays import Floats, Ints
+from bgam.errors import BgamError, warn
+from bgam.families.response import Rows
+from bgam.results.estimates.linear_forms import Along, Draws
+from bgam.results.estimates.quantity import CHUNK, Quantity
+from bgam.results.queries.mean import Mean
+from bgam.results.queries.processes import Process
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Simulation(Quantity):
+    """One new observation for each row and draw.
+
+    Attributes
+    ----------
+    errors
+        For correlated normal errors, their draws in units of each row's SD.
+    """
+
+    mean: Mean
+    weights: Floats
+    trials: Floats
+    errors: Process | None = None
+
+    @property
+    def size(self) -> int:
+        """The number of rows."""
+        return self.mean.size
+
+    def values(self, rows: Ints, draws: Draws, along: Along = ()) -> Floats:
+        """Draw fixed blocks of rows, each with its own seed, so that every call agrees."""
+        if along:
+            raise BgamError("Simulated observations have no derivative. Use fit.predict().")
+        if draws.is_point:
+            return self.mean.values(rows, draws)
+        size = max(CHUNK // 8 // draws.size, 1)
+        values = np.empty((len(rows), draws.size))
+        for block in np.unique(rows // size):
+            whole = np.arange(block * size, min((block + 1) * size, self.size))
+            asked = rows // size == block
+            rng = np.random.default_rng([self.mean.seed, 3, block])
+            values[asked] = self._draw(whole, draws, rng)[rows[asked] % size]
+        return values
+
+    def _draw(self, rows: Ints, draws: Draws, rng: np.random.Generator) -> Floats:
+        spec = self.mean.estimand.spec
+        etas = {name: self.mean.predictor(name, rows, draws) for name in spec.design.predictors}
+        values = spec.family_values(draws.hyper, etas)
+        weights = self.weights[rows, None]
+        if self.errors is None:
+            given = Rows(np.zeros_like(weights), weights, self.trials[rows, None], None)
+            drawn = spec.family.draw(rng, given, etas["mu"], values)
+            if (np.isnan(drawn) & ~np.isnan(sum(etas.values()))).any():
+                warn(
+                    f"Under the {spec.family.link.name} link some draws of the mean are impossible "
+                    "or overflow, so their simulated responses are NaN."
+                )
+            return drawn
+        normal = etas["mu"] + self.errors.values(draws)[rows] * values["sigma"] / np.sqrt(weights)
+        return np.exp(normal) if spec.family.name == "lognormal" else normal

@@ -1,0 +1,1 @@
+"""A fit as a whole: its tables, tests, summary, figures and ArviZ tree."""

@@ -1,0 +1,136 @@
+"""The summary of a fit."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+import pandas as pd
+
+from bgam.document import Body, Document, number
+from bgam.posterior import NormalPosterior, Posterior, SampledPosterior
+from bgam.results.reports import tables
+from bgam.results.reports.significance import Tests, marginal_tests
+from bgam.specification import Specification
+
+TITLES = {
+    "nuts": "Fully Bayesian fit by NUTS",
+    "prior": "Draws from the prior",
+    "reml": "Empirical-Bayes fit by REML",
+    "ml": "Empirical-Bayes fit by ML",
+    "gcv": "Empirical-Bayes fit by GCV",
+    "gee": "Generalized estimating equations",
+}
+
+
+def term_tables(spec: Specification, posterior: Posterior) -> dict[str, pd.DataFrame]:
+    """Compute each term's edf and, for a normal approximation, every test against zero."""
+    found = {"edf": tables.edf(spec, posterior).to_frame()}
+    if isinstance(posterior, NormalPosterior):
+        tests = Tests(spec, posterior)
+        found |= {
+            "coefficients": tests.coefficients(),
+            "marginal": marginal_tests(spec, posterior),
+            "smooths": tests.smooths(),
+        }
+    return found
+
+
+def summary(
+    spec: Specification, posterior: Posterior, terms: Mapping[str, pd.DataFrame]
+) -> Document:
+    """Assemble the report from the fit and its `term_tables`."""
+    design, edf = spec.design, terms["edf"]["edf"]
+    hyperparameters = tables.hyperparameters(spec, posterior)
+    fixed = np.array([term.kind in ("intercept", "parametric") for term in design.terms])
+    positions = np.flatnonzero(np.repeat(fixed, [term.size for term in design.terms]))
+    coefficients = tables.coefficients(spec, posterior, positions)
+    smooths = edf[~fixed].to_frame()
+    smooths.insert(0, "size", np.array([term.size for term in design.terms])[~fixed])
+    if isinstance(posterior, NormalPosterior):
+        coefficients["p_value"] = terms["coefficients"]["p_value"]
+        smooths = smooths.join(terms["smooths"])
+        overall = _criteria(spec, posterior)
+    else:
+        overall = _sampling(spec, posterior)
+    lambdas = [f"lambda[{p.label}]" for term in design.terms for p in term.penalties]
+    sections: list[tuple[str, Body]] = [
+        ("", describe_model(spec)),
+        ("Coefficients", coefficients),
+        ("Smooths and random effects", smooths),
+        ("Hyperparameters", hyperparameters.drop(lambdas).dropna(axis=1, how="all")),
+        ("", [f"Total edf: {number(edf.sum())}", *overall]),
+        ("Notes", (*design.notes, *posterior.notes)),
+        ("Problems", posterior.problems),
+    ]
+    return Document(TITLES[posterior.method], sections)
+
+
+def deviance_explained(posterior: NormalPosterior) -> float:
+    """Return the share of the null deviance that the model removes, or NaN if there is none."""
+    null = posterior.criteria.get("null_deviance", 0.0)
+    return 1 - posterior.criteria["deviance"] / null if null > 0 else math.nan
+
+
+def criterion_name(spec: Specification, posterior: NormalPosterior) -> str:
+    """Name what the fit minimised: GCV becomes UBRE where the scale is known."""
+    known_scale = posterior.method == "gcv" and not tables.has_scale(spec)
+    return "UBRE" if known_scale else posterior.method.upper()
+
+
+def describe_model(spec: Specification) -> list[str]:
+    """State the formula, family and rows of a model, a line each."""
+    design = spec.design
+    lines = [f"Formula: {formula}" for formula in design.formulas]
+    lines.append(f"Family: {spec.family.describe(spec.response)}")
+    if design.weights is not None:
+        lines.append(f"Weights: {design.weights}")
+    if spec.structure is not None:
+        lines.append(f"{'Latent process' if spec.latent else 'Errors'}: {spec.series}")
+    rows = f"Rows: {len(spec.response.y):,}"
+    if design.dropped_rows:
+        causes = ", ".join(f"{count:,} in {name}" for name, count in design.dropped.items())
+        rows += f" used, {design.dropped_rows:,} dropped for missing values ({causes})"
+    groups = {t.grouping.label: len(t.grouping.levels) for t in design.terms if t.grouping}
+    return [*lines, rows, *(f"Levels of {label}: {count:,}" for label, count in groups.items())]
+
+
+def _criteria(spec: Specification, posterior: NormalPosterior) -> list[str]:
+    criteria, lines = posterior.criteria, []
+    if tables.has_scale(spec) and "scale" in criteria:
+        lines.append(f"Scale: {number(criteria['scale'], 5)}")
+    if math.isfinite(explained := deviance_explained(posterior)):
+        lines.append(f"Deviance explained: {explained:.1%}")
+    if "aic" in criteria:
+        lines.append(f"AIC: {criteria['aic']:.2f} (log-likelihood {criteria['loglik']:.2f})")
+    if "score" in criteria:
+        lines.append(f"{criterion_name(spec, posterior)} score: {number(criteria['score'], 5)}")
+    if posterior.method == "gee":
+        return [*lines, "Intervals are 95%. They and the tests use the sandwich covariance."]
+    if posterior.smoothing_uncertainty:
+        text = (
+            "Intervals are 95%. The coefficients' table allows for the smoothing parameters' "
+            "uncertainty; the tests of smooths do not. smoothing_uncertainty=False gives mgcv's "
+            "standard errors."
+        )
+    else:
+        text = "Intervals are 95%. They and the tests take the smoothing parameters as known."
+    if posterior.small_sample is not None:
+        df = "Satterthwaite's" if posterior.small_sample.axes.size else "the residual"
+        text += f" Coefficients have Student's t distribution, with {df} degrees of freedom."
+    return [*lines, text]
+
+
+def _sampling(spec: Specification, posterior: SampledPosterior) -> list[str]:
+    lines = []
+    if tables.has_scale(spec) and posterior.method != "prior":
+        lines.append(f"Scale: {number(tables.scale(spec, posterior), 5)}")
+    lines.append(f"Draws: {posterior.chains} x {posterior.size // posterior.chains:,}")
+    if found := posterior.convergence:
+        lines.append(
+            f"Convergence: {found['divergences']:.0f} "
+            f"divergence{'s' * (found['divergences'] != 1)}, largest R-hat "
+            f"{found['r_hat']:.3f}, smallest bulk ESS {found['ess_bulk']:,.0f}"
+        )
+    return [*lines, "Estimates are means of the draws; intervals are 95% and equal-tailed."]

@@ -1,0 +1,140 @@
+"""Tables of a fit's coefficients, hyperparameters and effective degrees of freedom."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from bgam.arrays import Floats, Ints
+from bgam.engines.nuts.edf import edf_draws
+from bgam.posterior import NormalPosterior, Posterior
+from bgam.results.estimates.student import critical_values
+from bgam.specification import Specification
+
+COLUMNS = ["estimate", "sd", "lower", "upper"]
+LIMITS = (0.025, 0.975)
+
+
+def coefficients(
+    spec: Specification, posterior: Posterior, index: Ints | slice = slice(None)
+) -> pd.DataFrame:
+    """Summarise some coefficients, or all of them, with 95% intervals."""
+    if isinstance(posterior, NormalPosterior):
+        mean, (sd, df) = posterior.mean[index], standard_errors(posterior, index)
+        reach = sd * critical_values(df, LIMITS[1] - LIMITS[0])
+        table = np.column_stack([mean, sd, mean - reach, mean + reach])
+    else:
+        table = summarise(posterior.coefficients(index))
+    names = pd.Index(spec.design.coefficient_names, name="coefficient")[index]
+    return pd.DataFrame(table, index=names, columns=COLUMNS)
+
+
+def standard_errors(posterior: NormalPosterior, index: Ints | slice) -> tuple[Floats, Floats]:
+    """Return some coefficients' standard errors, and the degrees of freedom of those."""
+    rows = posterior.covariance.factor[index]
+    variance = np.vecdot(rows, rows) + posterior.covariance.local[index].power(2).sum(axis=1)
+    return np.sqrt(variance), posterior.df(variance, rows)
+
+
+def hyperparameters(spec: Specification, posterior: Posterior) -> pd.DataFrame:
+    """Summarise what `Specification.report` names, and each ``lambda = 1 / tau**2``."""
+    if isinstance(posterior, NormalPosterior):
+        rows = _estimated(spec, posterior)
+        for label in spec.taus(posterior.point):
+            key = f"tau[{label}]"
+            if key not in posterior.point:  # The formula fixes it.
+                rows[key] = rows[key][0] * np.array([1.0, 0.0, 1.0, 1.0])
+            tau, sd, lower, upper = rows[key]
+            with np.errstate(divide="ignore", over="ignore"):
+                rows[f"lambda[{label}]"] = np.array(
+                    [tau**-2, 2 * sd / tau**3, upper**-2, lower**-2]
+                )
+    else:
+        draws = _reported(spec, posterior.hyper, posterior.size)
+        rows = {name: summarise(values[:, None])[0] for name, values in draws.items()}
+        for label in spec.taus(posterior.hyper):
+            # tau has mass next to zero, so lambda has no posterior mean or variance.
+            levels = [0.5, *special.ndtr([-1.0, 1.0]), *LIMITS]
+            median, below, above, *limits = np.quantile(draws[f"tau[{label}]"] ** -2.0, levels)
+            rows[f"lambda[{label}]"] = np.array([median, (above - below) / 2, *limits])
+    table = np.reshape(list(rows.values()), (len(rows), len(COLUMNS)))
+    return pd.DataFrame(table, index=pd.Index(list(rows), name="parameter"), columns=COLUMNS)
+
+
+def edf(spec: Specification, posterior: Posterior) -> pd.Series:
+    """Return each term's effective degrees of freedom, or their posterior mean."""
+    if isinstance(posterior, NormalPosterior):
+        values = posterior.edf
+    else:
+        values = edf_draws(spec, posterior).mean(axis=0)
+    labels = pd.Index([term.label for term in spec.design.terms], name="term")
+    return pd.Series(values, index=labels, name="edf", copy=True)
+
+
+def scale(spec: Specification, posterior: Posterior) -> float:
+    """Return the exponential family's scale: its estimate, its posterior mean, or a fixed 1."""
+    if isinstance(posterior, NormalPosterior):
+        return float(posterior.criteria["scale"])
+    if not has_scale(spec):
+        return 1.0
+    return float(np.mean(spec.family.scale(posterior.hyper)))
+
+
+def has_scale(spec: Specification) -> bool:
+    """Say whether the model estimates one scale parameter for all rows."""
+    return spec.family.dispersion in spec.family_keys
+
+
+def summarise(draws: Floats) -> Floats:
+    """Return the mean, SD and 95% limits of each column of draws, one row for each."""
+    # Centring on a draw keeps a fixed quantity exact, with an SD of zero.
+    centred = draws - draws[0]
+    sd = centred.std(axis=0, ddof=min(len(draws) - 1, 1))
+    return np.column_stack([draws[0] + centred.mean(axis=0), sd, *np.quantile(draws, LIMITS, 0)])
+
+
+def _reported(spec: Specification, hyper: Mapping[str, Floats], size: int) -> dict[str, Floats]:
+    """Return `size` values of each reported number, under ``name`` or ``name[label]``."""
+    flat = {}
+    for name, (labels, values) in spec.report(hyper).items():
+        if labels is None:
+            flat[name] = values
+        else:
+            flat |= {f"{name}[{label}]": values[..., j] for j, label in enumerate(labels)}
+    return {name: np.broadcast_to(values, size) for name, values in flat.items()}
+
+
+def _estimated(spec: Specification, posterior: NormalPosterior) -> dict[str, Floats]:
+    """Carry the parameters' intervals over to the reported numbers.
+
+    That is exact for a number that depends on one parameter. One that depends on several, such
+    as a third correlation, gets a symmetric interval by the delta method.
+    """
+    keys = list(posterior.intervals)
+    # The first setting is the estimate; each later pair moves one parameter to its limits.
+    size = 1 + 2 * len(keys)
+    settings = {key: np.full(size, value) for key, value in posterior.point.items()}
+    for j, key in enumerate(keys):
+        settings[key][1 + 2 * j : 3 + 2 * j] = posterior.intervals[key][1:]
+    with np.errstate(all="ignore"):
+        reported = _reported(spec, settings, size)
+    rows = {}
+    for name, values in reported.items():
+        estimate, limits = values[0], values[1:].reshape(-1, 2)
+        moved = np.flatnonzero(~np.isclose(limits, estimate, rtol=1e-13, atol=0).all(axis=1))
+        rows[name] = np.array([estimate, np.nan, np.nan, np.nan])
+        if len(moved) == 1:
+            sd, lower, upper = posterior.intervals[keys[moved[0]]]
+            ends = np.sort(limits[moved[0]])
+            stretch = 1.0 if name == keys[moved[0]] else (ends[1] - ends[0]) / (upper - lower)
+            rows[name][1:] = sd * stretch, *ends
+        elif len(moved):
+            z = special.ndtri(LIMITS[1])
+            changes = np.diff(limits).ravel() / (2 * z)
+            sd = np.sqrt(changes @ posterior.correlations @ changes)
+            bound = 1.0 if name.startswith(("corr[", "rho[")) else np.inf
+            rows[name][1:] = sd, *np.clip([estimate - z * sd, estimate + z * sd], -bound, bound)
+    return rows
