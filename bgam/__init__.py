@@ -7,14 +7,12 @@ from bgam import bases, correlation, datasets
 from bgam.comparison.agreement import agreement
 from bgam.comparison.ranking import compare
 from bgam.errors import BgamError, BgamWarning
+from bgam.estimating_equations import gee
 from bgam.fit import Fit, load
-from bgam.gee import gee
 from bgam.model import Model
 from bgam.priors import Prior
 from bgam.results.estimates.estimate import Estimate
-
-# The function takes the name of its package; `from bgam.study import ...` still finds the latter.
-from bgam.study import Study, study
+from bgam.studies import Study, study
 
 __version__ = "0.1.0"
 

@@ -12,7 +12,7 @@ import bgam
 PACKAGE = Path(bgam.__file__).parent
 LAYERS = [
     {"__init__", "__main__"},
-    {"study", "gee"},
+    {"studies", "estimating_equations"},
     {"model"},
     {"fit", "specify"},
     {"comparison", "storage"},

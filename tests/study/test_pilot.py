@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import bgam
-from bgam.study.pilot import Pilot
+from bgam.studies.pilot import Pilot
 
 QUIET = {"method": "reml", "workers": 1, "progressbar": False}
 

@@ -19,9 +19,9 @@ from bgam.fit import Fit
 from bgam.model import Model
 from bgam.posterior import NormalPosterior
 from bgam.results.estimates.estimate import Estimate
-from bgam.study import truth as truths
-from bgam.study.pilot import Pilot
-from bgam.study.scores import Decision
+from bgam.studies import truth as truths
+from bgam.studies.pilot import Pilot
+from bgam.studies.scores import Decision
 from bgam.threads import one_blas_thread
 
 if TYPE_CHECKING:

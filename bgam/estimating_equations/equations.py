@@ -19,7 +19,7 @@ from statsmodels.genmod.generalized_estimating_equations import GEE
 from statsmodels.genmod.generalized_linear_model import GLM
 
 from bgam.arrays import Floats
-from bgam.gee.working import Working
+from bgam.estimating_equations.working import Working
 
 FAMILIES = {
     "gaussian": families.Gaussian,

@@ -16,8 +16,8 @@ from bgam.arguments import choice, names_in
 from bgam.document import Document, number
 from bgam.errors import BgamError, listing
 from bgam.results.estimates.layout import joined
-from bgam.study.replicate import Replicate
-from bgam.study.scores import MEASURES, RATES, Decision, average
+from bgam.studies.replicate import Replicate
+from bgam.studies.scores import MEASURES, RATES, Decision, average
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -20,7 +20,7 @@ from bgam.errors import BgamError
 ONE_THREAD = ("OMP", "OPENBLAS", "MKL")
 START = (
     "import pickle, sys; sys.path[:] = pickle.load(sys.stdin.buffer); "
-    "from bgam.study.workers import serve; serve()"
+    "from bgam.studies.workers import serve; serve()"
 )
 HERE_INSTEAD = "Or pass workers=1 to run in this process."
 

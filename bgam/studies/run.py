@@ -19,12 +19,12 @@ from bgam.errors import BgamError, warn
 from bgam.fit import Fit
 from bgam.model import Model, read_method
 from bgam.results.estimates.estimate import BANDS, Estimate
-from bgam.study.checkpoint import Checkpoint
-from bgam.study.pilot import Pilot
-from bgam.study.replicate import Analysis, Replicate, Task, contained
-from bgam.study.result import Study
-from bgam.study.scores import SIGNS, Decision
-from bgam.study.workers import LocalProcesses, Portable
+from bgam.studies.checkpoint import Checkpoint
+from bgam.studies.pilot import Pilot
+from bgam.studies.replicate import Analysis, Replicate, Task, contained
+from bgam.studies.result import Study
+from bgam.studies.scores import SIGNS, Decision
+from bgam.studies.workers import LocalProcesses, Portable
 from bgam.threads import available_cores
 
 FIT_OPTIONS = ("draws", "chains", "tune", "target_accept", "smoothing_uncertainty")

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from bgam.errors import BgamError
-from bgam.study.replicate import Replicate
+from bgam.studies.replicate import Replicate
 
 FORMAT = "bgam study 1"
 

@@ -1,5 +1,5 @@
 """Generalized estimating equations, to compare with a mixed model's population curve."""
 
-from bgam.gee.fitting import gee
+from bgam.estimating_equations.fitting import gee
 
 __all__ = ["gee"]

@@ -1,6 +1,6 @@
 """Repeat an analysis on simulated data, to plan a study or to check a method."""
 
-from bgam.study.result import Study
-from bgam.study.run import study
+from bgam.studies.result import Study
+from bgam.studies.run import study
 
 __all__ = ["Study", "study"]

@@ -18,18 +18,18 @@ from bgam.design.build import build_design
 from bgam.design.data.frames import Frame
 from bgam.design.design import Design
 from bgam.errors import BgamError, listing, warn
+from bgam.estimating_equations.terms import unpenalised
+from bgam.estimating_equations.working import WORKING, Working
 from bgam.families import Family, get_family
 from bgam.families.response import RawResponse
 from bgam.fit import Fit
-from bgam.gee.terms import unpenalised
-from bgam.gee.working import WORKING, Working
 from bgam.latent.separation import UNBOUNDED_SD
 from bgam.posterior import Covariance, NormalPosterior
 from bgam.specification import Specification, default_parameters
 
 if TYPE_CHECKING:
-    from bgam.gee.dropout import Dropout
-    from bgam.gee.equations import Solution
+    from bgam.estimating_equations.dropout import Dropout
+    from bgam.estimating_equations.equations import Solution
 
 FEW_SUBJECTS = 30
 
@@ -92,8 +92,8 @@ def gee(
     """
     if find_spec("statsmodels") is None:
         raise BgamError("gee needs statsmodels. Install it with: pip install statsmodels")
-    from bgam.gee.dropout import fit_dropout
-    from bgam.gee.equations import FAMILIES, solve
+    from bgam.estimating_equations.dropout import fit_dropout
+    from bgam.estimating_equations.equations import FAMILIES, solve
 
     subject = _checked_group(group, time, working, dropout, seed)
     kind = get_family(family, link)

@@ -16,9 +16,9 @@ from bgam.design.build import build_design
 from bgam.design.data.frames import Frame
 from bgam.design.design import Design
 from bgam.errors import BgamError, listing
+from bgam.estimating_equations.equations import fit_glm
+from bgam.estimating_equations.terms import unpenalised
 from bgam.formula.parser import parse_formula
-from bgam.gee.equations import fit_glm
-from bgam.gee.terms import unpenalised
 
 LEAVES = "leaves next"
 LARGE_WEIGHT = 50.0

@@ -14,7 +14,7 @@ from bgam.design.data.frames import Frame
 from bgam.errors import BgamError
 from bgam.families.ordinal import Ordinal
 from bgam.fit import Fit
-from bgam.study.truth import fixed_fit, point_values
+from bgam.studies.truth import fixed_fit, point_values
 
 
 @dataclass(frozen=True, eq=False)
