@@ -9,8 +9,7 @@ from bgam.correlation.arma import ARMA
 from bgam.correlation.compound_symmetry import CompoundSymmetry
 from bgam.correlation.exponential import Exponential
 from bgam.correlation.gaussian import Gaussian
-from bgam.correlation.series import Series
-from bgam.correlation.structure import Structure
+from bgam.correlation.series.structure import Series, Structure
 from bgam.correlation.unstructured import Unstructured
 
 __all__ = [

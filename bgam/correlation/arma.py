@@ -13,16 +13,17 @@ import pandas as pd
 from bgam import limits
 from bgam import symbolic as sym
 from bgam.arrays import Floats, Ints
-from bgam.correlation.lattice import Lattice, find_lattice, find_strays
-from bgam.correlation.layout import (
+from bgam.correlation.algebra.markov import MarkovSeries
+from bgam.correlation.series.lattice import Lattice, find_lattice, find_strays
+from bgam.correlation.series.structure import Structure
+from bgam.correlation.series.timeline import (
+    Group,
     Layout,
     arrange,
     name_series,
     refuse_repeats,
     refuse_single_rows,
 )
-from bgam.correlation.markov import MarkovSeries
-from bgam.correlation.structure import Group, Structure
 from bgam.errors import BgamError, listing
 from bgam.priors import Parameter, Prior, Report
 from bgam.symbolic import Value

@@ -10,9 +10,9 @@ import numpy as np
 import pandas as pd
 
 from bgam.arrays import Floats
-from bgam.correlation.layout import Layout, refuse_single_rows, series_codes
-from bgam.correlation.markov import MarkovSeries
-from bgam.correlation.structure import Group, Structure
+from bgam.correlation.algebra.markov import MarkovSeries
+from bgam.correlation.series.structure import Structure
+from bgam.correlation.series.timeline import Group, Layout, refuse_single_rows, series_codes
 from bgam.errors import BgamError
 from bgam.priors import Parameter, Prior
 from bgam.symbolic import Value

@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 
 from bgam.arrays import Floats, Ints
-from bgam.correlation.distance import DistanceSeries, DistanceStructure
-from bgam.correlation.markov import MarkovSeries
+from bgam.correlation.algebra.markov import MarkovSeries
+from bgam.correlation.series.distance import DistanceSeries, DistanceStructure
 from bgam.symbolic import Value
 
 

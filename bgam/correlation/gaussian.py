@@ -9,9 +9,9 @@ from typing import Any
 import pandas as pd
 
 from bgam.arrays import Floats
-from bgam.correlation.dense import DenseSeries
-from bgam.correlation.distance import DistanceSeries, DistanceStructure
-from bgam.correlation.layout import Layout, name_series
+from bgam.correlation.algebra.dense import DenseSeries
+from bgam.correlation.series.distance import DistanceSeries, DistanceStructure
+from bgam.correlation.series.timeline import Layout, name_series
 from bgam.errors import BgamError
 
 # Without some noise, the matrix is singular to rounding once the range is a few gaps.

@@ -10,9 +10,15 @@ import numpy as np
 import pandas as pd
 
 from bgam.arrays import Floats
-from bgam.correlation.dense import DenseSeries
-from bgam.correlation.layout import Layout, arrange, refuse_repeats, refuse_single_rows
-from bgam.correlation.structure import Group, Structure
+from bgam.correlation.algebra.dense import DenseSeries
+from bgam.correlation.series.structure import Structure
+from bgam.correlation.series.timeline import (
+    Group,
+    Layout,
+    arrange,
+    refuse_repeats,
+    refuse_single_rows,
+)
 from bgam.errors import BgamError, listing
 from bgam.priors import Report, correlation_root, partial_correlations
 from bgam.symbolic import Value

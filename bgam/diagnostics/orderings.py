@@ -10,8 +10,7 @@ import numpy as np
 import pandas as pd
 
 from bgam.arrays import Floats, Ints
-from bgam.correlation.layout import Layout, series_codes
-from bgam.correlation.structure import group_columns
+from bgam.correlation.series.timeline import Layout, group_columns, series_codes
 from bgam.diagnostics.residuals import Fitted
 from bgam.diagnostics.subjects import Subjects
 from bgam.specification import Specification

@@ -5,8 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from bgam.arrays import Ints
-from bgam.correlation.layout import series_codes
-from bgam.correlation.structure import group_columns
+from bgam.correlation.series.timeline import group_columns, series_codes
 from bgam.diagnostics.residuals import Fitted
 
 

@@ -10,8 +10,7 @@ import pandas as pd
 from scipy import special
 
 from bgam.arrays import Floats, Ints
-from bgam.correlation.layout import Layout, arrange, name_series, refuse_repeats
-from bgam.correlation.structure import Group
+from bgam.correlation.series.timeline import Group, Layout, arrange, name_series, refuse_repeats
 from bgam.design.build import build_design
 from bgam.design.data.frames import Frame
 from bgam.design.design import Design

@@ -12,8 +12,7 @@ import pandas as pd
 from bgam.arguments import choice
 from bgam.arrays import Floats, Ints
 from bgam.compiling import announce
-from bgam.correlation.layout import series_codes
-from bgam.correlation.structure import Group, group_columns
+from bgam.correlation.series.timeline import Group, group_columns, series_codes
 from bgam.design.build import build_design
 from bgam.design.data.frames import Frame
 from bgam.design.design import Design

@@ -10,9 +10,8 @@ import pandas as pd
 from bgam.arrays import Floats
 from bgam.correlation import ARMA, CompoundSymmetry, Exponential, Series
 from bgam.correlation.arma import ArmaSeries
-from bgam.correlation.lattice import find_lattice, find_strays
-from bgam.correlation.layout import arrange, refuse_repeats
-from bgam.correlation.structure import Group
+from bgam.correlation.series.lattice import find_lattice, find_strays
+from bgam.correlation.series.timeline import Group, arrange, refuse_repeats
 
 WORKING = ("independence", "exchangeable", "ar1")
 # How near an estimate may come to making the matrix singular, as a share of its bound.

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from bgam.arrays import Floats, Ints
-from bgam.correlation.layout import Layout
+from bgam.correlation.series.timeline import Layout
 from bgam.errors import BgamError
 
 FEWEST_PAIRS = 5

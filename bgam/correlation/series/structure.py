@@ -1,4 +1,4 @@
-"""A correlation structure bound to rows, and the algebra that every structure offers."""
+"""A correlation structure, and the series that it becomes when it is bound to rows."""
 
 from __future__ import annotations
 
@@ -13,9 +13,8 @@ import pandas as pd
 
 from bgam.arrays import Bools, Floats, Ints
 from bgam.compiling import announce
-from bgam.correlation import tensors
-from bgam.correlation.layout import Layout
-from bgam.correlation.structure import Structure
+from bgam.correlation.series import tensors
+from bgam.correlation.series.timeline import Group, Layout, group_columns
 from bgam.errors import BgamError
 from bgam.priors import Parameter, Report
 from bgam.symbolic import Value
@@ -25,6 +24,62 @@ from bgam.symbolic import Value
 LEAST_VARIANCE = 1e-14
 
 _DENSITY = ctypes.CFUNCTYPE(ctypes.c_double, *[ctypes.c_void_p] * 6)
+
+
+class Structure(ABC):
+    """A correlation structure, before it has seen any data.
+
+    Attributes
+    ----------
+    time
+        The column that places a row within its series.
+    group
+        The column or columns whose values name the series; None for one long series.
+    """
+
+    time: str | None
+    group: Group
+
+    def __post_init__(self) -> None:
+        name = type(self).__name__
+        if isinstance(self.group, list):
+            object.__setattr__(self, "group", tuple(self.group))
+        if not isinstance(self.group, str | tuple | None) or not all(
+            isinstance(column, str) for column in group_columns(self.group)
+        ):
+            raise BgamError(
+                f"{name} takes a column name, or a list of names, as group=; it got a value of "
+                f"type {type(self.group).__name__}."
+            )
+        if self.time in group_columns(self.group):
+            raise BgamError(
+                f"{name} has {self.time!r} as both time= and group=. The group names the series, "
+                "and the time places a row within it."
+            )
+
+    def _require_time(self) -> None:
+        if not isinstance(self.time, str):
+            raise BgamError(
+                f"{type(self).__name__} needs time=, the name of the column that holds each row's "
+                "time. The order of the rows is never used in its place."
+            )
+
+    @property
+    def factors(self) -> tuple[str, ...]:
+        """The columns that are read as labels."""
+        return group_columns(self.group)
+
+    @property
+    def numerics(self) -> tuple[str, ...]:
+        """The columns that are read as numbers, dates or durations."""
+        return () if self.time is None else (self.time,)
+
+    @abstractmethod
+    def bind(self, data: pd.DataFrame, time: Floats | None) -> Series:
+        """Sort rows into series and choose the parameters' default priors.
+
+        `time` holds the time column as numbers, in days for dates, if it is among `numerics`.
+        """
 
 
 class Root(ABC):

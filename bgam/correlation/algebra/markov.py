@@ -17,7 +17,7 @@ import numpy as np
 
 from bgam.arrays import Floats, Ints
 from bgam.compiling import announce
-from bgam.correlation.series import LEAST_VARIANCE, Root, Series
+from bgam.correlation.series.structure import LEAST_VARIANCE, Root, Series
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -39,7 +39,7 @@ class MarkovSeries(Series):
         return np.unique(np.append(self.layout.gaps, np.inf), return_inverse=True)
 
     def _root(self, natural: Floats) -> Root:
-        from bgam.correlation import kalman
+        from bgam.correlation.algebra import kalman
 
         gaps, index = self._gaps
         m = self._states
@@ -55,7 +55,7 @@ class MarkovSeries(Series):
 
     def kernel(self) -> tuple[int, Ints, Floats]:
         """Return the address of the compiled log density, and its first two arguments."""
-        from bgam.correlation import callback, kalman_density
+        from bgam.correlation.algebra import callback, kalman_density
 
         gaps, index = self._gaps
         header = [len(self.layout.order), len(gaps), self._states, self.continuous]
@@ -76,7 +76,7 @@ class _KalmanRoot(Root):
     shared: Floats
 
     def apply(self, matrix: Floats, *, solve: bool, transpose: bool) -> Floats:
-        from bgam.correlation import kalman
+        from bgam.correlation.algebra import kalman
 
         diagonal = np.sqrt(np.maximum(self.variances, LEAST_VARIANCE))
         transitions, read, write = self.transitions, np.zeros_like(self.shared), self.shared
@@ -100,7 +100,7 @@ class _KalmanRoot(Root):
         return out
 
     def precisions(self) -> Floats:
-        from bgam.correlation import kalman
+        from bgam.correlation.algebra import kalman
 
         variances = np.maximum(self.variances, LEAST_VARIANCE)
         gains = self.shared / variances[:, None]

@@ -11,7 +11,7 @@ import numpy as np
 
 from bgam.arrays import Floats, Ints
 from bgam.compiling import announce
-from bgam.correlation.series import LEAST_VARIANCE, Root, Series
+from bgam.correlation.series.structure import LEAST_VARIANCE, Root, Series
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -46,7 +46,7 @@ class DenseSeries(Series):
         return np.concatenate(times), np.concatenate(ends), slots
 
     def _root(self, natural: Floats) -> Root:
-        from bgam.correlation import cholesky
+        from bgam.correlation.algebra import cholesky
 
         times, ends, slots = self._patterns
         columns, entries = cholesky.fill(times, ends, natural, self.tabulated)
@@ -55,7 +55,7 @@ class DenseSeries(Series):
 
     def kernel(self) -> tuple[int, Ints, Floats]:
         """Return the address of the compiled log density, and its first two arguments."""
-        from bgam.correlation import callback, cholesky
+        from bgam.correlation.algebra import callback, cholesky
 
         times, ends, slots = self._patterns
         count = len(self.parameters) if self.tabulated else 2
@@ -75,13 +75,13 @@ class _CholeskyRoot(Root):
     variances: Floats
 
     def apply(self, matrix: Floats, *, solve: bool, transpose: bool) -> Floats:
-        from bgam.correlation import cholesky
+        from bgam.correlation.algebra import cholesky
 
         out = matrix.copy()
         cholesky.sweep(self.order, self.slots, self.columns, self.entries, solve, transpose, out)
         return out
 
     def precisions(self) -> Floats:
-        from bgam.correlation import cholesky
+        from bgam.correlation.algebra import cholesky
 
         return cholesky.invert(self.columns, self.entries)[self.columns[self.slots]]

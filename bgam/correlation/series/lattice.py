@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from bgam.arrays import Bools, Floats, Ints
-from bgam.correlation.layout import Layout
+from bgam.correlation.series.timeline import Layout
 
 # The mean calendar month in days, and how far a run of real months can stray from it.
 MONTH, MONTH_SLACK = 365.25 / 12, 3.1

@@ -9,8 +9,14 @@ import numpy as np
 import pandas as pd
 
 from bgam.arrays import Bools, Floats, Ints
-from bgam.correlation.structure import Group, group_columns
 from bgam.errors import BgamError, listing
+
+type Group = str | tuple[str, ...] | None
+
+
+def group_columns(group: Group) -> tuple[str, ...]:
+    """Return the columns that a ``group=`` argument names."""
+    return (group,) if isinstance(group, str) else group or ()
 
 
 @dataclass(frozen=True, eq=False)

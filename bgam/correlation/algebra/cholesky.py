@@ -11,7 +11,7 @@ import numba
 import numpy as np
 
 from bgam.arrays import Floats, Ints
-from bgam.correlation.callback import Pointer, jit
+from bgam.correlation.algebra.callback import Pointer, jit
 
 # Beyond this many ranges the Gaussian correlation is lost in rounding: exp(-6.1**2) < 1e-16.
 REACH = 6.1

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from bgam.arrays import Bools, Floats, Ints
-from bgam.correlation.layout import Layout
+from bgam.correlation.series.timeline import Layout
 
 type Correlation = Callable[[Floats, Floats], Any]
 

@@ -10,8 +10,8 @@ import math
 import numba
 import numpy as np
 
-from bgam.correlation.callback import Pointer
-from bgam.correlation.kalman import companion, companion_powers, factor, power, sandwich
+from bgam.correlation.algebra.callback import Pointer
+from bgam.correlation.algebra.kalman import companion, companion_powers, factor, power, sandwich
 
 
 def scalar(

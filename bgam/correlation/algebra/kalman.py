@@ -8,7 +8,7 @@ is zero, so all series run through one loop.
 import numpy as np
 
 from bgam.arrays import Floats, Ints
-from bgam.correlation.callback import jit
+from bgam.correlation.algebra.callback import jit
 
 
 @jit

@@ -11,9 +11,14 @@ import numpy as np
 import pandas as pd
 
 from bgam.arrays import Floats
-from bgam.correlation.layout import Layout, arrange, refuse_repeats, refuse_single_rows
-from bgam.correlation.series import Series
-from bgam.correlation.structure import Group, Structure
+from bgam.correlation.series.structure import Series, Structure
+from bgam.correlation.series.timeline import (
+    Group,
+    Layout,
+    arrange,
+    refuse_repeats,
+    refuse_single_rows,
+)
 from bgam.errors import BgamError
 from bgam.priors import Parameter, Prior
 

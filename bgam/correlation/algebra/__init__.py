@@ -1,0 +1,1 @@
+"""Two ways to factor a correlation matrix: `markov` by a Kalman filter, and `dense` directly."""

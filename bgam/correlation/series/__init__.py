@@ -1,0 +1,1 @@
+"""What the structures share: their interface, and how rows are placed in series and in time."""
