@@ -18,7 +18,8 @@ from bgam.comparison.tasks import check_executor, run_tasks
 from bgam.errors import BgamError, warn
 from bgam.fit import Fit
 from bgam.model import Model, read_method
-from bgam.results.estimates.estimate import BANDS, Estimate
+from bgam.results.estimates.estimate import Estimate
+from bgam.results.estimates.recipe import BANDS
 from bgam.studies.checkpoint import Checkpoint
 from bgam.studies.pilot import Pilot
 from bgam.studies.replicate import Analysis, Replicate, Task, contained

@@ -29,7 +29,7 @@ def reads(fit, name):
     return any(name in t.columns for t in fit.specification.design.terms if t.kind != "random")
 
 
-def answers(fit, x="x", g="g", level="a", back=np.asarray):
+def answers(fit, x="x", g="g", level="a", back=np.asarray, averaged=True):
     """Put every kind of query. `back` carries places along `x` to a common scale."""
     by = [g] * reads(fit, g)
     curve = fit.curve(x, by=by, n=9)
@@ -39,8 +39,9 @@ def answers(fit, x="x", g="g", level="a", back=np.asarray):
         "curve": curve.to_frame(),
         "typical": fit.curve(x, n=5, random="typical", scale="link").to_frame(),
         "height": curve.peak(height=True).to_frame(),
-        "average": curve.average(x).to_frame(),
     }
+    # An average along a covariate, like an area, is over that covariate's own units.
+    found |= {"average": curve.average(x).to_frame()} if averaged else {}
     found |= {name: fit.curve(name, n=4).to_frame() for name in ("z", "stage") if reads(fit, name)}
     found = {name: table[["estimate", "sd"]].to_numpy() for name, table in found.items()}
     # A flat difference has no place that is better than another.
@@ -114,7 +115,9 @@ def test_a_transform_in_the_formula_is_the_same_as_its_column(recipe):
     ][recipe.seed % 2]
     formula = [re.sub(r"\bx\b", f"I({text})", line) for line in case.formula]
     other = replace(case, formula=formula, data=case.data.assign(v=inverse(case.data.x))).fit()
-    assert_same_answers(answers(other, "v", back=forward), answers(fit))
+    assert_same_answers(
+        answers(other, "v", back=forward, averaged=False), answers(fit, averaged=False)
+    )
     ours, theirs = (f.curve(x, scale="link") for f, x in ((other, "v"), (fit, "x")))
     level = theirs.to_frame().estimate.median()
     ends = ["start", "end"]

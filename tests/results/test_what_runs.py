@@ -178,3 +178,35 @@ def test_results_that_are_too_long_are_refused_at_once():
         fit.curve("x", n=10**9)
     with pytest.raises(BgamError, match="all pairs"):
         fit.curve("id").difference("id", pairs=True)
+
+
+def test_an_average_along_an_uneven_grid_is_the_area_over_the_length():
+    data = skewed().assign(z=np.arange(240) % 7)
+    fit = reml("y ~ s(log(w)) + z", data)
+    expected = fit.curve("w").area().to_frame().estimate[0] / np.ptp(data.w)
+    for curve in (fit.curve("w", n=3), fit.curve(["w", "z"], at={"z": [2, 4]}).average("z")):
+        assert curve.average("w").to_frame().estimate[0] == pytest.approx(expected, abs=2e-3)
+        peaks = [each.peak().to_frame()[LIMITS] for each in (curve, fit.curve("w"))]
+        assert_allclose(*peaks, rtol=1e-3)
+
+
+@pytest.mark.parametrize("start", [0, 5, 11])
+def test_peaks_of_cycles_are_compared_the_short_way_round(start):
+    rng = np.random.default_rng(5)
+    month, late = np.tile(np.arange(12), 20), np.repeat([False, True], 120)
+    y = np.cos((month - 0.5 - late) * np.pi / 6) + rng.normal(0, 0.1, 240)
+    data = {"month": (month + start) % 12, "late": late, "y": y}
+    peaks = reml("y ~ s(month, by=late, bs='cc', period=12)", data).curve("month", by="late").peak()
+    assert peaks.difference("late").to_frame().estimate[0] == pytest.approx(1, abs=0.5)
+    middle = peaks.average("late").to_frame().estimate[0]
+    assert (middle - start - 1 + 6) % 12 == pytest.approx(6, abs=0.3)
+
+
+def test_the_change_from_any_value_is_a_curve():
+    fit = reml("y ~ s(log(w))", skewed())
+    change = fit.curve("w").difference("w", reference=20)
+    expected = fit.curve("w").to_frame().estimate - fit.predict({"w": 20}).to_frame().estimate[0]
+    assert_allclose(change.to_frame().estimate, expected, atol=1e-9)
+    assert change.crossing(direction="down").to_frame().estimate[0] == pytest.approx(20, rel=1e-3)
+    line = change.plot(regions=True).lines[-1]
+    assert (np.diff(line.get_xdata()) > 0).all() and line.get_ydata().min() < -1

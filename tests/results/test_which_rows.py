@@ -202,3 +202,60 @@ def test_two_new_schools_share_no_class(terms):
     )
     draws = matrix(with_draws(fit, 4000).predict({"school": [98, 99, 99]}, random="new"))
     assert_allclose(np.corrcoef(draws.T)[2], [0, 1, 1], atol=0.06)
+
+
+def test_a_dummy_times_a_positive_number_follows_both():
+    data = panel().assign(male=lambda d: 1 * (d.sex == "m"), made=lambda d: d.male * d.x)
+    ours, theirs = (reml(f"y ~ x + male + {term}", data) for term in ("made", "x:male"))
+    for name in ("x", "male"):
+        assert_allclose(values(ours.curve(name, n=3)), values(theirs.curve(name, n=3)))
+
+
+def test_powers_follow_their_base_in_any_order_and_an_offsets_column_leads_too():
+    data = panel().assign(z2=panel().z ** 2, z3=panel().z ** 3, logged=np.log(panel().exposure))
+    ours, theirs = (
+        reml(f"count ~ x + {terms} + offset(log(exposure))", data, "poisson")
+        for terms in ("z3 + z2 + z + logged", "poly(z, 3) + log(exposure)")
+    )
+    for at in ({}, {"exposure": 2.9}):
+        assert_allclose(*(values(fit.curve("x", at=at)) for fit in (ours, theirs)), rtol=1e-5)
+
+
+def test_arms_that_differ_at_baseline_are_not_intervals_of_it():
+    data = panel().query("id < 8").assign(arm=lambda d: d.id % 2)
+    data = data.assign(base=data.id + 50 * data.arm, arm=data.arm.map({0: "a", 1: "b"}))
+    assert "averaged over arm" in reml("y ~ base + arm * x", data).curve("x").label
+
+
+def test_visits_are_intervals_of_the_time_at_which_they_took_place():
+    data = panel().assign(time=panel().visit + 0.01 * (panel().id % 2))
+    fit = reml("y ~ time + C(visit)", data)
+    curve = fit.curve("time", at={"time": [1.0, 6.0]})
+    assert_allclose(values(curve), values(fit.predict({"time": [1, 6], "visit": [1, 6]})))
+
+
+def test_a_named_interval_holds_its_number_within_it():
+    data = panel().assign(young=panel().x < 1)
+    fit = reml("y ~ young + s(x)", data)
+    middle = data.groupby("young").x.quantile(0.5, interpolation="lower").reset_index()
+    assert_allclose(values(fit.curve("young")), values(fit.predict(middle)))
+    jump = fit.curve("young", at={"x": 1}).difference("young")
+    assert_allclose(values(jump), fit.coefficients.estimate["young[True]"])
+
+
+@pytest.mark.parametrize("kind", [int, bool])
+def test_a_dummy_is_compared_with_the_reference_of_its_factor(kind):
+    data = panel().join(pd.get_dummies(panel().arm, dtype=kind))
+    ours, theirs = (reml(f"count ~ x + {arm}", data, "poisson") for arm in ("b + c", "arm"))
+    expected = values(theirs.curve("x", by="arm", n=2))[:4]
+    assert_allclose(values(ours.curve("x", by="b", n=2)), expected, rtol=1e-6)
+
+
+def test_a_time_with_a_factor_for_its_twin_still_has_features():
+    fit = reml(
+        "y ~ name + sex + sex:visit",
+        panel().assign(name=panel().visit.map("v{}".format), sex=1.0 * (panel().sex == "m")),
+    )
+    curve = fit.curve("visit", by="sex")
+    assert list(curve.grid.visit[:8]) == list(range(8))
+    assert_allclose(values(curve.area()), np.trapezoid(values(curve).reshape(2, 8)))

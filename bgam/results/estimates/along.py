@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -18,17 +18,11 @@ from bgam.errors import BgamError
 from bgam.results.estimates import bands, features
 from bgam.results.estimates.axis import Axis
 from bgam.results.estimates.layout import shown
-from bgam.results.estimates.linear_forms import Draws
 from bgam.results.estimates.quantity import CHUNK, WeightedSum, chunks
-from bgam.results.estimates.resolution import resolving_points
-
-if TYPE_CHECKING:
-    from bgam.results.estimates.estimate import Estimate
-
-PROBING_DRAWS = 24
+from bgam.results.estimates.recipe import Recipe
 
 
-def axis_of(estimate: Estimate, purpose: str) -> tuple[Column, Axis]:
+def axis_of(estimate: Recipe, purpose: str) -> tuple[Column, Axis]:
     """Return the one number that a curve runs along, and its stretch and scale."""
     if (source := estimate._source) is not None:
         return estimate._layout.columns[source.axis.name], source.axis
@@ -36,34 +30,7 @@ def axis_of(estimate: Estimate, purpose: str) -> tuple[Column, Axis]:
     return column, Axis(column.name, x.min(), x.max())
 
 
-def resolved(estimate: Estimate) -> Estimate:
-    """Return the curve at points that follow it, if it can be evaluated anywhere."""
-    source = estimate._source
-    return estimate if source is None else _at(estimate, _points(estimate, source.axis))
-
-
-def _points(estimate: Estimate, axis: Axis) -> Floats:
-    source, size = estimate._source, estimate._draws.size
-    assert source is not None
-    chosen = np.unique(np.linspace(0, size - 1, PROBING_DRAWS).astype(np.int64))
-    draws = Draws(estimate._draws.posterior, chosen)
-
-    def evaluate(points: Floats) -> Floats:
-        curve = source.at(points)
-        return curve._quantity.collect(np.arange(len(curve)), draws)[curve._layout.curves]
-
-    return resolving_points(axis, source.ends, evaluate)
-
-
-def _at(estimate: Estimate, points: Floats) -> Estimate:
-    source, layout = estimate._source, estimate._layout
-    assert source is not None
-    own = layout.numbers(source.axis.name)[layout.curves[0]]
-    same = len(own) == len(points) and np.allclose(own, points, 0, 1e-9 * np.ptp(points))
-    return estimate if same else source.at(points)
-
-
-def feature(estimate: Estimate, name: str, find: partial[Floats], height: bool) -> Estimate:
+def feature[R: Recipe](estimate: R, name: str, find: partial[Floats], height: bool) -> R:
     """Search each draw of each curve, for a place or else for the `height` there."""
     column, axis = axis_of(estimate, f"Finding a {name}")
     source, meaning = estimate._source, estimate._meaning
@@ -73,11 +40,11 @@ def feature(estimate: Estimate, name: str, find: partial[Floats], height: bool) 
     else:
         # One cycle is enough. The points just outside it let a peak lie at its very ends.
         axis = axis.between(axis.low, axis.low + period)
-        points = _points(estimate, axis)
+        points = estimate._points(axis)
         if find.func is features.extreme:
             points = np.r_[points[-2] - period, points, points[1] + period]
-        curve = _at(estimate, points)
-    place = {"unit": column, "axis": axis, "neutral": None, "heavy": False}
+        curve = estimate._at(points)
+    place = {"unit": column, "axis": axis, "period": period, "neutral": None, "heavy": False}
     meaning = meaning.then(
         f"{meaning.label} at its {name}"
         if height
@@ -92,7 +59,7 @@ def feature(estimate: Estimate, name: str, find: partial[Floats], height: bool) 
     return estimate._derive(found, estimate._layout.per_curve(), meaning)
 
 
-def area(estimate: Estimate, window: Sequence[Any] | None) -> Estimate:
+def area[R: Recipe](estimate: R, window: Sequence[Any] | None) -> R:
     """Integrate each curve over a window, or over the stretch where all have data."""
     column, axis = axis_of(estimate, "An area")
     curve, meaning = estimate._resolved, estimate._meaning
@@ -106,7 +73,7 @@ def area(estimate: Estimate, window: Sequence[Any] | None) -> Estimate:
         weights = [features.trapezoid_weights(x[rows], start, end) for rows in curves]
     else:
         points, own = features.gauss_rule(_cut(x, start, end))
-        curve = _at(estimate, points)
+        curve = estimate._at(points)
         curves = curve._layout.curves
         weights = [own] * len(curves)
     targets = np.repeat(np.arange(len(curves)), [len(rows) for rows in curves])
@@ -122,7 +89,7 @@ def area(estimate: Estimate, window: Sequence[Any] | None) -> Estimate:
     return estimate._derive(sums, estimate._layout.per_curve(), meaning)
 
 
-def regions(estimate: Estimate, threshold: float, prob: float, band: str) -> list[Floats]:
+def regions(estimate: Recipe, threshold: float, prob: float, band: str) -> list[Floats]:
     """Return each curve's regions, as rows of start, end, sign and borderline."""
     column, axis = axis_of(estimate, "regions()")
     curve = estimate._claimed
@@ -139,13 +106,13 @@ def regions(estimate: Estimate, threshold: float, prob: float, band: str) -> lis
     return np.split(table, np.cumsum(list(map(len, found)))[:-1])
 
 
-def throughout(estimate: Estimate, window: Sequence[Any], low: float, high: float) -> Floats:
+def throughout(estimate: Recipe, window: Sequence[Any], low: float, high: float) -> Floats:
     """Return the share of each curve's draws that stay between two values all along a window."""
     column, axis = axis_of(estimate, "A window")
     start, end = _window(column, axis, window)
     whole, draws = estimate._resolved, estimate._draws
     if estimate._source is not None:
-        whole = _at(estimate, _cut(whole._layout.along()[0], start, end))
+        whole = estimate._at(_cut(whole._layout.along()[0], start, end))
     (x, curves), slack = whole._layout.along(), 1e-9 * (axis.high - axis.low)
     holds = np.ones((len(curves), draws.size), bool)
     for own, curve in zip(holds, curves, strict=True):

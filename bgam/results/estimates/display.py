@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from numbers import Integral, Real
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -22,9 +22,7 @@ from bgam.plots.style import GREY, escape, panels
 from bgam.results.estimates import along
 from bgam.results.estimates.features import stretches
 from bgam.results.estimates.layout import distinct_rows, free_name, members, shown
-
-if TYPE_CHECKING:
-    from bgam.results.estimates.estimate import Estimate
+from bgam.results.estimates.recipe import Recipe
 
 MOST_RUG = 2000
 
@@ -57,7 +55,7 @@ class Options:
                 raise BgamError(f"{name} must be a number or None; got {value!r}.")
 
 
-def show(estimate: Estimate, ax: Axes | Sequence[Axes] | None, options: Options) -> Any:
+def show(estimate: Recipe, ax: Axes | Sequence[Axes] | None, options: Options) -> Any:
     """Draw an estimate, and return its axes."""
     if not len(estimate):
         raise BgamError("This estimate has no rows, so there is nothing to plot.")
@@ -91,7 +89,7 @@ def show(estimate: Estimate, ax: Axes | Sequence[Axes] | None, options: Options)
     return axes[0] if count == 1 else np.array(axes, dtype=object)
 
 
-def panel_count(estimate: Estimate) -> int:
+def panel_count(estimate: Recipe) -> int:
     """Return how many axes `Estimate.plot` needs by default."""
     options = Options(0.95, "auto", None, None, False, False, False, None, 0, None)
     return len(_Plan(estimate, options).panels)
@@ -100,7 +98,7 @@ def panel_count(estimate: Estimate) -> int:
 class _Plan:
     """The role of each column of the grid: along an axis, told apart by colour, or a panel."""
 
-    def __init__(self, estimate: Estimate, options: Options) -> None:
+    def __init__(self, estimate: Recipe, options: Options) -> None:
         self.asked, source = estimate, estimate._source
         estimate = estimate._covered() if source and source.chosen else estimate._claimed
         self.estimate, self.options = estimate, options

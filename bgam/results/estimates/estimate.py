@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import replace
 from functools import cached_property, partial
 from numbers import Integral
 from operator import methodcaller
@@ -12,57 +12,31 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from bgam.arguments import choice, names_in, read_finite, read_prob
-from bgam.arrays import Floats, Ints
+from bgam.arguments import choice, names_in, read_finite
+from bgam.arrays import Floats
 from bgam.document import Document
 from bgam.errors import BgamError, listing
-from bgam.posterior import NormalPosterior
-from bgam.results.estimates import along, bands, features
-from bgam.results.estimates.layout import Layout, joined, shown
-from bgam.results.estimates.linear_forms import Draws
-from bgam.results.estimates.meaning import Meaning
-from bgam.results.estimates.quantity import CHUNK, Gather, Quantity, Ratio, WeightedSum, chunks
-from bgam.results.estimates.source import Source
-from bgam.specification import Specification
+from bgam.results.estimates import along, features
+from bgam.results.estimates.layout import joined, shown
+from bgam.results.estimates.quantity import CHUNK, Quantity, Ratio, Shifted, WeightedSum, chunks
+from bgam.results.estimates.recipe import Recipe
 
 if TYPE_CHECKING:
     import xarray as xr
     from matplotlib.axes import Axes
 
-BANDS = ("pointwise", "simultaneous")
 MOST_DRAWN = 500_000_000  # Numbers in `Estimate.draws`: 4 GB.
 PREVIEW = 10
 PREVIEWED_WHOLE = 1000  # Up to this many rows, the preview is cut from the whole table.
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Estimate:
+class Estimate(Recipe):
     """Posterior draws of a quantity over rows.
 
     `Fit.predict`, `Fit.curve`, `Fit.term` and `Fit.simulate` make one. It is a recipe: draws are
     computed a chunk of rows at a time when a summary is asked for. Operations return another
     `Estimate`, and compose in any order that makes sense.
     """
-
-    _spec: Specification
-    _draws: Draws
-    _quantity: Quantity
-    _layout: Layout
-    _meaning: Meaning
-    _source: Source | None = None
-    _summaries: dict[tuple[float, str], Any] = field(default_factory=dict, init=False)
-
-    def _derive(self, quantity: Quantity, layout: Layout, meaning: Meaning, *step: Any) -> Estimate:
-        """Make the result of an operation. A `step` repeats it at other points of the curve."""
-        source = self._source.then(*step) if self._source and step else None
-        return Estimate(self._spec, self._draws, quantity, layout, meaning, source)
-
-    def _rows(self, rows: Ints) -> Estimate:
-        base, index = self._quantity.distinct()
-        return self._derive(Gather(base, index[rows]), self._layout.select(rows), self._meaning)
-
-    def __len__(self) -> int:
-        return self._quantity.size
 
     @property
     def grid(self) -> pd.DataFrame:
@@ -125,11 +99,21 @@ class Estimate:
     def _contrast(
         self, divide: bool, factor: str, reference: Any, pairs: bool, itself: bool = False
     ) -> Estimate:
+        source = self._sources.get(factor) if isinstance(factor, str) else None
+        if source and self._source and reference is not None and not (itself or pairs):
+            # Any value of the covariate can be the reference, on the grid or not.
+            column, own = self._layout.columns[factor], self._layout.numbers(factor)
+            place = column.encode(reference)
+            if source.axis.low < place[0] < source.axis.high and not np.isin(place, own).any():
+                wider = replace(source.at(np.union1d(own, place)), _sources=self._sources)
+                return wider._contrast(divide, factor, column.decode(place)[0], pairs)
         top, bottom, layout, base = self._layout.contrast(factor, reference, pairs, itself)
         quantity: Quantity = Ratio(self._quantity, top, bottom)
         if not divide:
             targets, signs = np.tile(np.arange(len(top)), 2), np.repeat([1.0, -1.0], len(top))
             quantity = WeightedSum.of(self._quantity, targets, np.r_[top, bottom], signs)
+        if period := self._meaning.period:
+            quantity = Shifted(quantity, -period * np.rint(self._places(quantity) / period))
         kind, sign = ("ratio of", "/") if divide else ("difference in", "\N{MINUS SIGN}")
         levels = layout.grid[factor].unique()
         level = shown(levels[0]) if len(levels) == 1 else factor
@@ -140,12 +124,16 @@ class Estimate:
             qualifiers=(what, *self._meaning.qualifiers),
             neutral=float(divide),
         )
-        runs = factor in layout.x
-        if runs and (pairs or self._source is None):
-            return self._derive(quantity, layout, meaning)
-        step = methodcaller("_contrast", divide, factor, None if pairs else base, pairs, runs)
-        anchors = layout.columns[factor].encode(base) if runs else ()
-        return self._derive(quantity, layout, meaning, step, *anchors)
+        step = partial(methodcaller, "_contrast", divide, factor, None if pairs else base, pairs)
+        result = self._derive(quantity, layout, meaning, step())
+        sources = {name: own for name, own in result._sources.items() if name != factor}
+        if source and not pairs:
+            sources[factor] = source.then(step(True), *layout.columns[factor].encode(base))
+        return replace(result, _sources=sources)
+
+    def _places(self, quantity: Quantity) -> Floats:
+        """Return a quantity at the fitted values, with 0 where it has none."""
+        return np.nan_to_num(quantity.collect(np.arange(quantity.size), self._draws.point)[:, 0])
 
     def derivative(self, order: int = 1, wrt: str | None = None) -> Estimate:
         """Differentiate exactly, from the basis, with the chain rule on the response scale.
@@ -160,8 +148,9 @@ class Estimate:
         if isinstance(order, bool) or not isinstance(order, Integral) or not 1 <= order <= 3:
             raise BgamError(f"The order of a derivative is 1, 2 or 3; got {order!r}.")
         layout = self._layout
-        running = [c for c in (layout.grid if layout.given else layout.x) if c in layout.numeric]
-        if not layout.numeric or (wrt is None and not running):
+        numeric = [name for name in layout.numeric if name not in layout.stepped]
+        running = [c for c in (layout.grid if layout.given else layout.x) if c in numeric]
+        if not numeric or (wrt is None and not running):
             raise BgamError(
                 f"The {self._meaning.label} does not run along a numeric covariate, so it has no "
                 "derivative. Differentiate a curve before averaging or comparing along it."
@@ -169,7 +158,7 @@ class Estimate:
         if wrt is None and len(running) > 1:
             raise BgamError(f"Say along which of {listing(running)} to differentiate, with wrt=.")
         wrt = running[0] if wrt is None else wrt
-        choice("numeric covariate for wrt", wrt, layout.numeric)
+        choice("numeric covariate for wrt", wrt, numeric)
         name = ("slope", "second derivative", "third derivative")[order - 1]
         unit = "" if layout.columns[wrt].kind == "numeric" else ", in days"
         meaning = self._meaning.then(
@@ -184,17 +173,33 @@ class Estimate:
     def average(self, over: str | Sequence[str]) -> Estimate:
         """Take the mean over one or more columns of the grid, each row counting equally.
 
-        A mean along a curve keeps to the stretch where all its groups have data.
+        Along a covariate whose default grid is uneven, it is the area over the length. So it is
+        too where some group lacks data, over the stretch that all have.
         """
         names = [self._layout.require(name) for name in names_in(over, "over")]
         if not names or not len(self):
             raise BgamError("There is nothing to average over. Name a column of a grid with rows.")
-        runs, rows, whose = set(names) & set(self._layout.x), np.arange(len(self)), "the grid's"
-        if runs and self._layout.covered is not None:
-            rows = self._layout.shared_rows("Choose the points with at=.")
-            whose = "the groups' shared stretch of"
-        codes, layout = self._layout.select(rows).collapse(names)
-        quantity = WeightedSum.of(self._quantity, codes, rows, 1 / np.bincount(codes)[codes])
+        runs, curve = [name for name in names if name in self._layout.x], self
+        spread = [c for c in runs if c in curve._layout.uneven or curve._layout.covered is not None]
+        rows, whose = np.arange(len(self)), "the grid's"
+        if spread:
+            curve, whose = self._resolved, "the stretch with data of"
+            rows = curve._layout.shared_rows("Choose the points with at=.")
+        chosen, quantity, weights = curve._layout.select(rows), curve._quantity, np.ones(len(rows))
+        for name in spread:
+            x, places = np.unique(chosen.numbers(name), return_inverse=True)
+            weights *= features.trapezoid_weights(x, x[0], x[-1])[places] if len(x) > 1 else 1.0
+        codes, layout = chosen.collapse(names)
+        if period := self._meaning.period:
+            # Each place is taken on the side of the cycle where the others are.
+            turns = np.exp(2j * np.pi * (own := self._places(quantity)) / period)
+            middle = np.angle(np.bincount(codes, turns.real) + 1j * np.bincount(codes, turns.imag))
+            first = self._meaning.axis.low if self._meaning.axis else own.min()
+            nearest = first + (middle * period / (2 * np.pi) - first) % period
+            quantity = Shifted(quantity, period * np.rint((nearest[codes] - own) / period))
+        quantity = WeightedSum.of(
+            quantity, codes, rows, weights / np.bincount(codes, weights)[codes]
+        )
         meaning = self._meaning.then(
             self._meaning.label,
             f"Averaged over {whose} {', '.join(names)}.",
@@ -202,29 +207,11 @@ class Estimate:
             observable=self._meaning.observable,
             link=self._meaning.link,
             unit=self._meaning.unit,
+            period=self._meaning.period,
         )
-        steps = () if runs else (methodcaller("average", names),)
-        return self._derive(quantity, layout, meaning, *steps)
+        return self._derive(quantity, layout, meaning, methodcaller("average", names))
 
     # Features
-
-    def _covered(self) -> Estimate:
-        """Blank the rows at which a group has no data."""
-        if (covered := self._layout.covered) is None:
-            return self
-        base, index = self._quantity.distinct()
-        quantity = Gather(base, np.where(covered, index, -1))
-        return self._derive(quantity, self._layout, self._meaning)
-
-    @cached_property
-    def _resolved(self) -> Estimate:
-        """The curve at points that follow it, wherever its groups have data or not."""
-        return along.resolved(self)
-
-    @cached_property
-    def _claimed(self) -> Estimate:
-        """The curve that regions and plots are read from."""
-        return self._resolved._covered()
 
     def peak(self, *, height: bool = False) -> Estimate:
         """Find where each curve is highest or, with `height`, how high it is there.
@@ -261,41 +248,6 @@ class Estimate:
         return along.area(self, window)
 
     # Summaries
-
-    def _pointwise(self, prob: float) -> bands.Pointwise:
-        key, quantity, axis = (read_prob(prob), "pointwise"), self._quantity, self._meaning.axis
-        if key not in self._summaries:
-            band, robust = found = bands.pointwise(quantity, self._draws, prob, self._meaning.heavy)
-            if axis and axis.scale and self._is_sampled and not robust:
-                # So that the peak along w is the exponential of the peak along log(w).
-                places = quantity.collect(np.arange(len(self)), self._draws)
-                scaled = pd.DataFrame(axis.forward(places.ravel()).reshape(places.shape))
-                band[0] = np.where(
-                    np.isnan(band[0]), np.nan, axis.backward(scaled.mean(axis=1).to_numpy())
-                )
-            self._summaries[key] = found
-        return self._summaries[key]
-
-    def _summary(self, prob: float, band: str) -> Floats:
-        choice("band", band, BANDS)
-        inner = self._pointwise(prob).band
-        if band == "pointwise":
-            return inner
-        if (prob, band) not in self._summaries:
-            curves = self._layout.curves
-            outer = bands.simultaneous(self._quantity, self._draws, prob, curves, inner)
-            self._summaries[prob, band] = outer
-        return self._summaries[prob, band]
-
-    @property
-    def _is_sampled(self) -> bool:
-        return not isinstance(self._draws.posterior, NormalPosterior)
-
-    def _centre(self, prob: float) -> str:
-        """Name what the column ``estimate`` holds."""
-        if not self._is_sampled:
-            return "fitted value"
-        return "median" if self._pointwise(prob).robust else "mean"
 
     def to_frame(self, prob: float = 0.95, band: str = "pointwise") -> pd.DataFrame:
         """Summarise as the grid's columns, then ``estimate, sd, lower, upper``.

@@ -107,7 +107,9 @@ class Layout:
     columns
         How each column of the grid, and each covariate, is read.
     numeric
-        The covariates along which a derivative makes sense.
+        The covariates that are numbers.
+    stepped, uneven
+        Those along which no derivative makes sense, and those whose default grid is not even.
     x, by
         The columns that run along a curve, and those that tell curves apart.
     given
@@ -121,6 +123,8 @@ class Layout:
     grid: pd.DataFrame
     columns: Mapping[str, Column]
     numeric: tuple[str, ...]
+    stepped: tuple[str, ...] = ()
+    uneven: tuple[str, ...] = ()
     x: tuple[str, ...] = ()
     by: tuple[str, ...] = ()
     given: bool = False
@@ -249,7 +253,8 @@ class Layout:
         if self.covered is not None:
             layout = replace(layout, covered=self.covered[top] & self.covered[bottom])
         # The reference does not move with the factor, so no derivative along it makes sense.
-        layout = replace(layout, numeric=tuple(name for name in self.numeric if name != factor))
+        numeric = tuple(c for c in self.numeric if c != factor or (c in self.x and not pairs))
+        layout = replace(layout, numeric=numeric, stepped=(*self.stepped, factor))
         if pairs:
             layout = layout.with_column("reference", found.take(codes[bottom]), factor in self.by)
         return top, bottom, layout, levels[base]

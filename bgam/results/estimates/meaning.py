@@ -35,8 +35,9 @@ class Meaning:
         Whether its posterior is known to have no mean.
     optional
         Whether a draw may lack it.
-    unit, axis
-        For a location, the column that it is a value of, and the scale on which it is averaged.
+    unit, axis, period
+        For a location: the column that it is a value of, the scale on which it is averaged, and
+        the length of the cycle that it lies on.
     """
 
     label: str
@@ -50,10 +51,13 @@ class Meaning:
     optional: bool = False
     unit: Column | None = None
     axis: Axis | None = None
+    period: float | None = None
 
     def then(self, label: str, note: str, **changes: Any) -> Meaning:
         """Describe the result of one more operation."""
-        changes = {"observable": False, "link": None, "unit": None, "axis": None} | changes
+        changes = (
+            dict.fromkeys(("link", "unit", "axis", "period")) | {"observable": False} | changes
+        )
         return replace(self, label=label, notes=(*self.notes, note), **changes)
 
     def threshold(self, given: float | None) -> float:
@@ -74,5 +78,5 @@ class Meaning:
                 f"The zero of {self.label} is arbitrary, so a ratio of its values means nothing. "
                 f"{remedy} scale='response'."
             )
-        if self.unit is not None and self.unit.kind == "date":
-            raise BgamError(f"The {self.label} is a date, which has no ratio. Use difference().")
+        if self.period or (self.unit is not None and self.unit.kind == "date"):
+            raise BgamError(f"The {self.label} has no zero, so it has no ratio. Use difference().")

@@ -192,6 +192,23 @@ class WeightedSum(Quantity):
 
 
 @dataclass(frozen=True, eq=False)
+class Shifted(Quantity):
+    """Another quantity plus a constant for each row."""
+
+    base: Quantity
+    shifts: Floats
+
+    @property
+    def size(self) -> int:
+        """The number of rows."""
+        return self.base.size
+
+    def values(self, rows: Ints, draws: Draws, along: Along = ()) -> Floats:
+        """Add the constants, which no derivative sees."""
+        return self.base.values(rows, draws, along) + (0.0 if along else self.shifts[rows, None])
+
+
+@dataclass(frozen=True, eq=False)
 class Ratio(Quantity):
     """Some rows of a quantity divided by others."""
 

@@ -25,8 +25,8 @@ from bgam.results.estimates.layout import Layout, distinct, shown
 from bgam.results.estimates.linear_forms import Draws, linear_form, subject_codes
 from bgam.results.estimates.meaning import Meaning
 from bgam.results.estimates.quantity import Gather, Interleave, Quantity, WeightedSum
+from bgam.results.estimates.recipe import Source
 from bgam.results.estimates.resolution import POINTS
-from bgam.results.estimates.source import Source
 from bgam.results.queries.curves.grid import Grid, Plan
 from bgam.results.queries.curves.request import Request, settled, term_request
 from bgam.results.queries.estimand import Estimand
@@ -371,15 +371,24 @@ def _on_grid(
     )
     estimate = _averaged(mean, grid, meaning)
     # A subject's own process is drawn at the grid's points, and is no curve between them.
-    if plan.axis is None or plan.axis.low == plan.axis.high or mean.process is not None:
+    if mean.process is not None:
         return estimate
-    make = partial(_at_points, plan, mean, meaning)
-    chosen = request.n != POINTS or plan.run is None
-    return replace(estimate, _source=Source(make, plan.axis, grid.ends, chosen, plan.period))
+    sources = {
+        name: Source(
+            partial(_at_points, plan, mean, meaning, name),
+            axis,
+            grid.ends,
+            chosen=request.n != POINTS or name in request.at,
+            period=plan.period,
+        )
+        for name, axis in plan.stretches.items()
+        if axis.low < axis.high
+    }
+    return replace(estimate, _sources=sources)
 
 
-def _at_points(plan: Plan, mean: Mean, meaning: Meaning, points: Floats) -> Estimate:
-    grid = plan.grid(points)
+def _at_points(plan: Plan, mean: Mean, meaning: Meaning, name: str, points: Floats) -> Estimate:
+    grid = plan.grid({name: points})
     mean, _ = _mean(mean.estimand, mean.posterior, grid.cells, grid.table, None, mean.seed)
     return _averaged(mean, grid, meaning)
 

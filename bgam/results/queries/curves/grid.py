@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -17,12 +17,12 @@ from bgam.design.smooths.smooth_term import SmoothTerm
 from bgam.errors import BgamError, listing
 from bgam.results.estimates.axis import Axis, Run, observed_axis, running_axis
 from bgam.results.estimates.layout import Layout, check_rows, distinct, position, shown
-from bgam.results.queries.curves import offsets
-from bgam.results.queries.curves.mixture import Levels, Mixture
-from bgam.results.queries.curves.request import Request, as_read, is_binary
+from bgam.results.queries.curves import offsets, ties
+from bgam.results.queries.curves.mixture import Levels, mixture_of
+from bgam.results.queries.curves.request import Request, as_read
 from bgam.results.queries.curves.support import Support
 from bgam.results.queries.curves.ties import FEW_VALUES
-from bgam.results.queries.estimand import Estimand, subjects_of
+from bgam.results.queries.estimand import Estimand
 from bgam.results.queries.processes import refuse_unseen
 from bgam.results.queries.shares import row_shares
 
@@ -53,8 +53,10 @@ class Plan:
     ----------
     axes, held
         The values of each column of the grid, and the one value of others.
-    axis
-        For a curve along one number, its scale.
+    stretches
+        The range and scale of each number that runs.
+    run
+        What a curve along one number moves, unless ``at`` chose its points.
     without
         The offsets that are zero.
     notes, qualifiers
@@ -62,8 +64,11 @@ class Plan:
     """
 
     def __init__(self, estimand: Estimand, request: Request) -> None:
-        self.request = request
         self.estimand, formulas = as_read(estimand, request.names)
+        # A dummy that is named leaves the other dummies of its factor at zero.
+        others = [name for name in self.estimand.covariates if name not in request.names]
+        zeros = ties.excluded(self.estimand.spec, request.names, others)
+        self.request = request = replace(request, at={**request.at, **zeros})
         self.design = self.estimand.spec.design
         self.levels, self.shares = Levels(self.design), row_shares(self.estimand.spec)
         self.notes: list[str] = []
@@ -73,9 +78,13 @@ class Plan:
         self.held = {name: own for name, own in given.items() if name not in (*x, *request.by)}
         fitted = estimand.fitted_columns
         free = [c for c in dict.fromkeys((*estimand.covariates, *fitted)) if c not in request.names]
-        self.mixture, mixed = self._mixture(free)
+        self.mixture = mixture_of(estimand, request, free, self.levels, self.shares)
+        mixed = (*self.mixture.codes, *self.mixture.followers)
         medians = {name: self._quantiles(name, [0.5]) for name in free if name not in mixed}
-        self.stepped = {*self.mixture.keys, *self.mixture.followers.values()}
+        self.stepped = {
+            *self.mixture.keys,
+            *(each.source for each in self.mixture.followers.values()),
+        }
         running = [c for c in x if not estimand.is_factor(c) and c not in self.stepped]
         check_rows(float(request.n) ** len(set(running) - set(given)), "This curve", "Lower n.")
 
@@ -86,7 +95,7 @@ class Plan:
         }
         self._check_seen(given)
         values = self.axes | self.held | medians
-        self.axis: Axis | None = None
+        self.stretches: dict[str, Axis] = {}
         self.run: Run | None = None
         for name in running:
             run = self._running(name, values)
@@ -96,8 +105,8 @@ class Plan:
                 axis = axis.between(points.min(), points.max())
             else:
                 self.axes[name] = pd.Index(self.design.columns[name].decode(axis.spaced(request.n)))
-            if len(x) == 1:
-                self.axis, self.run = axis, None if name in given else run
+                self.run = run if len(x) == 1 else None
+            self.stretches[name] = axis
 
         # Narrowing a curve with `at` must not turn a rate into a count.
         asked = [c for c in request.names if c in request.stated or c not in estimand.covariates]
@@ -197,61 +206,6 @@ class Plan:
                     f"not settle the columns that go with it. Give at= {listing(tied)} too."
                 )
 
-    def _mixture(self, free: list[str]) -> tuple[Mixture, list[str]]:
-        """Decide which free columns are averaged and which follow others; return those too."""
-        estimand, request, levels = self.estimand, self.request, self.levels
-        read = {c for term in estimand.used for c in term.columns if c not in subjects_of(term)}
-        subjects = [c for c in estimand.fitted_columns if c not in read]
-        numbers = self.design.table.numbers
-        discrete = [c for c in free if estimand.is_factor(c) or is_binary(numbers[c])]
-        named = [c for c in request.names if c in (*estimand.covariates, *subjects)]
-        axes = [name for name in named if name not in self.held]
-
-        if keys := [name for name in named if name in subjects]:
-            # A subject has its own values of the rest, and its own shares of factors.
-            tied = [c for c in free if c in discrete or levels.settle(keys, c)]
-            if any(name in axes for name in keys):
-                keys += [
-                    c
-                    for c in request.by
-                    if c not in (*keys, *request.at) and levels.settle(keys, c)
-                ]
-            return Mixture.of(levels, self.shares, keys, tied, [], {}), tied
-
-        factors = [c for c in (*named, *free) if estimand.is_factor(c) and c not in subjects]
-        # A number takes part only if it codes the levels of some factor.
-        coded = [
-            c
-            for c in (*named, *free)
-            if c in factors or any(levels.settle([factor], c) for factor in factors)
-        ]
-        followers: dict[str, str] = {}
-        for name in (name for name in reversed(free) if name in coded):
-            sources = (c for c in coded if c != name and c not in followers)
-            sources = (c for c in sources if c in factors or (name in factors and c in named))
-            # A factor that is finer than the named ones is averaged, and its columns with it.
-            source = next((c for c in sources if levels.settle([c], name)), None)
-            if source is not None and name not in followers.values():
-                followers[name] = source
-        rest = [name for name in discrete if name not in followers]
-        finer = {
-            c: [n for n in named if n in coded and levels.settle([c], n)]
-            for c in rest
-            if c in factors
-        }
-        tied = [name for name, coarser in finer.items() if coarser]
-        keys = [name for coarser in finer.values() for name in coarser]
-        # Columns of the grid that settle each other take only the values that go together.
-        chosen = [name for name in axes if name in coded and name not in request.at]
-        keys += [
-            c for a in chosen for b in chosen if a != b and levels.settle([a], b) for c in (a, b)
-        ]
-        untied = [name for name in rest if name not in tied]
-        mixture = Mixture.of(
-            levels, self.shares, list(dict.fromkeys(keys)), tied, untied, followers
-        )
-        return mixture, [*rest, *followers]
-
     def _describe(self, medians: Mapping[str, pd.Index], formulas: Mapping[str, Any]) -> None:
         mixture, notes = self.mixture, self.notes
         values = [f"{name} = {shown(own[0])}" for name, own in {**self.held, **medians}.items()]
@@ -273,7 +227,7 @@ class Plan:
             self.qualifiers.append(f"averaged over {_brief(averaged)}")
         follow = {c: dict.fromkeys(each.value for each in names) for c, names in formulas.items()}
         for name, sources in (
-            follow | {c: {s: None} for c, s in mixture.followers.items()}
+            follow | {c: {own.source: None} for c, own in mixture.followers.items()}
         ).items():
             notes.append(f"{name} moves with {' and '.join(sources)}, as it does in the data.")
         if self.without:
@@ -304,11 +258,11 @@ class Plan:
 
     # The rows
 
-    def grid(self, points: Floats | None = None) -> Grid:
-        """Lay out the curve, at other `points` of its axis if there are any."""
+    def grid(self, points: Mapping[str, Floats] | None = None) -> Grid:
+        """Lay out the curve, at other `points` of some columns if there are any."""
         estimand, request, axes = self.estimand, self.request, dict(self.axes)
-        if points is not None:
-            axes[request.x[0]] = pd.Index(self.design.columns[request.x[0]].decode(points))
+        for name, x in (points or {}).items():
+            axes[name] = pd.Index(self.design.columns[name].decode(x))
         axes = {name: axes[name] for name in (*request.by, *request.x)}
         shape = [len(values) for values in axes.values()]
         check_rows(np.prod(shape, dtype=float), "This curve", "Lower n, or choose levels with at=.")
@@ -333,7 +287,11 @@ class Plan:
         layout = Layout(
             grid=cells[[*request.x, *request.by]].take(first).reset_index(drop=True),
             columns=self.design.columns,
-            numeric=tuple(c for c in cells if not estimand.is_factor(c) and c not in self.stepped),
+            numeric=tuple(c for c in cells if not estimand.is_factor(c)),
+            stepped=tuple(self.stepped),
+            uneven=tuple(
+                c for c, own in self.stretches.items() if own.scale and c not in request.at
+            ),
             x=request.x,
             by=request.by,
             held={c: own[0] for c, own in self.held.items() if estimand.is_factor(c)},

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from itertools import permutations
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -14,7 +15,9 @@ from bgam.design.data.column import printed
 from bgam.design.design import Design
 from bgam.errors import BgamError, listing
 from bgam.results.estimates.layout import check_rows, determines, distinct
-from bgam.results.queries.curves.ties import SCREENED
+from bgam.results.queries.curves.request import Request
+from bgam.results.queries.curves.ties import SCREENED, intervals, is_binary
+from bgam.results.queries.estimand import Estimand, subjects_of
 
 
 class Levels:
@@ -60,6 +63,13 @@ class Levels:
         )
 
 
+class Follower(NamedTuple):
+    """The column that settles another, and for each of its codes the row with that one's value."""
+
+    source: str
+    rows: Ints
+
+
 @dataclass(frozen=True, eq=False)
 class Mixture:
     """For each combination of the `keys`, the values of other columns and their shares.
@@ -71,14 +81,14 @@ class Mixture:
     codes, shares
         One row for each combination of the keys and the other columns.
     followers
-        The columns that one other column settles, and which that is.
+        The columns that one other column settles.
     """
 
     levels: Levels
     keys: tuple[str, ...]
     codes: pd.DataFrame
     shares: Floats
-    followers: Mapping[str, str]
+    followers: Mapping[str, Follower]
 
     @classmethod
     def of(
@@ -88,7 +98,7 @@ class Mixture:
         keys: Sequence[str],
         tied: Sequence[str],
         untied: Sequence[str],
-        followers: Mapping[str, str],
+        followers: Mapping[str, Follower],
     ) -> Mixture:
         """Give the `untied` columns their overall shares, and the `tied` ones theirs given `keys`.
 
@@ -123,12 +133,67 @@ class Mixture:
         shares = self.shares[sources]
         codes = {c: own.to_numpy()[sources] for c, own in self.codes.items() if c not in self.keys}
         rows = {name: self.levels.first(name)[own] for name, own in codes.items()}
-        for name, source in self.followers.items():
-            own = codes[source] if source in codes else named[source][targets]
-            rows[name] = self.levels.first(source)[own]
+        for name, (source, places) in self.followers.items():
+            rows[name] = places[codes[source] if source in codes else named[source][targets]]
         data = self.levels.design.data
         values = {name: data[name].array.take(own) for name, own in rows.items()}
         return targets, shares / np.bincount(targets, shares)[targets], values
+
+
+def mixture_of(
+    estimand: Estimand, request: Request, free: list[str], levels: Levels, shares: Floats
+) -> Mixture:
+    """Decide which of the `free` columns are averaged, and which follow others."""
+    table = levels.design.table
+    read = {c for term in estimand.used for c in term.columns if c not in subjects_of(term)}
+    subjects = [name for name in estimand.fitted_columns if name not in read]
+    discrete = [c for c in free if estimand.is_factor(c) or is_binary(table.numbers[c])]
+    named = [name for name in request.names if name in (*estimand.covariates, *subjects)]
+    chosen = [name for name in named if name not in request.at]
+    if keys := [name for name in named if name in subjects]:
+        # A subject has its own values of the rest, and its own shares of factors.
+        tied = [name for name in free if name in discrete or levels.settle(keys, name)]
+        if set(keys) & {*request.x, *request.by}:
+            keys += [
+                c for c in request.by if c in chosen and c not in keys and levels.settle(keys, c)
+            ]
+        return Mixture.of(levels, shares, keys, tied, [], {})
+
+    factors = [c for c in (*named, *free) if estimand.is_factor(c) and c not in subjects]
+    # A number takes part only if it codes the levels of some factor.
+    coded = [
+        c for c in (*named, *free) if c in factors or any(levels.settle([f], c) for f in factors)
+    ]
+    followers: dict[str, Follower] = {}
+    for name in reversed(free):
+        if name in (each.source for each in followers.values()):
+            continue
+        for other in coded if name in coded else ():
+            able = other in factors or (name in factors and other in named)
+            if able and other != name and other not in followers and levels.settle([other], name):
+                followers.setdefault(name, Follower(other, levels.first(other)))
+        # A number takes its median within each of the intervals of it that are named.
+        for other in named if name not in (*discrete, *followers) else ():
+            if intervals(table, name, other):
+                rows = _middle_rows(table.numbers[name], levels.codes(other), shares)
+                followers[name] = Follower(other, rows)
+    rest = [name for name in discrete if name not in followers]
+    # A factor that is finer than a named one is averaged within that one's level.
+    finer = [(c, n) for c in rest for n in named if c in factors and n in coded]
+    finer = [(c, n) for c, n in finer if levels.settle([c], n)]
+    tied, keys = list(dict(finer)), [coarser for _, coarser in finer]
+    # Columns of the grid that settle each other take only the values that go together.
+    for pair in permutations((name for name in chosen if name in coded), 2):
+        keys += pair if levels.settle(pair[:1], pair[1]) else ()
+    untied = [name for name in rest if name not in tied]
+    return Mixture.of(levels, shares, list(dict.fromkeys(keys)), tied, untied, followers)
+
+
+def _middle_rows(x: Floats, codes: Ints, shares: Floats) -> Ints:
+    """Find the row with the lower median of `x` in each group."""
+    order, totals = np.lexsort((x, codes)), np.bincount(codes, shares)
+    halves = (np.cumsum(totals) - totals / 2) * (1 - 1e-12)
+    return order[np.searchsorted(np.cumsum(shares[order]), halves)]
 
 
 def _matches(left: pd.DataFrame, right: pd.DataFrame) -> tuple[Ints, Ints]:

@@ -8,7 +8,6 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from bgam.design.data.covariate import Factor, Numeric
 from bgam.design.readings import Variable, as_column, rewritten, substituted, variables_of
@@ -130,6 +129,11 @@ def as_read(estimand: Estimand, names: Sequence[str]) -> tuple[Estimand, dict[st
     factors = [name for name in columns if estimand.is_factor(name)]
     numeric = [name for name in columns if name not in factors]
     free = [name for name in columns if name not in names]
+    numeric += [
+        c
+        for c in names
+        if c in estimand.offset_columns and c not in columns and c in design.table.numbers
+    ]
     written = {each.expression for each in estimand.variables}
     if formulas := ties.formulas(design.table, numeric, factors, free):
         nodes = {Node("name", name): node for name, node in formulas.items()}
@@ -185,10 +189,5 @@ def _stands_alone(estimand: Estimand, variable: Variable) -> bool:
         axis = observed_axis(columns[0], table.numbers[columns[0]], ())
         if axis.scaled_by(variable.expression):
             return False
-    dummy = any(is_binary(table.numbers[name]) for name in columns)
+    dummy = any(ties.is_binary(table.numbers[name]) for name in columns)
     return not dummy and bool(_own_columns(estimand, variable))
-
-
-def is_binary(values: np.ndarray) -> bool:
-    """Tell whether numbers take two values, and so code a factor."""
-    return len(pd.unique(values[:100])) <= 2 and len(pd.unique(values)) == 2

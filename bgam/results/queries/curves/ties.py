@@ -6,21 +6,29 @@ A curve that moved ``x`` and held ``x_squared`` would run through rows that cann
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from itertools import combinations
+from functools import partial
+from itertools import combinations, product
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy.special import gammaln
 
-from bgam.arrays import Floats
+from bgam.arrays import Bools, Floats
 from bgam.design.data.expression import TRUTH, numbers
 from bgam.design.data.table import Table
-from bgam.design.readings import evaluated
+from bgam.design.readings import evaluated, substituted
 from bgam.formula.nodes import Node, call, constant
 from bgam.results.estimates.layout import determines
+from bgam.specification import Specification
 
 FEW_VALUES = 10  # A number with no more distinct values than this can serve as a factor.
 SCREENED = 48  # So many rows rule out nearly every pair of columns.
+
+
+def is_binary(values: Floats) -> bool:
+    """Tell whether numbers take two values, and so code a factor."""
+    return len(pd.unique(values[:100])) <= 2 and len(pd.unique(values)) == 2
 
 
 def formulas(
@@ -29,30 +37,72 @@ def formulas(
     """Write those of the `free` columns that can be as expressions of the other columns."""
     some = table.take(slice(None, None, len(table) // SCREENED + 1))
     found: dict[str, Node] = {}
-    # The columns that a query names come first, so that the others follow them.
-    for root in sorted(numeric, key=free.__contains__):
-        if root in found:
-            continue
-        order = np.argsort(some.numbers[root], kind="stable")
-        for name in free:
-            used = (each.value for node in found.values() for each in node.names())
-            if name == root or name in found or name in used:
-                continue
-            values = some.numbers[name] if name in some.numbers else some.labels[name].codes
-            changes = np.sign(np.diff(values[order]))
-            # Every relation that is looked for is monotone, or turns at most twice.
-            turns = np.count_nonzero(np.diff(changes[changes != 0]))
-            node = _curve(table, root, name) if name in numeric and turns <= 2 else None
-            if node is None and np.count_nonzero(changes) <= FEW_VALUES:
-                node = _steps(table, root, name)
-            if node is not None:
-                found[name] = node
+
+    def add(name: str, node: Node | None) -> None:
+        if node is not None:
+            gone = {Node("name", name): node}
+            found.update({other: substituted(own, gone) for other, own in found.items()})
+            found[name] = node
+
+    # Products come first, since a dummy is also intervals of its product with a positive number.
     for name in free:
-        if not any(name == each.value for node in found.values() for each in node.names()):
-            others = [c for c in (*numeric, *factors) if c != name and c not in found]
-            if name not in found and (node := _product(table, some, name, others)):
-                found[name] = node
+        others = [c for c in (*numeric, *factors) if c != name and c not in found]
+        add(name, _product(table, some, name, others))
+    # Every curve that is looked for is monotone, or turns at most twice.
+    curves = {
+        root: {
+            name: node
+            for name in free
+            if name != root
+            and name in numeric
+            and np.count_nonzero(np.diff(_changes(some, root, name))) <= 2
+            if (node := _curve(table, root, name))
+        }
+        for root in numeric
+    }
+    # The others follow the columns that a query names, and else the one that explains the most.
+    roots = sorted(numeric, key=lambda root: (root in free, -len(curves[root])))
+    for relate in (lambda root, name: curves[root].get(name), partial(intervals, table)):
+        for root, name in product(roots, free):
+            if root != name and root not in found and name not in found:
+                add(name, relate(root, name))
     return found
+
+
+def excluded(spec: Specification, named: Sequence[str], free: Sequence[str]) -> dict[str, Any]:
+    """Find the `free` dummies that are never on beside a `named` one, with their off values."""
+    table, counts = spec.design.table, spec.counts
+
+    def dummy(name: str) -> Bools | None:
+        if name in table.numbers:
+            values = table.numbers[name]
+            return (
+                values == 1
+                if all(np.isin(x, (0, 1)).all() for x in (values[:100], values))
+                else None
+            )
+        return table.labels[name].codes == 1 if table.labels[name].names == TRUTH else None
+
+    ons = [on for name in named if (on := dummy(name)) is not None]
+    return {
+        name: 0 if name in table.numbers else False
+        for name in (free if ons else ())
+        if (own := dummy(name)) is not None
+        # Some rows must have neither, and chance would have given several both.
+        and any(
+            not (on & own).any()
+            and not (on | own).all()
+            and (counts @ on) * (counts @ own) > 3 * counts.sum()
+            for on in ons
+        )
+    }
+
+
+def _changes(some: Table, root: str, name: str) -> Floats:
+    """Return the signs of a column's changes, in the order of a number."""
+    values = some.numbers[name] if name in some.numbers else some.labels[name].codes
+    changes = np.sign(np.diff(values[np.argsort(some.numbers[root], kind="stable")]))
+    return changes[changes != 0]
 
 
 def _curve(table: Table, root: str, name: str) -> Node | None:
@@ -97,28 +147,30 @@ def _shapes(name: Node, x: Floats, z: Floats) -> Iterator[tuple[Node, int]]:
     yield from ((name, 2), (name, 3), (call("log", name), 2))
 
 
-def _steps(table: Table, root: str, name: str) -> Node | None:
+def intervals(table: Table, root: str, name: str) -> Node | None:
     """Write a column of few values as intervals of a number."""
     is_number = name in table.numbers
-    codes, values = pd.factorize(table.numbers[name] if is_number else table.labels[name].codes)
-    if not 2 <= len(values) <= FEW_VALUES:
+    most = FEW_VALUES if is_number else SCREENED // 2
+    if len(_changes(table.take(slice(None, None, len(table) // SCREENED + 1)), root, name)) > most:
         return None
+    codes, values = pd.factorize(table.numbers[name] if is_number else table.labels[name].codes)
     x, first, places = np.unique(table.numbers[root], return_index=True, return_inverse=True)
-    if len(x) < min(2 * len(values), 3 if len(values) == 2 else np.inf):
+    if not 2 <= (count := len(values)) <= min(most, len(x) - 1) or not determines(places, codes):
         return None
     own, gaps = codes[first], np.diff(x)
     cuts = np.diff(own) != 0
     even = np.allclose(gaps, gaps[0], rtol=0.1, atol=0)
     # One level may lie at both ends of a schedule, as winter does.
-    if cuts.sum() > len(values) - (not even) or cuts.all() or not determines(places, codes):
+    if cuts.sum() > count - (not even) or cuts.all():
         return None
-    if not (len(codes) >= 2 * len(x) and (even or len(x) <= FEW_VALUES)):
-        # Groups can lie apart by chance, or by their nature. A cut leaves no gap.
-        chance = (
-            gammaln(len(values) + 1) + gammaln(np.bincount(own) + 1).sum() - gammaln(len(x) + 1)
-        )
-        if chance > np.log(1e-3) or gaps[cuts].max() > 2 * gaps[~cuts].max():
-            return None
+    # Groups can also lie apart by chance, or by their nature. A cut leaves no gap, unless it sets
+    # zero apart, or there are too many to be anything but visits.
+    chance = np.exp(gammaln(count + 1) + gammaln(np.bincount(own) + 1).sum() - gammaln(len(x) + 1))
+    repeated = len(codes) >= 2 * len(x) and (even or len(x) <= FEW_VALUES)
+    designed = repeated and (count == 2 or len(x) >= 2 * count)
+    closed = gaps[cuts & (x[:-1] != 0)].max(initial=0) <= 2 * gaps[~cuts].max()
+    if not ((closed and (designed or chance < 1e-3)) or (count >= 4 and chance < 1e-4)):
+        return None
     breaks, levels = (x[:-1] + gaps / 2)[cuts].tolist(), values[own[np.r_[True, cuts]]]
     column = Node("name", root)
     if is_number:
