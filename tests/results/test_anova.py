@@ -60,6 +60,22 @@ def test_the_coding_does_not_matter(one, other, effects):
     assert_allclose(first, second, rtol=2e-3, atol=1e-6)
 
 
+@pytest.mark.parametrize(
+    ("one", "other"),
+    [
+        ("x * z", "x + z + I(x * z)"),
+        ("x * z", "x + z + I((z - 2) * scale(x) / 100)"),
+        ("x * z", "x + z + center(x):center(z)"),
+        ("a * x * z", "a * (x + z + I(x * z))"),
+        ("(x + I(x^2)) * z", "x + I(x^2) + z + I(x * z) + I(x * z * x)"),
+    ],
+)
+def test_a_product_is_tested_however_it_is_written(one, other):
+    first, second = anova(f"y ~ {one}", unbalanced()), anova(f"y ~ {other}", recoded(unbalanced()))
+    assert_allclose(first.sort_values("F"), second.sort_values("F"), rtol=1e-5)
+    assert_allclose(first.loc[["x", "z"]], second.loc[["x", "z"]], rtol=1e-5)
+
+
 def test_nested_terms_are_tested_by_the_models_without_them():
     data = unbalanced()
     fits = {f: bgam.Model(f"y ~ {f}", data).fit("reml") for f in ("1", "a", "a / b", "a:b")}

@@ -9,14 +9,18 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
+from functools import partial, reduce
 from itertools import combinations
 
 import numpy as np
 
 from bgam.arrays import Floats, Ints
 from bgam.design.data.covariate import Numeric
+from bgam.design.data.expression import columns_of
 from bgam.design.terms.linear import Indicators, LinearTerm, Part, Product
 from bgam.errors import BgamError
+from bgam.formula.nodes import Node, call
 from bgam.specification import Specification
 
 # Beside x, expressions such as I(x^2) are recognised as its powers up to this degree.
@@ -34,6 +38,7 @@ def hypotheses(spec: Specification) -> Iterator[tuple[str, Floats, Ints]]:
             if isinstance(term, LinearTerm)
             and (term.kind, term.predictor) == ("parametric", predictor)
         }
+        products = _multiplied_out(products)
         averages = _Averages(spec, list(products.values()))
         for own, product in products.items():
             # Each effect's rows, by the terms that add to it.
@@ -56,10 +61,39 @@ def hypotheses(spec: Specification) -> Iterator[tuple[str, Floats, Ints]]:
             yield design.terms[own].label, matrix[matrix.any(axis=1)], index
 
 
+def _multiplied_out(products: Mapping[int, Product]) -> dict[int, Product]:
+    """Write ``I(x * z)`` as ``x:z``, which has the same column."""
+    parts = [part for product in products.values() for part in product.parts]
+    known = {part.expression: part for part in parts if isinstance(part, Numeric)}
+
+    def split(part: Part, product: Product) -> Sequence[Part]:
+        others = {name for other in product.parts if other is not part for name in other.columns}
+        if not isinstance(part, Numeric) or len(part.columns) < 2 or others & {*part.columns}:
+            return [part]
+        by_columns: dict[tuple[str, ...], list[Node]] = {}
+        for node in _multiplicands(part.expression):
+            by_columns.setdefault(columns_of(node), []).append(node)
+        nodes = [reduce(partial(call, "*"), same) for same in by_columns.values()]
+        return [known.setdefault(n, Numeric(f"{part.label} {len(known)}", n)) for n in nodes]
+
+    return {
+        j: replace(product, parts=tuple(p for part in product.parts for p in split(part, product)))
+        for j, product in products.items()
+    }
+
+
+def _multiplicands(node: Node) -> list[Node]:
+    if node.function == "*":
+        return [each for arg in node.args for each in _multiplicands(arg)]
+    if node.function == "/" and not columns_of(node.args[1]):
+        return [*_multiplicands(node.args[0]), call("/", 1.0, node.args[1])]
+    return [node]
+
+
 def _variables(product: Product) -> tuple[frozenset[str], frozenset[str]]:
     """Return the labels of a product's factors, and of its covariates."""
     factors = frozenset(part.label for part in product.parts if isinstance(part, Indicators))
-    return factors, frozenset(part.label for part in product.parts) - factors
+    return factors, frozenset(part.label for part in product.parts if part.columns) - factors
 
 
 def _effects(product: Product, products: Sequence[Product]) -> Iterator[tuple[str, ...]]:
@@ -120,7 +154,7 @@ class _Averages:
         return np.delete(matrix.reshape(-1, matrix.shape[-1]), product.omitted, axis=1)
 
     def _roles(self, effect: tuple[str, ...], product: Product) -> Mapping[str, str]:
-        """Match a product's parts to an effect's variables: the same, or a higher power of one."""
+        """Match a product's parts to an effect's variables: the same, or a polynomial in one."""
         roles = {part.label: part.label for part in product.parts if part.label in effect}
         for name in effect:
             for part in product.parts:
@@ -128,7 +162,7 @@ class _Averages:
                     name not in roles.values()
                     and part.label not in roles
                     and part.columns == self.parts[name].columns
-                    and len(self.powers.get(part.label, ())) > len(self.powers.get(name, ())) > 0
+                    and len(self.powers.get(part.label, ())) >= len(self.powers.get(name, ())) > 0
                 ):
                     roles[part.label] = name
         return roles
