@@ -223,14 +223,15 @@ def _by_prediction(
 
 def _shared_labels(
     fits: Mapping[str, FitLike], orders: Mapping[str, Ints], group: Any
-) -> np.ndarray:
+) -> pd.Categorical:
     """Read ``group=`` from a model that has it, in the order of the first model's rows."""
     source = next(iter(fits))
     if names_columns(group):
         needed = {group} if isinstance(group, str) else set(group)
         having = (n for n, fit in fits.items() if needed <= set(fit.specification.design.data))
         source = next(having, source)
-    return group_labels(fits[source].specification, group).to_numpy()[orders[source]]
+    labels = group_labels(fits[source].specification, group).to_numpy()[orders[source]]
+    return pd.Categorical(labels, ordered=True)  # so that no other model questions them
 
 
 def _by_criteria(fits: Mapping[str, FitLike], orders: Mapping[str, Ints]) -> Comparison:

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from bgam.arrays import Floats, Ints
+from bgam.diagnostics.figures.columns import values_of
 from bgam.engines.names import row_labels
 from bgam.errors import BgamError, listing
 from bgam.specification import Specification
@@ -73,18 +74,21 @@ def group_labels(spec: Specification, group: Any) -> pd.Series:
         if len(names) == 1:
             return data[names[0]]
         return data[names].astype(str).agg(":".join, axis=1)
-    if isinstance(group, pd.Series):
-        if group.index.equals(data.index):
-            return group
-        if group.index.is_unique and data.index.isin(group.index).all():
-            return group.loc[data.index]
+    if isinstance(group, pd.Series) and (
+        group.index.equals(data.index)
+        or (group.index.is_unique and data.index.isin(group.index).all())
+    ):
+        return values_of(spec.design, group, "group")
     if np.shape(group) != (len(data),):
         raise BgamError(
             f"group must be a column's name, a Series with the data's index, or a label for each "
             f"of the {len(data):,} rows used; got {type(group).__name__} of shape "
             f"{np.shape(group)}."
         )
-    return pd.Series(np.asarray(group), index=data.index)
+    # NumPy would turn a NaN in a list of text into the label "nan".
+    listed = isinstance(group, list | tuple | pd.Series | pd.api.extensions.ExtensionArray)
+    values = pd.Series(group if listed else np.asarray(group))
+    return values_of(spec.design, values.set_axis(data.index), "group")
 
 
 def read_units(spec: Specification, group: Any) -> Units:
@@ -93,9 +97,6 @@ def read_units(spec: Specification, group: Any) -> Units:
         each = np.arange(len(spec.response.y))
         return Units(each, np.asarray(row_labels(spec)), grouped=False, copies=spec.copies)
     codes, labels = pd.factorize(group_labels(spec, group), sort=True)
-    if (codes < 0).any():
-        rows = listing(spec.design.data.index[codes < 0], 5)
-        raise BgamError(f"group is missing in the rows {rows}. Give every row a label.")
     if len(labels) < 2:
         raise BgamError(
             f"group is {labels[0]!r} in every row, so leaving it out leaves no data. Name a "

@@ -6,6 +6,7 @@ import unicodedata
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 from design.sample_frames import build, frame, matrix
 from numpy.testing import assert_allclose, assert_array_equal
@@ -20,7 +21,17 @@ STORAGES = {
     "arrow": lambda d: d.convert_dtypes(dtype_backend="pyarrow"),
     "category": lambda d: d.astype(dict.fromkeys(["a", "b", "id"], "category")),
     "polars": pl.from_pandas,
+    "view": lambda d: stored(
+        d, lambda v: pd.arrays.ArrowExtensionArray(pa.array(v, "string_view"))
+    ),
+    "bytes": lambda d: stored(d, lambda v: [label.encode() for label in v]),
+    "binary": lambda d: pl.from_pandas(STORAGES["bytes"](d)),
 }
+
+
+def stored(data, convert):
+    text = data.select_dtypes(exclude=["number", "bool", "category", "datetime"])
+    return data.assign(**{name: convert(text[name].tolist()) for name in text})
 
 
 def clean():
@@ -128,6 +139,11 @@ MISREAD = [
         for cell in (".", "NA", "n/a", "-", "#N/A", "<0.5", "1O")
     ),
     (with_cell(THREE, "NA", slice(0, 30)), "'NA' in rows '0', '1'"),
+    (with_cell(TWELVE % 10, "unknown", [4, 9]), "'unknown' in rows '4', '9'"),
+    (with_cell(THREE % 2, "unknown", [4, 9]), "'unknown' in rows '4', '9'"),
+    (with_cell(THREE, " "), "blank cells or stray spaces"),
+    ([f" {k}" for k in THREE], "blank cells or stray spaces"),
+    (DAYS.dt.strftime("%d-%m-%y"), "dates"),
     (TWELVE.astype(str), "numbers stored as text"),
     ([f" {k}.5" for k in THREE], "numbers stored as text"),
     ([f"{k},5" for k in THREE], "decimal commas"),
@@ -146,7 +162,7 @@ def test_numbers_and_dates_as_text_are_levels_only_inside_c(values, message):
             build(formula, data)
     with pytest.raises(BgamError, match=message):
         build("y ~ x", data, weights="v")
-    assert build("y ~ C(v)", data).size == data.v.nunique()
+    assert build("y ~ C(v)", data).size == data.v[data.v != " "].nunique()
 
 
 def test_junk_in_categories_groups_dropped_rows_and_new_data():
@@ -168,6 +184,14 @@ def test_junk_in_categories_groups_dropped_rows_and_new_data():
         ["control", "10", "20", "40"],
         ["0", "1", "2", "3+"],
         ["<18", "18-65", ">65"],
+        ["placebo", "0.5", "1", "2", "5", "10", "20", "50"],
+        ["0", "1", "2", ">2"],
+        ["0", "1", "2"] * 19 + ["0", "0", "3+"],
+        ["10-10-10", "10-20-10", "15-15-15"],
+        ["1,1", "1,2", "2,2"],
+        ["1,1", "1,2"],
+        pd.Categorical(["aa", "Aa", "AA"], ["aa", "Aa", "AA"], ordered=True),
+        pd.Categorical(["-", "1", "2"], ordered=True),
         ["5%", "10%"],
         ["+", "-"],
         ["EU", "NA", "AS"],
@@ -181,6 +205,37 @@ def test_ordinary_factors_are_left_alone(levels):
     assert build(
         "y ~ v", frame().assign(v=pd.Series(levels).repeat(120 // len(levels)).array)
     ).size == len(set(levels))
+
+
+def test_a_detection_limit_among_few_measurements_is_no_level():
+    data = frame()[:10].assign(v=["<0.5"] * 3 + [f"{k}.3" for k in range(7)])
+    with pytest.raises(BgamError, match=r"'<0\.5' in rows"):
+        build("y ~ v", data)
+
+
+@pytest.mark.filterwarnings("ignore::bgam.BgamWarning")
+@pytest.mark.parametrize("form", [pd.Series, np.array, list, pd.Categorical, pl.Series])
+def test_a_group_given_by_its_values_is_read_as_a_column_is(form):
+    fit = bgam.Model("y ~ x + (1 | id)", clean()).fit("reml")
+    found = fit.loo(group=form(typed(clean()).id.tolist()), progressbar=False)
+    assert_allclose(found.elpd_i, fit.loo(group="id", progressbar=False).elpd_i)
+    for cell, message in {" ": "missing in rows '4'", "É 3": "only in case"}.items():
+        group = with_cell(clean().id, cell)
+        with pytest.raises(BgamError, match=message):
+            fit.kfold(3, group=form(group.tolist()), progressbar=False)
+        with pytest.raises(BgamError, match=message):
+            fit.plot_ppc(by=group)
+
+
+@pytest.mark.filterwarnings("ignore::bgam.BgamWarning")
+def test_declared_lookalikes_are_groups_in_a_comparison():
+    data = frame().assign(g=np.resize(["aa", "Aa", "AA"], 120))
+    fits = {f: bgam.Model(f, data).fit("reml") for f in ("y ~ x", "y ~ x + (1 | C(g))")}
+    named, numbered = (
+        bgam.compare(fits, k=3, group=group, progressbar=False).table
+        for group in ("g", data.groupby("g").ngroup())
+    )
+    pd.testing.assert_frame_equal(named, numbered)
 
 
 def test_any_numbers_or_dates_can_name_subjects():

@@ -43,7 +43,8 @@ class Column:
     dropped
         The labels that occur only in rows that were dropped for missing values.
     guarded
-        Whether labels that look alike are refused, as they are for text outside ``C()``.
+        Whether labels that look alike are refused, as they are for text that neither ``C()``
+        nor an ordered Categorical declares.
     """
 
     name: str
@@ -57,7 +58,8 @@ class Column:
     @cached_property
     def verbatim(self) -> bool:
         """Whether text is matched as it stands, as in a saved fit whose levels are not tidy."""
-        return any(map(is_untidy, self.levels or ()))
+        # Such a fit holds labels that were bytes as Python prints them.
+        return any(is_untidy(level) or str(level)[:2] == "b'" for level in self.levels or ())
 
     def encode(self, values: Any) -> Floats:
         """Turn numbers, dates or durations into floats, with NaN for missing values."""
@@ -151,7 +153,7 @@ def read_labels(name: str, values: pd.Series) -> tuple[Labels, tuple[Any, ...]]:
 
 def label_of(value: Any) -> str:
     """Name the level that a user's value stands for: 2, 2.0, "2" and "2 " are the same one."""
-    return tidy(printed(value))
+    return tidy(value if isinstance(value, bytes) else printed(value))
 
 
 def printed(value: Any) -> str:

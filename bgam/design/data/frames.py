@@ -145,10 +145,14 @@ def _from_mapping(data: Mapping[Any, Any]) -> pd.DataFrame:
 
 
 def _from_pandas(column: pd.Series) -> pd.Series:
-    """Turn an Arrow dictionary into the Categorical that it stands for."""
-    if isinstance(column.dtype, pd.ArrowDtype) and hasattr(column.dtype.pyarrow_dtype, "ordered"):
-        array: Any = column.array
+    """Convert the Arrow types that pandas cannot work on: dictionaries, and views of text."""
+    if not isinstance(column.dtype, pd.ArrowDtype):
+        return column
+    array: Any = column.array
+    if hasattr(column.dtype.pyarrow_dtype, "ordered"):
         return array.__arrow_array__().to_pandas().set_axis(column.index)
+    if str(column.dtype.pyarrow_dtype) in ("string_view", "binary_view"):
+        return pd.Series(array.__arrow_array__().to_pylist(), index=column.index)
     return column
 
 

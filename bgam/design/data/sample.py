@@ -11,15 +11,8 @@ import pandas as pd
 from bgam.design.data.column import Column, printed, read_column, read_labels
 from bgam.design.data.frames import finite_numbers
 from bgam.design.data.table import Table
-from bgam.design.data.text import (
-    are_fractions,
-    are_spoiled_numbers,
-    cells,
-    lookalikes,
-    misreading,
-    missing_marks,
-)
-from bgam.errors import BgamError, listing
+from bgam.design.data.text import are_spoiled_numbers, check_labels, misreading
+from bgam.errors import BgamError
 from bgam.formula.nodes import Node
 
 
@@ -94,20 +87,27 @@ class Sample:
                     f"{[value for value in values if printed(value) == twice]}. "
                     "Store them as one type, or round them."
                 )
+            declared = name in self._declared or self.columns[name].ordered
             self.table.labels[name] = labels
             self.columns[name] = replace(
                 self.columns[name],
                 levels=values,
                 dropped=tuple(label for label in lost if label not in kept),
-                guarded=name not in self._declared and str in map(type, values),
+                guarded=not declared and str in map(type, values),
             )
             if self.columns[name].guarded:
-                self._check_labels(name)
+                keep = (
+                    f"write C({name}) in the formula, as in (1 | C({name})). A group that no "
+                    f"formula names can be numbered instead, by data.groupby({name!r}).ngroup()."
+                )
+                dropped = self.columns[name].dropped
+                check_labels(f"Column {name!r}", self._given[name], labels.names, dropped, keep)
         return self.columns[name]
 
     def misreading(self, name: str, *, needed: bool = False) -> str | None:
         """Say how a column of labels holds numbers or dates, as `text.misreading` does."""
-        return misreading(self._given[name], self._labels(name), needed=needed)
+        tidied = name in self._tidied
+        return misreading(self._given[name], self._labels(name), needed=needed, tidied=tidied)
 
     def refuse_misread(self, node: Node) -> None:
         """Refuse a bare column that would be a factor only because it was read as text."""
@@ -115,13 +115,9 @@ class Sample:
         if column is None or not column.guarded:
             return
         # A Categorical is meant as a factor, unless a reader made one of a column of text.
-        if self.is_category(column.name) and (
-            column.ordered or not are_spoiled_numbers(self._labels(column.name))
-        ):
+        if self.is_category(column.name) and not are_spoiled_numbers(self._labels(column.name)):
             return
-        # A stray space is enough to make a reader take measurements for text.
-        spaced = column.name in self._tidied and are_fractions(self._labels(column.name))
-        if found := self.misreading(column.name, needed=spaced):
+        if found := self.misreading(column.name):
             raise node.error(
                 f"{node.label} holds {found} If these are levels, write C({node.label})."
             )
@@ -139,25 +135,6 @@ class Sample:
     def _labels(self, name: str) -> tuple[str, ...]:
         # A cell makes its whole column text, even if its row is dropped.
         return self.table.labels[name].names + self.columns[name].dropped
-
-    def _check_labels(self, name: str) -> None:
-        keep = (
-            f"write C({name}) in the formula, as in (1 | C({name})). A group that no formula "
-            f"names can be numbered instead, by data.groupby({name!r}).ngroup()."
-        )
-        if marks := missing_marks(self._labels(name)):
-            found = cells(self._given[name], marks)
-            raise BgamError(
-                f"Column {name!r} has {found}, which looks like a missing value stored as text. "
-                f"Read the file with na_values={marks} (in Polars, null_values=), or set those "
-                f"cells to NaN and convert the column. If it is a level, {keep}"
-            )
-        if clashes := lookalikes(self.table.labels[name].names):
-            raise BgamError(
-                f"Column {name!r} has labels that differ only in case or in zeros: "
-                f"{'; '.join(map(listing, clashes[:5]))}. If they are the same level, write it "
-                f"one way; .str.lower() merges cases. If they are different levels, {keep}"
-            )
 
 
 def _absent(values: pd.Series) -> Any:

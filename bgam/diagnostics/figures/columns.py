@@ -1,4 +1,4 @@
-"""Read the columns that a diagnostic figure is drawn along or split by."""
+"""Read the columns that a diagnostic is drawn along or split by."""
 
 from __future__ import annotations
 
@@ -10,8 +10,9 @@ import pandas as pd
 from bgam.arrays import Floats
 from bgam.design.data.column import Column, read_column, read_labels
 from bgam.design.data.expression import cross
+from bgam.design.data.frames import Frame
 from bgam.design.data.table import Labels
-from bgam.design.data.text import tidy_column
+from bgam.design.data.text import check_labels
 from bgam.design.design import Design
 from bgam.errors import BgamError, listing
 
@@ -27,6 +28,8 @@ def values_of(design: Design, given: Any, argument: str) -> pd.Series:
             f"{argument}= got {shown}, which is not among the columns that the model keeps: "
             f"{listing(design.data.columns)}. Pass any other as a Series, such as data['day']."
         )
+    name = argument if given.name is None else str(given.name)
+    given = Frame(given.to_frame(name)).read(name)
     if not given.index.equals(index):
         if not given.index.is_unique or not index.isin(given.index).all():
             raise BgamError(
@@ -34,12 +37,16 @@ def values_of(design: Design, given: Any, argument: str) -> pd.Series:
                 "Take it from the model's data frame, whose index must be unique if rows dropped."
             )
         given = given.loc[index]
-    given = tidy_column(given)
     if given.isna().any():
         raise BgamError(
             f"{argument}= is missing in rows {listing(index[given.isna()], 5)}. Fill it in."
         )
-    return given.rename(argument if given.name is None else str(given.name))
+    column, own = read_column(name, given), design.columns.get(name)
+    declared = column.ordered or (own is not None and own.kind == "factor" and not own.guarded)
+    if column.kind == "factor" and not declared:
+        keep = "pass an ordered Categorical, or number the labels by pd.factorize()."
+        check_labels(f"{argument}=", given, read_labels(name, given)[0].names, (), keep)
+    return given.rename(name)
 
 
 def numbers_of(values: pd.Series, argument: str) -> tuple[Floats, Column]:
