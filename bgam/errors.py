@@ -1,10 +1,12 @@
-"""The one error and the one warning that bgam raises."""
+"""The one error and the one warning that bgam raises, and the record of a fit's warnings."""
 
 import difflib
 import re
 import warnings
 from collections.abc import Iterable
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 
 class BgamError(ValueError):
@@ -13,6 +15,15 @@ class BgamError(ValueError):
 
 class BgamWarning(UserWarning):
     """A result was produced, but something about it needs a look."""
+
+
+@dataclass(frozen=True)
+class Problem:
+    """What a fit warned about, with the labels of the terms concerned, if there are any."""
+
+    message: str
+    kind: Literal["convergence", "separation"] = "convergence"
+    terms: tuple[str, ...] = ()
 
 
 def warn(message: str) -> None:

@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from bgam.arguments import choice, read_count, read_flag, read_seed
+from bgam.arguments import read_count, read_flag, read_seed
 from bgam.correlation import Structure
 from bgam.design.data.column import Column
 from bgam.document import Document
-from bgam.engines.empirical.fitting import METHODS, fit_empirical
+from bgam.engines.registry import ENGINES, read_method
 from bgam.errors import BgamError, listing, unknown, warn
 from bgam.fit import Fit
-from bgam.posterior import Posterior
 from bgam.priors import Prior
 from bgam.results.reports.summary import describe_model
 from bgam.specification import Specification
@@ -113,7 +112,7 @@ class Model:
         target_accept: float | None = None,
         cores: int | None = None,
         smoothing_uncertainty: bool | None = None,
-        **unknown_arguments: object,
+        **extras: object,
     ) -> Fit:
         """Fit the model.
 
@@ -147,8 +146,9 @@ class Model:
         BgamWarning
             If the fit could not be made to converge, or the data separate.
         """
-        _refuse_extras("fit", unknown_arguments, Model.fit)
         name = read_method(method)
+        engine = ENGINES[name]
+        _refuse_extras("fit", [key for key in extras if key not in engine.options], Model.fit)
         read_flag("progressbar", progressbar)
         seed = None if seed is None else read_seed(seed)
         counts = {"draws": draws, "chains": chains, "tune": tune, "cores": cores}
@@ -157,29 +157,26 @@ class Model:
             if not (isinstance(target_accept, Real) and 0 < float(target_accept) < 1):
                 raise BgamError(f"target_accept must lie between 0 and 1, not {target_accept!r}.")
             options["target_accept"] = float(target_accept)
-
-        posterior: Posterior
-        if name == "nuts":
-            if smoothing_uncertainty is not None:
+        if smoothing_uncertainty is not None:
+            if "smoothing_uncertainty" not in engine.options:
                 raise BgamError(
-                    "smoothing_uncertainty is for empirical Bayes; NUTS always includes it. "
-                    "Drop the argument, or use fit('reml')."
+                    f"smoothing_uncertainty is for empirical Bayes; {name.upper()} always includes "
+                    "it. Drop the argument, or use fit('reml')."
                 )
-            from bgam.engines.nuts.sampling import sample
-
-            posterior = sample(self.specification, seed=seed, progressbar=progressbar, **options)
-        else:
-            defaults = {"draws": 1000, "chains": 4}
-            if unused := [key for key, value in options.items() if value != defaults.get(key)]:
+            extras["smoothing_uncertainty"] = read_flag(
+                "smoothing_uncertainty", smoothing_uncertainty
+            )
+        for key, value in options.items():
+            if key not in engine.options and value != {"draws": 1000, "chains": 4}.get(key):
                 raise BgamError(
-                    f"{unused[0]} is for NUTS, and {name.upper()} would ignore it. Drop the "
+                    f"{key} is for NUTS, and {name.upper()} would ignore it. Drop the "
                     "argument, or use fit('nuts')."
                 )
-            widen = name != "gcv" if smoothing_uncertainty is None else smoothing_uncertainty
-            widen = read_flag("smoothing_uncertainty", widen)
-            posterior = fit_empirical(self.specification, name, widen, seed or 0)
+        posterior = engine.fit(
+            self.specification, seed, progressbar=progressbar, **options, **extras
+        )
         for problem in posterior.problems:
-            warn(problem)
+            warn(problem.message)
         return Fit(self.specification, posterior)
 
     def prior_fit(self, seed: Seed = None, *, draws: int = 1000, chains: int = 4) -> Fit:
@@ -221,13 +218,6 @@ class Model:
         )
 
 
-def read_method(method: Any) -> str:
-    """Return the name of a method of fitting, in lower case."""
-    name = method.lower() if isinstance(method, str) else method
-    choice("method", name, ("nuts", *METHODS))
-    return name
-
-
 def _reading(column: Column) -> str:
     numbers = {"numeric": "numbers", "duration": "days", "date": f"days since {column.origin}"}
     readings = [numbers[column.kind]] if column.kind in numbers else []
@@ -237,7 +227,7 @@ def _reading(column: Column) -> str:
     return readings[0] if readings else "labels"
 
 
-def _refuse_extras(what: str, extras: Mapping[str, object], function: Any) -> None:
+def _refuse_extras(what: str, extras: Iterable[str], function: Any) -> None:
     code = function.__code__
     for name in extras:
         valid = code.co_varnames[1 : code.co_argcount + code.co_kwonlyargcount]

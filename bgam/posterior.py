@@ -2,32 +2,33 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from types import MappingProxyType
+from typing import Any, override
 
 import numpy as np
 from scipy import sparse, special
 
 from bgam.arrays import Floats, Ints
+from bgam.errors import Problem
 
 NORMAL_DRAWS = 10_000
 # Beyond this many degrees of freedom a variance is as good as known.
 MOST_DF = 1e9
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class SampledPosterior:
-    """Draws from NUTS, from the prior, or from a user's own run of the PyMC model.
-
-    Every array has the draws on its first axis, chain after chain.
+class Posterior(ABC):
+    """What every fit knows of its unknowns, whichever method made it.
 
     Attributes
     ----------
     method
-        ``"nuts"`` or ``"prior"``.
-    beta
-        Draws by coefficients, in the design's order and the user's units.
+        The method's name, for display and for refits. Code asks the properties below instead.
+    chains
+        The draws are in this many chains of equal length, one after the other.
     hyper
         Draws of each of the specification's parameters, by key.
     latent
@@ -44,22 +45,134 @@ class SampledPosterior:
 
     method: str
     chains: int
+    hyper: Mapping[str, Floats]
+    latent: Floats | None
+    stats: Mapping[str, np.ndarray]
+    convergence: Mapping[str, float]
+    notes: tuple[str, ...]
+    problems: tuple[Problem, ...]
+
+    @property
+    def is_prior(self) -> bool:
+        """Whether the draws have not seen the response."""
+        return self.method == "prior"
+
+    @property
+    def has_likelihood(self) -> bool:
+        """False for estimating equations, whose sandwich allows any variance and correlation."""
+        return self.method != "gee"
+
+    @property
+    def is_bayesian(self) -> bool:
+        """Whether these are draws of every unknown, given the priors and the data."""
+        return self.normal is None and not self.is_prior
+
+    @property
+    def maximised(self) -> str | None:
+        """The marginal likelihood that the fit maximised: ``"full"``, ``"restricted"`` or None."""
+        return {"ml": "full", "reml": "restricted"}.get(self.method)
+
+    @property
+    def by_prediction_error(self) -> bool:
+        """Whether the smoothness minimises an estimate of prediction error."""
+        return self.method == "gcv"
+
+    @property
+    def normal(self) -> NormalPosterior | None:
+        """The closed form, which makes linear quantities exact; None if there are only draws."""
+        return None
+
+    @property
+    def sampled(self) -> SampledPosterior | None:
+        """The stored draws; None if draws are made on demand."""
+        return None
+
+    @property
+    @abstractmethod
+    def size(self) -> int:
+        """The number of draws over all chains."""
+
+    @property
+    @abstractmethod
+    def options(self) -> dict[str, Any]:
+        """The arguments of `Model.fit` that give a refit like this one."""
+
+    @abstractmethod
+    def coefficients(self, index: Ints | slice) -> Floats:
+        """Return the draws of some coefficients, draws by coefficients, from one joint sample."""
+
+    @abstractmethod
+    def moments(self, index: Ints | slice) -> tuple[Floats, Floats]:
+        """Return, for tests, the mean of ungrouped coefficients and a root of their covariance."""
+
+    @abstractmethod
+    def centre(self) -> Floats:
+        """Return the mean of the coefficients."""
+
+    @abstractmethod
+    def typical(self) -> Mapping[str, float]:
+        """Return one value of each hyperparameter: its estimate, or its median."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class SampledPosterior(Posterior):
+    """Draws from NUTS, from the prior, or from a user's own run of the PyMC model.
+
+    Every array has the draws on its first axis, chain after chain.
+
+    Attributes
+    ----------
+    beta
+        Draws by coefficients, in the design's order and the user's units.
+    """
+
+    method: str
+    chains: int
     beta: Floats
     hyper: Mapping[str, Floats]
     latent: Floats | None = None
     stats: Mapping[str, np.ndarray] = field(default_factory=dict)
     convergence: Mapping[str, float] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
-    problems: tuple[str, ...] = ()
+    problems: tuple[Problem, ...] = ()
 
     @property
+    @override
+    def sampled(self) -> SampledPosterior:
+        return self
+
+    @property
+    @override
     def size(self) -> int:
-        """The number of draws over all chains."""
         return len(self.beta)
 
+    @property
+    @override
+    def options(self) -> dict[str, Any]:
+        return {"chains": self.chains, "draws": self.size // self.chains}
+
+    @override
     def coefficients(self, index: Ints | slice) -> Floats:
-        """Return the draws of some coefficients, draws by coefficients."""
         return self.beta[:, index]
+
+    @override
+    def moments(self, index: Ints | slice) -> tuple[Floats, Floats]:
+        draws = self.beta[:, index]
+        mean = draws.mean(axis=0)
+        return mean, (draws - mean).T / np.sqrt(self.size - 1)
+
+    @override
+    def centre(self) -> Floats:
+        return self.beta.mean(axis=0)
+
+    @override
+    def typical(self) -> Mapping[str, float]:
+        return {key: float(np.median(draws)) for key, draws in self.hyper.items()}
+
+    def thinned(self, some: Ints) -> SampledPosterior:
+        """Keep some draws of the coefficients and the hyperparameters."""
+        hyper = {key: draws[some] for key, draws in self.hyper.items()}
+        return replace(self, beta=self.beta[some], hyper=hyper)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -156,15 +269,13 @@ def _df(changes: Floats) -> Floats:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class NormalPosterior:
+class NormalPosterior(Posterior):
     """The normal approximation of empirical Bayes or GEE, with draws made on demand.
 
     Where the scale is estimated, each draw has a scale of its own, so the draws are Student's.
 
     Attributes
     ----------
-    method
-        ``"reml"``, ``"ml"``, ``"gcv"`` or ``"gee"``.
     mean
         The fitted coefficients, in the design's order and the user's units.
     covariance
@@ -187,8 +298,6 @@ class NormalPosterior:
     criteria
         ``aic``, ``bic``, ``loglik``, ``deviance``, ``null_deviance``, ``df`` (as in the AIC),
         ``scale`` and ``score`` (the criterion that was minimised), where the method has them.
-    notes, problems
-        As for `SampledPosterior`.
     """
 
     method: str
@@ -206,22 +315,39 @@ class NormalPosterior:
     smoothing_uncertainty: bool = False
     seed: int = 0
     notes: tuple[str, ...] = ()
-    problems: tuple[str, ...] = ()
+    problems: tuple[Problem, ...] = ()
+
+    # The draws are independent, and these methods fit no latent process.
+    chains = 1
+    latent = None
+    stats = convergence = MappingProxyType[str, Any]({})
 
     @property
-    def chains(self) -> int:
-        """The draws are independent, so they form one chain."""
-        return 1
+    @override
+    def normal(self) -> NormalPosterior:
+        return self
 
     @property
+    @override
     def size(self) -> int:
-        """The number of draws."""
         return NORMAL_DRAWS
 
     @property
-    def latent(self) -> None:
-        """These methods fit no latent process."""
-        return None
+    @override
+    def options(self) -> dict[str, Any]:
+        return {"smoothing_uncertainty": self.smoothing_uncertainty}
+
+    @override
+    def moments(self, index: Ints | slice) -> tuple[Floats, Floats]:
+        return self.mean[index], self.conditional.factor[index]
+
+    @override
+    def centre(self) -> Floats:
+        return self.mean
+
+    @override
+    def typical(self) -> Mapping[str, float]:
+        return self.point
 
     def df(self, variance: Floats, rows: Floats) -> Floats:
         """Return the degrees of freedom of some rows, given what `Covariance.spread` returns."""
@@ -272,7 +398,7 @@ class NormalPosterior:
         return draws
 
     @cached_property
-    def hyper(self) -> Mapping[str, Floats]:
+    def hyper(self) -> Mapping[str, Floats]:  # type: ignore[override]
         """Draws of each parameter, correlated with the coefficients' draws."""
         draws = {key: np.full(self.size, value) for key, value in self.point.items()}
         for key, loading in self.loadings.items():
@@ -290,8 +416,8 @@ class NormalPosterior:
                 draws[key] = self.point[key] * np.sqrt(np.maximum(1 + excess, 1e-6))
         return draws
 
+    @override
     def coefficients(self, index: Ints | slice) -> Floats:
-        """Return the draws of some coefficients; any subset comes from the same joint draws."""
         draws = self.covariance.factor[index] @ self._shared_draws + self.mean[index, None]
         local = self.covariance.local[index]
         if local.nnz:
@@ -300,6 +426,3 @@ class NormalPosterior:
             normals *= self._scale_stretch
             draws += local[:, used] @ normals
         return draws.T
-
-
-type Posterior = SampledPosterior | NormalPosterior

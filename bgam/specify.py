@@ -87,7 +87,7 @@ def specify(
 
 
 def _check_latent(family: Family, structure: Structure, markov: bool) -> None:
-    if family.name in ("gaussian", "lognormal"):
+    if family.normal_errors:
         raise BgamError(
             f"Correlated errors need a {family.name} response with the identity link, no "
             "censoring and no formula for sigma. Drop one of those, or the correlation."

@@ -16,7 +16,6 @@ from bgam.design.data.covariate import Factor
 from bgam.design.smooths.smooth_term import SmoothTerm
 from bgam.design.terms.term import Term
 from bgam.document import Body, Document
-from bgam.engines.empirical.fitting import METHODS
 from bgam.engines.nuts.edf import edf_draws
 from bgam.errors import BgamError, listing
 from bgam.limits import PANELS
@@ -181,7 +180,7 @@ def agreement(
         ("Curves", questions),
         (f"Regions of the {100 * prob:g}% simultaneous bands", found),
         ("Notes", notes),
-        ("Problems", (*bayes.problems, *eb.problems)),
+        ("Problems", [problem.message for problem in bayes.problems + eb.problems]),
     ]
     return Agreement(
         f"Agreement of full Bayes with {method}",
@@ -200,7 +199,7 @@ def _posteriors(bayes_fit: FitLike, eb_fit: FitLike) -> tuple[SampledPosterior, 
     require_fit("bayes_fit", bayes_fit)
     require_fit("eb_fit", eb_fit)
     bayes, eb = bayes_fit.posterior, eb_fit.posterior
-    if bayes.method != "nuts" or eb.method not in METHODS:
+    if not (bayes.is_bayesian and eb.normal and eb.has_likelihood):
         raise BgamError(
             "agreement takes a fit by NUTS and then one by REML, ML or GCV; these are by "
             f"{bayes.method!r} and {eb.method!r}. Use agreement(model.fit(), model.fit('reml'))."

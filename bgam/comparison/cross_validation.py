@@ -22,7 +22,7 @@ from bgam.comparison.psis import FEWEST_DRAWS, leave_out, log_mean_exp
 from bgam.comparison.scores import MOST_COPIES, Scores
 from bgam.comparison.tasks import check_executor, run_tasks
 from bgam.comparison.units import read_units
-from bgam.engines.empirical.fitting import fit_empirical
+from bgam.engines.registry import ENGINES
 from bgam.errors import BgamError, listing, warn
 from bgam.posterior import NormalPosterior, Posterior, SampledPosterior
 from bgam.results.estimates.quantity import chunks
@@ -52,6 +52,7 @@ class Refit:
     copies: Floats
     method: str
     settings: Mapping[str, Any]
+    uses_priors: bool
 
 
 def loo(
@@ -76,7 +77,7 @@ def loo(
     check_executor(executor)
     seed, units = read_seed(seed), read_units(spec, group)
     held = HeldOut(spec, units)
-    sampled = _sampled(spec, posterior) if isinstance(posterior, NormalPosterior) else posterior
+    sampled = _sampled(spec, posterior.normal) if posterior.normal else posterior
     size = len(held.draws(sampled))
     efficiency = _efficiency(sampled) if size == sampled.size else 1.0
     found = np.empty((3, len(units)))
@@ -188,12 +189,12 @@ def _deal(copies: Floats, order: Ints, k: int, rng: np.random.Generator) -> dict
 
 
 def _require_likelihood(posterior: Posterior, what: str) -> None:
-    if posterior.method == "gee":
+    if not posterior.has_likelihood:
         raise BgamError(
             f"{what} scores a likelihood, and a GEE has none. Test its terms with fit.anova(), "
             "or fit a Model with random effects."
         )
-    if posterior.method == "prior":
+    if posterior.is_prior:
         raise BgamError(
             f"{what} needs a posterior, and these are draws of the prior. Use model.fit(); to "
             "judge the prior, use plot_ppc()."
@@ -228,12 +229,13 @@ def _sampled(spec: Specification, posterior: NormalPosterior) -> SampledPosterio
     return SampledPosterior(method=posterior.method, chains=1, beta=beta, hyper=hyper)
 
 
-def _efficiency(posterior: SampledPosterior) -> float:
+def _efficiency(posterior: Posterior) -> float:
     """Return the mean effective sample size as a share of the draws, as ArviZ takes it."""
     if posterior.chains == 1 or posterior.size < 4 * posterior.chains:
         return 1.0
-    step = max(posterior.beta.shape[1] // WATCHED, 1)
-    draws = np.vstack([posterior.beta[:, ::step].T, *posterior.hyper.values()])
+    beta = posterior.coefficients(slice(None))
+    step = max(beta.shape[1] // WATCHED, 1)
+    draws = np.vstack([beta[:, ::step].T, *posterior.hyper.values()])
     sizes = array_stats.ess(draws.reshape(len(draws), posterior.chains, -1), method="mean")
     return float(np.nanmean(sizes) / posterior.size)
 
@@ -265,14 +267,12 @@ def _refits(
     progressbar: bool,
 ) -> dict[int, Floats]:
     """Return the log densities of each fold's units, from the refit without it."""
-    settings: dict[str, Any]
-    if isinstance(posterior, NormalPosterior):
-        settings = {"smoothing_uncertainty": posterior.smoothing_uncertainty}
-    else:
-        settings = {"chains": posterior.chains, "draws": posterior.size // posterior.chains}
-        # An executor's workers are the parallelism.
-        settings |= {"progressbar": False, "cores": None if executor is None else 1}
-    tasks = {n: Refit(held, *fold, posterior.method, settings) for n, fold in folds.items()}
+    # An executor's workers are the parallelism.
+    settings = posterior.options | {"progressbar": False, "cores": None if executor is None else 1}
+    tasks = {
+        n: Refit(held, *fold, posterior.method, settings, posterior.is_bayesian)
+        for n, fold in folds.items()
+    }
     elpd, problems = {}, {}
     for number, (values, found) in run_tasks(
         _refit, tasks, seed=seed, executor=executor, progressbar=progressbar, title="Refitting"
@@ -299,25 +299,20 @@ def _refit(task: Refit, seed: int) -> tuple[Floats, tuple[str, ...]]:
     if (lost := _lost_term(spec, kept)) is not None:
         reason = f"The data {without} cannot estimate all of {lost!r}"
         remedy = "Merge its rare levels, or make it a random effect."
-        if task.method != "nuts":
+        if not task.uses_priors:
             raise BgamError(f"{reason}, so they cannot be predicted. {remedy}")
         problems = (f"{reason}, so their score rests on its prior. {remedy}",)
-    posterior: Posterior
     try:
-        if task.method == "nuts":
-            from bgam.engines.nuts.sampling import sample
-
-            posterior = sample(rest, seed=seed, **task.settings)
-        else:
-            posterior = fit_empirical(rest, task.method, seed=seed, **task.settings)
+        posterior = ENGINES[task.method].fit(rest, seed, **task.settings)
     except (BgamError, np.linalg.LinAlgError) as error:
         raise BgamError(f"The model cannot be refitted {without}: {error}") from error
-    if isinstance(posterior, SampledPosterior) and posterior.latent is not None:
+    if posterior.sampled and posterior.latent is not None:
         # The left-out rows' values are integrated out, so any number can hold their place.
         latent = np.zeros((posterior.size, len(units.codes)))
         latent[:, kept] = posterior.latent
-        posterior = replace(posterior, latent=latent)
-    return _log_predictive(task.held, posterior, task.left_out), problems + posterior.problems
+        posterior = replace(posterior.sampled, latent=latent)
+    problems += tuple(problem.message for problem in posterior.problems)
+    return _log_predictive(task.held, posterior, task.left_out), problems
 
 
 def _lost_term(spec: Specification, kept: Ints) -> str | None:

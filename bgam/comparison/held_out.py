@@ -20,7 +20,7 @@ from bgam.comparison.units import Units
 from bgam.correlation import Series
 from bgam.errors import BgamError
 from bgam.families.response import Rows
-from bgam.posterior import Posterior, SampledPosterior
+from bgam.posterior import Posterior
 from bgam.results.estimates.layout import members
 from bgam.results.estimates.linear_forms import Draws, linear_form, subject_codes
 from bgam.results.estimates.quantity import chunks
@@ -87,9 +87,8 @@ class HeldOut:
         """Return the log density of one copy of some sorted units, `draws` by units."""
         some = self.draws(posterior)
         if not self.units.grouped and not self.effects:
-            if isinstance(posterior, SampledPosterior) and len(some) < posterior.size:
-                hyper = {key: values[some] for key, values in posterior.hyper.items()}
-                posterior = replace(posterior, beta=posterior.beta[some], hyper=hyper)
+            if posterior.sampled and len(some) < posterior.size:
+                posterior = posterior.sampled.thinned(some)
             return pointwise(self.spec, posterior, chosen) / self.units.copies[chosen]
 
         def integral(copies: Floats | None) -> Floats:

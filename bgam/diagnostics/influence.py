@@ -142,7 +142,8 @@ def _row_finding(model: Linearised, wild: Bools) -> Finding:
     rows = np.flatnonzero(wild)
     rows = rows[np.argsort(-model.fitted.sizes[rows])]
     one = len(rows) == 1
-    robust = ", or try family='student_t'" if spec.family.name == "gaussian" else ""
+    remedy = spec.family.remedies.get("outliers")
+    robust = f", or try {remedy}" if remedy else ""
     message = (
         f"{'Row' if one else 'Rows'} {listing(spec.design.data.index[rows], 6)} of "
         f"{spec.response.label} {'lies' if one else 'lie'} far from what the other rows predict. "

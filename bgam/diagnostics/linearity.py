@@ -25,7 +25,7 @@ from bgam.diagnostics.residuals import Fitted
 from bgam.engines.empirical.uncertainty import in_user_units
 from bgam.errors import BgamError
 from bgam.latent.criterion import Criterion
-from bgam.posterior import NormalPosterior, Posterior
+from bgam.posterior import Posterior
 from bgam.results.estimates.linear_forms import Draws
 from bgam.results.reports.tables import has_scale
 from bgam.specification import Specification
@@ -51,7 +51,7 @@ class _Split:
 
 def linearity(spec: Specification, posterior: Posterior, edf: pd.Series) -> pd.DataFrame:
     """Tabulate each smooth's departure from a line, with its test."""
-    if posterior.method == "prior":
+    if posterior.is_prior:
         raise BgamError("linearity() weighs the data, which a prior has not seen. Use model.fit().")
     design = spec.design
     smooths = {
@@ -62,7 +62,7 @@ def linearity(spec: Specification, posterior: Posterior, edf: pd.Series) -> pd.D
         and any(isinstance(covariate, Numeric) for covariate in term.covariates)
     }
     # A GEE has no likelihood, and a latent process is not in the normal approximation.
-    working = None if posterior.method == "gee" or spec.latent else _Working(spec, posterior)
+    working = _Working(spec, posterior) if posterior.has_likelihood and not spec.latent else None
     residual_df = max(spec.copies.sum() - edf.sum(), 1.0) if has_scale(spec) else None
     table = {}
     for number, term in smooths.items():
@@ -203,11 +203,8 @@ def _likelihood_ratio(
 
 
 def _wald(posterior: Posterior, where: slice, split: _Split, mean: Floats) -> tuple[float, float]:
-    if isinstance(posterior, NormalPosterior):
-        covariance = posterior.conditional.block(where)
-    else:
-        covariance = np.atleast_2d(np.cov(posterior.coefficients(where), rowvar=False))
-    values, vectors = np.linalg.eigh(split.measure @ covariance @ split.measure.T)
+    root = split.measure @ posterior.moments(where)[1]
+    values, vectors = np.linalg.eigh(root @ root.T)
     kept = values > 1e-12 * values[-1]
     statistic = float(np.sum((mean @ vectors[:, kept]) ** 2 / values[kept]))
     return statistic, float(special.chdtrc(kept.sum(), statistic))

@@ -12,7 +12,7 @@ from scipy import special
 
 from bgam.arguments import choice
 from bgam.arrays import Floats, Ints
-from bgam.posterior import NormalPosterior, Posterior
+from bgam.posterior import Posterior
 from bgam.results.estimates.linear_forms import point_predictors
 from bgam.results.queries import questions
 from bgam.results.reports import tables
@@ -38,16 +38,12 @@ class Fitted:
     @cached_property
     def hyper(self) -> dict[str, float]:
         """The hyperparameters. Some, such as a large ``theta``, have no useful mean."""
-        if isinstance(self.posterior, NormalPosterior):
-            return dict(self.posterior.point)
-        return {key: float(np.median(draws)) for key, draws in self.posterior.hyper.items()}
+        return dict(self.posterior.typical())
 
     @cached_property
     def beta(self) -> Floats:
         """The coefficients."""
-        if isinstance(self.posterior, NormalPosterior):
-            return self.posterior.mean
-        return self.posterior.beta.mean(axis=0)
+        return self.posterior.centre()
 
     @cached_property
     def etas(self) -> dict[str, Floats]:
@@ -166,7 +162,7 @@ class Fitted:
                 side = np.where(spec.response.status == 0, side, spec.response.status)
             return side * size
         mean = self.mean
-        if self.posterior.method == "nuts" and family.name != "ordinal":
+        if self.posterior.is_bayesian and family.name != "ordinal":
             mean = questions.predict(spec, self.posterior).to_frame()["estimate"].to_numpy()
         if kind == "response":
             return spec.response.y - mean

@@ -20,7 +20,7 @@ from bgam.diagnostics.sensitivity import sensitivity_findings
 from bgam.diagnostics.subjects import find_subjects
 from bgam.document import Body, Document
 from bgam.engines.convergence import shortfalls
-from bgam.posterior import Posterior, SampledPosterior
+from bgam.posterior import Posterior
 from bgam.specification import Specification
 
 TITLES = {
@@ -55,14 +55,14 @@ def check(spec: Specification, posterior: Posterior) -> Verdict:
     """Check a fit."""
     fitted = Fitted(spec, posterior)
     findings = concurvity_findings(fitted)
-    if posterior.method == "prior":
+    if posterior.is_prior:
         findings += prior_findings(spec, posterior)
     else:
-        findings += _fitting_findings(spec, posterior)
+        findings += _fitting_findings(posterior)
         with np.errstate(all="ignore"):
             findings += _residual_findings(fitted)
-        if isinstance(posterior, SampledPosterior):
-            findings += sensitivity_findings(spec, posterior)
+        if posterior.sampled:
+            findings += sensitivity_findings(spec, posterior.sampled)
     findings.sort(key=lambda finding: list(TITLES).index(finding.kind))
     kinds = {finding.kind for finding in findings}
     sections: list[tuple[str, Body]] = [
@@ -79,8 +79,8 @@ def check(spec: Specification, posterior: Posterior) -> Verdict:
 
 def _applicable(fitted: Fitted) -> list[str]:
     """List the kinds of problem that this fit was searched for."""
-    spec, method = fitted.spec, fitted.posterior.method
-    if method == "prior":
+    spec, posterior = fitted.spec, fitted.posterior
+    if posterior.is_prior:
         return ["concurvity", "prior_predictive"]
     family, kinds = spec.family, {term.kind for term in spec.design.terms}
     categorical = is_categorical(spec)
@@ -88,25 +88,23 @@ def _applicable(fitted: Fitted) -> list[str]:
         "separation": family.discrete,
         "basis_size": "smooth" in kinds,
         "nonlinearity": "parametric" in kinds,
-        "dispersion": method != "gee" and not categorical,
-        "excess_zeros": method != "gee" and not categorical and family.discrete,
-        "autocorrelation": method != "gee",
-        "prior_sensitivity": method == "nuts",
+        "dispersion": posterior.has_likelihood and not categorical,
+        "excess_zeros": posterior.has_likelihood and not categorical and family.discrete,
+        "autocorrelation": posterior.has_likelihood,
+        "prior_sensitivity": posterior.is_bayesian,
         "prior_predictive": False,
     }
     return [kind for kind in TITLES if applies.get(kind, True)]
 
 
-def _fitting_findings(spec: Specification, posterior: Posterior) -> list[Finding]:
+def _fitting_findings(posterior: Posterior) -> list[Finding]:
     """Repeat what the fit warned about."""
-    findings = []
-    for problem in posterior.problems:
-        kind = "separation" if problem.startswith("Separation") else "convergence"
-        labels = (term.label for term in spec.design.terms)
-        named = [label for label in labels if repr(label) in problem or f"tau[{label}" in problem]
-        findings.append(Finding(kind, ", ".join(named) or WHOLE_MODEL, problem))
+    findings = [
+        Finding(problem.kind, ", ".join(problem.terms) or WHOLE_MODEL, problem.message)
+        for problem in posterior.problems
+    ]
     warned = any(finding.kind == "convergence" for finding in findings)
-    if isinstance(posterior, SampledPosterior) and posterior.convergence and not warned:
+    if posterior.convergence and not warned:
         draws = posterior.size // posterior.chains
         if faults := shortfalls(posterior.convergence, draws, posterior.chains):
             message = f"The chains have {' and '.join(faults.values())}. Try more draws."
@@ -117,7 +115,7 @@ def _fitting_findings(spec: Specification, posterior: Posterior) -> list[Finding
 def _residual_findings(fitted: Fitted) -> list[Finding]:
     model, subjects = Linearised(fitted), find_subjects(fitted)
     # A GEE's sandwich allows for any correlation within its subjects, and for any variance.
-    robust = fitted.posterior.method == "gee"
+    robust = not fitted.posterior.has_likelihood
     patterns = find_patterns(model, "mu", subjects[0].codes if robust and subjects else None)
     findings: list[Finding] = []
     if not robust:

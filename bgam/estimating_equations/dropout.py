@@ -14,7 +14,7 @@ from bgam.correlation.series.timeline import Group, Layout, arrange, name_series
 from bgam.design.build import build_design
 from bgam.design.data.frames import Frame
 from bgam.design.design import Design
-from bgam.errors import BgamError, listing
+from bgam.errors import BgamError, Problem, listing
 from bgam.estimating_equations.equations import fit_glm
 from bgam.estimating_equations.terms import unpenalised
 from bgam.formula.parser import parse_formula
@@ -39,7 +39,7 @@ class Dropout:
     rows: Ints
     scores: Floats
     notes: tuple[str, ...]
-    problems: tuple[str, ...] = ()
+    problems: tuple[Problem, ...] = ()
 
 
 def fit_dropout(
@@ -67,11 +67,12 @@ def fit_dropout(
 
     problems = []
     if weights.max() > LARGE_WEIGHT or special.expit(eta.max()) > 0.999:
-        problems.append(
+        message = (
             f"Under dropout={formula!r} some subjects are all but certain to leave (the largest "
             f"weight is {weights.max():.3g}), so few rows or none stand in for them. Simplify "
             "that formula, or use a mixed model."
         )
+        problems.append(Problem(message))
     note = (
         f"{leaves.sum():.0f} of {len(layout.sizes)} subjects drop out. Rows are weighted by a "
         f"logistic model of leaving, {formula}; the weights run from 1 to {weights.max():.3g}."

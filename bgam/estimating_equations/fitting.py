@@ -16,7 +16,7 @@ from bgam.correlation.series.timeline import Group, group_columns, series_codes
 from bgam.design.build import build_design
 from bgam.design.data.frames import Frame
 from bgam.design.design import Design
-from bgam.errors import BgamError, listing, warn
+from bgam.errors import BgamError, Problem, listing, warn
 from bgam.estimating_equations.terms import unpenalised
 from bgam.estimating_equations.working import WORKING, Working
 from bgam.families import Family, get_family
@@ -155,7 +155,7 @@ def gee(
     if leaving:
         notes, problems = [*notes, *leaving.notes], [*problems, *leaving.problems]
     for problem in problems:
-        warn(problem)
+        warn(problem.message)
     point = {kind.dispersion: float(kind.from_scale(solution.scale))} if kind.dispersion else {}
     eta = x @ solution.beta + design.offset(design.table)
     widths = np.array([term.width for term in design.terms], float)
@@ -253,7 +253,7 @@ def _problems(
     solution: Solution,
     correlation: Working | None,
     subjects: int,
-) -> list[str]:
+) -> list[Problem]:
     design, problems = spec.design, []
     unbounded = []
     for term, where, values in zip(design.terms, design.slices, design.training, strict=True):
@@ -261,23 +261,27 @@ def _problems(
         if spec.family.discrete and variance > (UNBOUNDED_SD * spec.prior_scale) ** 2:
             unbounded.append(term.label)
     if unbounded:
-        problems.append(
+        message = (
             f"Separation in {listing(unbounded)}: some rows are predicted perfectly (a visit with "
             "no events, for example), so the size of this effect and its standard error are "
             "arbitrary. Merge sparse levels or lower k."
         )
+        problems.append(Problem(message, "separation", tuple(unbounded)))
     elif not solution.converged:
-        problems.append(
+        message = (
             "The estimating equations did not converge. Try working='independence' or a smaller k."
         )
+        problems.append(Problem(message))
     if correlation and solution.alpha in correlation.bounds and abs(solution.alpha) > 1e-6:
-        problems.append(
+        message = (
             f"The working correlation stopped at its limit, {solution.alpha:.4g}, which can make "
             "the estimates erratic. Compare with working='independence'."
         )
+        problems.append(Problem(message))
     if subjects <= design.size:
-        problems.append(
+        message = (
             f"{subjects} subjects cannot give a full sandwich covariance for {design.size} "
             "coefficients, so intervals and tests are too narrow. Lower k, or use a mixed model."
         )
+        problems.append(Problem(message))
     return problems

@@ -45,6 +45,11 @@ class Family(ABC):
     #: True if a weight divides the row's variance, in the ``row_`` methods themselves.
     #: False if it is a case weight, which multiplies the row's log density.
     precision_weights: ClassVar[bool] = False
+    #: Whether `normal_part` of the response is normal, so that its errors can be correlated.
+    normal_errors: ClassVar[bool] = False
+    #: What the checks advise for too much ``variance``, too many ``zeros``, ``outliers``, and a
+    #: positive response whose ``spread`` grows with its mean.
+    remedies: ClassVar[Mapping[str, str]] = {}
 
     # Reading the response
 
@@ -133,6 +138,18 @@ class Family(ABC):
     def normal_response(self, response: Response) -> Floats | None:
         """Return the vector that is exactly Normal(eta, sigma^2 / weights), if there is one."""
         return None
+
+    def normal_part(self, y: Any) -> Any:
+        """Return the function of the response that has `normal_errors`."""
+        return y
+
+    def from_normal(self, normal: Floats) -> Floats:
+        """Invert `normal_part`."""
+        return normal
+
+    def normal_tensor(self, y: Any) -> tuple[Any, Any]:
+        """Return `normal_part` of a PyTensor tensor, and the slope of `from_normal` there."""
+        return y, 1.0
 
     # The extra parameters
 

@@ -1,5 +1,6 @@
 """The normal distribution."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, override
 
@@ -55,10 +56,8 @@ class Gaussian(LocationScale):
     predictable = ("sigma",)
     dispersion = "sigma"
     precision_weights = True
-
-    def normal_part(self, y: Any) -> Any:
-        """Return the function of the response that is normal."""
-        return y
+    normal_errors = True
+    remedies: ClassVar[Mapping[str, str]] = {"outliers": "family='student_t'"}
 
     def location(self, eta: Value) -> Value:
         """Return the mean of `normal_part`."""

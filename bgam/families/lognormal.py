@@ -1,7 +1,8 @@
 """The log-normal distribution."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, override
+from typing import Any, ClassVar, override
 
 import numpy as np
 
@@ -22,6 +23,7 @@ class LogNormal(Gaussian):
 
     name = "lognormal"
     links = ("log",)
+    remedies: ClassVar[Mapping[str, str]] = {}
 
     @override
     def check_support(self, raw: RawResponse) -> None:
@@ -35,6 +37,14 @@ class LogNormal(Gaussian):
     @override
     def normal_part(self, y: Any) -> Any:
         return sym.log(y)
+
+    @override
+    def from_normal(self, normal: Floats) -> Floats:
+        return np.exp(normal)
+
+    @override
+    def normal_tensor(self, y: Any) -> tuple[Any, Any]:
+        return y.log(), y
 
     @override
     def location(self, eta: Value) -> Value:

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import numpy as np
 
-from bgam.errors import listing
+from bgam.errors import Problem, listing
 from bgam.latent.criterion import FLAT, Criterion, State
 from bgam.latent.likelihood import NormalLikelihood
 
@@ -15,7 +15,7 @@ from bgam.latent.likelihood import NormalLikelihood
 UNBOUNDED_SD = 30.0
 
 
-def separation(criterion: Criterion, state: State) -> tuple[str, ...]:
+def separation(criterion: Criterion, state: State) -> tuple[Problem, ...]:
     """Describe the separation in the data, if there is any."""
     if isinstance(criterion.likelihood, NormalLikelihood):
         return ()
@@ -37,11 +37,13 @@ def separation(criterion: Criterion, state: State) -> tuple[str, ...]:
             if variance > (UNBOUNDED_SD * spec.scale_of(term.predictor)) ** 2:
                 labels.append(term)
     named = [term.label for term in labels if term.kind != "intercept"]
+    named = named or [term.label for term in labels]
     if not labels:
         return ()
-    return (
-        f"Separation in {listing(named or [term.label for term in labels])}: some rows are "
+    message = (
+        f"Separation in {listing(named)}: some rows are "
         "predicted perfectly (a group with no events, for example), so the data bound this "
         "effect on one side only. Its size comes from the prior under NUTS and is arbitrary "
-        "under empirical Bayes. Merge sparse levels, or choose its prior with priors=.",
+        "under empirical Bayes. Merge sparse levels, or choose its prior with priors=."
     )
+    return (Problem(message, "separation", tuple(named)),)

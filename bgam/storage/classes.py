@@ -17,6 +17,7 @@ _HOMES = (
     "bgam.bases",
     "bgam.correlation",
     "bgam.design",
+    "bgam.errors",
     "bgam.families",
     "bgam.formula",
     "bgam.posterior",

@@ -8,6 +8,7 @@ import shutil
 import tempfile
 import zlib
 from collections.abc import Mapping
+from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bgam.errors import BgamError
+from bgam.errors import BgamError, Problem
 from bgam.posterior import NormalPosterior, Posterior, SampledPosterior
 from bgam.results.reports.idata import inference_data
 from bgam.specification import Specification
@@ -147,4 +148,16 @@ def _contents(tree: xr.DataTree) -> tuple[Specification, Posterior, Tables]:
         posterior, SampledPosterior | NormalPosterior
     ):
         raise BgamError("it holds no model and posterior, so Fit.save did not write it.")
-    return spec, posterior, tables
+    problems = tuple(_typed(problem, spec) for problem in posterior.problems)
+    return spec, replace(posterior, problems=problems), tables
+
+
+def _typed(problem: Problem | str, spec: Specification) -> Problem:
+    """Recover the kind and the terms of a problem that was saved as its message alone."""
+    if isinstance(problem, Problem):
+        return problem
+    labels = (term.label for term in spec.design.terms)
+    terms = tuple(label for label in labels if repr(label) in problem or f"tau[{label}" in problem)
+    return Problem(
+        problem, "separation" if problem.startswith("Separation") else "convergence", terms
+    )

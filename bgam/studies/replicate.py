@@ -94,7 +94,7 @@ class Analysis:
                 f"{type(estimate).__name__}. Leave off to_frame() and regions()."
             )
         scores = self.rule.score(estimate, self._truth(data, setting, fit, estimate))
-        return {"scores": scores, "warning": " ".join(fit.posterior.problems)}
+        return {"scores": scores, "warning": " ".join(p.message for p in fit.posterior.problems)}
 
     def _truth(
         self, data: Any, setting: Mapping[str, Any], fit: Fit, estimate: Estimate

@@ -15,9 +15,10 @@ import pandas as pd
 
 from bgam.arguments import choice, read_count, read_finite, read_flag, read_prob, read_seed
 from bgam.comparison.tasks import check_executor, run_tasks
+from bgam.engines.registry import read_method
 from bgam.errors import BgamError, warn
 from bgam.fit import Fit
-from bgam.model import Model, read_method
+from bgam.model import Model
 from bgam.results.estimates.estimate import Estimate
 from bgam.results.estimates.recipe import BANDS
 from bgam.studies.checkpoint import Checkpoint

@@ -22,7 +22,7 @@ def trial(case, method):
         try:
             fit = _fit(case.model(), method)
             record["fit_seconds"] = time.process_time() - start
-            record["problems"] = list(fit.posterior.problems)
+            record["problems"] = [problem.message for problem in fit.posterior.problems]
             if method == "nuts":
                 record |= _diagnostics(fit)
             record["refused_queries"] = list(_ask(fit, case))

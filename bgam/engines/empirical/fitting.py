@@ -11,7 +11,7 @@ from bgam.arrays import Floats
 from bgam.engines.empirical.prediction_error import criterion_for
 from bgam.engines.empirical.satterthwaite import small_sample
 from bgam.engines.empirical.uncertainty import in_user_units, inverse_root, widen
-from bgam.errors import BgamError, listing
+from bgam.errors import BgamError, Problem, listing
 from bgam.latent.criterion import Criterion, State
 from bgam.latent.factorisation import Factorisation
 from bgam.latent.likelihood import NormalLikelihood
@@ -22,18 +22,21 @@ from bgam.priors import Parameter
 from bgam.specification import Specification
 from bgam.threads import one_blas_thread
 
-METHODS = ("reml", "ml", "gcv")
 THREADED_WIDTH = 1000
 
 
 def fit_empirical(
-    spec: Specification, method: str, smoothing_uncertainty: bool, seed: int = 0
+    spec: Specification,
+    method: str,
+    smoothing_uncertainty: bool | None = None,
+    seed: int | None = None,
 ) -> NormalPosterior:
-    """Fit by REML, ML or GCV."""
+    """Fit by REML, ML or GCV, with smoothing uncertainty by default where there is any."""
+    widened = method != "gcv" if smoothing_uncertainty is None else smoothing_uncertainty
     dense = sum(term.size for term in spec.design.terms if term.grouping is None)
     # NumPy's and SciPy's threads get in each other's way, but for very wide matrices.
     with one_blas_thread() if dense < THREADED_WIDTH else nullcontext():
-        return _fit(spec, method, smoothing_uncertainty, seed)
+        return _fit(spec, method, widened, seed or 0)
 
 
 def _fit(
@@ -58,10 +61,11 @@ def _fit(
         or _singular_errors(spec, state.hyper)
     )
     if not converged and not problems:
-        problems = (
+        message = (
             f"{method.upper()} stopped before its criterion had settled, so the smoothness and "
-            "the intervals may be off. Simplify the model, or fit it by NUTS.",
+            "the intervals may be off. Simplify the model, or fit it by NUTS."
         )
+        problems = (Problem(message),)
 
     system = criterion.likelihood.expected(state.scalars, state.mode)
     factor = state.mode.factor
@@ -81,11 +85,7 @@ def _fit(
         assert state.hessian is not None
         widened = widen(criterion, state, system, factor, inflation)
         if widened.confounded and not problems:
-            problems = (
-                f"The data cannot settle {listing(widened.confounded)}: other values fit as well "
-                "and give other effects, and the intervals leave that out. Remove a term that "
-                "another part of the model duplicates, or fit it by NUTS.",
-            )
+            problems = (_confounding(spec, widened.confounded),)
         df = min(df + widened.extra_df, reference_df.sum())
         root = inverse_root(state.hessian)
         for parameter, row in zip(spec.parameters, root, strict=True):
@@ -147,32 +147,44 @@ def _rough_laplace(spec: Specification, state: State, edf: Floats) -> list[str]:
     ]
 
 
-def _exact_fit(spec: Specification, hyper: dict[str, float]) -> tuple[str, ...]:
+def _confounding(spec: Specification, keys: tuple[str, ...]) -> Problem:
+    message = (
+        f"The data cannot settle {listing(keys)}: other values fit as well "
+        "and give other effects, and the intervals leave that out. Remove a term that "
+        "another part of the model duplicates, or fit it by NUTS."
+    )
+    terms = (t.label for t in spec.design.terms if any(p.key in keys for p in t.penalties))
+    return Problem(message, terms=tuple(terms))
+
+
+def _exact_fit(spec: Specification, hyper: dict[str, float]) -> tuple[Problem, ...]:
     """Describe a fit whose noise has vanished, as far as the search can follow it."""
     for parameter in spec.parameters:
         if parameter.key in spec.family_keys and parameter.name in ("sigma", "shape", "phi"):
             ratio = hyper[parameter.key] / parameter.start
             if ratio < 1e-5 if parameter.name == "sigma" else ratio > 1e8:
-                return (
+                message = (
                     f"The model reproduces {spec.response.label!r} exactly, or most of it, so the "
                     "intervals have no width. Check that the response was not computed from the "
-                    "covariates, and that the model is not too flexible for these rows.",
+                    "covariates, and that the model is not too flexible for these rows."
                 )
+                return (Problem(message),)
     return ()
 
 
-def _singular_errors(spec: Specification, hyper: dict[str, float]) -> tuple[str, ...]:
+def _singular_errors(spec: Specification, hyper: dict[str, float]) -> tuple[Problem, ...]:
     """Describe a correlation that leaves some row no variance, given the rest of its series."""
     if spec.series is None:
         return ()
     _, variance = spec.series.conditional(hyper, np.zeros((len(spec.response.y), 1)))
     if variance.min() > 1e-6:
         return ()
-    return (
+    message = (
         f"The estimate of {spec.structure} is singular: it makes some errors exact functions of "
         "others, so the intervals may be far too narrow. Choose a simpler structure or one with a "
-        "nugget, or fit it by NUTS.",
+        "nugget, or fit it by NUTS."
     )
+    return (Problem(message),)
 
 
 def _interval(parameter: Parameter, value: float, row: Floats) -> tuple[float, float, float]:

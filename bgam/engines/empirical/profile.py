@@ -7,11 +7,11 @@ from contextlib import suppress
 import numpy as np
 
 from bgam.arrays import Floats
-from bgam.engines.empirical.fitting import METHODS, check_method
+from bgam.engines.empirical.fitting import check_method
 from bgam.engines.empirical.prediction_error import criterion_for
 from bgam.errors import unknown
 from bgam.latent.search import descend
-from bgam.posterior import NormalPosterior, Posterior
+from bgam.posterior import Posterior
 from bgam.specification import Specification
 
 
@@ -21,17 +21,14 @@ def profile(spec: Specification, posterior: Posterior, label: str) -> tuple[Floa
     The family's parameters are estimated afresh at each point. A fit by NUTS gets
     the REML criterion about its posterior medians.
     """
-    method = posterior.method if posterior.method in METHODS else "reml"
+    method = posterior.method if posterior.maximised or posterior.by_prediction_error else "reml"
     check_method(spec, method, False)
     criterion = criterion_for(spec.without_priors(), method)
     key = f"tau[{label}]"
     if key not in criterion.keys:
         raise unknown("penalty", label, [p.label for p in spec.parameters if p.name == "tau"])
     j = criterion.keys.index(key)
-    if isinstance(posterior, NormalPosterior):
-        z = criterion.unconstrain(posterior.point)
-    else:
-        z = criterion.unconstrain({k: float(np.median(v)) for k, v in posterior.hyper.items()})
+    z = criterion.unconstrain(posterior.typical())
     usual = np.log(criterion.spec.parameters[j].start)
     grid = np.linspace(min(max(z[j], usual - 5), usual) - 4, max(z[j], usual) + 3, 61)
     scores, state = np.full(len(grid), np.nan), None

@@ -9,11 +9,11 @@ from bgam.engines.nuts.anchor import anchor_at_draws
 from bgam.latent.criterion import Criterion
 from bgam.latent.factorisation import Factorisation
 from bgam.latent.likelihood import NormalLikelihood
-from bgam.posterior import SampledPosterior
+from bgam.posterior import Posterior
 from bgam.specification import Specification
 
 
-def edf_draws(spec: Specification, posterior: SampledPosterior, count: int = 100) -> Floats:
+def edf_draws(spec: Specification, posterior: Posterior, count: int = 100) -> Floats:
     """Return each term's edf at evenly spaced draws of the hyperparameters: draws by terms.
 
     The working weights and any serial correlation are held at their posterior means.
@@ -24,9 +24,11 @@ def edf_draws(spec: Specification, posterior: SampledPosterior, count: int = 100
     z = np.reshape(
         [p.unconstrain(posterior.hyper[p.key][some]) for p in spec.parameters], (-1, len(some))
     ).T
-    delta = criterion.coordinates.to_delta(posterior.beta[some])[:, layout.order]
+    delta = criterion.coordinates.to_delta(posterior.coefficients(slice(None))[some])[
+        :, layout.order
+    ]
     process = None if posterior.latent is None else posterior.latent[some]
-    if posterior.method == "prior":
+    if posterior.is_prior:
         # Under a log link the weights have no prior mean, so they are taken at the prior's centre.
         delta, process = np.zeros_like(delta), None
     anchor = anchor_at_draws(criterion, z, delta, process)

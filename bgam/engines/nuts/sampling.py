@@ -13,7 +13,7 @@ from bgam.arrays import Floats
 from bgam.compiling import announce
 from bgam.engines.convergence import diagnose, shortfalls
 from bgam.engines.nuts.anchor import anchor_at_draws, anchor_at_mode
-from bgam.errors import BgamError
+from bgam.errors import BgamError, Problem
 from bgam.latent.criterion import Criterion
 from bgam.latent.search import minimise
 from bgam.latent.separation import separation
@@ -82,21 +82,21 @@ def sample(
     with one_blas_thread(), announce():
         criterion = Criterion(spec, "posterior", small=24)
         state, _ = minimise(criterion, tolerance=0.01)
-        separated = separation(criterion, state)
+        problems = separation(criterion, state)
         target = Target(criterion, anchor_at_mode(criterion, state))
         if spec.latent:
             # The mode knows nothing of the process's parameters, so a short run finds them.
             pilot = replace(settings, draws=100, tune=150)
             target = _refreshed(target, _run(target, pilot, rng, "Exploring"))
         run, notes = _run_and_repair(target, settings, rng)
-    problems = list(separated)
     if run.faults:
-        problems.append(
+        message = (
             f"The chains have {' and '.join(run.faults.values())}, even after "
             f"{len(notes)} repair{'s' * (len(notes) > 1)}, "
             "so the results may be biased. Try more draws, a simpler model, or tighter priors "
             "on what the data say little about."
         )
+        problems += (Problem(message),)
     return SampledPosterior(
         method="nuts",
         chains=chains,
@@ -106,7 +106,7 @@ def sample(
         stats=run.stats,
         convergence=run.convergence,
         notes=tuple(notes),
-        problems=tuple(problems),
+        problems=problems,
     )
 
 

@@ -125,17 +125,16 @@ def _observe_correlated(
 ) -> None:
     """Observe all rows as one vector, whose errors (of its log, if lognormal) are correlated."""
     keys = [parameter.key for parameter in series.parameters]
-    logged = spec.family.name == "lognormal"
 
     def logp(value: Any, mean: Any, sd: Any, *own: Any) -> Any:
-        normal = pt.log(value) if logged else value
+        normal, slope = spec.family.normal_tensor(value)
         density = series.pymc_log_density(dict(zip(keys, own, strict=True)), (normal - mean) / sd)
-        return density - pt.log(sd * value if logged else sd).sum()
+        return density - pt.log(sd * slope).sum()
 
     def random(mean: Any, sd: Any, *own: Any, rng: np.random.Generator, size: Any) -> Any:
         values = dict(zip(keys, map(float, own), strict=True))
         normal = mean + sd * series.colour(values, rng.standard_normal(len(mean)))
-        return np.exp(normal) if logged else normal
+        return spec.family.from_normal(normal)
 
     pm.CustomDist(
         name,

@@ -17,7 +17,7 @@ from bgam.engines.pymc.definition import (
     predictor_name,
     variable_name,
 )
-from bgam.errors import BgamError, listing, warn
+from bgam.errors import BgamError, Problem, listing, warn
 from bgam.posterior import SampledPosterior
 from bgam.priors import Parameter
 from bgam.specification import Specification
@@ -57,11 +57,12 @@ def read_draws(spec: Specification, idata: Any) -> SampledPosterior:
     convergence = diagnose(columns, beta, stats["diverging"], chains)
     problems = []
     if faults := shortfalls(convergence, draws.sizes["draw"], chains):
-        problems.append(
+        message = (
             f"The chains have {' and '.join(faults.values())}, so the results may be biased. "
             "Sample for longer or with a higher target_accept; model.fit() usually mixes better."
         )
-        warn(problems[0])
+        problems.append(Problem(message))
+        warn(message)
     return SampledPosterior(
         method="nuts",
         chains=chains,

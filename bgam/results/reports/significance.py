@@ -50,22 +50,21 @@ def marginal_tests(spec: Specification, posterior: Posterior) -> pd.DataFrame:
 
     Draws from a sampler enter by their mean and covariance.
     """
-    by_f = isinstance(posterior, NormalPosterior) and _residual_df(spec, posterior) is not None
+    normal = posterior.normal
+    scale_df = None if normal is None else _residual_df(spec, normal)
+    by_f = scale_df is not None
     found = {}
     for label, matrix, index in hypotheses(spec):
-        if isinstance(posterior, NormalPosterior):
-            mean, root = posterior.mean[index], posterior.conditional.factor[index]
-        else:
-            draws = posterior.coefficients(index)
-            mean = draws.mean(axis=0)
-            root = (draws - mean).T / math.sqrt(len(draws) - 1)
+        mean, root = posterior.moments(index)
         root = matrix @ root
         matrix = whitening(root @ root.T) @ matrix
-        df, statistic, den_df = len(matrix), float(np.sum((matrix @ mean) ** 2)), math.inf
-        if isinstance(posterior, NormalPosterior):
-            den_df = _residual_df(spec, posterior) or math.inf
-            if (small := posterior.small_sample) is not None and small.axes.size:
-                den_df = joint_df(small, matrix @ posterior.covariance.factor[index])
+        df, statistic, den_df = (
+            len(matrix),
+            float(np.sum((matrix @ mean) ** 2)),
+            scale_df or math.inf,
+        )
+        if normal and (small := normal.small_sample) is not None and small.axes.size:
+            den_df = joint_df(small, matrix @ normal.covariance.factor[index])
         shown = statistic / df if by_f else statistic
         found[label] = df, den_df, shown, wald_tail(statistic, df, den_df)
     columns = ["df", "den_df", "F" if by_f else "chi_square", "p_value"]
@@ -75,7 +74,7 @@ def marginal_tests(spec: Specification, posterior: Posterior) -> pd.DataFrame:
 
 def _residual_df(spec: Specification, posterior: NormalPosterior) -> float | None:
     """Return the degrees of freedom of the scale, or None if the tests take it as known."""
-    if has_scale(spec) and posterior.method != "gee":
+    if has_scale(spec) and posterior.has_likelihood:
         return residual_df(spec, float(posterior.edf.sum()))
     return None
 

@@ -9,26 +9,21 @@ import numpy as np
 import pandas as pd
 
 from bgam.document import Body, Document, number
-from bgam.posterior import NormalPosterior, Posterior, SampledPosterior
+from bgam.engines.registry import ENGINES
+from bgam.posterior import NormalPosterior, Posterior
 from bgam.results.reports import tables
 from bgam.results.reports.significance import Tests, marginal_tests
 from bgam.specification import Specification
 
-TITLES = {
-    "nuts": "Fully Bayesian fit by NUTS",
-    "prior": "Draws from the prior",
-    "reml": "Empirical-Bayes fit by REML",
-    "ml": "Empirical-Bayes fit by ML",
-    "gcv": "Empirical-Bayes fit by GCV",
-    "gee": "Generalized estimating equations",
-}
+# Of the fits that `Model.fit` does not make.
+TITLES = {"prior": "Draws from the prior", "gee": "Generalized estimating equations"}
 
 
 def term_tables(spec: Specification, posterior: Posterior) -> dict[str, pd.DataFrame]:
     """Compute each term's edf and, for a normal approximation, every test against zero."""
     found = {"edf": tables.edf(spec, posterior).to_frame()}
-    if isinstance(posterior, NormalPosterior):
-        tests = Tests(spec, posterior)
+    if normal := posterior.normal:
+        tests = Tests(spec, normal)
         found |= {
             "coefficients": tests.coefficients(),
             "marginal": marginal_tests(spec, posterior),
@@ -48,10 +43,10 @@ def summary(
     coefficients = tables.coefficients(spec, posterior, positions)
     smooths = edf[~fixed].to_frame()
     smooths.insert(0, "size", np.array([term.size for term in design.terms])[~fixed])
-    if isinstance(posterior, NormalPosterior):
+    if normal := posterior.normal:
         coefficients["p_value"] = terms["coefficients"]["p_value"]
         smooths = smooths.join(terms["smooths"])
-        overall = _criteria(spec, posterior)
+        overall = _criteria(spec, normal)
     else:
         overall = _sampling(spec, posterior)
     lambdas = [f"lambda[{p.label}]" for term in design.terms for p in term.penalties]
@@ -62,9 +57,9 @@ def summary(
         ("Hyperparameters", hyperparameters.drop(lambdas).dropna(axis=1, how="all")),
         ("", [f"Total edf: {number(edf.sum())}", *overall]),
         ("Notes", (*design.notes, *posterior.notes)),
-        ("Problems", posterior.problems),
+        ("Problems", [problem.message for problem in posterior.problems]),
     ]
-    return Document(TITLES[posterior.method], sections)
+    return Document(TITLES.get(posterior.method) or ENGINES[posterior.method].title, sections)
 
 
 def deviance_explained(posterior: NormalPosterior) -> float:
@@ -75,7 +70,7 @@ def deviance_explained(posterior: NormalPosterior) -> float:
 
 def criterion_name(spec: Specification, posterior: NormalPosterior) -> str:
     """Name what the fit minimised: GCV becomes UBRE where the scale is known."""
-    known_scale = posterior.method == "gcv" and not tables.has_scale(spec)
+    known_scale = posterior.by_prediction_error and not tables.has_scale(spec)
     return "UBRE" if known_scale else posterior.method.upper()
 
 
@@ -106,7 +101,7 @@ def _criteria(spec: Specification, posterior: NormalPosterior) -> list[str]:
         lines.append(f"AIC: {criteria['aic']:.2f} (log-likelihood {criteria['loglik']:.2f})")
     if "score" in criteria:
         lines.append(f"{criterion_name(spec, posterior)} score: {number(criteria['score'], 5)}")
-    if posterior.method == "gee":
+    if not posterior.has_likelihood:
         return [*lines, "Intervals are 95%. They and the tests use the sandwich covariance."]
     if posterior.smoothing_uncertainty:
         text = (
@@ -122,9 +117,9 @@ def _criteria(spec: Specification, posterior: NormalPosterior) -> list[str]:
     return [*lines, text]
 
 
-def _sampling(spec: Specification, posterior: SampledPosterior) -> list[str]:
+def _sampling(spec: Specification, posterior: Posterior) -> list[str]:
     lines = []
-    if tables.has_scale(spec) and posterior.method != "prior":
+    if tables.has_scale(spec) and not posterior.is_prior:
         lines.append(f"Scale: {number(tables.scale(spec, posterior), 5)}")
     lines.append(f"Draws: {posterior.chains} x {posterior.size // posterior.chains:,}")
     if found := posterior.convergence:

@@ -22,8 +22,8 @@ def coefficients(
     spec: Specification, posterior: Posterior, index: Ints | slice = slice(None)
 ) -> pd.DataFrame:
     """Summarise some coefficients, or all of them, with 95% intervals."""
-    if isinstance(posterior, NormalPosterior):
-        mean, (sd, df) = posterior.mean[index], standard_errors(posterior, index)
+    if normal := posterior.normal:
+        mean, (sd, df) = normal.mean[index], standard_errors(normal, index)
         reach = sd * critical_values(df, LIMITS[1] - LIMITS[0])
         table = np.column_stack([mean, sd, mean - reach, mean + reach])
     else:
@@ -41,11 +41,11 @@ def standard_errors(posterior: NormalPosterior, index: Ints | slice) -> tuple[Fl
 
 def hyperparameters(spec: Specification, posterior: Posterior) -> pd.DataFrame:
     """Summarise what `Specification.report` names, and each ``lambda = 1 / tau**2``."""
-    if isinstance(posterior, NormalPosterior):
-        rows = _estimated(spec, posterior)
-        for label in spec.taus(posterior.point):
+    if normal := posterior.normal:
+        rows = _estimated(spec, normal)
+        for label in spec.taus(normal.point):
             key = f"tau[{label}]"
-            if key not in posterior.point:  # The formula fixes it.
+            if key not in normal.point:  # The formula fixes it.
                 rows[key] = rows[key][0] * np.array([1.0, 0.0, 1.0, 1.0])
             tau, sd, lower, upper = rows[key]
             with np.errstate(divide="ignore", over="ignore"):
@@ -66,18 +66,16 @@ def hyperparameters(spec: Specification, posterior: Posterior) -> pd.DataFrame:
 
 def edf(spec: Specification, posterior: Posterior) -> pd.Series:
     """Return each term's effective degrees of freedom, or their posterior mean."""
-    if isinstance(posterior, NormalPosterior):
-        values = posterior.edf
-    else:
-        values = edf_draws(spec, posterior).mean(axis=0)
+    normal = posterior.normal
+    values = normal.edf if normal else edf_draws(spec, posterior).mean(axis=0)
     labels = pd.Index([term.label for term in spec.design.terms], name="term")
     return pd.Series(values, index=labels, name="edf", copy=True)
 
 
 def scale(spec: Specification, posterior: Posterior) -> float:
     """Return the exponential family's scale: its estimate, its posterior mean, or a fixed 1."""
-    if isinstance(posterior, NormalPosterior):
-        return float(posterior.criteria["scale"])
+    if normal := posterior.normal:
+        return float(normal.criteria["scale"])
     if not has_scale(spec):
         return 1.0
     return float(np.mean(spec.family.scale(posterior.hyper)))
