@@ -1,7 +1,7 @@
-"""Turn dataclasses, arrays and frames into JSON and bytes, and back.
+"""Turn records, arrays and frames into JSON and bytes, and back.
 
 Every value is a JSON scalar or a list of a tag and its parts. Decoding builds only what the tags
-here and `storable` allow, and sets fields without calling any constructor of ours.
+here and the schema allow, and sets fields without calling any constructor of ours.
 """
 
 from __future__ import annotations
@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
+from bgam.correlation import Series
 from bgam.errors import BgamError, listing
-from bgam.storage import frames
-from bgam.storage.classes import storable
+from bgam.storage import frames, schema
 
 # Booleans, numbers, durations, dates and fixed-width text: no array that holds pointers.
 _PLAIN_KINDS = "biufcmMSU"
@@ -31,7 +31,8 @@ class Encoder:
 
     def __init__(self, outside: Mapping[str, np.ndarray]) -> None:
         self.buffer = bytearray()
-        self._names = {kind: name for name, kind in storable().items()}
+        self._records = schema.records()
+        self._names = {record.kind: name for name, record in self._records.items()}
         self._outside = {id(array): name for name, array in outside.items()}
         # Holding each object keeps its id from being reused.
         self._seen: dict[int, tuple[int, Any]] = {}
@@ -54,13 +55,20 @@ class Encoder:
             encoded = ["array", value.dtype.str, list(value.shape), len(self.buffer)]
             self.buffer += value.tobytes()
         elif type(value) in self._names:
-            fields = {f.name: self(getattr(value, f.name)) for f in _fields(value)}
-            encoded = ["object", self._names[type(value)], fields]
+            encoded = self._record(value)
         else:
             tag, parts = frames.split(value)
             return [tag, *map(self, parts)]
         self._seen[id(value)] = len(self._seen), value
         return encoded
+
+    def _record(self, value: Any) -> list[Any]:
+        name = self._names[type(value)]
+        if isinstance(value, Series):  # Structures may share one class of series.
+            name = self._names[type(value.structure)].replace("structure:", "series:")
+        record = self._records[name]
+        fields = {stored: getattr(value, own) for own, stored in record.names.items() if stored}
+        return ["record", name, {key: self(part) for key, part in record.pack(**fields).items()}]
 
 
 class Decoder:
@@ -68,7 +76,7 @@ class Decoder:
 
     def __init__(self, buffer: bytes, outside: Mapping[str, np.ndarray]) -> None:
         self._buffer, self._outside = buffer, outside
-        self._classes = storable()
+        self._records = schema.records()
         self._seen: list[Any] = []
 
     def __call__(self, encoded: Any) -> Any:
@@ -92,35 +100,30 @@ class Decoder:
             case ["array", dtype, shape, offset] if np.dtype(dtype).kind in _PLAIN_KINDS:
                 stored = np.frombuffer(self._buffer, dtype, int(np.prod(shape)), offset)
                 value = stored.reshape(shape).astype(stored.dtype.newbyteorder("="))
-            case ["object", name, fields]:
-                value = self._build(name, {key: self(field) for key, field in fields.items()})
+            case ["record", name, fields]:
+                value = self.build(name, {key: self(field) for key, field in fields.items()})
             case _:
                 tag, *parts = encoded
-                return frames.JOINERS[tag](*map(self, parts))
+                return frames.FORMS[tag].join(*map(self, parts))
         self._seen.append(value)
         return value
 
-    def _build(self, name: str, values: dict[str, Any]) -> Any:
-        if name not in self._classes:
+    def build(self, name: str, stored: schema.Fields) -> Any:
+        """Make the object that a record describes. A field that it lacks takes its default."""
+        if (record := self._records.get(name)) is None:
             remedy = "Upgrade bgam."
             if name.startswith("basis:"):
                 remedy = "If that basis is your own, define or import its class before loading."
             raise BgamError(f"it needs {name!r}, which this session does not have. {remedy}")
-        built: Any = object.__new__(self._classes[name])
+        built: Any = object.__new__(record.kind)
+        values, names = record.unpack(**stored), record.names
         for field in dataclasses.fields(built):
-            if field.name in values:
-                object.__setattr__(built, field.name, values.pop(field.name))
+            if (key := names.get(field.name)) in values:
+                object.__setattr__(built, field.name, values.pop(key))
             elif field.default_factory is not dataclasses.MISSING:
                 object.__setattr__(built, field.name, field.default_factory())
             elif field.default is dataclasses.MISSING:
-                raise BgamError(
-                    f"its {name!r} lacks the field {field.name!r}. Fit the model again."
-                )
+                raise BgamError(f"its {name!r} lacks the field {key!r}. Fit the model again.")
         if values:
             raise BgamError(f"its {name!r} has the unknown fields {listing(values)}. Upgrade bgam.")
         return built
-
-
-def _fields(value: Any) -> list[dataclasses.Field[Any]]:
-    """List the fields that hold state; one that the constructor does not take is a cache."""
-    return [field for field in dataclasses.fields(value) if field.init]

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import json
 import os
+import secrets
 import shutil
-import tempfile
 import zlib
 from collections.abc import Mapping
-from dataclasses import replace
+from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -17,13 +17,14 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bgam.errors import BgamError, Problem
+from bgam.errors import BgamError
 from bgam.posterior import NormalPosterior, Posterior, SampledPosterior
 from bgam.results.reports.idata import inference_data
 from bgam.specification import Specification
+from bgam.storage import format_1
 from bgam.storage.codec import Decoder, Encoder
 
-FORMAT = 1
+FORMAT = 2
 # A normal approximation is stored as such. These draws of it are there only for ArviZ.
 NORMAL_DRAWS_STORED = 1000
 _HDF5 = b"\x89HDF\r\n\x1a\n"
@@ -41,16 +42,8 @@ def write(
     target = _as_path(path).resolve()
     try:
         tree = _tree(spec, posterior, tables)
-        with tempfile.TemporaryDirectory(prefix=".bgam-", dir=target.parent) as folder:
-            draft = Path(folder, "fit.nc")
-            # HDF5 does not survive a full disk cleanly, so the file is made in memory.
-            with draft.open("wb") as file:
-                file.write(tree.to_netcdf(engine="h5netcdf", encoding=_COMPRESSION))
-                file.flush()
-                os.fsync(file.fileno())
-            if target.is_file():
-                shutil.copymode(target, draft)
-            os.replace(draft, target)
+        # HDF5 does not survive a full disk cleanly, so the file is made in memory.
+        _replace(target, tree.to_netcdf(engine="h5netcdf", encoding=_COMPRESSION))
     except OSError as error:
         reason = f"{error.strerror or error}. Choose a file in a folder that you can write to."
         raise BgamError(f"Cannot save the fit to {os.fspath(path)!r}: {reason}") from error
@@ -79,6 +72,24 @@ def _as_path(path: Any) -> Path:
     if not isinstance(path, str | os.PathLike):
         raise BgamError(f"path must be a file name, such as 'fit.nc'; got {path!r}.")
     return Path(path).expanduser()
+
+
+def _replace(target: Path, content: memoryview) -> None:
+    # On Windows, tempfile retries without end in a protected folder, and a file moved out of one
+    # of its folders stays closed to other users.
+    draft = target.parent / f".bgam-{secrets.token_hex(8)}"
+    try:
+        with draft.open("xb") as file:
+            if target.is_file():
+                shutil.copymode(target, draft)
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(draft, target)
+    finally:
+        with suppress(OSError):
+            draft.chmod(0o600)  # Windows does not delete a read-only file.
+            draft.unlink()
 
 
 def _tree(spec: Specification, posterior: Posterior, tables: Tables) -> xr.DataTree:
@@ -143,21 +154,13 @@ def _contents(tree: xr.DataTree) -> tuple[Specification, Posterior, Tables]:
     outside = {name: array.reshape(-1, *array.shape[2:]) for name, array in stored.items()}
     if _checksum(manifest, buffer, outside) != tree["bgam"].attrs["checksum"]:
         raise BgamError("it was damaged or edited after it was saved. Save the fit again.")
-    spec, posterior, tables = Decoder(buffer, outside)(parsed["fit"])
+    decoder = Decoder(buffer, outside)
+    if tree.attrs["bgam_format"] == 1:
+        spec, posterior, tables = format_1.read(parsed["fit"], buffer, outside, decoder.build)
+    else:
+        spec, posterior, tables = decoder(parsed["fit"])
     if not isinstance(spec, Specification) or not isinstance(
         posterior, SampledPosterior | NormalPosterior
     ):
         raise BgamError("it holds no model and posterior, so Fit.save did not write it.")
-    problems = tuple(_typed(problem, spec) for problem in posterior.problems)
-    return spec, replace(posterior, problems=problems), tables
-
-
-def _typed(problem: Problem | str, spec: Specification) -> Problem:
-    """Recover the kind and the terms of a problem that was saved as its message alone."""
-    if isinstance(problem, Problem):
-        return problem
-    labels = (term.label for term in spec.design.terms)
-    terms = tuple(label for label in labels if repr(label) in problem or f"tau[{label}" in problem)
-    return Problem(
-        problem, "separation" if problem.startswith("Separation") else "convergence", terms
-    )
+    return spec, posterior, tables

@@ -138,20 +138,20 @@ def test_edited_and_newer_files_are_refused(saved):
     with pytest.raises(bgam.BgamError, match="damaged or edited"):
         bgam.load(saved)
     with h5py.File(saved, "r+") as file:
-        file.attrs["bgam_format"] = 2
-    with pytest.raises(bgam.BgamError, match=r"format 2.*Upgrade"):
+        file.attrs["bgam_format"] = 3
+    with pytest.raises(bgam.BgamError, match=r"format 3.*Upgrade"):
         bgam.load(saved)
 
 
 def test_only_known_classes_and_fields_are_built():
     for encoded, reason in (
-        (["object", "Path", {}], "needs 'Path'"),
-        (["object", "Penalty", {"rank": 1}], "lacks the field 'matrix'"),
-        (["object", "Column", {"name": "x", "kind": "numeric", "new": 1}], "unknown fields 'new'"),
+        (["record", "Path", {}], "needs 'Path'"),
+        (["record", "penalty", {"rank": 1}], "lacks the field 'matrix'"),
+        (["record", "column", {"name": "x", "kind": "numeric", "new": 1}], "unknown fields 'new'"),
     ):
         with pytest.raises(bgam.BgamError, match=reason):
             Decoder(b"", {})(encoded)
-    older = Decoder(b"", {})(["object", "Column", {"name": "x", "kind": "numeric"}])
+    older = Decoder(b"", {})(["record", "column", {"name": "x", "kind": "numeric"}])
     assert older.levels is None
 
 

@@ -1,0 +1,156 @@
+"""The records that a saved fit may hold. Their names belong to the format, and never change."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, NamedTuple, get_type_hints
+
+import numpy as np
+import pandas as pd
+
+from bgam import correlation, errors, posterior, priors
+from bgam.bases import basis, lookup, piecewise, product, radial
+from bgam.correlation.series import lattice, timeline
+from bgam.design import design, outcome
+from bgam.design.data import column, covariate
+from bgam.design.smooths import smooth_term
+from bgam.design.terms import grouping, linear, polynomial, regression_spline, term
+from bgam.families import links, registry, response
+from bgam.formula import nodes
+from bgam.specification import Specification
+
+type Fields = dict[str, Any]
+
+
+class Record(NamedTuple):
+    """How a dataclass is stored.
+
+    Attributes
+    ----------
+    fields
+        All of its fields: ``name``, or ``stored=name`` if the format calls it otherwise, or
+        ``=name`` if it is not stored and comes back as its default.
+    pack, unpack
+        Reshape the fields into what is stored, and back, where new names are not enough.
+    """
+
+    kind: type
+    fields: str
+    pack: Callable[..., Fields] = dict
+    unpack: Callable[..., Fields] = dict
+
+    @property
+    def names(self) -> dict[str, str]:
+        """The stored name of each field."""
+        return {word.split("=")[-1]: word.split("=")[0] for word in self.fields.split()}
+
+
+def _pack_roots(dense: Any, index: Any, roots: Any) -> Fields:
+    """Write the subjects' blocks as the columns of a sparse root, which has no layout."""
+    q = index.shape[1]
+    starts, rows = q * np.arange(index.size + 1), np.repeat(index, q, axis=0).ravel()
+    return {"dense": dense, "starts": starts, "rows": rows, "values": roots.mT.ravel()}
+
+
+def _unpack_roots(dense: Any, starts: Any, rows: Any, values: Any) -> Fields:
+    q = int(np.diff(starts).max(initial=0))
+    shape = (len(rows) // max(q * q, 1), q, q)
+    index = rows.reshape(shape).diagonal(axis1=1, axis2=2).copy()
+    return {"dense": dense, "index": index, "roots": values.reshape(shape).mT.copy()}
+
+
+_TERM = "label parent kind predictor columns names penalties grouping correlated"
+
+RECORDS = {
+    "model": Record(
+        Specification,
+        "design family response structure series latent parameters modelled prior_scale "
+        "named_priors correlation_priors custom_priors",
+    ),
+    "design": Record(
+        design.Design,
+        "formulas terms predictors outcome offsets data columns weights dropped dropped_rows notes",
+    ),
+    "column": Record(column.Column, "name kind levels ordered origin dropped guarded"),
+    "expression": Record(nodes.Node, "kind value args label =place"),
+    "numeric": Record(covariate.Numeric, "label expression"),
+    "factor": Record(covariate.Factor, "label expression levels ordered"),
+    "outcome": Record(outcome.Outcome, "label variable failures status"),
+    "response": Record(response.Response, "label y weights trials status levels counted"),
+    "linear_term": Record(linear.LinearTerm, f"{_TERM} products origins"),
+    "interaction": Record(linear.Product, "parts omitted"),
+    "indicators": Record(linear.Indicators, "factor first"),
+    "polynomial": Record(polynomial.Polynomial, "label covariate centre spread shift lag divisor"),
+    "regression_spline": Record(
+        regression_spline.RegressionSpline, "label covariate knots weights degree natural"
+    ),
+    "smooth_term": Record(
+        smooth_term.SmoothTerm, f"{_TERM} covariates by level basis transform null_dimension"
+    ),
+    "grouping": Record(grouping.Grouping, "label factors levels"),
+    "penalty": Record(term.Penalty, "matrix rank label unit fixed"),
+    "basis": Record(basis.StoredBasis, "functions matrices ranks"),
+    "combination": Record(basis.Combination, "inner matrix"),
+    "lookup": Record(lookup.Lookup, "table"),
+    "piecewise": Record(piecewise.Piecewise, "breaks coefficients scale cyclic"),
+    "tensor": Record(product.Product, "margins dimensions"),
+    "radial": Record(radial.Radial, "centre scale knots kernel exponents weights"),
+    "radial_kernel": Record(radial.Kernel, "terms decay compact"),
+    "series": Record(correlation.Series, "structure rows=layout parameters prefix"),
+    "series_rows": Record(timeline.Layout, "codes order times"),
+    "lattice": Record(lattice.Lattice, "step slack unit"),
+    "parameter": Record(priors.Parameter, "name label lower upper prior start"),
+    "prior": Record(priors.Prior, "name on parameters"),
+    "draws": Record(
+        posterior.SampledPosterior,
+        "method chains beta hyper latent stats convergence notes problems",
+    ),
+    "approximation": Record(
+        posterior.NormalPosterior,
+        "method mean covariance conditional point intervals correlations loadings small_sample "
+        "edf reference_df criteria smoothing_uncertainty seed notes problems",
+    ),
+    "covariance": Record(
+        posterior.Covariance,
+        "dense=factor index=local_index roots=local_roots",
+        _pack_roots,
+        _unpack_roots,
+    ),
+    "problem": Record(errors.Problem, "message kind terms"),
+    "small_sample": Record(posterior.SmallSample, "scale axes excess powers effects"),
+}
+
+
+def records() -> dict[str, Record]:
+    """Return `RECORDS`, and one for each member of a registry, under the name that users know."""
+    public = {name: getattr(correlation, name) for name in correlation.__all__}
+    structures = {name: kind for name, kind in public.items() if _is_structure(kind)}
+    registries: dict[str, Any] = {
+        "basis": basis.registered(),
+        "family": {kind.name: kind for kind in registry.FAMILIES.values()},
+        "link": {name: type(link) for name, link in links.LINKS.items()},
+        "structure": structures,
+        "series": {
+            name: get_type_hints(kind.bind, localns={"pd": pd})["return"]
+            for name, kind in structures.items()
+        },
+    }
+    return {
+        f"{prefix}:{name}": _inherited(kind)
+        for prefix, members in registries.items()
+        for name, kind in members.items()
+        if dataclasses.is_dataclass(kind)
+    } | RECORDS
+
+
+def _is_structure(kind: Any) -> bool:
+    return dataclasses.is_dataclass(kind) and hasattr(kind, "bind")
+
+
+def _inherited(kind: Any) -> Record:
+    """Store each field under its own name, unless the record of a base class gives it another."""
+    parent = next((r.names for r in RECORDS.values() if issubclass(kind, r.kind)), {})
+    # A field that the constructor does not take is a cache.
+    names = [field.name for field in dataclasses.fields(kind) if field.init]
+    return Record(kind, " ".join(f"{parent.get(name, name)}={name}" for name in names))
