@@ -13,19 +13,15 @@ import pandas as pd
 from bgam.arrays import Floats, Ints
 from bgam.correlation import Series, Structure
 from bgam.design.design import Design
-from bgam.design.terms.term import Term
+from bgam.design.term_priors import TermPrior, prior_of
+from bgam.design.term_priors.base import standard_deviation
 from bgam.families import Family
 from bgam.families.response import Response
-from bgam.priors import Parameter, Prior, Report, correlation_root, partial_correlations
+from bgam.priors import Parameter, Prior, Report
 
 LATENT_SD = "latent_sd"
 # The default prior SD of an unpenalised coefficient, in units of the prior scale.
 UNPENALISED_SD = 10.0
-
-
-def term_partials(term: Term, eta: float = 1.0) -> tuple[Parameter, ...]:
-    """Return the partial correlations of a correlated random effect, with an LKJ prior."""
-    return partial_correlations("partial_corr", term.names, prefix=f"{term.label}:", eta=eta)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -76,6 +72,21 @@ class Specification:
         return {names.index(name): prior for name, prior in self.named_priors.items()}
 
     @cached_property
+    def term_priors(self) -> tuple[TermPrior, ...]:
+        """The prior of each term that has penalties."""
+        return tuple(prior_of(term) for term in self.design.terms if term.penalties)
+
+    @cached_property
+    def term_keys(self) -> set[str]:
+        """The keys of the terms' hyperparameters."""
+        return {p.key for prior in self.term_priors for p in prior.parameters(1.0)}
+
+    @cached_property
+    def joint_keys(self) -> set[str]:
+        """The keys of those that have a prior only together, as correlations do."""
+        return {p.key for prior in self.term_priors for p in prior.joint}
+
+    @cached_property
     def family_keys(self) -> tuple[str, ...]:
         """The keys of the family's parameters that are single numbers."""
         own = {parameter.key for parameter in self.family.parameters(self.response)}
@@ -118,25 +129,6 @@ class Specification:
         values = {key: hyper[key] for key in self.family_keys}
         return values | {p.key: p.constrain(etas[p.key]) for p in self.modelled}
 
-    def correlation_root(self, term: Term, hyper: Mapping[str, Any]) -> list[list[Any]]:
-        """Return the lower Cholesky factor of a correlated random effect's correlations."""
-        return correlation_root([hyper[p.key] for p in term_partials(term)], term.width)
-
-    def effect_root(self, term: Term, hyper: Mapping[str, Any]) -> Floats:
-        """Return a square root of one level's prior covariance, ``(..., width, width)``."""
-        taus = self.taus(hyper)
-        sds = np.stack(np.broadcast_arrays(*(taus[p.label] for p in term.penalties)), axis=-1)
-        if term.correlated:
-            return sds[..., None] * _stack_lower(self.correlation_root(term, hyper))
-        matrices = np.stack([penalty.matrix for penalty in term.penalties])
-        precision = np.tensordot(sds**-2.0, matrices, axes=1)
-        # Equilibrating keeps the factorisation accurate when the SDs differ by many orders.
-        unit = np.diagonal(precision, axis1=-2, axis2=-1)[..., None] ** -0.5
-        if not np.triu(matrices, 1).any():
-            return unit * np.eye(term.width)
-        values, vectors = np.linalg.eigh(unit * precision * unit.mT)
-        return unit * vectors / np.sqrt(np.maximum(values, 1e-15))[..., None, :]
-
     def report(self, hyper: Mapping[str, Any]) -> Report:
         """Return the hyperparameters under the names and in the units that users see."""
         shape = np.broadcast_shapes(*(np.shape(value) for value in hyper.values()))
@@ -145,18 +137,11 @@ class Specification:
             values = [np.broadcast_to(value, shape) for value in columns.values()]
             return tuple(columns), np.stack(values, axis=-1)
 
-        report: Report = {}
-        if taus := self.taus(hyper):
-            report["tau"] = table(taus)
-        correlations = {}
-        for term in self.design.terms:
-            if term.correlated:
-                root = _stack_lower(self.correlation_root(term, hyper))
-                rows, columns = np.tril_indices(term.width, -1)
-                for partial, i, j in zip(term_partials(term), rows, columns, strict=True):
-                    correlations[str(partial.label)] = (root[..., i, :] * root[..., j, :]).sum(-1)
-        if correlations:
-            report["corr"] = table(correlations)
+        variables: dict[str, dict[str, Any]] = {}
+        for prior in self.term_priors:
+            for name, columns in prior.report(hyper).items():
+                variables.setdefault(name, {}).update(columns)
+        report: Report = {name: table(columns) for name, columns in variables.items()}
         report |= self.family.report({key: hyper[key] for key in self.family_keys})
         if self.series is not None:
             report |= self.series.report(hyper)
@@ -173,7 +158,7 @@ class Specification:
             rows.append((what, f"Normal(sigma={sd:.4g}) on orthogonal, standardised columns"))
         rows += [(name, str(prior)) for name, prior in self.named_priors.items()]
         rows += [(f"corr[{label}]", str(p)) for label, p in self.correlation_priors.items()]
-        rows += [(p.key, str(p.prior)) for p in self.parameters if p.name != "partial_corr"]
+        rows += [(p.key, str(p.prior)) for p in self.parameters if p.key not in self.joint_keys]
         penalties = [p for term in self.design.terms for p in term.penalties]
         fixed = {p.label: p.fixed for p in penalties if p.fixed is not None}
         return rows + [(f"tau[{label}]", f"fixed at {tau:g}") for label, tau in fixed.items()]
@@ -204,21 +189,12 @@ def default_parameters(
     design: Design, family: Family, response: Response, series: Series | None
 ) -> tuple[Parameter, ...]:
     """Return a model's scalar hyperparameters with their default priors."""
-
-    def standard_deviation(name: str, label: str | None, scale: float) -> Parameter:
-        prior = Prior("HalfStudentT", nu=3, sigma=2.5 * scale)
-        return Parameter(name=name, label=label, prior=prior, start=0.5 * scale)
-
     scale = family.prior_scale(response)
     shared: dict[str, Parameter] = {}
     for term in design.terms:
-        for penalty in term.penalties:
-            if penalty.fixed is None:
-                size = penalty.unit * (scale if term.predictor == "mu" else 1.0)
-                tau = standard_deviation("tau", penalty.label, size)
-                shared.setdefault(tau.key, tau)
-        if term.correlated:
-            shared |= {partial.key: partial for partial in term_partials(term)}
+        if term.penalties:
+            for parameter in prior_of(term).parameters(scale if term.predictor == "mu" else 1.0):
+                shared.setdefault(parameter.key, parameter)
     parameters = [*shared.values()]
     parameters += [p for p in family.parameters(response) if p.key not in design.predictors]
     if series is not None:
@@ -233,11 +209,3 @@ def times(design: Design, structure: Structure, rows: pd.DataFrame) -> Floats | 
     if structure.time not in structure.numerics:
         return None
     return design.columns[structure.time].encode(rows[structure.time])
-
-
-def _stack_lower(rows: list[list[Any]]) -> Floats:
-    """Turn a lower triangle of numbers or arrays of draws into ``(..., q, q)``."""
-    q = len(rows)
-    entries = [rows[i][j] if j <= i else 0.0 for i in range(q) for j in range(q)]
-    flat = np.stack(np.broadcast_arrays(*entries), axis=-1)
-    return flat.reshape(*flat.shape[:-1], q, q)

@@ -10,10 +10,11 @@ import numpy as np
 from bgam.correlation import Structure
 from bgam.design.build import build_design
 from bgam.design.design import Design
+from bgam.design.term_priors import prior_of
 from bgam.errors import BgamError, listing, unknown
 from bgam.families import Family, get_family
 from bgam.priors import Parameter, Prior
-from bgam.specification import Specification, default_parameters, term_partials, times
+from bgam.specification import Specification, default_parameters, times
 from bgam.threads import one_blas_thread
 
 LKJ = ("LKJ", "LKJCorr")
@@ -111,7 +112,8 @@ class _Priors:
             twice = sorted({name for name in names if names.count(name) > 1})
             raise BgamError(f"Two parts of the model both have a parameter {listing(twice)}.")
         self.coefficients: dict[str, Prior] = {}
-        self.correlations = {t.label: Prior("LKJCorr", eta=1) for t in design.terms if t.correlated}
+        self.priors = {term.label: prior_of(term) for term in design.terms if term.penalties}
+        self.correlations = {k: p.joint_prior for k, p in self.priors.items() if p.joint_prior}
 
     def _targets(self) -> dict[str, list[tuple[str, str]]]:
         """Map every name that can take a prior to the (kind, key) pairs that it covers."""
@@ -125,14 +127,15 @@ class _Priors:
             if term.kind in ("intercept", "parametric"):
                 for name in self.design.coefficient_names[where]:
                     add([term.parent, term.label, name], "coefficient", name)
-            for penalty in term.penalties:
-                if penalty.fixed is None:
-                    add([term.parent, term.label, penalty.label], "parameter", penalty.key)
-            if term.correlated:
+            if prior := self.priors.get(term.label):
+                for key, names in prior.names().items():
+                    add(names, "parameter", key)
+            if term.label in self.correlations:
                 names = [term.parent, term.label, f"corr[{term.label}]", "corr"]
                 add(names, "correlation", term.label)
+        joint = {p.key for prior in self.priors.values() for p in prior.joint}
         for key, parameter in self.parameters.items():
-            if parameter.name != "partial_corr":
+            if key not in joint:
                 add([parameter.name, key], "parameter", key)
         return targets
 
@@ -170,14 +173,10 @@ class _Priors:
                 if kind == "parameter":
                     self.parameters[key] = defaults[key].with_prior(prior)
                 elif kind == "correlation":
-                    self._set_correlation(key, prior)
+                    self.correlations[key] = prior
+                    self.parameters |= {p.key: p for p in self.priors[key].joint_under(prior)}
                 else:
                     self._set_coefficient(name, key, prior)
-
-    def _set_correlation(self, label: str, prior: Prior) -> None:
-        term = next(term for term in self.design.terms if term.label == label)
-        self.correlations[label] = prior
-        self.parameters |= {p.key: p for p in term_partials(term, prior.parameters["eta"])}
 
     def _set_coefficient(self, name: str, key: str, prior: Prior) -> None:
         if np.isfinite(prior.support).any() or prior.on != "sd":

@@ -215,7 +215,7 @@ def _sampled(spec: Specification, posterior: NormalPosterior) -> SampledPosterio
         )
         for parameter in spec.parameters:
             key = parameter.key
-            if key in keys and key not in drawn and parameter.name not in ("tau", "partial_corr"):
+            if key in keys and key not in drawn and key not in spec.term_keys:
                 with np.errstate(all="ignore"):
                     limits = np.array([posterior.point[key], *posterior.intervals[key][1:]])
                     centre, lower, upper = np.asarray(parameter.unconstrain(limits))

@@ -18,6 +18,7 @@ from bgam.arrays import Floats, Ints
 from bgam.comparison.integration import adaptive_integral, normal_integral
 from bgam.comparison.units import Units
 from bgam.correlation import Series
+from bgam.design.term_priors import prior_of
 from bgam.errors import BgamError
 from bgam.families.response import Rows
 from bgam.posterior import Posterior
@@ -148,7 +149,7 @@ class _Part:
         parts, reached = [np.empty((*etas["mu"].shape, 0))], []
         for number, columns in self.columns.items():
             term = spec.design.terms[number]
-            root = spec.effect_root(term, draws.hyper)
+            root = prior_of(term).root(draws.hyper)
             root = np.broadcast_to(root, (draws.size, term.width, term.width))
             parts.append((columns.reshape(-1, term.width) @ root).reshape(*etas["mu"].shape, -1))
             reached += [term.predictor] * parts[-1].shape[-1]

@@ -30,7 +30,7 @@ class Candidate:
     @property
     def residual_df(self) -> float:
         """The rows less the trace of ``2F - F^2`` and the AIC's correction for smoothing."""
-        scalars = sum(p.name not in ("tau", "partial_corr") for p in self.spec.parameters)
+        scalars = sum(p.key not in self.spec.term_keys for p in self.spec.parameters)
         correction = self.posterior.criteria["df"] - scalars - self.posterior.edf.sum()
         return float(self.spec.copies.sum() - self.posterior.reference_df.sum() - correction)
 

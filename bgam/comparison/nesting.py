@@ -9,6 +9,7 @@ import numpy as np
 from bgam.arrays import Floats
 from bgam.correlation import ARMA, CompoundSymmetry, Structure, Unstructured
 from bgam.design.smooths.smooth_term import SmoothTerm
+from bgam.design.term_priors import prior_of
 from bgam.design.terms.term import Term
 from bgam.latent.coordinates import Coordinates
 from bgam.posterior import NormalPosterior
@@ -96,7 +97,7 @@ def _has_effect(large: Specification, term: Term, values: Floats) -> bool:
     return any(
         other.grouping is not None
         and (other.predictor, other.grouping.label) == (term.predictor, term.grouping.label)
-        and other.correlated >= term.correlated
+        and isinstance(prior_of(other), type(prior_of(term)))
         and _missed(values, _orthonormal(columns)) <= EXACT
         for other, columns in zip(large.design.terms, large.design.training, strict=True)
     )

@@ -6,6 +6,7 @@ import numpy as np
 from scipy import linalg, special
 
 from bgam.arrays import Bools, Floats, Ints
+from bgam.design.term_priors import prior_of
 from bgam.diagnostics.finding import Finding
 from bgam.diagnostics.linearised import Linearised, by_level, inverse_root
 from bgam.diagnostics.subjects import Subjects
@@ -60,7 +61,7 @@ def _shifted(model: Linearised, subjects: Subjects, level: float) -> Ints:
     fitted, spec, codes = model.fitted, model.fitted.spec, subjects.codes
     design, count = spec.design, int(codes.max()) + 1
     values = np.hstack([design.training[i] for i in subjects.terms] or [np.ones((len(codes), 1))])
-    roots = [spec.effect_root(design.terms[i], fitted.hyper) for i in subjects.terms]
+    roots = [prior_of(design.terms[i]).root(fitted.hyper) for i in subjects.terms]
     root = linalg.block_diag(*roots) if roots else np.zeros((1, 1))
     width, total = values.shape[1], by_level(np.ones((len(codes), 1)), codes, count).T
     columns = model.weigh(values)

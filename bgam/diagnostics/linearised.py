@@ -14,6 +14,7 @@ from scipy import linalg, sparse
 from scipy.sparse.linalg import splu
 
 from bgam.arrays import Floats, Ints
+from bgam.design.term_priors import prior_of
 from bgam.design.terms.term import Term
 from bgam.diagnostics.residuals import Fitted
 from bgam.latent.row_density import score_and_information
@@ -71,7 +72,7 @@ class Linearised:
                 codes = term.grouping.codes(design.table)
                 own = fitted.beta[where].reshape(-1, term.width)
                 penalised += np.einsum("ij,ij->i", values, own[codes])
-                scaled = values @ fitted.spec.effect_root(term, fitted.hyper)
+                scaled = values @ prior_of(term).root(fitted.hyper)
                 effects.append(self.weigh_by_level(scaled, codes, len(own)))
         self.fixed, self.effects = np.hstack(fixed), sparse.hstack(effects, format="csr")
         self._prior_root = linalg.block_diag(*roots)
@@ -164,15 +165,10 @@ class Linearised:
         return splu(precision, permc_spec="MMD_AT_PLUS_A", diag_pivot_thresh=0.0).solve
 
     def _penalty_root(self, term: Term, columns: Floats) -> Floats:
-        roots = [np.empty((term.width, 0))]
-        taus = self.fitted.spec.taus(self.fitted.hyper) if term.penalties else {}
-        for penalty in term.penalties:
-            values, vectors = np.linalg.eigh(penalty.matrix)
-            values, vectors = values[::-1][: penalty.rank], vectors[:, ::-1][:, : penalty.rank]
-            most = STIFFEST * np.square(columns).sum() / term.width
-            precisions = np.clip(values / max(taus[penalty.label], 1e-150) ** 2, 0.0, most)
-            roots.append(vectors * np.sqrt(precisions))
-        return np.hstack(roots)
+        if not term.penalties:
+            return np.empty((term.width, 0))
+        most = STIFFEST * np.square(columns).sum() / term.width
+        return prior_of(term).precision_root(self.fitted.hyper, most)
 
 
 def _score(fitted: Fitted, predictor: str) -> tuple[Floats, Floats]:

@@ -21,6 +21,7 @@ from scipy import special
 from bgam.arrays import Floats
 from bgam.design.data.covariate import Factor, Numeric
 from bgam.design.smooths.smooth_term import SmoothTerm
+from bgam.design.term_priors import prior_of
 from bgam.diagnostics.residuals import Fitted
 from bgam.engines.empirical.uncertainty import in_user_units
 from bgam.errors import BgamError
@@ -132,7 +133,7 @@ class _Working:
                     hyper[penalty.key] = max(hyper[penalty.key], 0.1 * floor * penalty.unit)
         criterion = Criterion(spec, "reml")
         mode, layout = criterion.at(criterion.unconstrain(hyper)).mode, criterion.layout
-        self.taus = spec.taus(hyper)
+        self.hyper = hyper
         self.mean = criterion.coordinates.to_beta(mode.delta[layout.place])
         self.covariance = in_user_units(layout, mode.factor.root, mode.factor.local_roots)
 
@@ -145,8 +146,8 @@ class _Working:
         )
         # What the data say about this term, with all the others integrated out.
         information, score = np.hsplit(whitened[:, :-1].T @ whitened, [-1])
-        for penalty in term.penalties:
-            information -= basis.T @ penalty.matrix @ basis / self.taus[penalty.label] ** 2
+        if term.penalties:
+            information -= basis.T @ prior_of(term).precision(self.hyper) @ basis
         count = split.lines.shape[1]
         line, curve = slice(count), slice(count, None)
         slopes = np.linalg.lstsq(information[line, line], information[line, curve], rcond=1e-10)[0]

@@ -56,7 +56,7 @@ def _priors(
     owners = {p.label: term.label for term in design.terms for p in term.penalties}
     for p in spec.parameters:
         draws = posterior.hyper[p.key]
-        chosen = p.name != "partial_corr" and defaults.get(p.key) != str(p.prior)
+        chosen = p.key not in spec.joint_keys and defaults.get(p.key) != str(p.prior)
         label = owners.get(str(p.label), p.key)
         yield p.key, label, np.asarray(p.log_prior(draws)), p.unconstrain(draws) if chosen else None
     coordinates = Coordinates(spec)

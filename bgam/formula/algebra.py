@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from bgam import limits
 from bgam.formula.arguments import bind
-from bgam.formula.nodes import Node
+from bgam.formula.nodes import Node, constant
 
 SMOOTHS = ("s", "te", "ti", "t2")
 _BARS = ("|", "||")
@@ -24,6 +24,7 @@ class RandomEffect:
     effects: "Terms"
     grouping: Interaction
     correlated: bool
+    distribution: str
 
 
 @dataclass(frozen=True)
@@ -97,7 +98,14 @@ def _no_interaction(node: Node) -> str:
 
 
 def _random_effects(node: Node) -> list[RandomEffect]:
-    effects, groups = (expand(side) for side in node.args)
+    (left, right), distribution = node.args, constant("gaussian")
+    if right.function == "gr":
+        distribution = right.keywords.get("dist", distribution)
+        others = set(right.keywords) - {"dist"}
+        if len(right.positional) != 1 or others or distribution.kind != "constant":
+            raise right.error('gr() takes a grouping and dist=, as in gr(g, dist="gaussian").')
+        (right,) = right.positional
+    effects, groups = expand(left), expand(right)
     if effects.penalised or effects.offsets or groups.penalised or groups.offsets:
         raise node.error(
             "A random effect holds only plain terms, as in (1 + x | g). For a curve in each "
@@ -109,7 +117,8 @@ def _random_effects(node: Node) -> list[RandomEffect]:
         raise node.error("This random effect has nothing left of the bar. Write (1 | g).")
     if not groups.products or not groups.intercept:
         raise node.args[1].error("The grouping factor goes right of the bar, as in (1 | g).")
-    return [RandomEffect(node, effects, group, node.value == "|") for group in groups.products]
+    correlated, name = node.value == "|", str(distribution.value)
+    return [RandomEffect(node, effects, group, correlated, name) for group in groups.products]
 
 
 @dataclass

@@ -15,6 +15,7 @@ import numpy as np
 from scipy import linalg
 
 from bgam.arrays import Floats, Ints
+from bgam.design.term_priors import TermPrior, prior_of
 from bgam.design.terms.term import Term
 from bgam.errors import BgamError, listing
 from bgam.priors import Prior
@@ -30,8 +31,7 @@ class TermBlock:
     rotation
         Maps one level's new coordinates to its coefficients. The penalised ones come first.
     matrices
-        The components of the precision of the penalised coordinates, ``(count, rank, rank)``:
-        one for each penalty or, for correlated effects, for each entry of the lower triangle.
+        The prior's components on the penalised coordinates, ``(count, rank, rank)``.
     diagonal
         Whether all of `matrices` are diagonal, as they are for all but ``sz``, adaptive
         surfaces and correlated effects.
@@ -40,6 +40,7 @@ class TermBlock:
     """
 
     term: Term
+    prior: TermPrior
     rotation: Floats
     matrices: Floats
     diagonal: bool
@@ -81,9 +82,10 @@ class Coordinates:
         for term, where in zip(design.terms, design.slices, strict=True):
             grouped[where] = term.grouping is not None
             if term.penalties:
-                rotation, matrices, diagonal = _simplify(term)
+                prior = prior_of(term)
+                rotation, matrices, diagonal = prior.simplified
                 index = positions[where].reshape(-1, term.width)[:, : matrices.shape[1]]
-                self.blocks.append(TermBlock(term, rotation, matrices, diagonal, index))
+                self.blocks.append(TermBlock(term, prior, rotation, matrices, diagonal, index))
                 penalised[index] = True
         self.ungrouped: Ints = positions[~grouped]
         self.unpenalised: Ints = positions[~penalised]
@@ -170,21 +172,7 @@ class Coordinates:
 
     def weights(self, hyper: Mapping[str, Any]) -> list[Any]:
         """Return the weight of each component, block after block."""
-        taus = self.spec.taus(hyper)
-        weights = []
-        for block in self.blocks:
-            term = block.term
-            sds = [taus[penalty.label] for penalty in term.penalties]
-            if not term.correlated:
-                weights += [1.0 / (sd * sd) for sd in sds]
-                continue
-            inverse = _invert_lower(self.spec.correlation_root(term, hyper))
-            weights += [
-                sum(row[i] * row[j] for row in inverse[i:]) / (sds[i] * sds[j])
-                for i in range(term.width)
-                for j in range(i + 1)
-            ]
-        return weights
+        return [weight for block in self.blocks for weight in block.prior.weights(hyper)]
 
     def change(self, delta: Floats) -> Floats:
         """Return ``T delta``, the change of the coefficients, along the last axis."""
@@ -227,69 +215,6 @@ class Coordinates:
         for j, prior in self.other_priors.items():
             centre, scale = prior.moments
             delta[:, j] = (prior.draw(rng, size) - centre) / scale
-        weights = iter(self.weights(hyper))
         for block in self.blocks:
-            own = np.stack([np.broadcast_to(next(weights), size) for _ in block.matrices], axis=1)
-            if block.diagonal:
-                precision = own @ np.diagonal(block.matrices, axis1=1, axis2=2)
-                delta[:, block.index] /= np.sqrt(precision)[:, None]
-            else:
-                root = np.linalg.cholesky(np.tensordot(own, block.matrices, axes=1))
-                delta[:, block.index] = np.linalg.solve(root.mT, delta[:, block.index].mT).mT
+            delta[:, block.index] = block.prior.draw(rng, hyper, delta[:, block.index])
         return self.to_beta(delta)
-
-
-def _simplify(term: Term) -> tuple[Floats, Floats, bool]:
-    """Split off a term's unpenalised directions, and diagonalise its penalties if they allow.
-
-    In these coordinates smoothing parameters of any size keep their full precision.
-    """
-    width = term.width
-    if term.correlated:
-        rows, columns = np.tril_indices(width)
-        entries = np.zeros((len(rows), width, width))
-        entries[np.arange(len(rows)), rows, columns] = 1.0
-        return np.eye(width), np.maximum(entries, entries.mT), False
-    matrices = np.stack([penalty.matrix for penalty in term.penalties])
-    diagonals = np.diagonal(matrices, axis1=1, axis2=2)
-    if np.count_nonzero(matrices) == np.count_nonzero(diagonals) and diagonals.any(axis=0).all():
-        return np.eye(width), matrices, True
-    values, vectors = np.linalg.eigh(matrices)
-    ranks = [penalty.rank for penalty in term.penalties]
-    spans = [v[:, width - rank :] for v, rank in zip(vectors, ranks, strict=True)]
-    spectra = [
-        np.maximum(s[width - r :], s[-1] * 1e-17) for s, r in zip(values, ranks, strict=True)
-    ]
-    if len(ranks) == 1:
-        null = vectors[0][:, : width - ranks[0]]
-        return np.hstack([spans[0] / np.sqrt(spectra[0]), null]), np.eye(ranks[0])[None], True
-    shares, directions = np.linalg.eigh(sum(span @ span.T for span in spans))
-    reached = shares > 1e-9
-    span, null = directions[:, reached], directions[:, ~reached]
-    rank = span.shape[1]
-    # A generalised singular value decomposition of the penalties' square roots.
-    sizes = np.array([np.exp(np.log(spectrum).mean()) for spectrum in spectra])
-    roots = [(v * np.sqrt(s / size)).T for v, s, size in zip(spans, spectra, sizes, strict=True)]
-    q, r = np.linalg.qr(np.vstack(roots) @ span)
-    parts = np.split(q, np.cumsum(ranks)[:-1])
-    # Irrational weights keep distinct common eigenvectors from sharing an eigenvalue.
-    blend = sum(np.sqrt(2.0 + 3.1 * j * j) * part.T @ part for j, part in enumerate(parts))
-    common = np.linalg.eigh(blend)[1]
-    matrices = np.stack([(part @ common).T @ (part @ common) for part in parts])
-    diagonals = np.diagonal(matrices, axis1=1, axis2=2).copy()
-    diagonal = np.abs(matrices - diagonals[:, :, None] * np.eye(rank)).max() < 1e-8
-    if diagonal:
-        for entries, own_rank in zip(diagonals, ranks, strict=True):
-            entries[np.argsort(entries)[: rank - own_rank]] = 0.0
-        matrices = diagonals[:, :, None] * np.eye(rank)
-    rotation = np.hstack([span @ linalg.solve_triangular(r, common), null])
-    return rotation, matrices * sizes[:, None, None], bool(diagonal)
-
-
-def _invert_lower(root: list[list[Any]]) -> list[list[Any]]:
-    """Invert a lower-triangular matrix of numbers, arrays or expressions."""
-    inverse: list[list[Any]] = []
-    for i, row in enumerate(root):
-        sums = [sum(row[k] * inverse[k][j] for k in range(j, i)) for j in range(i)]
-        inverse.append([-total / row[i] for total in sums] + [1.0 / row[i]])
-    return inverse

@@ -96,10 +96,9 @@ class Criterion:
         inner += self.likelihood.variables(hyper, dict(zip(self.keys, zs, strict=True)))
         log_prior = spec.log_hyperprior(zs) if method == "posterior" else 0.0
         self.barrier, barrier = 0.0, sym.symbol("barrier")
-        terms = [term for term in spec.design.terms if term.correlated]
-        sds = {penalty.label for term in terms for penalty in term.penalties}
+        self.guarded = {key for prior in spec.term_priors for key in prior.guarded}
         for p, z in zip(spec.parameters, zs, strict=True):
-            if p.name == "partial_corr" or (p.name == "tau" and p.label in sds):
+            if p.key in self.guarded:
                 log_prior = log_prior + barrier * p.log_jacobian(z)
         self._values = sym.evaluator([log_prior, *hyper.values(), *inner], [barrier, *zs])
         slopes = [sym.symbol(f"slope {i}") for i in range(len(inner))]

@@ -36,9 +36,7 @@ def minimise(criterion: Criterion, tolerance: float = 1e-9) -> tuple[State, bool
                 "use the family's default link; otherwise simplify the formula."
             ) from None
         best = start
-        if criterion.method != "posterior" and any(
-            t.correlated for t in criterion.spec.design.terms
-        ):
+        if criterion.method != "posterior" and criterion.guarded:
             best = _from_inside(criterion, start)
         best, converged = descend(criterion, best, start.z, tolerance)
         for _ in range(3):
@@ -103,8 +101,8 @@ def _start(criterion: Criterion) -> Floats:
     logs: dict[str, list[Floats]] = {}
     for block, part in zip(criterion.coordinates.blocks, criterion.components.parts, strict=False):
         entries = np.diagonal(block.matrices, axis1=1, axis2=2)
-        if block.term.correlated:
-            entries = np.eye(block.rank)
+        # Only the components with a diagonal belong to a tau.
+        entries = entries[entries.any(axis=1)]
         for penalty, entry in zip(block.term.penalties, entries, strict=True):
             ratios = np.log(entry / information[part.index].mean(axis=0))
             logs.setdefault(penalty.key, []).append(ratios[np.isfinite(ratios)])

@@ -10,6 +10,7 @@ import bgam
 from bgam.comparison.held_out import HeldOut
 from bgam.comparison.psis import leave_out
 from bgam.comparison.units import read_units
+from bgam.design.term_priors import prior_of
 from bgam.posterior import SampledPosterior
 from bgam.results.estimates.linear_forms import linear_predictors
 
@@ -71,7 +72,7 @@ def test_sites_with_nested_effects_and_correlated_errors(family):
     y = np.log(data.positive) if family == "lognormal" else data.positive
     for draw in range(3):
         hyper = {key: values[draw] for key, values in posterior.hyper.items()}
-        root = spec.effect_root(spec.design.terms[2], hyper)
+        root = prior_of(spec.design.terms[2]).root(hyper)
         phi = spec.report(hyper)["phi"][1].item()
         for site, rows in data.groupby("site").indices.items():
             part = data.iloc[rows]
@@ -108,7 +109,7 @@ def test_subjects_against_plain_monte_carlo(formula, family, correlation, tolera
         etas = linear_predictors(spec, posterior, rows, slice(1))
         for term, values in zip(spec.design.terms, spec.design.training, strict=True):
             if term.grouping is not None:
-                effects = rng.standard_normal((size, term.width)) @ spec.effect_root(term, hyper).T
+                effects = rng.standard_normal((size, term.width)) @ prior_of(term).root(hyper).T
                 etas[term.predictor] = etas[term.predictor] + effects @ values[rows].T
         if correlation:
             visits = data.visit.iloc[rows]

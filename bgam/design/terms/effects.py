@@ -68,6 +68,7 @@ class Effect:
     correlated: bool = False
     shared: str | None = None
     fixed: float | None = None
+    distribution: str = "gaussian"
 
     def build(self, variables: Variables, predictor: str, prefix: str) -> tuple[LinearTerm, Floats]:
         """Make the term, with one SD for each column, and evaluate it."""
@@ -111,6 +112,7 @@ class Effect:
             penalties=penalties,
             grouping=self.grouping,
             correlated=self.correlated and len(names) > 1,
+            distribution=self.distribution,
             products=products,
             origins=origins,
         )
@@ -124,4 +126,5 @@ def read_bar(effect: RandomEffect, groupings: Groupings) -> Effect:
     written = ["1" if effect.effects.intercept else "0", *(p.label for p in products if p.parts)]
     label = f"({'+'.join(written)}{effect.node.value}{grouping.label})"
     parent = f"({effect.node.label})"
-    return Effect(effect.node, label, parent, tuple(products), grouping, effect.correlated)
+    read = Effect(effect.node, label, parent, tuple(products), grouping, effect.correlated)
+    return replace(read, distribution=effect.distribution)

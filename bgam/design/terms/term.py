@@ -71,6 +71,8 @@ class Term(ABC):
     correlated
         Whether the columns' effects are correlated, as in ``(1 + x | g)``. There is then one
         penalty for each column, in order.
+    distribution
+        With `correlated`, it chooses the term's prior; see `bgam.design.term_priors`.
     """
 
     label: str
@@ -82,6 +84,7 @@ class Term(ABC):
     penalties: tuple[Penalty, ...] = ()
     grouping: Grouping | None = None
     correlated: bool = False
+    distribution: str = "gaussian"
 
     @property
     def width(self) -> int:

@@ -284,7 +284,7 @@ def _criteria(
         loglik = constant - n / 2 * (np.log(squares / n) + 1)
     elif criterion.method == "gcv" and key is not None:
         loglik = np.sum(family.log_density(rows, eta, point))
-    df += sum(parameter.name not in ("tau", "partial_corr") for parameter in spec.parameters)
+    df += sum(parameter.key not in spec.term_keys for parameter in spec.parameters)
     criteria = {
         "loglik": loglik,
         "df": df,

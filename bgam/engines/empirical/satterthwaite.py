@@ -117,7 +117,7 @@ def _triangular(rows: Floats) -> tuple[Floats, Floats]:
 
 def _off_singular(criterion: Criterion, state: State) -> tuple[State, Bools]:
     """Step back from correlations of 1, where rounding spoils the Hessian, and mark them."""
-    correlations = np.array([p.name == "partial_corr" for p in criterion.spec.parameters])
+    correlations = np.isin(criterion.keys, list(criterion.spec.joint_keys))
     held = correlations & (np.abs(state.z) > SINGULAR)
     if held.any():
         z = np.where(held, np.sign(state.z) * SINGULAR, state.z)

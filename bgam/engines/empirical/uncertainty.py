@@ -144,15 +144,9 @@ def _weight_directions(criterion: Criterion, state: State) -> Floats:
         to_z[j, j] = 1e-3 / np.log(scales[1] / scales[0])
         to_z[taus, j] = 0.5
     slopes = state.weight_slopes.copy()
-    # Of a covariance of correlated effects, only the overall size is let vary. Turning a nearly
-    # singular one changes its precision without bound, and the expansion would follow it.
     for block, part in zip(criterion.coordinates.blocks, criterion.components.parts, strict=False):
-        if block.term.correlated:
-            weights = state.weights[part.weights]
-            covariance = np.linalg.inv(np.tensordot(weights, part.matrices, axes=1))
-            scaled = covariance / np.square([penalty.unit for penalty in block.term.penalties])
-            shares = np.tensordot(part.matrices, scaled @ covariance) / scaled.trace()
-            slopes[part.weights] = np.outer(weights, shares @ slopes[part.weights])
+        own = part.weights
+        slopes[own] = block.prior.steady_slopes(state.weights[own], slopes[own])
     return slopes @ held_still @ inverse_root(to_z.T @ state.hessian @ to_z, STEADYING)
 
 

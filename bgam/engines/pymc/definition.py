@@ -12,7 +12,7 @@ import pytensor.tensor as pt
 
 from bgam.correlation import Series
 from bgam.engines.names import dimension_of, response_name, row_labels
-from bgam.latent.coordinates import Coordinates, TermBlock
+from bgam.latent.coordinates import Coordinates
 from bgam.specification import LATENT_SD, UNPENALISED_SD, Specification
 
 MODEL_ID = "model_id"
@@ -96,7 +96,10 @@ def _coefficients(spec: Specification, hyper: Mapping[str, Any]) -> Any:
 
     beta = pt.as_tensor(coordinates.centre)
     for block in coordinates.blocks:
-        penalised = _penalised(spec, block, hyper)
+        z = block.prior.pymc_standard(
+            variable_name("z", block.term.label), hyper, block.index.shape
+        )
+        penalised = block.prior.pymc_scaled(z, hyper)
         if block.term.grouping is None:
             delta = delta[block.index.ravel()].set(penalised.ravel())
         else:
@@ -104,20 +107,6 @@ def _coefficients(spec: Specification, hyper: Mapping[str, Any]) -> Any:
     return beta[coordinates.ungrouped].inc(
         pt.dot(coordinates.transform, delta[coordinates.ungrouped])
     )
-
-
-def _penalised(spec: Specification, block: TermBlock, hyper: Mapping[str, Any]) -> Any:
-    """Return a term's penalised coordinates, levels by rank, as scaled standard normals."""
-    term, taus = block.term, spec.taus(hyper)
-    z = pm.Normal(variable_name("z", term.label), shape=block.index.shape)
-    sds = pt.stack([pt.as_tensor(taus[p.label], dtype="float64") for p in term.penalties])
-    if term.correlated:
-        rows = [pt.stack(row) for row in spec.correlation_root(term, hyper)]
-        return z @ pt.stack(rows).T * sds
-    if block.diagonal:
-        return z / pt.sqrt(pt.dot(sds**-2, np.diagonal(block.matrices, axis1=1, axis2=2)))
-    root = pt.linalg.cholesky((sds[:, None, None] ** -2 * block.matrices).sum(axis=0))
-    return pt.linalg.solve_triangular(root.T, z.T, lower=False).T
 
 
 def _observe_correlated(

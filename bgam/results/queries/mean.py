@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from hashlib import blake2b
@@ -13,6 +13,7 @@ from bgam.arrays import Floats, Ints
 from bgam.design.data.covariate import Numeric
 from bgam.design.data.expression import cross
 from bgam.design.data.table import Labels, Table
+from bgam.design.term_priors import prior_of
 from bgam.design.terms.grouping import Grouping
 from bgam.errors import BgamError
 from bgam.posterior import NormalPosterior, Posterior
@@ -54,6 +55,9 @@ class Mean(Quantity):
     seed: int = 0
     category: int = 0
     _roots: dict[tuple[int, Draws], Floats] = field(default_factory=dict, init=False, repr=False)
+    _samplers: dict[tuple[int, Draws], Callable] = field(
+        default_factory=dict, init=False, repr=False
+    )
 
     @property
     def size(self) -> int:
@@ -144,9 +148,8 @@ class Mean(Quantity):
     def effect_root(self, number: int, draws: Draws) -> Floats:
         """Return the root of a random term's covariance, draws by width by width."""
         if (number, draws) not in self._roots:
-            spec = self.estimand.spec
-            term = spec.design.terms[number]
-            root = spec.effect_root(term, draws.hyper)
+            term = self.estimand.spec.design.terms[number]
+            root = prior_of(term).root(draws.hyper)
             self._roots[number, draws] = np.broadcast_to(root, (draws.size, term.width, term.width))
         return self._roots[number, draws]
 
@@ -172,16 +175,17 @@ class Mean(Quantity):
         self, eta: Floats, number: int, table: Table, draws: Draws, along: Along
     ) -> None:
         """Add each label's effects, seeded by the label so that no other row can change them."""
-        term, root = self.estimand.spec.design.terms[number], self.effect_root(number, draws)
+        term = self.estimand.spec.design.terms[number]
+        if (number, draws) not in self._samplers:
+            self._samplers[number, draws] = prior_of(term).new_levels(draws.hyper, draws.size)
         assert term.grouping is not None
         values = term.values(table, orders(along))
         codes, names = self._new_labels(term.grouping, table)
         for code in np.unique(codes):
             key = int.from_bytes(blake2b(names[code].encode(), digest_size=8).digest())
             rng = np.random.default_rng([self.seed, 1, number, key])
-            effects = np.einsum("sij,js->is", root, rng.standard_normal((term.width, draws.size)))
             own = np.flatnonzero(codes == code)
-            eta[own] += values[own] @ effects
+            eta[own] += values[own] @ self._samplers[number, draws](rng)
 
     def _new_labels(self, grouping: Grouping, table: Table) -> Labels:
         """Label each row's new subject; where the rows name none, by what it is nested in."""

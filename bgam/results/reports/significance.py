@@ -18,6 +18,7 @@ import pandas as pd
 from scipy import linalg, sparse
 
 from bgam.arrays import Floats
+from bgam.design.term_priors import prior_of
 from bgam.design.terms.term import Term
 from bgam.engines.empirical.satterthwaite import residual_df
 from bgam.latent.row_density import score_and_information
@@ -180,15 +181,7 @@ class Tests:
 
     def _precision(self, term: Term) -> sparse.csr_array:
         """Return the prior precision of a term's coefficients."""
-        point = self.posterior.point
-        if term.correlated:
-            inverse = np.linalg.inv(self.spec.effect_root(term, point))
-            block = inverse.T @ inverse
-        else:
-            taus = self.spec.taus(point)
-            block = np.zeros((term.width, term.width))
-            for penalty in term.penalties:
-                block += penalty.matrix / taus[penalty.label] ** 2
+        block = prior_of(term).precision(self.posterior.point)
         return sparse.kron(sparse.eye_array(term.size // term.width), block, format="csr")
 
     def _variance_test(self, number: int) -> Evidence:
