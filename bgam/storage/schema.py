@@ -60,7 +60,7 @@ def _unpack_roots(dense: Any, starts: Any, rows: Any, values: Any) -> Fields:
     return {"dense": dense, "index": index, "roots": values.reshape(shape).mT.copy()}
 
 
-_TERM = "label parent kind predictor columns names penalties grouping correlated"
+_TERM = "label parent kind predictor columns names penalties grouping correlated =distribution"
 
 RECORDS = {
     "model": Record(
