@@ -12,6 +12,8 @@ from typing import Literal
 class BgamError(ValueError):
     """A refusal. The message names the cause and the remedy."""
 
+    underlined = False  # whether the message already points at a place in a formula
+
 
 class BgamWarning(UserWarning):
     """A result was produced, but something about it needs a look."""

@@ -33,7 +33,9 @@ class Place:
         more = "..." if last + _CONTEXT < len(self.formula) else ""
         line = "".join(char if char.isprintable() else " " for char in before + after + more)
         marks = " " * len(before) + "^" * max(last - self.start, 1)
-        return BgamError(f"{message}\n    {line}\n    {marks}")
+        error = BgamError(f"{message}\n    {line}\n    {marks}")
+        error.underlined = True
+        return error
 
 
 @dataclass(frozen=True)
@@ -92,7 +94,7 @@ class Node:
         try:
             yield
         except BgamError as error:
-            if str(error).endswith("^"):
+            if error.underlined:
                 raise
             raise self.error(str(error)) from None
 
