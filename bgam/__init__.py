@@ -4,8 +4,10 @@ Start with `Model`.
 """
 
 from bgam import bases, correlation, datasets
-from bgam.comparison.agreement import agreement
-from bgam.comparison.ranking import compare
+from bgam.comparison.agreement import Agreement, agreement
+from bgam.comparison.ranking import Comparison, compare
+from bgam.diagnostics.verdict import Verdict
+from bgam.document import Document
 from bgam.errors import BgamError, BgamWarning
 from bgam.estimating_equations import gee
 from bgam.fit import Fit, load
@@ -17,13 +19,17 @@ from bgam.studies import Study, study
 __version__ = "0.1.0"
 
 __all__ = [
+    "Agreement",
     "BgamError",
     "BgamWarning",
+    "Comparison",
+    "Document",
     "Estimate",
     "Fit",
     "Model",
     "Prior",
     "Study",
+    "Verdict",
     "agreement",
     "bases",
     "compare",

@@ -1,26 +1,55 @@
-"""Whether numba can keep its compiled code, and a notice while it makes the user wait."""
+"""Where numba keeps its compiled code, and a notice while it makes the user wait."""
 
+import hashlib
+import os
 import sys
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import cache
+from pathlib import Path
+from typing import Any
 
 from bgam.progress import progress_bar
 
+PACKAGE = Path(__file__).parent
 
-def can_cache() -> bool:
-    """Tell whether numba has somewhere to keep compiled code.
+_redirecting = threading.RLock()
 
-    It tries ``NUMBA_CACHE_DIR``, the package's folder and the user's cache folder. If all are
-    read-only, as in some containers, each process compiles for itself.
+
+def cached(compiler: Callable[..., Any], function: Callable[..., Any], *sources: str) -> Any:
+    """Apply one of numba's decorators, given all but ``cache=``, and keep its result on disk.
+
+    numba watches a function's own file alone. `sources` names the package's folders that hold
+    what it calls, and each version of them gets its own cache, so an upgrade runs no old code.
     """
-    import numba
+    from numba import config
 
-    try:
-        numba.njit(can_cache, cache=True)
-    except RuntimeError:
-        return False
-    return True
+    with _redirecting:
+        usual = config.CACHE_DIR
+        config.CACHE_DIR = folder = _cache_folder(usual, sources)
+        try:
+            return compiler(cache=bool(folder))(function)
+        finally:
+            config.CACHE_DIR = usual
+
+
+@cache
+def _cache_folder(chosen: str, sources: tuple[str, ...]) -> str:
+    """Try ``NUMBA_CACHE_DIR``, the package and the user's cache; "" if all are read-only."""
+    paths = sorted(path for folder in sources for path in (PACKAGE / folder).glob("*.py"))
+    digest = hashlib.sha256(b"".join(map(Path.read_bytes, paths))).hexdigest()[:12]
+    user = os.getenv("XDG_CACHE_HOME") or os.getenv("LOCALAPPDATA") or "~/.cache"
+    for place in filter(None, (chosen, str(PACKAGE / "__pycache__"), user)):
+        # numba's own test uses tempfile, which on Windows retries a refusal almost without end.
+        with suppress(OSError, RuntimeError):
+            folder = Path(place, f"bgam-{digest}").expanduser()
+            probe = folder / uuid.uuid4().hex
+            probe.mkdir(parents=True)
+            probe.rmdir()
+            return str(folder)
+    return ""
 
 
 @contextmanager

@@ -1,13 +1,19 @@
-"""How many cores there are, how to share work among them, and how to keep BLAS to one."""
+"""How to share work among the cores, and change the process's settings safely from a thread."""
 
 import os
-from collections.abc import Callable, Sequence
+import threading
+import warnings
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager
+from contextlib import ExitStack, contextmanager
 from functools import cache
 from typing import Any
 
 MOST_THREADS = 8
+
+_changing = threading.Lock()
+_quiet_threads: list[int] = []
+_filters = ExitStack()
 
 
 def available_cores() -> int:
@@ -15,9 +21,46 @@ def available_cores() -> int:
     return getattr(os, "process_cpu_count", os.cpu_count)() or 1
 
 
-def one_blas_thread() -> AbstractContextManager[Any]:
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
     """Limit the numerical libraries to one thread, for a ``with`` block."""
-    return _libraries().limit(limits=1)
+    # A library that another block has limited is left to it: we would "restore" that limit.
+    with _changing:
+        free = [each["filepath"] for each in _libraries().info() if each["num_threads"] != 1]
+        limit = _libraries().select(filepath=free).limit(limits=1)
+    with limit:
+        yield
+
+
+class _ByThread(type):
+    def __subclasscheck__(cls, category: type) -> bool:
+        return threading.get_ident() in _quiet_threads
+
+
+class _Silenced(Warning, metaclass=_ByThread):
+    """The category of every warning that is issued inside `quietly`, and of no other."""
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """Ignore the warnings of this thread alone.
+
+    The filters belong to the process, and each ``catch_warnings`` puts back the ones that it
+    found. So blocks that overlap share one, which the last of them ends.
+    """
+    with _changing:
+        if not _quiet_threads:
+            _filters.enter_context(warnings.catch_warnings())
+        _quiet_threads.append(threading.get_ident())
+        if _Silenced not in (first[2] for first in warnings.filters[:1]):
+            warnings.simplefilter("ignore", _Silenced)
+    try:
+        yield
+    finally:
+        with _changing:
+            _quiet_threads.remove(threading.get_ident())
+            if not _quiet_threads:
+                _filters.close()
 
 
 def in_threads[T](work: Callable[[T], None], parts: Sequence[T], beyond: float) -> None:

@@ -25,10 +25,10 @@ LAYERS = [
     {"formula", "bases", "families", "correlation", "datasets"},
     {"priors"},
     {"symbolic"},
-    {"arguments", "limits", "compiling", "threads"},
+    {"arguments", "limits", "compiling"},
     {"progress", "frequencies"},
     {"document"},
-    {"errors", "arrays"},
+    {"errors", "arrays", "threads"},
 ]
 DEPTH = {name: depth for depth, layer in enumerate(LAYERS) for name in layer}
 

@@ -9,7 +9,6 @@ not, because ``V^-1`` of the rows seen depends on when the subject left.
 
 from __future__ import annotations
 
-import warnings
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,6 +19,7 @@ from statsmodels.genmod.generalized_linear_model import GLM
 
 from bgam.arrays import Floats
 from bgam.estimating_equations.working import Working
+from bgam.threads import quietly
 
 FAMILIES = {
     "gaussian": families.Gaussian,
@@ -100,7 +100,7 @@ def fit_glm(
     x: Floats, y: Floats, offset: Floats, weights: Floats, family: str, link: str
 ) -> tuple[Any, Floats]:
     """Fit a GLM, and return statsmodels' family and the coefficients."""
-    with warnings.catch_warnings(action="ignore"):
+    with quietly():
         kind = FAMILIES[family](LINKS[link]())
         return kind, GLM(y, x, kind, offset=offset, var_weights=weights).fit().params
 
@@ -131,7 +131,7 @@ def solve(
 
     # statsmodels signals an impossible mean by a ValueError, as NumPy does a singular matrix.
     try:
-        with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+        with quietly(), np.errstate(all="ignore"):
             kind, start = fit_glm(x, y, offset, precisions * weights, family, link)
             model(x)
             # Its test of convergence is on the score, so it gets coefficients in standard errors.

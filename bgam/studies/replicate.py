@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -22,7 +21,7 @@ from bgam.results.estimates.estimate import Estimate
 from bgam.studies import truth as truths
 from bgam.studies.pilot import Pilot
 from bgam.studies.scores import Decision
-from bgam.threads import one_blas_thread
+from bgam.threads import one_blas_thread, quietly
 
 if TYPE_CHECKING:
     pass
@@ -36,9 +35,9 @@ type Task = list[tuple[int, bool]]
 def contained() -> Iterator[None]:
     """Use one BLAS thread and show no warnings, so that a replicate runs alike anywhere.
 
-    Both settings belong to the process, so replicates on threads need this around them all too.
+    The limit may belong to the process, so replicates on threads need this around them all too.
     """
-    with one_blas_thread(), warnings.catch_warnings(action="ignore"):
+    with one_blas_thread(), quietly():
         yield
 
 

@@ -162,10 +162,7 @@ class Study:
 
         def messages(key: str) -> list[str]:
             counts = Counter(record[key] for record in self._records if record.get(key))
-            lines = [
-                f"{n} \N{MULTIPLICATION SIGN} {text}"
-                for text, n in counts.most_common(MOST_MESSAGES)
-            ]
+            lines = [f"{n} x {text}" for text, n in counts.most_common(MOST_MESSAGES)]
             rest = len(counts) - MOST_MESSAGES
             return lines + [f"{rest} other messages are in the table .replicates."] * (rest > 0)
 

@@ -17,7 +17,8 @@ from typing import IO, Any, cast
 from bgam.bases import registered
 from bgam.errors import BgamError
 
-ONE_THREAD = ("OMP", "OPENBLAS", "MKL")
+# The last is for Apple's Accelerate, which threadpoolctl cannot limit once a process has begun.
+LIMITS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
 START = (
     "import pickle, sys; sys.path[:] = pickle.load(sys.stdin.buffer); "
     "from bgam.studies.workers import serve; serve()"
@@ -87,7 +88,7 @@ class LocalProcesses(ThreadPoolExecutor):
                     [sys.executable, "-P", "-c", START],
                     stdin=subprocess.PIPE,
                     stdout=subprocess.PIPE,
-                    env=os.environ | {f"{name}_NUM_THREADS": "1" for name in ONE_THREAD},
+                    env=os.environ | dict.fromkeys(LIMITS, "1"),
                 )
                 self._processes.append(self._own.process)
                 message = pickle.dumps(sys.path) + message

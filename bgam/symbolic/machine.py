@@ -8,7 +8,6 @@ a compilation of its own.
 # mypy: disable-error-code="call-arg, call-overload, var-annotated"
 
 import math
-import re
 from functools import cache
 from typing import Any
 
@@ -23,7 +22,8 @@ from bgam.symbolic import batched, incomplete
 from bgam.symbolic import elementary as el
 from bgam.symbolic.operations import Op
 
-_SCIPY = {"gammainc": 2, "gammaincc": 2, "betainc": 3}
+# A function that takes several types has a variant for each, which Cython exports by its name.
+_SCIPY = (cython_special.gammainc, cython_special.gammaincc, cython_special.betainc)
 _GAMMAINC, _GAMMAINCC, _BETAINC = range(3)
 
 _lower_gamma_tail = batched.compiled(incomplete.lower_gamma_tail)
@@ -38,17 +38,8 @@ def function_table() -> Ints:
 
     They change from process to process, so they are an argument and not part of the cached code.
     """
-    addresses = []
-    for name, arity in _SCIPY.items():
-        # Cython numbers a function's variants for float, double and complex arguments.
-        signature = f'"double ({"double, " * arity}int '
-        (variant,) = (
-            key
-            for key, capsule in cython_special.__pyx_capi__.items()
-            if re.fullmatch(rf"(__pyx_fuse_\d+)?{name}", key) and signature in repr(capsule)
-        )
-        addresses.append(get_cython_function_address(cython_special.__name__, variant))
-    return np.array(addresses, np.int64)
+    names = [(f["double"] if hasattr(f, "__signatures__") else f).__name__ for f in _SCIPY]
+    return np.array([get_cython_function_address(cython_special.__name__, n) for n in names])
 
 
 @intrinsic
@@ -65,13 +56,13 @@ def _call(typing: Any, address: Any, arguments: Any) -> Any:
 
 
 @intrinsic
-def _pointer(typing: Any, array: Any, offset: Any) -> Any:
+def _pointer(typing: Any, address: Any, offset: Any) -> Any:
     """Point into an array. Unlike a view, a pointer has no reference count to update."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.gep(context.make_array(array)(context, builder, args[0]).data, [args[1]])
+        return builder.gep(builder.inttoptr(args[0], ir.DoubleType().as_pointer()), [args[1]])
 
-    return types.CPointer(types.float64)(array, types.int64), generate
+    return types.CPointer(types.float64)(address, types.int64), generate
 
 
 @batched.compiled
@@ -112,13 +103,13 @@ def run(code: Ints, constants: Floats, functions: Ints, registers: Floats, width
     registers
         C-contiguous, with a row for each register and the inputs in the first rows.
     """
-    stride = registers.shape[1]
+    first, stride = registers.ctypes.data, registers.shape[1]
     for line in range(len(code)):
         op = code[line, 0]
-        out = _pointer(registers, code[line, 1] * stride)
-        a = _pointer(registers, code[line, 2] * stride)
-        b = _pointer(registers, code[line, 3] * stride)
-        c = _pointer(registers, code[line, 4] * stride)
+        out = _pointer(first, code[line, 1] * stride)
+        a = _pointer(first, code[line, 2] * stride)
+        b = _pointer(first, code[line, 3] * stride)
+        c = _pointer(first, code[line, 4] * stride)
         if op == Op.CONSTANT:
             value = constants[code[line, 2]]
             for i in range(width):

@@ -102,7 +102,11 @@ def run_chains(
 
 
 def _as_nutpie_model(target: Target) -> CompiledPyMCModel:
-    """Hand nutpie the kernel's entry points, as its own compiler would for a PyMC model."""
+    """Hand nutpie the kernel's entry points, as its own compiler would for a PyMC model.
+
+    The class is private, so nutpie's version is bounded. Its public routes take a PyMC or Stan
+    model, or a Python function, which would hold the GIL at every step.
+    """
     dimension = target.dimension
 
     def initial_point(seed: int) -> Floats:

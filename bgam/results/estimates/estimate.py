@@ -114,7 +114,7 @@ class Estimate(Recipe):
             quantity = WeightedSum.of(self._quantity, targets, np.r_[top, bottom], signs)
         if period := self._meaning.period:
             quantity = Shifted(quantity, -period * np.rint(self._places(quantity) / period))
-        kind, sign = ("ratio of", "/") if divide else ("difference in", "\N{MINUS SIGN}")
+        kind, sign = ("ratio of", "/") if divide else ("difference in", "-")
         levels = layout.grid[factor].unique()
         level = shown(levels[0]) if len(levels) == 1 else factor
         what = f"{factor} {sign} reference" if pairs else f"{level} {sign} {shown(base)}"

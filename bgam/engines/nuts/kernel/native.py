@@ -1,4 +1,7 @@
-"""Pass arrays to compiled code through one pointer, and call BLAS and LAPACK from it."""
+"""Pass arrays to compiled code through one pointer, and call BLAS and LAPACK from it.
+
+This is the one file that uses numba's internals, whose version is therefore bounded.
+"""
 
 from __future__ import annotations
 
@@ -8,7 +11,6 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import njit, types
-from numba.core import cgutils
 from numba.extending import get_cython_function_address, intrinsic
 from numba.np.arrayobj import populate_array
 
@@ -23,6 +25,8 @@ summing = njit(
     no_cfunc_wrapper=True,
     fastmath={"reassoc", "contract"},
 )
+
+_WORD = ir.IntType(64)
 
 GEMV, GEMM, SYRK, POTRF, TRTRI, POTRI = range(6)
 # Fortran reads a C matrix as its transpose, so our lower triangles are its upper ones.
@@ -62,8 +66,8 @@ def unpack(typing: Any, pointer: Any, kind: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         cast = builder.inttoptr if isinstance(pointer, types.Integer) else builder.bitcast
-        words = cast(args[0], ir.IntType(64).as_pointer())
-        read = (builder.load(cgutils.gep(builder, words, i)) for i in range(10_000))
+        words = cast(args[0], _WORD.as_pointer())
+        read = (builder.load(builder.gep(words, [_WORD(i)])) for i in range(10_000))
 
         def build(kind: Any) -> Any:
             if isinstance(kind, types.BaseTuple):
@@ -73,7 +77,7 @@ def unpack(typing: Any, pointer: Any, kind: Any) -> Any:
             array = context.make_array(kind)(context, builder)
             data = builder.inttoptr(next(read), array.data.type)
             shape = [next(read) for _ in range(kind.ndim)]
-            strides = [ir.IntType(64)(kind.dtype.bitwidth // 8)]
+            strides = [_WORD(kind.dtype.bitwidth // 8)]
             for length in shape[:0:-1]:
                 strides.insert(0, builder.mul(strides[0], length))
             populate_array(array, data, shape, strides, strides[-1], meminfo=None)
@@ -88,9 +92,12 @@ def unpack(typing: Any, pointer: Any, kind: Any) -> Any:
 def call(typing: Any, address: Any, arguments: Any) -> Any:
     """Call a C function with every argument by reference, as Fortran routines take them.
 
-    Signed integers go as 32 bits; unsigned ones and raw pointers go by value. The result means
-    something only if the function returns a double.
+    Unsigned integers and raw pointers go by value. Signed integers are stored in 64 bits, low half
+    first on every processor that numba supports, which suits a BLAS of either width. The result
+    means something only if the function returns a double.
     """
+
+    assert all(kind.bitwidth == 64 for kind in arguments if isinstance(kind, types.Integer))
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         pointers = []
@@ -101,11 +108,11 @@ def call(typing: Any, address: Any, arguments: Any) -> Any:
                 continue
             if isinstance(kind, types.Array):
                 pointer = context.make_array(kind)(context, builder, value).data
-            elif isinstance(kind, types.Integer):
-                pointer = cgutils.alloca_once_value(builder, builder.trunc(value, ir.IntType(32)))
             else:
-                pointer = cgutils.alloca_once_value(builder, value)
-            pointers.append(builder.bitcast(pointer, cgutils.voidptr_t))
+                with builder.goto_entry_block():
+                    pointer = builder.alloca(value.type)
+                builder.store(value, pointer)
+            pointers.append(builder.bitcast(pointer, ir.IntType(8).as_pointer()))
         function = ir.FunctionType(ir.DoubleType(), [pointer.type for pointer in pointers])
         return builder.call(builder.inttoptr(args[0], function.as_pointer()), pointers)
 
