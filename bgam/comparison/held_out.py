@@ -196,7 +196,7 @@ class _Part:
                 stacked = both[run].transpose(1, 0, 2)
                 white = root.times(stacked.reshape(len(y), -1), solve=True)
                 both[run] = white.reshape(stacked.shape).transpose(1, 0, 2)
-                constant[run, self.series.layout.order] -= np.log(root.variances) / 2
+                constant[run, self.series.timeline.order] -= np.log(root.variances) / 2
         density = np.empty((draws.size, self.count))
         for units, rows in self.blocks:
             block = both[:, rows]

@@ -18,7 +18,7 @@ from bgam.correlation.series.lattice import Lattice, find_lattice, find_strays
 from bgam.correlation.series.structure import Structure
 from bgam.correlation.series.timeline import (
     Group,
-    Layout,
+    Timeline,
     arrange,
     name_series,
     refuse_repeats,
@@ -77,10 +77,10 @@ class ARMA(Structure):
 
     def bind(self, data: pd.DataFrame, time: Floats | None) -> ArmaSeries:
         """Sort rows into series, and find the step of their times."""
-        layout = self._arrange(data, time)
-        refuse_single_rows(layout, self.group)
-        gaps = layout.gaps[~layout.first]
-        self._refuse_strays(layout, data)
+        timeline = self._arrange(data, time)
+        refuse_single_rows(timeline, self.group)
+        gaps = timeline.gaps[~timeline.first]
+        self._refuse_strays(timeline, data)
         lattice = find_lattice(gaps, data[self.time])
         if lattice is None:
             raise BgamError(
@@ -89,8 +89,8 @@ class ARMA(Structure):
                 f"use Exponential(time={self.time!r}, group={self.group!r}), which is AR(1) in "
                 "continuous time; or number the visits in a column of their own."
             )
-        layout = self._count_steps(layout, lattice, data)
-        longest = int(layout.times.max())
+        timeline = self._count_steps(timeline, lattice, data)
+        longest = int(timeline.times.max())
         if self.p + self.q > longest:
             raise BgamError(
                 f"{self} has {self.p + self.q} parameters, but the longest lag in any series is "
@@ -99,19 +99,19 @@ class ARMA(Structure):
         # Aim at a correlation of 0.3 across a typical gap: at zero, long gaps give no slope.
         phi = float(0.3 ** (1.0 / np.median(lattice.steps(gaps))))
         parameters = _partials("phi", self.p, phi) + _partials("ma", self.q, 0.1)
-        return ArmaSeries(structure=self, layout=layout, parameters=parameters, lattice=lattice)
+        return ArmaSeries(structure=self, timeline=timeline, parameters=parameters, lattice=lattice)
 
-    def _arrange(self, data: pd.DataFrame, time: Floats | None) -> Layout:
-        layout = arrange(data, self.group, self.time, time)
-        refuse_repeats(layout, data, self.group, self.time, "use Exponential(..., nugget=True)")
-        return layout
+    def _arrange(self, data: pd.DataFrame, time: Floats | None) -> Timeline:
+        timeline = arrange(data, self.group, self.time, time)
+        refuse_repeats(timeline, data, self.group, self.time, "use Exponential(..., nugget=True)")
+        return timeline
 
-    def _refuse_strays(self, layout: Layout, data: pd.DataFrame) -> None:
+    def _refuse_strays(self, timeline: Timeline, data: pd.DataFrame) -> None:
         """Keep a few odd times from shortening the step, and so changing what every lag means."""
-        if (found := find_strays(layout, data[self.time])) is None:
+        if (found := find_strays(timeline, data[self.time])) is None:
             return
         lattice, off = found
-        rows, column = layout.order[[off[0] - 1, off[0]]], data[self.time]
+        rows, column = timeline.order[[off[0] - 1, off[0]]], data[self.time]
         raise BgamError(
             f"ARMA needs times on a regular step. All but {len(off)} of the gaps in {self.time!r} "
             f"are in steps of {lattice}, but {name_series(data, self.group, rows[1])} goes from "
@@ -120,12 +120,12 @@ class ARMA(Structure):
             f"irregular times use Exponential(time={self.time!r}, group={self.group!r})."
         )
 
-    def _count_steps(self, layout: Layout, lattice: Lattice, data: pd.DataFrame) -> Layout:
+    def _count_steps(self, timeline: Timeline, lattice: Lattice, data: pd.DataFrame) -> Timeline:
         """Replace each time by the number of steps since its series began."""
-        gaps = np.where(layout.first, 0.0, layout.gaps)
-        off = np.flatnonzero(~layout.first & ~lattice.holds(gaps))
+        gaps = np.where(timeline.first, 0.0, timeline.gaps)
+        off = np.flatnonzero(~timeline.first & ~lattice.holds(gaps))
         if len(off):
-            before, row = layout.order[[off[0] - 1, off[0]]]
+            before, row = timeline.order[[off[0] - 1, off[0]]]
             column = data[self.time]
             raise BgamError(
                 f"ARMA was fitted in steps of {lattice} in {self.time!r}, but "
@@ -133,7 +133,7 @@ class ARMA(Structure):
                 f"{column.iloc[row]}. Use times on that step, or fit Exponential instead."
             )
         steps = np.cumsum(lattice.steps(gaps))
-        return replace(layout, times=steps - np.repeat(steps[layout.first], layout.sizes))
+        return replace(timeline, times=steps - np.repeat(steps[timeline.first], timeline.sizes))
 
 
 def _partials(name: str, order: int, start: float) -> tuple[Parameter, ...]:
@@ -171,7 +171,7 @@ def _moving_average(partials: Sequence[Any]) -> list[Any]:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class ArmaSeries(MarkovSeries):
-    """`ARMA` on some rows. The layout's times count the steps of `lattice`."""
+    """`ARMA` on some rows. The timeline's times count the steps of `lattice`."""
 
     structure: ARMA
     lattice: Lattice
@@ -185,8 +185,8 @@ class ArmaSeries(MarkovSeries):
 
     def rebind(self, data: pd.DataFrame, time: Floats | None) -> Self:
         """Return the same process on other rows, which must keep to its step."""
-        layout = self.structure._arrange(data, time)
-        return replace(self, layout=self.structure._count_steps(layout, self.lattice, data))
+        timeline = self.structure._arrange(data, time)
+        return replace(self, timeline=self.structure._count_steps(timeline, self.lattice, data))
 
     def natural(self, values: Mapping[str, Any]) -> list[Value]:
         """Return the autoregressive coefficients, then the first autocorrelations."""
@@ -216,7 +216,7 @@ class ArmaSeries(MarkovSeries):
     @property
     def markov(self) -> tuple[Ints, Floats] | None:
         """The sorted rows and their gaps in steps, for AR(1)."""
-        return (self.layout.order, self.layout.gaps) if self._states == 1 else None
+        return (self.timeline.order, self.timeline.gaps) if self._states == 1 else None
 
     def decay(self, values: Mapping[str, Any]) -> tuple[Value, Value]:
         """Return the sign of an AR(1)'s coefficient, and minus the log of its size."""

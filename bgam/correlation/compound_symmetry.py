@@ -12,7 +12,7 @@ import pandas as pd
 from bgam.arrays import Floats
 from bgam.correlation.algebra.markov import MarkovSeries
 from bgam.correlation.series.structure import Structure
-from bgam.correlation.series.timeline import Group, Layout, refuse_single_rows, series_codes
+from bgam.correlation.series.timeline import Group, Timeline, refuse_single_rows, series_codes
 from bgam.errors import BgamError
 from bgam.priors import Parameter, Prior
 from bgam.symbolic import Value
@@ -44,16 +44,16 @@ class CompoundSymmetry(Structure):
 
     def bind(self, data: pd.DataFrame, time: Floats | None) -> CompoundSymmetrySeries:
         """Sort rows into series, and bound ``rho`` so that every one has a proper matrix."""
-        layout = self._arrange(data)
-        refuse_single_rows(layout, self.group)
-        lower = -1.0 / float(layout.sizes.max() - 1)
+        timeline = self._arrange(data)
+        refuse_single_rows(timeline, self.group)
+        lower = -1.0 / float(timeline.sizes.max() - 1)
         prior = Prior("Uniform", lower=lower, upper=1)
         rho = Parameter(name="rho", lower=lower, upper=1.0, prior=prior, start=0.3)
-        return CompoundSymmetrySeries(structure=self, layout=layout, parameters=(rho,))
+        return CompoundSymmetrySeries(structure=self, timeline=timeline, parameters=(rho,))
 
-    def _arrange(self, data: pd.DataFrame) -> Layout:
+    def _arrange(self, data: pd.DataFrame) -> Timeline:
         codes = series_codes(data, self.group)
-        return Layout(codes, np.argsort(codes, kind="stable"), np.arange(len(codes), dtype=float))
+        return Timeline(codes, np.argsort(codes, kind="stable"), np.arange(len(codes), dtype=float))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -64,7 +64,7 @@ class CompoundSymmetrySeries(MarkovSeries):
 
     def rebind(self, data: pd.DataFrame, time: Floats | None) -> Self:
         """Return the same process on other rows."""
-        return replace(self, layout=self.structure._arrange(data))
+        return replace(self, timeline=self.structure._arrange(data))
 
     def natural(self, values: Mapping[str, Any]) -> list[Value]:
         """Return an autoregressive coefficient of 1, and ``rho``."""

@@ -33,8 +33,10 @@ class Exponential(DistanceStructure):
 
     def bind(self, data: pd.DataFrame, time: Floats | None) -> ExponentialSeries:
         """Sort rows into series, and scale the prior of the range to their times."""
-        layout = self._arrange(data, time)
-        return ExponentialSeries(structure=self, layout=layout, parameters=self._parameters(layout))
+        timeline = self._arrange(data, time)
+        return ExponentialSeries(
+            structure=self, timeline=timeline, parameters=self._parameters(timeline)
+        )
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -46,7 +48,7 @@ class ExponentialSeries(DistanceSeries, MarkovSeries):
     @property
     def markov(self) -> tuple[Ints, Floats] | None:
         """The sorted rows and their gaps, unless there is a nugget."""
-        return None if self.structure.nugget else (self.layout.order, self.layout.gaps)
+        return None if self.structure.nugget else (self.timeline.order, self.timeline.gaps)
 
     def decay(self, values: Mapping[str, Any]) -> tuple[Value, Value]:
         """Return a positive sign, and one over the range."""

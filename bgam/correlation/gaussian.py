@@ -11,7 +11,7 @@ import pandas as pd
 from bgam.arrays import Floats
 from bgam.correlation.algebra.dense import DenseSeries
 from bgam.correlation.series.distance import DistanceSeries, DistanceStructure
-from bgam.correlation.series.timeline import Layout, name_series
+from bgam.correlation.series.timeline import Timeline, name_series
 from bgam.errors import BgamError
 
 # Without some noise, the matrix is singular to rounding once the range is a few gaps.
@@ -39,19 +39,21 @@ class Gaussian(DistanceStructure):
 
     def bind(self, data: pd.DataFrame, time: Floats | None) -> GaussianSeries:
         """Sort rows into series, and scale the prior of the range to their times."""
-        layout = self._arrange(data, time)
-        return GaussianSeries(structure=self, layout=layout, parameters=self._parameters(layout))
+        timeline = self._arrange(data, time)
+        return GaussianSeries(
+            structure=self, timeline=timeline, parameters=self._parameters(timeline)
+        )
 
-    def _arrange(self, data: pd.DataFrame, time: Floats | None) -> Layout:
-        layout = super()._arrange(data, time)
-        if layout.sizes.max(initial=0) > LONGEST_SERIES:
-            row = layout.order[layout.bounds[layout.sizes.argmax()]]
+    def _arrange(self, data: pd.DataFrame, time: Floats | None) -> Timeline:
+        timeline = super()._arrange(data, time)
+        if timeline.sizes.max(initial=0) > LONGEST_SERIES:
+            row = timeline.order[timeline.bounds[timeline.sizes.argmax()]]
             raise BgamError(
                 f"Gaussian correlation takes series of up to {LONGEST_SERIES:,} rows, but "
-                f"{name_series(data, self.group, row)} has {layout.sizes.max():,}. Use "
+                f"{name_series(data, self.group, row)} has {timeline.sizes.max():,}. Use "
                 "Exponential or ARMA, whose cost is linear in the rows."
             )
-        return layout
+        return timeline
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -14,7 +14,7 @@ from bgam.correlation.algebra.dense import DenseSeries
 from bgam.correlation.series.structure import Structure
 from bgam.correlation.series.timeline import (
     Group,
-    Layout,
+    Timeline,
     arrange,
     refuse_repeats,
     refuse_single_rows,
@@ -72,11 +72,11 @@ class Unstructured(Structure):
                 f"{len(visits)} distinct values. Give a column of visit numbers, or use "
                 "Exponential or ARMA."
             )
-        layout = self._arrange(data, visits)
-        refuse_single_rows(layout, self.group)
+        timeline = self._arrange(data, visits)
+        refuse_single_rows(timeline, self.group)
         labels = [label.removesuffix(".0") for label in visits.astype(str)]
-        seen = np.zeros((len(layout.sizes), len(visits)))
-        seen[layout.codes[layout.order], layout.times.astype(np.int64)] = 1.0
+        seen = np.zeros((len(timeline.sizes), len(visits)))
+        seen[timeline.codes[timeline.order], timeline.times.astype(np.int64)] = 1.0
         if len(apart := np.argwhere(seen.T @ seen == 0)):
             raise BgamError(
                 f"No series has both of the visits {listing(labels[i] for i in apart[0])} of "
@@ -85,10 +85,10 @@ class Unstructured(Structure):
             )
         parameters = partial_correlations("rho_partial", labels)
         return UnstructuredSeries(
-            structure=self, layout=layout, parameters=parameters, visits=visits
+            structure=self, timeline=timeline, parameters=parameters, visits=visits
         )
 
-    def _arrange(self, data: pd.DataFrame, visits: pd.Index) -> Layout:
+    def _arrange(self, data: pd.DataFrame, visits: pd.Index) -> Timeline:
         column = data[self.time]
         codes = visits.get_indexer(pd.Index(column))
         if (codes < 0).any():
@@ -96,14 +96,14 @@ class Unstructured(Structure):
                 f"Unstructured has no correlations for {self.time}="
                 f"{listing(column[codes < 0].unique())}. Its visits are {listing(visits, 20)}."
             )
-        layout = arrange(data, self.group, self.time, codes.astype(float))
-        refuse_repeats(layout, data, self.group, self.time, "average the repeated rows")
-        return layout
+        timeline = arrange(data, self.group, self.time, codes.astype(float))
+        refuse_repeats(timeline, data, self.group, self.time, "average the repeated rows")
+        return timeline
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class UnstructuredSeries(DenseSeries):
-    """`Unstructured` on some rows. The layout's times are positions in `visits`."""
+    """`Unstructured` on some rows. The timeline's times are positions in `visits`."""
 
     structure: Unstructured
     visits: pd.Index
@@ -111,7 +111,7 @@ class UnstructuredSeries(DenseSeries):
 
     def rebind(self, data: pd.DataFrame, time: Floats | None) -> Self:
         """Return the same process on other rows, which must be at its visits."""
-        return replace(self, layout=self.structure._arrange(data, self.visits))
+        return replace(self, timeline=self.structure._arrange(data, self.visits))
 
     def natural(self, values: Mapping[str, Any]) -> list[Value]:
         """Return the correlations of the pairs (1, 0), (2, 0), (2, 1) and so on."""

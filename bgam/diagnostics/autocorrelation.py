@@ -102,7 +102,7 @@ def _finding(model: Linearised, ordering: Ordering, correlation: float) -> Findi
             "another structure; plot_residuals('serial') shows the shape."
         )
         return Finding("autocorrelation", term, message)
-    gaps = ordering.layout.gaps[~ordering.layout.first]
+    gaps = ordering.timeline.gaps[~ordering.timeline.first]
     steps = gaps / max(gaps.min(), 1e-300)
     regular = gaps.min() > 0 and steps.max() < 1e3 and np.allclose(steps, np.rint(steps))
     arguments = [f"time={time!r}" if time else "time=<the column of times>"]

@@ -95,7 +95,7 @@ class Linearised:
         series = self.fitted.spec.series if self.fitted.has_correlated_errors else None
         if (
             series is None
-            or not np.diff(codes[series.layout.order])[series.layout.gaps[1:] < np.inf].any()
+            or not np.diff(codes[series.timeline.order])[series.timeline.gaps[1:] < np.inf].any()
         ):
             return by_level(self.weigh(values), codes, levels)
         # Whitening mixes the levels that share a series.

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from bgam.arrays import Floats, Ints
-from bgam.correlation.series.timeline import Layout, group_columns, series_codes
+from bgam.correlation.series.timeline import Timeline, group_columns, series_codes
 from bgam.diagnostics.residuals import Fitted
 from bgam.diagnostics.subjects import Subjects
 from bgam.specification import Specification
@@ -34,7 +34,7 @@ class Ordering:
         Whether the way of pairing rows can itself give a negative correlation.
     """
 
-    layout: Layout
+    timeline: Timeline
     time: str | None
     subjects: Subjects | None
     lag: int = 1
@@ -44,9 +44,9 @@ class Ordering:
     @cached_property
     def pairs(self) -> tuple[Ints, Ints]:
         """The earlier and the later row of each pair that is `lag` places apart."""
-        order, codes, lag = self.layout.order, self.layout.codes, self.lag
+        order, codes, lag = self.timeline.order, self.timeline.codes, self.lag
         same = codes[order[lag:]] == codes[order[:-lag]]
-        same &= self.layout.times[lag:] > self.layout.times[:-lag]
+        same &= self.timeline.times[lag:] > self.timeline.times[:-lag]
         return order[:-lag][same], order[lag:][same]
 
     def test(self, residuals: Floats, null: Floats) -> tuple[float, float]:
@@ -65,9 +65,9 @@ class Ordering:
         return float(excess), float(excess / (sd * np.sqrt(max(uneven, 1.0))))
 
     def _centre(self, columns: Floats) -> Floats:
-        layout = self.layout
-        sums = np.add.reduceat(columns[layout.order], layout.bounds[:-1])
-        return columns - (sums / layout.sizes[:, None])[layout.codes]
+        timeline = self.timeline
+        sums = np.add.reduceat(columns[timeline.order], timeline.bounds[:-1])
+        return columns - (sums / timeline.sizes[:, None])[timeline.codes]
 
     def _correlation(self, columns: Floats) -> Floats:
         a, b = (columns[rows] for rows in self.pairs)
@@ -82,7 +82,7 @@ def find_orderings(fitted: Fitted, subjects: list[Subjects]) -> list[Ordering]:
     return [
         each
         for each in _candidates(fitted, subjects)
-        if len(each.pairs[0]) >= max(FEWEST_PAIRS, copies + np.sum(each.layout.gaps == 0))
+        if len(each.pairs[0]) >= max(FEWEST_PAIRS, copies + np.sum(each.timeline.gaps == 0))
     ]
 
 
@@ -91,7 +91,7 @@ def _candidates(fitted: Fitted, subjects: list[Subjects]) -> Iterator[Ordering]:
     if spec.series is not None and spec.structure is not None and spec.structure.time is not None:
         within = Subjects(group_columns(spec.structure.group), spec.series.codes)
         for lag in (1, 2):
-            yield Ordering(spec.series.layout, spec.structure.time, within, lag)
+            yield Ordering(spec.series.timeline, spec.structure.time, within, lag)
         return
     read = tuple(dict.fromkeys(name for term in design.terms for name in term.columns))
     factors = tuple(name for name in read if design.columns[name].levels is not None)
@@ -109,7 +109,7 @@ def _candidates(fitted: Fitted, subjects: list[Subjects]) -> Iterator[Ordering]:
             # Rows at one time are shuffled by their content, so that their order cannot matter.
             times = design.table.numbers[name]
             order = np.lexsort((keys, times, codes))
-            yield Ordering(Layout(codes, order, times[order]), name, group)
+            yield Ordering(Timeline(codes, order, times[order]), name, group)
         if group is None or subjects:
             yield from _as_listed(spec, group, codes, keys, cells)
 
@@ -142,6 +142,6 @@ def _as_listed(
         return
     series = np.empty_like(codes)
     series[order] = np.append(0, np.cumsum(~same))
-    layout = Layout(series, order, np.append(0.0, np.cumsum(fresh)))
+    timeline = Timeline(series, order, np.append(0.0, np.cumsum(fresh)))
     tied = (spec.copies != 1).any() or not fresh[same].all()
-    yield Ordering(layout, None, group, centred=table, alternates=table or bool(tied))
+    yield Ordering(timeline, None, group, centred=table, alternates=table or bool(tied))

@@ -10,7 +10,7 @@ import pandas as pd
 from scipy import special
 
 from bgam.arrays import Floats, Ints
-from bgam.correlation.series.timeline import Group, Layout, arrange, name_series, refuse_repeats
+from bgam.correlation.series.timeline import Group, Timeline, arrange, name_series, refuse_repeats
 from bgam.design.build import build_design
 from bgam.design.data.frames import Frame
 from bgam.design.design import Design
@@ -47,10 +47,10 @@ def fit_dropout(
 ) -> Dropout:
     """Model, at each visit but the last, whether the subject is gone by the next one."""
     visits, visit = np.unique(times, return_inverse=True)
-    layout = arrange(design.data, group, time, visit.astype(float))
-    _check_monotone(layout, design.data, group, time)
-    at_risk = layout.times < len(visits) - 1
-    rows, leaves = layout.order[at_risk], np.roll(layout.first, -1)[at_risk].astype(float)
+    timeline = arrange(design.data, group, time, visit.astype(float))
+    _check_monotone(timeline, design.data, group, time)
+    at_risk = timeline.times < len(visits) - 1
+    rows, leaves = timeline.order[at_risk], np.roll(timeline.first, -1)[at_risk].astype(float)
     if not leaves.any():
         note = "Nobody drops out, so every dropout weight is 1."
         return Dropout(np.ones(len(times)), rows, np.empty((len(rows), 0)), (note,))
@@ -63,7 +63,7 @@ def fit_dropout(
     surprise[at_risk] = np.logaddexp(0.0, eta) * (1.0 - leaves)
     before = np.cumsum(surprise) - surprise
     weights = np.empty(len(times))
-    weights[layout.order] = np.exp(before - np.repeat(before[layout.first], layout.sizes))
+    weights[timeline.order] = np.exp(before - np.repeat(before[timeline.first], timeline.sizes))
 
     problems = []
     if weights.max() > LARGE_WEIGHT or special.expit(eta.max()) > 0.999:
@@ -74,18 +74,18 @@ def fit_dropout(
         )
         problems.append(Problem(message))
     note = (
-        f"{leaves.sum():.0f} of {len(layout.sizes)} subjects drop out. Rows are weighted by a "
+        f"{leaves.sum():.0f} of {len(timeline.sizes)} subjects drop out. Rows are weighted by a "
         f"logistic model of leaving, {formula}; the weights run from 1 to {weights.max():.3g}."
     )
     scores = q * (leaves - special.expit(eta))[:, None]
     return Dropout(weights, rows, scores, (note,), tuple(problems))
 
 
-def _check_monotone(layout: Layout, data: pd.DataFrame, group: Group, time: str) -> None:
-    refuse_repeats(layout, data, group, time, "leave out dropout=")
-    skips = np.flatnonzero(~layout.first & (layout.gaps > 1))
+def _check_monotone(timeline: Timeline, data: pd.DataFrame, group: Group, time: str) -> None:
+    refuse_repeats(timeline, data, group, time, "leave out dropout=")
+    skips = np.flatnonzero(~timeline.first & (timeline.gaps > 1))
     if len(skips):
-        before, row = layout.order[[skips[0] - 1, skips[0]]]
+        before, row = timeline.order[[skips[0] - 1, skips[0]]]
         raise BgamError(
             f"Dropout weights need subjects who share their visits and do not return after "
             f"missing one, but {name_series(data, group, row)} goes from {time}="

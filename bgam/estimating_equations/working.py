@@ -42,13 +42,13 @@ class Working:
             series: Series = CompoundSymmetry(group).bind(data, None)
             if times is not None:
                 # Dropout weights need each subject's rows to be whitened in time order.
-                layout = arrange(data, group, time, times)
-                series = replace(series, layout=replace(series.layout, order=layout.order))
+                timeline = arrange(data, group, time, times)
+                series = replace(series, timeline=replace(series.timeline, order=timeline.order))
             return cls(series, None)
-        layout = arrange(data, group, time, times)
-        refuse_repeats(layout, data, group, time, "use working='exchangeable'")
-        gaps = layout.gaps[~layout.first]
-        if len(gaps) and (find_strays(layout, data[time]) or not find_lattice(gaps, data[time])):
+        timeline = arrange(data, group, time, times)
+        refuse_repeats(timeline, data, group, time, "use working='exchangeable'")
+        gaps = timeline.gaps[~timeline.first]
+        if len(gaps) and (find_strays(timeline, data[time]) or not find_lattice(gaps, data[time])):
             return cls(Exponential(time, group).bind(data, times), float(np.median(gaps)))
         return cls(ARMA(time, group).bind(data, times), 1.0)
 
@@ -79,17 +79,19 @@ class Working:
 
         A pair is seen if its later row is, so it has that row's weight.
         """
-        layout = self.series.layout
-        codes, r, w = (values[layout.order] for values in (layout.codes, residuals, weights))
+        timeline = self.series.timeline
+        codes, r, w = (values[timeline.order] for values in (timeline.codes, residuals, weights))
         if self.unit is None:
-            begins = np.repeat(layout.bounds[:-1], layout.sizes)
+            begins = np.repeat(timeline.bounds[:-1], timeline.sizes)
             before = np.cumsum(r) - r
             alpha = (w * r) @ (before - before[begins]) / (w @ (np.arange(len(r)) - begins))
             return float(np.clip(alpha, *self.bounds))
-        later = [np.flatnonzero(codes[k:] == codes[:-k]) + k for k in range(1, layout.sizes.max())]
+        later = [
+            np.flatnonzero(codes[k:] == codes[:-k]) + k for k in range(1, timeline.sizes.max())
+        ]
         i, j = np.concatenate(later), np.concatenate([i - k for k, i in enumerate(later, 1)])
         lags, which = np.unique(
-            (layout.times[i] - layout.times[j]) / self.unit, return_inverse=True
+            (timeline.times[i] - timeline.times[j]) / self.unit, return_inverse=True
         )
         mass, products = np.bincount(which, w[i]), np.bincount(which, w[i] * r[i] * r[j])
         return _fit_power(lags, mass, products, *self.bounds)

@@ -67,7 +67,7 @@ def _without_constant_process(criterion: Criterion, state: State) -> Floats | No
     series, hyper = criterion.spec.series, state.hyper
     if series is None or criterion.method == "posterior" or "nugget" not in hyper:
         return None
-    span = float(np.ptp(series.layout.times))
+    span = float(np.ptp(series.timeline.times))
     if hyper["range"] < span:
         return None
     noise = hyper["sigma"] * np.sqrt(hyper["nugget"])

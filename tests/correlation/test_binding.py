@@ -64,7 +64,7 @@ def test_the_summary_says_which_step_was_found(name, step):
 @pytest.mark.parametrize("unit", [1, 0.5, 1e-9, 1e20])
 def test_the_step_may_be_shorter_than_every_gap(unit):
     series = series_at(np.array([0.0, 2, 5, 7, 10]) * unit, ARMA("t"))
-    assert list(series.layout.times) == [0, 2, 5, 7, 10]
+    assert list(series.timeline.times) == [0, 2, 5, 7, 10]
 
 
 @pytest.mark.parametrize("seed", range(5))

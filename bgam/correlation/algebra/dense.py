@@ -28,12 +28,12 @@ class DenseSeries(Series):
     @cached_property
     def _patterns(self) -> tuple[Floats, Ints, Ints]:
         """The distinct sets of times end to end, where each one ends, and each row's slot there."""
-        layout = self.layout
+        timeline = self.timeline
         begins: dict[bytes, int] = {}
         times, ends, offsets = [np.empty(0)], [np.empty(0, np.int64)], []
         used = 0
-        for start, stop in pairwise(layout.bounds.tolist()):
-            own = layout.times[start:stop]
+        for start, stop in pairwise(timeline.bounds.tolist()):
+            own = timeline.times[start:stop]
             if not self.tabulated:
                 own = own - own[0]
             begin = begins.setdefault(own.tobytes(), used)
@@ -42,7 +42,9 @@ class DenseSeries(Series):
                 times.append(own)
                 ends.append(np.full(len(own), used))
             offsets.append(begin - start)
-        slots = np.arange(len(layout.order)) + np.repeat(np.array(offsets, np.int64), layout.sizes)
+        slots = np.arange(len(timeline.order)) + np.repeat(
+            np.array(offsets, np.int64), timeline.sizes
+        )
         return np.concatenate(times), np.concatenate(ends), slots
 
     def _root(self, natural: Floats) -> Root:
@@ -51,7 +53,7 @@ class DenseSeries(Series):
         times, ends, slots = self._patterns
         columns, entries = cholesky.fill(times, ends, natural, self.tabulated)
         variances = cholesky.factor(columns, entries, LEAST_VARIANCE)
-        return _CholeskyRoot(self.layout.order, slots, columns, entries, variances[slots])
+        return _CholeskyRoot(self.timeline.order, slots, columns, entries, variances[slots])
 
     def kernel(self) -> tuple[int, Ints, Floats]:
         """Return the address of the compiled log density, and its first two arguments."""
@@ -62,7 +64,7 @@ class DenseSeries(Series):
         header = [len(slots), len(times), count, self.tabulated]
         with announce():
             address = callback.compiled(cholesky.density).address
-        ints = np.concatenate([header, self.layout.order, slots, ends], dtype=np.int64)
+        ints = np.concatenate([header, self.timeline.order, slots, ends], dtype=np.int64)
         return address, ints, times
 
 

@@ -36,7 +36,7 @@ class MarkovSeries(Series):
 
         The last gap is the infinite one between series.
         """
-        return np.unique(np.append(self.layout.gaps, np.inf), return_inverse=True)
+        return np.unique(np.append(self.timeline.gaps, np.inf), return_inverse=True)
 
     def _root(self, natural: Floats) -> Root:
         from bgam.correlation.algebra import kalman
@@ -51,18 +51,18 @@ class MarkovSeries(Series):
         variances, shared = kalman.factor(
             transitions, index, natural[m:], LEAST_VARIANCE, no_history
         )
-        return _KalmanRoot(self.layout.order, index, transitions, variances, shared)
+        return _KalmanRoot(self.timeline.order, index, transitions, variances, shared)
 
     def kernel(self) -> tuple[int, Ints, Floats]:
         """Return the address of the compiled log density, and its first two arguments."""
         from bgam.correlation.algebra import callback, kalman_density
 
         gaps, index = self._gaps
-        header = [len(self.layout.order), len(gaps), self._states, self.continuous]
+        header = [len(self.timeline.order), len(gaps), self._states, self.continuous]
         density = kalman_density.scalar if self._states == 1 else kalman_density.general
         with announce():
             address = callback.compiled(density).address
-        return address, np.concatenate([header, self.layout.order, index], dtype=np.int64), gaps
+        return address, np.concatenate([header, self.timeline.order, index], dtype=np.int64), gaps
 
 
 @dataclass(frozen=True, eq=False)

@@ -14,7 +14,7 @@ from bgam.arrays import Floats
 from bgam.correlation.series.structure import Series, Structure
 from bgam.correlation.series.timeline import (
     Group,
-    Layout,
+    Timeline,
     arrange,
     refuse_repeats,
     refuse_single_rows,
@@ -41,17 +41,17 @@ class DistanceStructure(Structure):
                 "share of measurement noise, or False."
             )
 
-    def _arrange(self, data: pd.DataFrame, time: Floats | None) -> Layout:
-        layout = arrange(data, self.group, self.time, time)
+    def _arrange(self, data: pd.DataFrame, time: Floats | None) -> Timeline:
+        timeline = arrange(data, self.group, self.time, time)
         if not self.nugget:
-            refuse_repeats(layout, data, self.group, self.time, "allow repeats with nugget=True")
-        return layout
+            refuse_repeats(timeline, data, self.group, self.time, "allow repeats with nugget=True")
+        return timeline
 
-    def _parameters(self, layout: Layout) -> tuple[Parameter, ...]:
-        refuse_single_rows(layout, self.group)
-        gaps = layout.gaps[~layout.first]
+    def _parameters(self, timeline: Timeline) -> tuple[Parameter, ...]:
+        refuse_single_rows(timeline, self.group)
+        gaps = timeline.gaps[~timeline.first]
         short, typical = np.quantile(gaps[gaps > 0], [0.1, 0.5]).tolist()
-        span = (layout.times[layout.bounds[1:] - 1] - layout.times[layout.first]).max()
+        span = (timeline.times[timeline.bounds[1:] - 1] - timeline.times[timeline.first]).max()
         # The likelihood is flat in the range far below the gaps and far above the span, so the
         # prior has about 95% of its mass between the two.
         low, high = math.log(short / 3.0), math.log(span)
@@ -74,7 +74,7 @@ class DistanceSeries(Series):
 
     def rebind(self, data: pd.DataFrame, time: Floats | None) -> Self:
         """Return the same process on other rows."""
-        return replace(self, layout=self.structure._arrange(data, time))
+        return replace(self, timeline=self.structure._arrange(data, time))
 
     def natural(self, values: Mapping[str, Any]) -> list[Any]:
         """Return one over the range, and the share of the variance that is not nugget."""

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from bgam.arrays import Bools, Floats, Ints
-from bgam.correlation.series.timeline import Layout
+from bgam.correlation.series.timeline import Timeline
 
 # The mean calendar month in days, and how far a run of real months can stray from it.
 MONTH, MONTH_SLACK = 365.25 / 12, 3.1
@@ -77,12 +77,12 @@ def find_lattice(gaps: Floats, column: pd.Series) -> Lattice | None:
     return None
 
 
-def find_strays(layout: Layout, column: pd.Series) -> tuple[Lattice, Ints] | None:
+def find_strays(timeline: Timeline, column: pd.Series) -> tuple[Lattice, Ints] | None:
     """Find a step that all but a few gaps keep to, and the sorted rows that end those few."""
-    rows = np.flatnonzero(~layout.first)
+    rows = np.flatnonzero(~timeline.first)
     if len(rows) < 10:
         return None
-    gaps, few = layout.gaps[rows], max(STRAYS * len(rows), 2)
+    gaps, few = timeline.gaps[rows], max(STRAYS * len(rows), 2)
     # Gaps that differ only by rounding count as one length.
     lengths = pd.factorize(np.rint(np.log(gaps) / ROUNDING))[0]
     common = np.bincount(lengths)[lengths] > few
@@ -92,5 +92,5 @@ def find_strays(layout: Layout, column: pd.Series) -> tuple[Lattice, Ints] | Non
         return None
     off = rows[~usual.holds(gaps)]
     # An odd gap that most series have is part of the schedule, as week 1 is in 0, 1, 2, 4, 6.
-    planned = len(np.unique(layout.codes[layout.order[off]])) > max(len(layout.sizes) / 2, 2)
+    planned = len(np.unique(timeline.codes[timeline.order[off]])) > max(len(timeline.sizes) / 2, 2)
     return (usual, off) if 0 < len(off) <= few and not planned else None

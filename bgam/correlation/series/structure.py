@@ -14,7 +14,7 @@ import pandas as pd
 from bgam.arrays import Bools, Floats, Ints
 from bgam.compiling import announce
 from bgam.correlation.series import tensors
-from bgam.correlation.series.timeline import Group, Layout, group_columns
+from bgam.correlation.series.timeline import Group, Timeline, group_columns
 from bgam.errors import BgamError
 from bgam.priors import Parameter, Report
 from bgam.symbolic import Value
@@ -125,12 +125,12 @@ class Series(ABC):
     """
 
     structure: Structure
-    layout: Layout
+    timeline: Timeline
     parameters: tuple[Parameter, ...]
     prefix: str = ""
 
     def __str__(self) -> str:
-        return f"{self.structure} on {len(self.layout.sizes):,} series"
+        return f"{self.structure} on {len(self.timeline.sizes):,} series"
 
     @abstractmethod
     def rebind(self, data: pd.DataFrame, time: Floats | None) -> Self:
@@ -176,14 +176,14 @@ class Series(ABC):
             at = ", ".join(f"{p.key}={values[p.key]:.4g}" for p in self.parameters)
             raise BgamError(
                 f"{self.structure} with {at} is not a correlation matrix for a series of "
-                f"{self.layout.sizes.max()} rows. Ask for fewer rows in each series."
+                f"{self.timeline.sizes.max()} rows. Ask for fewer rows in each series."
             )
         return root
 
     @property
     def codes(self) -> Ints:
         """The series of each row."""
-        return self.layout.codes
+        return self.timeline.codes
 
     @property
     def markov(self) -> tuple[Ints, Floats] | None:
@@ -235,7 +235,7 @@ class Series(ABC):
         with announce():
             root = self.factor(values)
             variance = np.empty(len(residuals))
-            variance[self.layout.order] = 1.0 / root.precisions()
+            variance[self.timeline.order] = 1.0 / root.precisions()
             return residuals - (root.solve(residuals).T * variance).T, variance
 
     def condition_on(
@@ -250,7 +250,7 @@ class Series(ABC):
             # A free draw, corrected by the regression on its errors at the known rows.
             root = self._proper_factor(values)
             draw = root.times(z)
-            seen = replace(self, layout=self.layout.take(known)).factor(values)
+            seen = replace(self, timeline=self.timeline.take(known)).factor(values)
             weights = np.zeros_like(draw)
             weights[known] = seen.solve(residuals[known] - draw[known])
             draw += root.times(root.times(weights, transpose=True))
@@ -259,8 +259,10 @@ class Series(ABC):
 
     def pymc_log_density(self, values: Mapping[str, Any], residuals: Any) -> Any:
         """Return the normalised log density of ``N(0, R)`` at a vector, in PyTensor."""
-        return tensors.log_density(self.layout, lambda s, t: self._tensor(values, s, t), residuals)
+        return tensors.log_density(
+            self.timeline, lambda s, t: self._tensor(values, s, t), residuals
+        )
 
     def pymc_colour(self, values: Mapping[str, Any], z: Any) -> Any:
         """Do as `colour` to a vector, in PyTensor."""
-        return tensors.colour(self.layout, lambda s, t: self._tensor(values, s, t), z)
+        return tensors.colour(self.timeline, lambda s, t: self._tensor(values, s, t), z)

@@ -20,7 +20,7 @@ def group_columns(group: Group) -> tuple[str, ...]:
 
 
 @dataclass(frozen=True, eq=False)
-class Layout:
+class Timeline:
     """Where each row stands in its series.
 
     Attributes
@@ -38,7 +38,7 @@ class Layout:
     times: Floats
 
     @classmethod
-    def of(cls, codes: Ints, times: Floats) -> Layout:
+    def of(cls, codes: Ints, times: Floats) -> Timeline:
         """Sort rows, given the series and the time of each."""
         order = np.lexsort((times, codes))
         return cls(codes, order, np.asarray(times, float)[order])
@@ -63,11 +63,11 @@ class Layout:
         """The time from the row before, for each sorted row; infinite where a series begins."""
         return np.where(self.first, np.inf, np.diff(self.times, prepend=0.0))
 
-    def take(self, rows: Bools) -> Layout:
+    def take(self, rows: Bools) -> Timeline:
         """Keep some of the rows."""
         times = np.empty_like(self.times)
         times[self.order] = self.times
-        return Layout.of(self.codes[rows], times[rows])
+        return Timeline.of(self.codes[rows], times[rows])
 
 
 def series_codes(data: pd.DataFrame, group: Group) -> Ints:
@@ -81,12 +81,12 @@ def series_codes(data: pd.DataFrame, group: Group) -> Ints:
     return codes
 
 
-def arrange(data: pd.DataFrame, group: Group, column: str | None, times: Floats | None) -> Layout:
-    """Lay out the rows of a data frame, whose time `column` has been read as `times`."""
+def arrange(data: pd.DataFrame, group: Group, column: str | None, times: Floats | None) -> Timeline:
+    """Place the rows of a data frame, whose time `column` has been read as `times`."""
     assert times is not None
     if np.isnan(times).any():
         raise _missing(data, column, np.isnan(times))
-    return Layout.of(series_codes(data, group), times)
+    return Timeline.of(series_codes(data, group), times)
 
 
 def name_series(data: pd.DataFrame, group: Group, row: int) -> str:
@@ -96,12 +96,12 @@ def name_series(data: pd.DataFrame, group: Group, row: int) -> str:
 
 
 def refuse_repeats(
-    layout: Layout, data: pd.DataFrame, group: Group, column: str | None, remedy: str
+    timeline: Timeline, data: pd.DataFrame, group: Group, column: str | None, remedy: str
 ) -> None:
     """Raise if a series has two rows at one time."""
-    repeats = np.flatnonzero(layout.gaps == 0)
+    repeats = np.flatnonzero(timeline.gaps == 0)
     if len(repeats):
-        rows = layout.order[[repeats[0] - 1, repeats[0]]]
+        rows = timeline.order[[repeats[0] - 1, repeats[0]]]
         others = f", and {len(repeats) - 1} more rows repeat a time" if len(repeats) > 1 else ""
         raise BgamError(
             f"The time {column}={data[column].iloc[rows[0]]} is repeated in "
@@ -110,9 +110,9 @@ def refuse_repeats(
         )
 
 
-def refuse_single_rows(layout: Layout, group: Group) -> None:
+def refuse_single_rows(timeline: Timeline, group: Group) -> None:
     """Raise if there are no two times in any series, so no correlation to estimate."""
-    if not (layout.gaps[~layout.first] > 0).any():
+    if not (timeline.gaps[~timeline.first] > 0).any():
         raise BgamError(
             f"With group={group!r}, no series has rows at two different times, so there is no "
             "correlation to estimate. group= should name the subject, not the row."

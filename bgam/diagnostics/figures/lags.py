@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from bgam.arrays import Floats, Ints
-from bgam.correlation.series.timeline import Layout
+from bgam.correlation.series.timeline import Timeline
 from bgam.errors import BgamError
 
 FEWEST_PAIRS = 5
@@ -18,13 +18,13 @@ def lag_table(residuals: Floats, times: Floats, codes: Ints, lags: int) -> pd.Da
     Each pair of rows of a series counts at the whole number of steps nearest to its time lag.
     Rows at one time make no pair. Lags with too few pairs are left out.
     """
-    layout = Layout.of(codes, times)
-    centred = (residuals - residuals.mean())[layout.order]
+    timeline = Timeline.of(codes, times)
+    centred = (residuals - residuals.mean())[timeline.order]
     # Rows that share a time are pooled, so that ties do not make the work quadratic.
-    starts = np.flatnonzero(layout.gaps > 0)
+    starts = np.flatnonzero(timeline.gaps > 0)
     counts = np.diff(starts, append=len(centred)).astype(float)
     sums, squares = np.add.reduceat(centred, starts), np.add.reduceat(centred**2, starts)
-    at, series, gaps = layout.times[starts], codes[layout.order[starts]], layout.gaps[starts]
+    at, series, gaps = timeline.times[starts], codes[timeline.order[starts]], timeline.gaps[starts]
     if not np.isfinite(gaps).any():
         raise BgamError(
             "No series has rows at two different times. group= should name the subject."

@@ -84,7 +84,7 @@ def _serial(
         times, column = numbers_of(values_of(design, time, "time"), "time")
     elif spec.series is not None and spec.structure is not None and spec.structure.time:
         column, times = design.columns[spec.structure.time], np.empty(len(design.data))
-        times[spec.series.layout.order] = spec.series.layout.times
+        times[spec.series.timeline.order] = spec.series.timeline.times
     else:
         raise BgamError(
             "This model has no time of its own. Pass time=, and group= if there are several "
