@@ -8,6 +8,8 @@ import numpy as np
 
 from bgam.errors import BgamError, unknown
 
+type Seed = int | np.random.Generator | None
+
 
 def read_flag(name: str, value: object) -> bool:
     """Refuse what is not True or False."""

@@ -6,10 +6,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from numbers import Real
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import pandas as pd
 
-from bgam.arguments import read_count, read_flag, read_seed
+from bgam.arguments import Seed, read_count, read_flag, read_seed
 from bgam.correlation import Structure
 from bgam.design.data.column import Column
 from bgam.document import Document
@@ -23,8 +22,6 @@ from bgam.specify import specify
 
 if TYPE_CHECKING:
     import pymc as pm
-
-type Seed = int | np.random.Generator | None
 
 
 class Model:

@@ -9,7 +9,7 @@ from bgam.arrays import Floats
 from bgam.bases.b_spline import b_splines, even_knots, spread_knots
 from bgam.bases.basis import StoredBasis
 from bgam.bases.context import Context, distinct_rows
-from bgam.bases.product import Product
+from bgam.bases.product import TensorProduct
 
 _MOST_PENALTIES = 50
 
@@ -50,7 +50,9 @@ class Adaptive(StoredBasis):
         ]
         matrices = tuple(root.T @ root for root in roots)
         ranks = tuple(int(np.linalg.matrix_rank(root, rtol=1e-10)) for root in roots)
-        return cls(margins[0] if dimension == 1 else Product(margins, (1, 1)), matrices, ranks)
+        return cls(
+            margins[0] if dimension == 1 else TensorProduct(margins, (1, 1)), matrices, ranks
+        )
 
 
 def _per_covariate(context: Context, name: str, value: object) -> tuple[object, ...]:

@@ -14,7 +14,7 @@ from bgam.bases.context import Context
 from bgam.errors import BgamError
 
 # Values of `bs=` that arrange other bases or levels, and so have no class.
-ARRANGEMENTS = ("re", "fs", "sz")
+_RESERVED = ("re", "fs", "sz")
 # Rows are evaluated in pieces of about this many numbers, which stay in the cache.
 CHUNK = 65_536
 
@@ -24,6 +24,11 @@ _REGISTRY: dict[str, type[Basis]] = {}
 def registered() -> Mapping[str, type[Basis]]:
     """Return the bases that a formula can name, by their ``bs=`` value."""
     return dict(_REGISTRY)
+
+
+def find(name: object) -> type[Basis] | None:
+    """Return the basis that a value of ``bs=`` names, if it names one."""
+    return _REGISTRY.get(name) if isinstance(name, str) else None
 
 
 def row_chunks(rows: int, width: int) -> list[slice]:
@@ -124,6 +129,10 @@ class Basis(Functions):
     splits_penalty
         Whether the penalties are parts of one, each for a stretch of the covariate. They are
         then scaled together, as their sum would be.
+    second_order
+        Whether it always penalises the second derivative, so that ``m=2`` passes.
+    yields_to_plate
+        Whether, as in mgcv, a tensor product's margin of several covariates becomes a thin plate.
     """
 
     name: ClassVar[str]
@@ -132,15 +141,22 @@ class Basis(Functions):
     takes_factor: ClassVar[bool] = False
     keeps_coordinates: ClassVar[bool] = False
     splits_penalty: ClassVar[bool] = False
+    second_order: ClassVar[bool] = False
+    yields_to_plate: ClassVar[bool] = False
 
     def __init_subclass__(cls) -> None:
         if "name" not in vars(cls):
             return
         # A user's class may be defined again, as when a notebook cell is rerun.
         taken = _REGISTRY.get(cls.name)
-        if cls.name in ARRANGEMENTS or (taken and taken.__module__.startswith("bgam.")):
+        if cls.name in _RESERVED or (taken and taken.is_built_in()):
             raise BgamError(f"bs={cls.name!r} is built in. Give {cls.__name__} another name.")
         _REGISTRY[cls.name] = cls
+
+    @classmethod
+    def is_built_in(cls) -> bool:
+        """Tell whether the class is bgam's own, and so needs no checking."""
+        return cls.__module__.startswith("bgam.")
 
     @classmethod
     @abstractmethod
@@ -150,6 +166,10 @@ class Basis(Functions):
     @abstractmethod
     def penalties(self) -> Sequence[tuple[Floats, int]]:
         """Return each positive semi-definite penalty matrix, at any scale, with its rank."""
+
+    def all_levels(self) -> tuple[str, ...] | None:
+        """List its factor's levels, the data's first, if it knows some that the data lack."""
+        return None
 
     @property
     def size(self) -> int:

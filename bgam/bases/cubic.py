@@ -18,6 +18,8 @@ class Cubic(StoredBasis):
 
     name = "cr"
     options = ("knots",)
+    second_order = True
+    yields_to_plate = True
     keeps_coordinates = True
 
     @classmethod

@@ -13,6 +13,7 @@ class CyclicCubic(StoredBasis):
 
     name = "cc"
     options = ("period", "knots")
+    second_order = True
     keeps_coordinates = True
 
     @classmethod

@@ -24,6 +24,10 @@ class MarkovField(StoredBasis):
 
     regions: tuple[str, ...]
 
+    def all_levels(self) -> tuple[str, ...]:
+        """List every region of the neighbour list."""
+        return self.regions
+
     @classmethod
     def learn(cls, context: Context) -> Self:
         """Penalise the squared differences between neighbours."""

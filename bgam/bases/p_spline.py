@@ -14,6 +14,7 @@ class PSpline(StoredBasis):
 
     name = "ps"
     options = ("m", "knots")
+    yields_to_plate = True
 
     @classmethod
     def learn(cls, context: Context) -> Self:

@@ -13,7 +13,7 @@ from bgam.bases.basis import Functions
 
 
 @dataclass(frozen=True, eq=False)
-class Product(Functions):
+class TensorProduct(Functions):
     """Every product of one function from each margin, the last margin running fastest.
 
     `dimensions` says how many consecutive covariates each margin takes.

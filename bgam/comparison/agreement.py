@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -11,7 +11,7 @@ import pandas as pd
 
 from bgam.arrays import Bools, Floats, Ints
 from bgam.comparison.comparable import matching_rows
-from bgam.comparison.fit_like import FitLike, require_fit
+from bgam.comparison.fit_like import FitLike, Question, require_fit
 from bgam.design.data.covariate import Factor
 from bgam.design.smooths.smooth_term import SmoothTerm
 from bgam.design.terms.term import Term
@@ -20,7 +20,7 @@ from bgam.engines.nuts.edf import edf_draws
 from bgam.errors import BgamError, listing
 from bgam.limits import PANELS
 from bgam.plots.agreement import Panel, draw
-from bgam.posterior import NormalPosterior, SampledPosterior
+from bgam.posterior import NormalPosterior, Posterior
 from bgam.results.estimates.estimate import Estimate
 from bgam.results.estimates.layout import shown
 from bgam.results.queries import questions
@@ -39,8 +39,6 @@ MOVED = 0.05
 MOST_ROWS = 300
 RANKED_POINTS = 21
 EDF_DRAWS = 400
-
-type Question = Callable[[Any], Estimate]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -195,7 +193,7 @@ def agreement(
     )
 
 
-def _posteriors(bayes_fit: FitLike, eb_fit: FitLike) -> tuple[SampledPosterior, NormalPosterior]:
+def _posteriors(bayes_fit: FitLike, eb_fit: FitLike) -> tuple[Posterior, NormalPosterior]:
     require_fit("bayes_fit", bayes_fit)
     require_fit("eb_fit", eb_fit)
     bayes, eb = bayes_fit.posterior, eb_fit.posterior
@@ -204,8 +202,7 @@ def _posteriors(bayes_fit: FitLike, eb_fit: FitLike) -> tuple[SampledPosterior, 
             "agreement takes a fit by NUTS and then one by REML, ML or GCV; these are by "
             f"{bayes.method!r} and {eb.method!r}. Use agreement(model.fit(), model.fit('reml'))."
         )
-    assert isinstance(bayes, SampledPosterior) and isinstance(eb, NormalPosterior)
-    return bayes, eb
+    return bayes, eb.normal
 
 
 def _check_same_model(first: Specification, second: Specification) -> None:
@@ -230,7 +227,7 @@ def _check_same_model(first: Specification, second: Specification) -> None:
         )
 
 
-def _tau_quantile(term: Term, bayes: SampledPosterior, eb: NormalPosterior) -> float:
+def _tau_quantile(term: Term, bayes: Posterior, eb: NormalPosterior) -> float:
     keys = [penalty.key for penalty in term.penalties if penalty.fixed is None]
     shares = [float(np.mean(bayes.hyper[key] < eb.point[key])) for key in keys]
     return max(shares, key=lambda share: abs(share - 0.5), default=np.nan)
@@ -305,7 +302,7 @@ def _estimates(fits: Sequence[FitLike], question: Question | None) -> Iterator[l
         and not isinstance(term.covariates[0], Factor)
         and design.columns[term.covariates[0].columns[0]].levels is None
     }
-    scale = "response" if fits[0].specification.family.link.name == "identity" else "link"
+    scale = "response" if fits[0].specification.family.link.is_identity else "link"
     for x, by in contrasts:
         yield [
             questions.curve(fit.specification, fit.posterior, x, by=by, scale=scale).difference(by)

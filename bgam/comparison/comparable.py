@@ -52,10 +52,11 @@ def matching_rows(first: Specification, second: Specification, names: tuple[str,
             "they censor different rows, and a censored row gives a probability where an exact "
             "one gives a density. Give both the same censored(...) response."
         )
-    if (first.family.name == "tweedie") != (second.family.name == "tweedie") and (y == 0).any():
+    if first.family.mass_at_zero != second.family.mass_at_zero and (y == 0).any():
+        family = first.family if first.family.mass_at_zero else second.family
         raise refusal(
-            "the tweedie family gives the zeros a probability, and the other a density. Compare "
-            "their plot_ppc() instead."
+            f"the {family.name} family gives the zeros a probability, and the other a density. "
+            "Compare their plot_ppc() instead."
         )
     if not np.allclose(first.copies, second.copies[order], rtol=1e-9, atol=0):
         raise refusal(

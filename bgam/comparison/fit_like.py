@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
-from typing import Protocol
+from collections.abc import Callable
+from typing import Any, Protocol
 
 import pandas as pd
 
 from bgam.errors import BgamError
 from bgam.posterior import Posterior
+from bgam.results.estimates.estimate import Estimate
 from bgam.specification import Specification
+
+#: What a user asks of each of several fits.
+type Question = Callable[[Any], Estimate]
 
 
 class FitLike(Protocol):

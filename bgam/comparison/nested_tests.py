@@ -49,9 +49,9 @@ class Candidate:
 
     def shares_marginal(self, other: Candidate) -> bool:
         """Tell whether the two marginal likelihoods can be compared."""
-        methods = {self.posterior.method, other.posterior.method}
-        return methods == {"ml"} or (
-            methods == {"reml"} and same_fixed_effects(self.spec, other.spec)
+        kinds = {self.posterior.maximised, other.posterior.maximised}
+        return kinds == {"full"} or (
+            kinds == {"restricted"} and same_fixed_effects(self.spec, other.spec)
         )
 
 

@@ -17,7 +17,6 @@ from bgam.comparison.nesting import random_labels
 from bgam.comparison.units import group_labels, names_columns, read_units
 from bgam.document import Body, Document
 from bgam.errors import BgamError, listing
-from bgam.posterior import NormalPosterior
 
 if TYPE_CHECKING:
     from arviz_stats.utils import ELPDData
@@ -114,7 +113,7 @@ def compare(
     }
     if k is not None and refit is not None:
         raise BgamError("refit= is for leave-one-out; with k= every fold is refitted. Drop it.")
-    if k is not None or fits[first].posterior.method == "nuts":
+    if k is not None or fits[first].posterior.is_bayesian:
         return _by_prediction(fits, orders, group, k, refit, executor, seed, progressbar)
     for name, value in {"group": group, "refit": refit, "executor": executor}.items():
         if value is not None:
@@ -132,14 +131,14 @@ def _check_fits(fits: Mapping[str, FitLike], any_method: bool) -> None:
         )
     for name, fit in fits.items():
         require_fit(repr(name), fit)
-        if fit.posterior.method == "gee":
+        if not fit.posterior.has_likelihood:
             raise BgamError(
                 f"{name!r} is a GEE, which has no likelihood to compare. Test its terms with "
                 "fit.anova(), or fit a Model with random effects."
             )
-        if fit.posterior.method == "prior":
+        if fit.posterior.is_prior:
             raise BgamError(f"{name!r} holds draws of the prior. Compare fits from model.fit().")
-    sampled = [name for name, fit in fits.items() if fit.posterior.method == "nuts"]
+    sampled = [name for name, fit in fits.items() if fit.posterior.is_bayesian]
     if 0 < len(sampled) < len(fits) and not any_method:
         raise BgamError(
             f"The Bayesian fits ({listing(sampled)}) have a LOO score and the empirical-Bayes "
@@ -237,26 +236,25 @@ def _shared_labels(
 def _by_criteria(fits: Mapping[str, FitLike], orders: Mapping[str, Ints]) -> Comparison:
     candidates = {}
     for name, fit in fits.items():
-        assert isinstance(fit.posterior, NormalPosterior)
+        assert fit.posterior.normal
         spec, order = fit.specification, orders[name]
         spec = spec.subset(order) if (np.diff(order) < 0).any() else spec
-        candidates[name] = Candidate(spec, fit.posterior)
+        candidates[name] = Candidate(spec, fit.posterior.normal)
     first, *others = candidates.values()
     criteria = pd.DataFrame([c.posterior.criteria for c in candidates.values()], index=list(fits))
     table = criteria[["df", "loglik", "aic", "bic"]].rename_axis("model")
     table.insert(3, "aic_diff", table["aic"] - table["aic"].min())
     odds = np.exp(-table["aic_diff"] / 2)
     table.insert(4, "weight", odds / odds.sum())
-    methods = {c.posterior.method for c in candidates.values()}
     notes = ["A lower AIC is better. It is conditional on the fitted curves and random effects."]
     if all(first.shares_marginal(other) for other in others):
         table["marginal_loglik"] = -criteria["score"]
-    elif methods == {"reml"}:
+    elif all(fit.posterior.maximised == "restricted" for fit in fits.values()):
         notes.append(
             "The REML likelihoods cannot be compared, as the fixed effects or families differ; "
             "the AIC does not use them. For marginal likelihoods, fit by 'ml'."
         )
-    if "gcv" in methods and len(methods) > 1:
+    if len({fit.posterior.by_prediction_error for fit in fits.values()}) > 1:
         notes.append("GCV's AIC has no correction for smoothing selection, which favours it.")
     table = table.sort_values("aic", kind="stable")
 

@@ -17,11 +17,10 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from bgam.arguments import choice
+from bgam.arguments import Seed, choice
 from bgam.datasets.bundled import CO2_LEVELS
 from bgam.datasets.dropout import observed
 from bgam.datasets.parts import (
-    Seed,
     check_numbers,
     check_sizes,
     check_spreads,

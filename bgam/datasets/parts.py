@@ -7,11 +7,9 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 from scipy.special import expit
 
-from bgam.arguments import read_count
+from bgam.arguments import Seed, read_count
 from bgam.arrays import Bools, Floats, Ints
 from bgam.errors import BgamError, unknown
-
-type Seed = int | np.random.Generator | None
 
 
 def generator(seed: Seed) -> np.random.Generator:

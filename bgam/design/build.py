@@ -23,6 +23,7 @@ from bgam.design.terms.effects import Effect, Groupings
 from bgam.design.terms.term import Term
 from bgam.errors import BgamError, listing, unknown
 from bgam.families.base import Family
+from bgam.families.registry import check_censoring
 from bgam.families.response import RawResponse
 from bgam.formula.algebra import Terms, expand
 from bgam.formula.arguments import CONSTANTS
@@ -109,6 +110,7 @@ def _read_response(
     outcome = read_outcome(left, variables)
     response = outcome.read(table, weights)
     if family:
+        check_censoring(family, response)
         variables.frequencies = family.frequencies(family.prepare(response)[1])
     return outcome, response
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from bgam import limits
 from bgam.design.data.covariate import Factor, Numeric
+from bgam.design.smooths.schemes import scheme_of
 from bgam.design.smooths.smooth_term import SmoothRequest
 from bgam.design.terms.effects import Effect, Groupings
 from bgam.design.terms.linear import Indicators, Product
@@ -45,11 +46,12 @@ class Roles:
     def survey(self, node: Node) -> None:
         """Note the columns that a call makes into factors or numbers beyond doubt."""
         basis, args = _options(node).get("bs"), node.positional
-        if node.value == "s" and (basis == "fs" or (basis == "re" and len(args) == 1)):
+        scheme, margins = scheme_of(basis), map(scheme_of, as_tuple(basis))
+        if node.value == "s" and (scheme.random_curves or (scheme.effects and len(args) == 1)):
             self.groupings.read(self._factors(node, basis))
         elif node.value != "s" and (random := self._margins(node)[1]):
             self.groupings.read(random)
-        if basis == "fs" or not {"re", "sz", "mrf"}.intersection(map(str, as_tuple(basis))):
+        if not any(each.effects or each.zero_sum or each.over_factor for each in margins):
             self._numbers.update(arg.value for arg in args if arg.kind == "name")
         by = node.keywords.get("by")
         if by is not None and by.kind != "constant" and self.variables.holds_labels(by):
@@ -59,12 +61,13 @@ class Roles:
         """Read a call as a smooth, or as random effects if it is ``s`` with ``bs="re"``."""
         options = _options(node)
         basis = options.get("bs") if node.value == "s" else None
+        scheme = scheme_of(basis)
         if node.value == "s":
             factors = self._factors(node, basis)
-            random = factors if basis in ("re", "fs") else ()
+            random = factors if scheme.random else ()
         else:
             factors, random = self._margins(node)
-        grouping = self.groupings.read(random) if random or basis in ("re", "fs") else None
+        grouping = self.groupings.read(random) if random or scheme.random else None
         covariates = tuple(
             self.variables.factor(arg) if arg in factors else self.variables.numeric(arg)
             for arg in node.positional
@@ -82,26 +85,26 @@ class Roles:
             node.place.text,
             margins,
         )
-        return self._effects(node, request) if basis == "re" else request
+        return self._effects(node, request) if scheme.effects else request
 
     def _factors(self, node: Node, basis: Any) -> tuple[Node, ...]:
-        args = node.positional
-        if basis == "mrf":
+        args, scheme = node.positional, scheme_of(basis)
+        if scheme.over_factor:
             return args
-        if basis not in ("re", "fs", "sz"):
+        if not scheme.by_level:
             return ()
         labelled = tuple(arg for arg in args if self.variables.holds_labels(arg))
-        if basis == "fs" and len(labelled) > 1:
+        if scheme.random_curves and len(labelled) > 1:
             raise node.error('bs="fs" takes one factor. Combine several by interaction(a, b).')
-        if labelled and basis != "re":
+        if labelled and not scheme.effects:
             return labelled
         whole = tuple(arg for arg in args if arg not in labelled and self._could_group(arg))
-        if basis == "fs" and args[-1] in whole:
+        if scheme.random_curves and args[-1] in whole:
             return args[-1:]
         known = tuple(arg for arg in whole if self.groupings.uses(arg.value))
         if labelled or known:
             return tuple(arg for arg in args if arg in labelled or arg in known)
-        if len(whole) == 1 or (basis == "re" and not whole):
+        if len(whole) == 1 or (scheme.effects and not whole):
             return whole
         if len(left := tuple(arg for arg in whole if arg.value not in self._numbers)) == 1:
             return left
@@ -115,9 +118,10 @@ class Roles:
         factors: list[Node] = []
         random: list[Node] = []
         for args, basis, _, fixed in _each_margin(node.positional, _options(node)):
-            if basis == "mrf":
+            scheme = scheme_of(basis)
+            if scheme.over_factor:
                 factors += args
-            elif basis == "re" and len(args) == 1 and not self._is_measurement(args[0]):
+            elif scheme.effects and len(args) == 1 and not self._is_measurement(args[0]):
                 factors += args
                 random += () if fixed else args
         return tuple(factors), tuple(random)

@@ -14,15 +14,6 @@ from bgam.specification import Specification
 CRITICAL = 3.1
 # The most copies of weighted rows that one replicate holds.
 DRAWN = 5000
-MORE_VARIANCE = {
-    "poisson": "family='negative_binomial'",
-    "zero_inflated_poisson": "family='zero_inflated_negative_binomial'",
-    "binomial": "a random effect with one level for each row",
-}
-MORE_ZEROS = {
-    "poisson": "family='zero_inflated_poisson' or 'negative_binomial'",
-    "negative_binomial": "family='zero_inflated_negative_binomial'",
-}
 
 
 def dispersion_findings(model: Linearised, patterns: list[Pattern]) -> list[Finding]:
@@ -31,7 +22,7 @@ def dispersion_findings(model: Linearised, patterns: list[Pattern]) -> list[Find
     Whatever the `patterns` in the residuals account for is not reported again.
     """
     fitted = model.fitted
-    if fitted.posterior.method == "gee":
+    if not fitted.posterior.has_likelihood:
         return []  # The sandwich holds whatever the variance is.
     if not fitted.spec.family.discrete:
         return [] if patterns else _drifting_spread(fitted)
@@ -43,8 +34,7 @@ def dispersion_findings(model: Linearised, patterns: list[Pattern]) -> list[Find
 
 def is_categorical(spec: Specification) -> bool:
     """Say whether the response is one of a few categories, with no dispersion to get wrong."""
-    name = spec.family.name
-    return name == "ordinal" or (name == "binomial" and bool(spec.response.trials.max() == 1))
+    return bool(spec.family.scores) or spec.family.is_binary(spec.response)
 
 
 def _variance(model: Linearised, patterns: list[Pattern]) -> list[Finding]:
@@ -75,10 +65,9 @@ def _variance(model: Linearised, patterns: list[Pattern]) -> list[Finding]:
         f"{family.name} family allows"
     )
     if observed > 1.2 and score > CRITICAL:
-        remedy = MORE_VARIANCE.get(family.name, "a formula for theta")
         message = (
             f"Overdispersion: {seen}, so the intervals are too narrow and the smooths too wiggly. "
-            f"Try {remedy}, or look for a missing term."
+            f"Try {family.remedies.overdispersion}, or look for a missing term."
         )
     elif observed < 0.7 and score < -CRITICAL - 1 and not spec.latent and freedom > 0.7:
         message = (
@@ -100,11 +89,9 @@ def _zeros(fitted: Fitted) -> list[Finding]:
     sd = np.sqrt(squares @ (chance * (1 - chance)) + squares.sum() / fitted.repeats.sum())
     if observed - expected < max(CRITICAL * sd, 0.02 * weights.sum()):
         return []
-    remedy = MORE_ZEROS.get(family.name, "modelling whether it is zero separately")
-    remedy = "a formula for zi" if "zi" in family.predictable else remedy
     message = (
         f"{response.label} has {observed:,.0f} zeros where the model expects {expected:,.0f}. "
-        f"Try {remedy}."
+        f"Try {family.remedies.excess_zeros}."
     )
     return [Finding("excess_zeros", response.label, message)]
 
@@ -127,8 +114,8 @@ def _drifting_spread(fitted: Fitted) -> list[Finding]:
     if abs(np.log(ratio)) < max(np.log(1.5), CRITICAL * error):
         return []
     remedies = [f"a formula for {name}" for name in family.predictable[:1]]
-    if family.name == "gaussian" and ratio > 1 and response.y.min() > 0:
-        remedies.append("family='gamma' or 'lognormal'")
+    if family.remedies.growing_spread and ratio > 1 and response.y.min() > 0:
+        remedies.append(family.remedies.growing_spread)
     message = (
         f"The residuals of {response.label} are {max(ratio, 1 / ratio):.1f} times as spread out at "
         f"{'high' if ratio > 1 else 'low'} fitted values as at {'low' if ratio > 1 else 'high'} "

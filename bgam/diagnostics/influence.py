@@ -143,7 +143,7 @@ def _row_finding(model: Linearised, wild: Bools) -> Finding:
     rows = np.flatnonzero(wild)
     rows = rows[np.argsort(-model.fitted.sizes[rows])]
     one = len(rows) == 1
-    remedy = spec.family.remedies.get("outliers")
+    remedy = spec.family.remedies.outliers
     robust = f", or try {remedy}" if remedy else ""
     message = (
         f"{'Row' if one else 'Rows'} {listing(spec.design.data.index[rows], 6)} of "

@@ -26,7 +26,7 @@ WHOSE = {"population": "population average", "typical": "typical subject"}
 
 def r_squared(spec: Specification, posterior: Posterior) -> pd.DataFrame:
     """Summarise the conditional and the marginal R-squared."""
-    if posterior.method == "gee":
+    if not posterior.has_likelihood:
         raise BgamError(
             "r_squared() uses the model's residual variance, and a GEE has no distribution. "
             "Fit a Model with random effects, whose marginal R-squared answers the same question."

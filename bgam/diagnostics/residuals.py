@@ -156,17 +156,17 @@ class Fitted:
             return self.quantile_at(eta)
         if kind == "deviance":
             size = np.sqrt(family.deviance(spec.response.rows, eta, self.extras))
-            centre = np.exp(eta) if family.name == "lognormal" else self.mean
+            centre = family.from_normal(eta) if family.transformed else self.mean
             side = np.sign(spec.response.y - centre)
             if spec.response.status is not None:
                 side = np.where(spec.response.status == 0, side, spec.response.status)
             return side * size
         mean = self.mean
-        if self.posterior.is_bayesian and family.name != "ordinal":
+        if self.posterior.is_bayesian and not family.scores:
             mean = questions.predict(spec, self.posterior).to_frame()["estimate"].to_numpy()
         if kind == "response":
             return spec.response.y - mean
         # As in R, a scale that multiplies every row's variance is left in.
-        common = tables.has_scale(spec) and family.name != "lognormal"
+        common = tables.has_scale(spec) and not family.transformed
         scale = family.scale(self.extras) if common else 1.0
         return (spec.response.y - mean) * np.sqrt(spec.copies * scale / self.variance)

@@ -37,7 +37,7 @@ def find_subjects(fitted: Fitted) -> list[Subjects]:
             known = found.get(frozenset(first.columns), first)
             found[frozenset(first.columns)] = known._replace(terms=(*known.terms, number))
     columns = group_columns(spec.structure.group) if spec.structure is not None else ()
-    if fitted.posterior.method == "gee":
+    if not fitted.posterior.has_likelihood:
         # A GEE keeps its group as labels that no term reads, and after them any labelled time.
         read = {*design.response_columns, *(name for t in design.terms for name in t.columns)}
         labels = (name for name, column in design.columns.items() if column.levels is not None)

@@ -98,12 +98,13 @@ def gee(
     kind = get_family(family, link)
     design, raw = _design(formula, data, kind, subject, time, weights, knots)
     design, x = unpenalised(design)
-    if kind.name not in FAMILIES or raw.status is not None:
+    if kind.quasi is None or raw.status is not None:
         what = f"the {kind.name} family" if raw.status is None else "a censored response"
         raise BgamError(
             f"gee cannot fit {what}. It takes {listing(FAMILIES)}, without censoring; its errors "
             "allow for overdispersion in each. Otherwise use bgam.Model."
         )
+    quasi = kind.quasi
     kind, response = kind.prepare(raw)
     codes, times = series_codes(design.data, subject), _times(design, time)
     subjects = int(codes.max()) + 1
@@ -124,7 +125,7 @@ def gee(
             offset=design.offset(design.table),
             precisions=response.weights * response.trials,
             weights=leaving.weights if leaving else np.ones(len(x)),
-            family=kind.name,
+            family=quasi,
             link=kind.link.name,
             working=correlation,
         )

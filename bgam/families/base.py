@@ -3,12 +3,12 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
 from bgam import symbolic as sym
-from bgam.arrays import Floats
+from bgam.arrays import Floats, Ints
 from bgam.errors import BgamError, listing
 from bgam.families.links import Link
 from bgam.families.response import RawResponse, Response, Rows
@@ -20,6 +20,16 @@ from bgam.symbolic import Value
 type Extras = Mapping[str, Any]
 #: A PyMC distribution class and its keyword arguments.
 type PymcArguments = tuple[Any, dict[str, Any]]
+
+
+class Remedies(NamedTuple):
+    """What the checks advise for each way in which a family can fail the data."""
+
+    overdispersion: str = "a formula for theta"
+    excess_zeros: str = "modelling whether it is zero separately"
+    outliers: str | None = None
+    #: For a positive response whose spread grows with its mean.
+    growing_spread: str | None = None
 
 
 @dataclass(frozen=True)
@@ -47,9 +57,17 @@ class Family(ABC):
     precision_weights: ClassVar[bool] = False
     #: Whether `normal_part` of the response is normal, so that its errors can be correlated.
     normal_errors: ClassVar[bool] = False
-    #: What the checks advise for too much ``variance``, too many ``zeros``, ``outliers``, and a
-    #: positive response whose ``spread`` grows with its mean.
-    remedies: ClassVar[Mapping[str, str]] = {}
+    #: Whether `normal_part` is not the response itself, so that eta and sigma are not on its scale.
+    transformed: ClassVar[bool] = False
+    #: Whether the response is a share of successes among trials.
+    has_trials: ClassVar[bool] = False
+    #: Whether a continuous response has a probability, and not a density, at zero.
+    mass_at_zero: ClassVar[bool] = False
+    #: The extras whose random effects make the population's mean infinite.
+    explosive: ClassVar[tuple[str, ...]] = ()
+    #: The exponential family whose variance function estimating equations may use for it.
+    quasi: ClassVar[str | None] = None
+    remedies: ClassVar[Remedies] = Remedies()
 
     # Reading the response
 
@@ -87,14 +105,6 @@ class Family(ABC):
             "Drop the rows that should not count.",
             weights,
         )
-        if raw.status is not None and not self.censorable:
-            from bgam.families.registry import FAMILIES
-
-            able = [name for name, family in FAMILIES.items() if family.censorable]
-            raise BgamError(
-                f"Response {raw.label!r} is censored, which family {self.name!r} cannot take. "
-                f"Use one of {listing(able)}."
-            )
         status = raw.status if raw.status is not None and raw.status.any() else None
         if status is not None and status.all():
             raise BgamError(
@@ -150,6 +160,30 @@ class Family(ABC):
     def normal_tensor(self, y: Any) -> tuple[Any, Any]:
         """Return `normal_part` of a PyTensor tensor, and the slope of `from_normal` there."""
         return y, 1.0
+
+    @property
+    def is_rate(self) -> bool:
+        """Whether an offset is the log of an exposure, which a row's count is in proportion to."""
+        return False
+
+    def is_binary(self, response: Response) -> bool:
+        """Tell whether every row is one trial."""
+        return self.has_trials and bool(response.trials.max() == 1)
+
+    # Ordered categories
+
+    @property
+    def scores(self) -> tuple[float, ...]:
+        """The response's value in each category. Empty unless eta is latent behind categories."""
+        return ()
+
+    def ranks(self, y: Floats) -> Ints:
+        """Number the categories of some responses from 0."""
+        return np.searchsorted(self.scores, y)
+
+    def probabilities(self, eta: Value, p: Extras) -> list[Value]:
+        """Return the probability of each category in turn, in symbolic operations."""
+        return [sym.exp(self.row_log_density(Rows(score), eta, p)) for score in self.scores]
 
     # The extra parameters
 

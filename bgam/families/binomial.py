@@ -9,7 +9,7 @@ from scipy import special
 from bgam import symbolic as sym
 from bgam.arrays import Floats
 from bgam.errors import BgamError, listing
-from bgam.families.base import Extras, Family, PymcArguments
+from bgam.families.base import Extras, Family, PymcArguments, Remedies
 from bgam.families.response import RawResponse, Response, Rows
 from bgam.frequencies import Frequencies
 from bgam.symbolic import Value
@@ -25,6 +25,9 @@ class Binomial(Family):
     name = "binomial"
     links = ("logit", "probit", "cloglog", "cauchit", "log", "identity")
     discrete = True
+    has_trials = True
+    quasi = "binomial"
+    remedies = Remedies("a random effect with one level for each row")
 
     @override
     def prepare(self, raw: RawResponse) -> tuple[Self, Response]:

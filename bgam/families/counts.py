@@ -18,6 +18,11 @@ class Counts(Family):
     links = ("log", "identity", "sqrt")
     discrete = True
 
+    @property
+    @override
+    def is_rate(self) -> bool:
+        return self.link.name == "log"
+
     @override
     def check_support(self, raw: RawResponse) -> None:
         raw.refuse(

@@ -19,6 +19,7 @@ class Gamma(Family):
     """Positive amounts with variance ``mu**2 / (shape * weight)``."""
 
     name = "gamma"
+    quasi = "gamma"
     links = ("log", "inverse", "identity", "sqrt")
     predictable = ("shape",)
     dispersion = "shape"

@@ -1,6 +1,5 @@
 """The normal distribution."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, override
 
@@ -10,7 +9,7 @@ from scipy import special
 from bgam import symbolic as sym
 from bgam.arrays import Floats
 from bgam.errors import BgamError
-from bgam.families.base import Extras, Family, PymcArguments
+from bgam.families.base import Extras, Family, PymcArguments, Remedies
 from bgam.families.response import RawResponse, Response, Rows
 from bgam.priors import Parameter, Prior
 from bgam.symbolic import Value
@@ -26,7 +25,7 @@ class LocationScale(Family):
     @override
     def check_support(self, raw: RawResponse) -> None:
         """Refuse a response that a positive mean cannot describe."""
-        if self.link.name != "identity" and raw.values.max() <= 0:
+        if not self.link.is_identity and raw.values.max() <= 0:
             raise BgamError(
                 f"Response {raw.label!r} has no positive value, so link={self.link.name!r} "
                 "cannot describe it. Use link='identity', or change its sign."
@@ -36,7 +35,7 @@ class LocationScale(Family):
     def start(self, response: Response) -> Floats:
         """Start at the data, with a small positive mean where the link needs one."""
         y = response.y
-        if self.link.name == "identity":
+        if self.link.is_identity:
             return y
         mean = self.frequencies(response).mean
         return self.link.link(np.where(y > 0, y, 0.1 * mean(y * (y > 0)) / mean(y > 0)))
@@ -57,7 +56,10 @@ class Gaussian(LocationScale):
     dispersion = "sigma"
     precision_weights = True
     normal_errors = True
-    remedies: ClassVar[Mapping[str, str]] = {"outliers": "family='student_t'"}
+    quasi: ClassVar[str | None] = "gaussian"
+    remedies = Remedies(
+        outliers="family='student_t'", growing_spread="family='gamma' or 'lognormal'"
+    )
 
     def location(self, eta: Value) -> Value:
         """Return the mean of `normal_part`."""
@@ -65,7 +67,7 @@ class Gaussian(LocationScale):
 
     @override
     def normal_response(self, response: Response) -> Floats | None:
-        return response.y if self.link.name == "identity" and response.status is None else None
+        return response.y if self.link.is_identity and response.status is None else None
 
     @override
     def parameters(self, response: Response) -> tuple[Parameter, ...]:

@@ -6,7 +6,7 @@ accurate far out on the link scale, and makes them NaN wherever the mean is impo
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 from scipy import special
@@ -16,6 +16,9 @@ from bgam.arrays import Floats
 from bgam.families.special import normal_log_density, student_log_cdf
 from bgam.symbolic import Value
 
+#: How to average an inverse link over a normal effect: by a closed form, or by quadrature.
+type Rule = Literal["identity", "log", "probit", "logit", "quadrature"]
+
 
 @dataclass(frozen=True)
 class Link(ABC):
@@ -24,6 +27,12 @@ class Link(ABC):
     name: ClassVar[str]
     #: Whether differences on the link scale are free of the response's units.
     unitless: ClassVar[bool] = True
+    is_identity: ClassVar[bool] = False
+    #: Whether mu increases with eta over the whole line.
+    increasing: ClassVar[bool] = True
+    #: Whether mu is infinite at some eta, so that it has no mean over a normal effect.
+    has_pole: ClassVar[bool] = False
+    averaging: ClassVar[Rule] = "quadrature"
 
     @abstractmethod
     def link(self, mu: Floats) -> Floats:
@@ -66,6 +75,8 @@ class Link(ABC):
 class _Identity(Link):
     name = "identity"
     unitless = False
+    is_identity = True
+    averaging = "identity"
 
     def link(self, mu: Floats) -> Floats:
         return mu
@@ -81,6 +92,8 @@ class _Identity(Link):
 class _Inverse(Link):
     name = "inverse"
     unitless = False
+    increasing = False
+    has_pole = True
 
     def link(self, mu: Floats) -> Floats:
         return 1 / mu
@@ -96,6 +109,7 @@ class _Inverse(Link):
 class _Sqrt(Link):
     name = "sqrt"
     unitless = False
+    increasing = False
 
     def link(self, mu: Floats) -> Floats:
         return np.sqrt(mu)
@@ -117,6 +131,7 @@ class _Sqrt(Link):
 @dataclass(frozen=True)
 class _Log(Link):
     name = "log"
+    averaging = "log"
 
     def link(self, mu: Floats) -> Floats:
         return np.log(mu)
@@ -143,6 +158,7 @@ class _Log(Link):
 @dataclass(frozen=True)
 class _Logit(Link):
     name = "logit"
+    averaging = "logit"
 
     def link(self, mu: Floats) -> Floats:
         return special.logit(mu)
@@ -174,6 +190,7 @@ class _Logit(Link):
 @dataclass(frozen=True)
 class _Probit(Link):
     name = "probit"
+    averaging = "probit"
 
     def link(self, mu: Floats) -> Floats:
         return special.ndtri(mu)

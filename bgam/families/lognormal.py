@@ -1,14 +1,13 @@
 """The log-normal distribution."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar, override
+from typing import Any, override
 
 import numpy as np
 
 from bgam import symbolic as sym
 from bgam.arrays import Floats
-from bgam.families.base import Extras, PymcArguments
+from bgam.families.base import Extras, PymcArguments, Remedies
 from bgam.families.gaussian import Gaussian
 from bgam.families.response import RawResponse, Response, Rows
 from bgam.symbolic import Value
@@ -23,7 +22,10 @@ class LogNormal(Gaussian):
 
     name = "lognormal"
     links = ("log",)
-    remedies: ClassVar[Mapping[str, str]] = {}
+    transformed = True
+    explosive = ("sigma",)
+    quasi = None
+    remedies = Remedies()
 
     @override
     def check_support(self, raw: RawResponse) -> None:

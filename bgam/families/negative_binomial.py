@@ -8,7 +8,7 @@ from scipy import special
 
 from bgam import symbolic as sym
 from bgam.arrays import Floats
-from bgam.families.base import Extras, PymcArguments
+from bgam.families.base import Extras, PymcArguments, Remedies
 from bgam.families.counts import Counts, poisson_draw
 from bgam.families.response import Response, Rows
 from bgam.families.special import capped, log_rising
@@ -24,6 +24,7 @@ class NegativeBinomial(Counts):
     """Counts with variance ``mu + mu**2 / theta``."""
 
     name = "negative_binomial"
+    remedies = Remedies(excess_zeros="family='zero_inflated_negative_binomial'")
     predictable = ("theta",)
     censorable = True
 

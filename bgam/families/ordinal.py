@@ -9,7 +9,7 @@ import pandas as pd
 from scipy import special
 
 from bgam import symbolic as sym
-from bgam.arrays import Floats, Ints
+from bgam.arrays import Floats
 from bgam.errors import BgamError, listing
 from bgam.families.base import Extras, Family, PymcArguments
 from bgam.families.response import RawResponse, Response, Rows
@@ -41,13 +41,10 @@ class Ordinal(Family):
     discrete = True
 
     @property
+    @override
     def scores(self) -> tuple[float, ...]:
         """The value of the response in each category: its rating, or else its rank."""
         return self.ratings or tuple(map(float, range(1, len(self.levels) + 1)))
-
-    def ranks(self, y: Floats) -> Ints:
-        """Number the categories of some responses from 0."""
-        return np.searchsorted(self.scores, y)
 
     @override
     def prepare(self, raw: RawResponse) -> tuple[Self, Response]:
@@ -127,10 +124,6 @@ class Ordinal(Family):
     def cutpoints(self, p: Extras) -> list[Any]:
         """Return the K - 1 cutpoints."""
         return list(accumulate(self._gaps(p), initial=FIRST_CUTPOINT))
-
-    def probabilities(self, eta: Value, p: Extras) -> list[Value]:
-        """Return the probability of each category in turn, in symbolic operations."""
-        return [sym.exp(self.row_log_density(Rows(score), eta, p)) for score in self.scores]
 
     @override
     def mean(self, eta: Value, p: Extras) -> Value:

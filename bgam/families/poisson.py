@@ -8,7 +8,7 @@ from scipy import special
 
 from bgam import symbolic as sym
 from bgam.arrays import Floats
-from bgam.families.base import Extras, PymcArguments
+from bgam.families.base import Extras, PymcArguments, Remedies
 from bgam.families.counts import Counts, poisson_draw
 from bgam.families.response import Response, Rows
 from bgam.symbolic import Value
@@ -19,6 +19,10 @@ class Poisson(Counts):
     """Counts whose variance equals their mean."""
 
     name = "poisson"
+    quasi = "poisson"
+    remedies = Remedies(
+        "family='negative_binomial'", "family='zero_inflated_poisson' or 'negative_binomial'"
+    )
     censorable = True
 
     @override

@@ -11,6 +11,7 @@ from bgam.families.lognormal import LogNormal
 from bgam.families.negative_binomial import NegativeBinomial
 from bgam.families.ordinal import Ordinal
 from bgam.families.poisson import Poisson
+from bgam.families.response import RawResponse
 from bgam.families.student_t import StudentT
 from bgam.families.tweedie import Tweedie
 from bgam.families.zero_inflated import ZeroInflatedNegativeBinomial, ZeroInflatedPoisson
@@ -73,3 +74,13 @@ def get_family(name: str, link: str | None = None) -> Family:
     if not isinstance(link, str) or link not in kind.links:
         raise BgamError(f"Family {name!r} has no link {link!r}. Choose from {listing(kind.links)}.")
     return kind(LINKS[link])
+
+
+def check_censoring(family: Family, raw: RawResponse) -> None:
+    """Refuse a censored response that a family cannot take, naming those that can."""
+    if raw.status is not None and not family.censorable:
+        able = [name for name, kind in FAMILIES.items() if kind.censorable]
+        raise BgamError(
+            f"Response {raw.label!r} is censored, which family {family.name!r} cannot take. "
+            f"Use one of {listing(able)}."
+        )

@@ -29,6 +29,7 @@ class Tweedie(Family):
     name = "tweedie"
     links = ("log", "identity", "inverse", "sqrt")
     dispersion = "relative_phi"
+    mass_at_zero = True
 
     @override
     def prepare(self, raw: RawResponse) -> tuple[Self, Response]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from bgam import symbolic as sym
 from bgam.arrays import Floats
-from bgam.families.base import Extras, PymcArguments
+from bgam.families.base import Extras, PymcArguments, Remedies
 from bgam.families.counts import Counts
 from bgam.families.negative_binomial import NegativeBinomial
 from bgam.families.poisson import Poisson
@@ -96,6 +96,7 @@ class ZeroInflatedPoisson(ZeroInflated):
     """Poisson counts with extra zeros."""
 
     name = "zero_inflated_poisson"
+    remedies = Remedies("family='zero_inflated_negative_binomial'", "a formula for zi")
     predictable = ("zi",)
     count_family = Poisson
 
@@ -105,5 +106,6 @@ class ZeroInflatedNegativeBinomial(ZeroInflated):
     """Negative binomial counts with extra zeros."""
 
     name = "zero_inflated_negative_binomial"
+    remedies = Remedies(excess_zeros="a formula for zi")
     predictable = ("theta", "zi")
     count_family = NegativeBinomial

@@ -20,9 +20,9 @@ class FitBase:
         return self.posterior.method
 
     def _normal(self, what: str, instead: str) -> NormalPosterior:
-        if not isinstance(self.posterior, NormalPosterior):
+        if self.posterior.normal is None:
             raise BgamError(
                 f"{what} is for empirical Bayes, and this fit's method is {self.method!r}. "
                 f"Use {instead}, or refit with model.fit('reml')."
             )
-        return self.posterior
+        return self.posterior.normal

@@ -7,11 +7,10 @@ from functools import cached_property
 import pandas as pd
 
 from bgam.document import Document
-from bgam.engines.empirical.fitting import fit_empirical
 from bgam.engines.empirical.satterthwaite import has_strata
+from bgam.engines.registry import ENGINES
 from bgam.errors import BgamError
 from bgam.fit.base import FitBase
-from bgam.posterior import NormalPosterior
 from bgam.results.reports import significance, summary, tables
 
 
@@ -53,7 +52,7 @@ class TableMethods(FitBase):
     @property
     def edf(self) -> pd.Series:
         """Each term's effective degrees of freedom; in a sampled fit, their posterior mean."""
-        if isinstance(self.posterior, NormalPosterior):
+        if self.posterior.normal:
             return tables.edf(self.specification, self.posterior)
         return self._term_tables["edf"]["edf"].copy()
 
@@ -77,15 +76,15 @@ class TableMethods(FitBase):
             effects or correlated errors, else the residual df, and infinite for ``chi_square``.
         """
         spec, posterior = self.specification, self.posterior
-        if posterior.method == "prior":
+        if posterior.is_prior:
             raise BgamError("anova() tests the data, and these are prior draws. Use model.fit().")
-        if not isinstance(posterior, NormalPosterior):
+        if (normal := posterior.normal) is None:
             return significance.marginal_tests(spec, posterior)
         if "marginal" not in self._term_tables:
-            method, widen = posterior.method, posterior.smoothing_uncertainty
-            if posterior.small_sample is None and method != "gee" and has_strata(spec, widen):
+            lacking = normal.small_sample is None and normal.has_likelihood
+            if lacking and has_strata(spec, normal.smoothing_uncertainty):
                 # A file without Satterthwaite's df has the data to find them from.
-                posterior = fit_empirical(spec, method, widen)
+                posterior = ENGINES[normal.method].fit(spec, None, **normal.options)
             self._term_tables["marginal"] = significance.marginal_tests(spec, posterior)
         return self._term_tables["marginal"].copy()
 
@@ -116,7 +115,7 @@ class TableMethods(FitBase):
         The curves and random effects are integrated out. REML's integrates over the fixed effects
         too, so it cannot compare models whose fixed effects differ.
         """
-        if self.method not in ("reml", "ml"):
+        if not self.posterior.maximised:
             raise BgamError(
                 f"marginal_loglik is what REML or ML maximised, and this fit's method is "
                 f"{self.method!r}. Use Model(...).fit('ml')."

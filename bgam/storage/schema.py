@@ -94,7 +94,7 @@ RECORDS = {
     "combination": Record(basis.Combination, "inner matrix"),
     "lookup": Record(lookup.Lookup, "table"),
     "piecewise": Record(piecewise.Piecewise, "breaks coefficients scale cyclic"),
-    "tensor": Record(product.Product, "margins dimensions"),
+    "tensor": Record(product.TensorProduct, "margins dimensions"),
     "radial": Record(radial.Radial, "centre scale knots kernel exponents weights"),
     "radial_kernel": Record(radial.Kernel, "terms decay compact"),
     "series": Record(correlation.Series, "structure rows=timeline parameters prefix"),

@@ -12,7 +12,6 @@ import pandas as pd
 from bgam.design.data.covariate import Factor
 from bgam.design.data.frames import Frame
 from bgam.errors import BgamError
-from bgam.families.ordinal import Ordinal
 from bgam.fit import Fit
 from bgam.studies.truth import fixed_fit, point_values
 
@@ -33,7 +32,7 @@ class Pilot:
                 f"Simulated values of {outcome.label} cannot be written back to a column. Fit a "
                 "plain column, or make the data with your own function, using fit.simulate()."
             )
-        if fit.method == "gee":
+        if not fit.posterior.has_likelihood:
             raise BgamError(
                 "A GEE fit gives no distribution to simulate from. Use Model(...).fit()."
             )
@@ -63,9 +62,8 @@ class Pilot:
             if outcome.failures.expression.kind == "name":
                 columns[outcome.failures.columns[0]] = trials - columns[name]
             return columns
-        ordinal = isinstance(family := spec.family, Ordinal)
-        if ordinal or isinstance(outcome.variable, Factor):
-            codes = family.ranks(y) if isinstance(family, Ordinal) else y
+        if spec.family.scores or isinstance(outcome.variable, Factor):
+            codes = spec.family.ranks(y) if spec.family.scores else y
             codes = np.where(np.isnan(y), -1, codes).astype(np.int64)
             if not isinstance(outcome.variable, Factor):
                 return {name: np.append(np.array(spec.response.levels, float), np.nan)[codes]}

@@ -13,10 +13,10 @@ import pandas as pd
 
 from bgam.arrays import Floats
 from bgam.design.data.frames import Frame
+from bgam.engines.registry import ENGINES
 from bgam.errors import BgamError
 from bgam.fit import Fit
 from bgam.model import Model
-from bgam.posterior import NormalPosterior
 from bgam.results.estimates.estimate import Estimate
 from bgam.studies import truth as truths
 from bgam.studies.pilot import Pilot
@@ -78,9 +78,11 @@ class Analysis:
     ) -> Replicate:
         fit = self.model(data)
         if isinstance(fit, Model):
-            options: dict[str, Any] = {"cores": 1} if self.method == "nuts" else {}
+            options: dict[str, Any] = (
+                {"cores": 1} if "cores" in ENGINES[self.method].options else {}
+            )
             fit = fit.fit(self.method, seed=rng, progressbar=False, **options, **self.fit_options)
-        elif not (isinstance(fit, Fit) and isinstance(fit.posterior, NormalPosterior)):
+        elif not (isinstance(fit, Fit) and fit.posterior.normal):
             raise BgamError(
                 f"model must return a Model, or a fit by GEE or empirical Bayes, not "
                 f"{'a sampled fit' if isinstance(fit, Fit) else type(fit).__name__}. "

@@ -6,7 +6,7 @@ question is put to that. Differences, derivatives and features then need no code
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -14,6 +14,7 @@ import numpy as np
 import pandas as pd
 
 from bgam.arrays import Bools, Floats
+from bgam.comparison.fit_like import Question
 from bgam.design.data.frames import Frame
 from bgam.errors import BgamError
 from bgam.fit import Fit
@@ -21,8 +22,6 @@ from bgam.posterior import SampledPosterior
 from bgam.results.estimates.estimate import Estimate
 from bgam.results.estimates.linear_forms import Draws
 from bgam.specification import Specification
-
-type Question = Callable[[Fit], Estimate]
 
 ROUNDING = 1e-7
 VANISHING = ("tau", "sigma", "zi", "latent_sd")
@@ -72,7 +71,7 @@ def from_pilot(pilot: Fit, fit: Fit, data: Any, question: Question, estimate: Es
 def from_column(name: str, fit: Fit, data: Any, question: Question, estimate: Estimate) -> Floats:
     """Put the question to the coefficients that reproduce a column of true means."""
     spec, design = fit.specification, fit.specification.design
-    if len(design.predictors) > 1 or spec.family.name == "ordinal":
+    if len(design.predictors) > 1 or spec.family.scores:
         raise BgamError(f"A column of means cannot settle this model's parameters. {BY_FUNCTION}")
     means = Frame(data).series(name)[_kept(fit, data)]
     with np.errstate(all="ignore"):

@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from bgam.errors import BgamError
 from bgam.families import get_family
+from bgam.families.registry import check_censoring
 
 
 @pytest.mark.parametrize(
@@ -67,7 +68,7 @@ def test_refusals(name, response, message):
 @pytest.mark.parametrize("name", [name for name in EXTRAS if name not in CENSORABLE])
 def test_censoring_names_the_families_that_take_it(name):
     with pytest.raises(BgamError, match=r"censored.*'gaussian'.*'lognormal'"):
-        get_family(name).prepare(raw([0, 1], status=[0, 1]))
+        check_censoring(get_family(name), raw([0, 1], status=[0, 1]))
 
 
 def test_a_status_that_censors_nothing_keeps_the_exact_path():

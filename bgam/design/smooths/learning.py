@@ -17,6 +17,7 @@ from bgam.design.smooths.block import Block
 from bgam.design.smooths.by_level import curve_block, random_curves, zero_sum_block
 from bgam.design.smooths.margin import Learner
 from bgam.design.smooths.overlap import shared_directions, unpenalised_factor
+from bgam.design.smooths.schemes import scheme_of
 from bgam.design.smooths.smooth_term import SmoothRequest, SmoothTerm, covariate_values
 from bgam.design.smooths.tensor import tensor_block
 from bgam.design.terms.term import Penalty, Term
@@ -119,7 +120,7 @@ def _checked(request: SmoothRequest) -> SmoothRequest:
     if request.function == "s" and request.grouping is not None and options.get("fx"):
         raise request.refuse("random curves cannot be unpenalised. Use by= with fx=TRUE.")
     covariates = request.covariates
-    if options.get("bs") == "sz":
+    if scheme_of(options.get("bs")).zero_sum:
         covariates = tuple(sorted(covariates, key=lambda each: isinstance(each, Numeric)))
     return replace(request, options=options, covariates=covariates)
 
@@ -200,8 +201,8 @@ def _learn(
 
 def _needs_centring(request: SmoothRequest) -> bool:
     """Whether the construction leaves a free constant in the term."""
-    bases = as_tuple(request.options.get("bs"))
-    return request.function != "ti" and "sz" not in bases and "re" not in bases
+    schemes = map(scheme_of, as_tuple(request.options.get("bs")))
+    return request.function != "ti" and not any(each.zero_sum or each.effects for each in schemes)
 
 
 def _block(learner: Learner) -> Block:
@@ -209,9 +210,9 @@ def _block(learner: Learner) -> Block:
     positions, kind = list(range(len(request.covariates))), request.options.get("bs", "tp")
     if request.function != "s":
         return tensor_block(learner)
-    if kind == "sz":
+    if scheme_of(kind).zero_sum:
         return zero_sum_block(learner)
-    if kind != "fs":
+    if not scheme_of(kind).random_curves:
         return learner.single(kind, positions, request.options)
     if request.grouping is None:
         raise request.refuse('bs="fs" needs a factor after the covariate, as in s(x, id, bs="fs").')

@@ -10,19 +10,17 @@ import numpy as np
 
 from bgam.arrays import Floats
 from bgam.bases import Basis, Context, registered
-from bgam.bases.basis import ARRANGEMENTS
+from bgam.bases.basis import find
 from bgam.bases.context import distinct_rows
-from bgam.bases.markov_field import MarkovField
 from bgam.design.data.covariate import Factor, Numeric
 from bgam.design.smooths.block import Block, Roughness, null_space
+from bgam.design.smooths.schemes import SCHEMES, scheme_of
 from bgam.design.smooths.smooth_term import SmoothRequest
 from bgam.errors import listing, unknown, warn
 from bgam.frequencies import Frequencies
 
 # The arguments that every smooth takes, whatever its basis.
 COMMON = ("k", "bs", "by", "fx", "id", "tau")
-# mgcv users write m=2 for these out of habit. It is what they do, so it passes.
-_SECOND_ORDER = ("cr", "cs", "cc")
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +36,7 @@ class Learner:
     knots
         The model's knots, by covariate.
     regions
-        Filled in with the levels of each Markov field, which may go beyond the data's.
+        Filled in with the levels of each basis over a factor that go beyond the data's.
     """
 
     request: SmoothRequest
@@ -50,12 +48,11 @@ class Learner:
 
     def basis_class(self, name: Any) -> type[Basis]:
         """Look up a value of ``bs=``."""
-        bases = registered()
-        if not isinstance(name, str) or name not in bases:
-            plain = self.request.function == "s" and name not in ARRANGEMENTS
-            valid = [*sorted(bases), *(ARRANGEMENTS if plain else ())]
+        if (basis := find(name)) is None:
+            plain = self.request.function == "s" and not scheme_of(name).by_level
+            valid = [*sorted(registered()), *(SCHEMES if plain else ())]
             raise self.request.refuse(str(unknown("basis", name, valid)))
-        return bases[name]
+        return basis
 
     def context(
         self, positions: Sequence[int], options: Mapping[str, Any], default_k: int | None = None
@@ -83,8 +80,8 @@ class Learner:
         """Check the arguments against what the basis takes, and learn it."""
         self._check_covariates(cls, [self.request.covariates[position] for position in positions])
         for name, value in context.options.items():
-            if name == "m" and cls.name in _SECOND_ORDER and (value == 2 or self.request.grouping):
-                # m=1 is customary in random curves, and mgcv ignores it for these bases.
+            if name == "m" and cls.second_order and (value == 2 or self.request.grouping):
+                # m=2 is a habit from mgcv. m=1 is customary in random curves, and mgcv ignores it.
                 if value != 2:
                     warn(
                         f"{context.text}: m={value} has no effect, as {cls.name!r} always "
@@ -99,9 +96,9 @@ class Learner:
         basis = cls.learn(context)
         if len(positions) == 1 and not cls.keeps_coordinates:
             _check_spread(context)
-        if isinstance(basis, MarkovField):
-            self.regions[positions[0]] = basis.regions
-        if not cls.__module__.startswith("bgam."):
+        if levels := basis.all_levels():
+            self.regions[positions[0]] = levels
+        if not cls.is_built_in():
             _check_basis(basis, context)
         pairs = [(np.asarray(matrix, dtype=float), int(rank)) for matrix, rank in basis.penalties()]
         penalties = tuple(

@@ -12,11 +12,13 @@ import numpy as np
 
 from bgam.arrays import Floats
 from bgam.bases import Context
+from bgam.bases.basis import find
 from bgam.bases.lookup import Lookup
-from bgam.bases.product import Product
+from bgam.bases.product import TensorProduct
 from bgam.design.data.covariate import Factor
 from bgam.design.smooths.block import Block, Roughness
 from bgam.design.smooths.margin import COMMON, Learner
+from bgam.design.smooths.schemes import scheme_of
 from bgam.errors import unknown
 
 _OWN = ("d", "np", "mc", "knots")
@@ -46,7 +48,7 @@ def tensor_block(learner: Learner) -> Block:
             continue
         group = [sum(dimensions) + axis for axis in range(len(places))]
         context = learner.context(group, options[index], default_k=5 ** len(group))
-        if name == "re":
+        if scheme_of(name).effects:
             block = _fixed_levels(learner, group, context)
         else:
             cls = learner.basis_class(name)
@@ -74,7 +76,7 @@ def product_block(
             label = ",".join(filter(None, [tags[index], tag]))
             penalties.append(Roughness(whole, before * rank * after, label))
     varying = tuple(m.functions() for m, count in zip(margins, dimensions, strict=True) if count)
-    functions = Product(varying, tuple(filter(None, dimensions)))
+    functions = TensorProduct(varying, tuple(filter(None, dimensions)))
     null = kronecker(*(margin.null for margin in margins))
     return Block(functions, np.eye(len(null)), tuple(penalties), null)
 
@@ -103,12 +105,13 @@ def _margin_basis(learner: Learner, name: Any, group: list[int]) -> Any:
     """As in mgcv, a margin of several covariates is a thin plate in place of a plain spline."""
     if len(group) == 1:
         return "cr" if name is None else name
-    if name in ("cr", "cs", "ps"):
+    if (basis := find(name)) and basis.yields_to_plate:
         learner.notes.append(
             f"{learner.request.text}: the margin of {len(group)} covariates is a thin plate, "
             f"since bs={name!r} takes one."
         )
-    return "tp" if name in (None, "cr", "cs", "ps") else name
+        return "tp"
+    return "tp" if name is None else name
 
 
 def _per_margin(learner: Learner, name: str, count: int) -> list[Any]:
@@ -134,7 +137,8 @@ def _margin_options(learner: Learner, names: list[Any]) -> list[dict[str, Any]]:
     """Share the arguments out. A single value goes to the margins whose basis takes it."""
     request = learner.request
     takes = [
-        ("k",) if name == "re" else ("k", *learner.basis_class(name).options) for name in names
+        ("k",) if scheme_of(name).effects else ("k", *learner.basis_class(name).options)
+        for name in names
     ]
     valid = dict.fromkeys([*COMMON, *_OWN, "m", *(option for own in takes for option in own)])
     options: list[dict[str, Any]] = [{} for _ in names]

@@ -25,7 +25,6 @@ from bgam.diagnostics.figures.replicates import (
 )
 from bgam.diagnostics.figures.statistics import STATISTICS, evaluate
 from bgam.errors import BgamError
-from bgam.families.ordinal import Ordinal
 from bgam.limits import PANELS
 from bgam.plots import predictive as drawing
 from bgam.plots.residuals import MOST_POINTS
@@ -82,7 +81,7 @@ def predictive_figure(
     for ax, code in zip(axes, present, strict=True):
         own = found.take(codes == code) if len(present) > 1 else found
         draw(ax, censor(own, spec.response, along, rng))
-    caption = "Prior" if posterior.method == "prior" else "Posterior"
+    caption = "Prior" if posterior.is_prior else "Posterior"
     caption += " predictive check"
     if spec.latent or any(term.grouping for term in spec.design.terms):
         caption += ", new subjects" if random == "new" else ", same subjects"
@@ -97,8 +96,7 @@ def predictive_figure(
 
 def _kind(spec: Specification, kind: str | None, x: Any, statistic: Any) -> str:
     family = spec.family
-    binomial = family.name == "binomial"
-    counts = family.discrete and family.name != "ordinal"
+    binomial, counts = family.has_trials, family.discrete and not family.scores
     if kind is None:
         usual = "calibration" if binomial else "rootogram" if counts else "distribution"
         kind = "intervals" if x is not None else usual if statistic is None else "statistic"
@@ -122,8 +120,8 @@ def _painter(
     if kind == "statistic":
         if not callable(statistic):
             choice("statistic", statistic := "sd" if statistic is None else statistic, STATISTICS)
-        own = getattr(statistic, "__name__", "<").replace("_", " ").strip()
-        own = "Statistic" if own.startswith("<") else own
+        own = getattr(statistic, "__name__", "")
+        own = own.replace("_", " ").strip() if own.isidentifier() else "Statistic"
         name = f"{own} of" if callable(statistic) else STATISTICS[statistic][0]
         label = escape(f"{name} {spec.response.label}")
         return lambda ax, found: _statistic(ax, found, statistic, label)
@@ -180,7 +178,7 @@ def _densities(ax: Axes, spec: Specification, found: Replicates) -> None:
 
 def _frequencies(ax: Axes, spec: Specification, found: Replicates, root: bool) -> None:
     family, response, label = spec.family, spec.response, spec.response.label
-    if isinstance(family, Ordinal):
+    if family.scores:
         y, values = (family.ranks(each).astype(float) for each in (found.y, found.values))
     else:
         trials = response.trials[found.rows]
@@ -197,7 +195,7 @@ def _frequencies(ax: Axes, spec: Specification, found: Replicates, root: bool) -
         x = np.arange(low, high + 1, width)
     edges = np.append(x, x[-1] + width) - 0.5
     counts = _histograms(found.columns(), edges)
-    x = np.array(family.scores) if isinstance(family, Ordinal) else x + (width - 1) / 2
+    x = np.array(family.scores) if family.scores else x + (width - 1) / 2
     if root:
         drawing.rootogram(ax, x, counts[:, 0], _limits(counts[:, 1:]))
     else:
@@ -262,7 +260,7 @@ def _positions(spec: Specification, covariate: pd.Series) -> tuple[Floats, tuple
 def _intervals(ax: Axes, spec: Specification, found: Replicates, covariate: pd.Series) -> None:
     column, (x, ticks) = read_column(str(covariate.name), covariate), _positions(spec, covariate)
     x, weights, n = x[found.rows], found.weights, found.weights.sum()
-    binary = spec.family.name == "binomial" and spec.response.trials.max() == 1
+    binary = spec.family.is_binary(spec.response)
     count = int(np.clip(n // 20, 3, 15) if binary else np.clip(n // 12, 8, 50))
     bins = bins_of(x, weights, count if ticks is None else len(ticks))
     centres = np.array([np.average(x[rows], weights=weights[rows]) for rows in bins])

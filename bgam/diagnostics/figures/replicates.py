@@ -11,7 +11,6 @@ import numpy as np
 from bgam.arrays import Floats, Ints
 from bgam.errors import BgamError
 from bgam.families.base import Extras
-from bgam.families.ordinal import Ordinal
 from bgam.families.response import Rows
 from bgam.posterior import Posterior
 from bgam.results.estimates.linear_forms import Draws
@@ -135,7 +134,7 @@ def _of_copies(
         return Rows(None, 1.0, response.trials[rows][..., None]), at["mu"], extras
 
     whole, column = np.maximum(np.rint(copies), 1).astype(np.int64), np.arange(n)[:, None]
-    most = PRIOR_COPIES if posterior.method == "prior" else MOST_COPIES
+    most = PRIOR_COPIES if posterior.is_prior else MOST_COPIES
     for support in _supports(spec, min(int(whole.sum()), most) // n):
         data, eta, extras = given(column, support.size)
         with np.errstate(all="ignore"):
@@ -162,9 +161,9 @@ def _supports(spec: Specification, widest: int) -> list[Floats]:
         for side in (-1, 1):
             if (side * response.y[response.status == side] < np.max(side * response.y)).any():
                 return []
-    if isinstance(family, Ordinal):
+    if family.scores:
         return [ones * family.scores] if len(family.scores) <= widest else []
-    if family.name == "binomial":
+    if family.has_trials:
         trials, width = response.trials[:, None], int(response.trials.max()) + 1
         return [np.minimum(np.arange(width) / trials, 1.0)] if width <= widest else []
     widths = [int(response.y.max() + 4) * 2**power for power in range(1, 6)] * family.discrete

@@ -40,7 +40,7 @@ def inference_data(
         variables[name] = (labels, np.array(np.broadcast_to(values, shape)))
     if posterior.latent is not None:
         variables["latent"] = (row_labels(spec), posterior.latent)
-    stats = dict(posterior.stats) if isinstance(posterior, SampledPosterior) else {}
+    stats = dict(posterior.stats)
     stats.setdefault("diverging", np.zeros(size, bool))
     observed = {response_name(spec): ("row", _as_observed(spec, spec.response.y.copy()))}
     groups = {
@@ -63,7 +63,7 @@ def with_large_groups(
     seed: int | None,
 ) -> xr.DataTree:
     """Return a copy of `inference_data`'s tree with the groups asked for."""
-    if posterior.method == "gee" and (log_likelihood or posterior_predictive):
+    if not posterior.has_likelihood and (log_likelihood or posterior_predictive):
         raise BgamError(
             "A GEE has no likelihood to evaluate or to draw from. Use fit.idata, or pass "
             "log_likelihood=False and posterior_predictive=False."
@@ -96,9 +96,9 @@ def with_large_groups(
             _as_observed(spec, replicates.reshape(-1, count), which)
         )
     # Empirical Bayes and GEE have no top-level priors.
-    if log_prior and isinstance(posterior, SampledPosterior):
-        tree["log_prior"] = _dataset(_log_priors(spec, posterior), posterior.chains)
-    if posterior.method == "prior":
+    if log_prior and posterior.sampled:
+        tree["log_prior"] = _dataset(_log_priors(spec, posterior.sampled), posterior.chains)
+    if posterior.is_prior:
         tree["prior"] = tree["posterior"].to_dataset()
         if posterior_predictive:
             tree["prior_predictive"] = tree["posterior_predictive"].to_dataset()
@@ -121,8 +121,8 @@ def _copies(spec: Specification, posterior: Posterior) -> Ints | None:
 
 def first_draws(spec: Specification, posterior: Posterior, size: int) -> Floats:
     """Return all of a sampler's coefficients, or `size` draws of a normal approximation's."""
-    if isinstance(posterior, SampledPosterior):
-        return posterior.beta
+    if posterior.sampled:
+        return posterior.sampled.beta
     beta = np.empty((size, spec.design.size))
     for start in range(0, spec.design.size, 256):
         part = slice(start, start + 256)

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-
 import numpy as np
 import pandas as pd
 from scipy import special
@@ -11,11 +9,14 @@ from scipy import special
 from bgam.arrays import Floats, Ints
 from bgam.engines.nuts.edf import edf_draws
 from bgam.posterior import NormalPosterior, Posterior
+from bgam.priors import Report
 from bgam.results.estimates.student import critical_values
 from bgam.specification import Specification
 
 COLUMNS = ["estimate", "sd", "lower", "upper"]
 LIMITS = (0.025, 0.975)
+# The reported variables that lie between -1 and 1.
+CORRELATIONS = ("corr", "rho")
 
 
 def coefficients(
@@ -53,7 +54,7 @@ def hyperparameters(spec: Specification, posterior: Posterior) -> pd.DataFrame:
                     [tau**-2, 2 * sd / tau**3, upper**-2, lower**-2]
                 )
     else:
-        draws = _reported(spec, posterior.hyper, posterior.size)
+        draws = _flat(spec.report(posterior.hyper), posterior.size)
         rows = {name: summarise(values[:, None])[0] for name, values in draws.items()}
         for label in spec.taus(posterior.hyper):
             # tau has mass next to zero, so lambda has no posterior mean or variance.
@@ -94,10 +95,10 @@ def summarise(draws: Floats) -> Floats:
     return np.column_stack([draws[0] + centred.mean(axis=0), sd, *np.quantile(draws, LIMITS, 0)])
 
 
-def _reported(spec: Specification, hyper: Mapping[str, Floats], size: int) -> dict[str, Floats]:
+def _flat(report: Report, size: int) -> dict[str, Floats]:
     """Return `size` values of each reported number, under ``name`` or ``name[label]``."""
     flat = {}
-    for name, (labels, values) in spec.report(hyper).items():
+    for name, (labels, values) in report.items():
         if labels is None:
             flat[name] = values
         else:
@@ -118,9 +119,10 @@ def _estimated(spec: Specification, posterior: NormalPosterior) -> dict[str, Flo
     for j, key in enumerate(keys):
         settings[key][1 + 2 * j : 3 + 2 * j] = posterior.intervals[key][1:]
     with np.errstate(all="ignore"):
-        reported = _reported(spec, settings, size)
+        report = spec.report(settings)
+    correlations = _flat({key: report[key] for key in CORRELATIONS if key in report}, size)
     rows = {}
-    for name, values in reported.items():
+    for name, values in _flat(report, size).items():
         estimate, limits = values[0], values[1:].reshape(-1, 2)
         moved = np.flatnonzero(~np.isclose(limits, estimate, rtol=1e-13, atol=0).all(axis=1))
         rows[name] = np.array([estimate, np.nan, np.nan, np.nan])
@@ -133,6 +135,6 @@ def _estimated(spec: Specification, posterior: NormalPosterior) -> dict[str, Flo
             z = special.ndtri(LIMITS[1])
             changes = np.diff(limits).ravel() / (2 * z)
             sd = np.sqrt(changes @ posterior.correlations @ changes)
-            bound = 1.0 if name.startswith(("corr[", "rho[")) else np.inf
+            bound = 1.0 if name in correlations else np.inf
             rows[name][1:] = sd, *np.clip([estimate - z * sd, estimate + z * sd], -bound, bound)
     return rows
