@@ -40,6 +40,21 @@ def check_effects(label: str, count: int, levels: int, correlated: bool) -> None
     check_memory(24 * parameters * levels * count**2, what, remedy)
 
 
+def eliminated[Key](sizes: dict[Key, int]) -> Key | None:
+    """Choose, by their numbers of coefficients, the grouping that is eliminated level by level."""
+    return max(sizes, key=sizes.__getitem__, default=None)
+
+
+def check_crossed(dense: int) -> None:
+    """Refuse `dense` coefficients, among them those of groupings that vary within a series."""
+    if dense > DENSE_COEFFICIENTS:
+        raise BgamError(
+            f"The model has {dense:,} coefficients that share one dense matrix, since a random "
+            f"effect's levels change within the correlated series; the limit is "
+            f"{DENSE_COEFFICIENTS:,}. Remove that effect, or the correlation."
+        )
+
+
 def check_size(rows: int, blocks: list[tuple[str, int, int, str | None]]) -> None:
     """Refuse a model that is too large to fit.
 
@@ -55,8 +70,7 @@ def check_size(rows: int, blocks: list[tuple[str, int, int, str | None]]) -> Non
     for _, width, levels, grouping in blocks:
         if grouping is not None:
             grouped[grouping] = grouped.get(grouping, 0) + width * levels
-    # The largest grouping is eliminated level by level; everything else shares a dense matrix.
-    largest = max(grouped, key=grouped.__getitem__, default=None)
+    largest = eliminated(grouped)  # Everything else shares a dense matrix.
     others = [
         (width * levels, label)
         for label, width, levels, grouping in blocks
@@ -72,8 +86,8 @@ def check_size(rows: int, blocks: list[tuple[str, int, int, str | None]]) -> Non
         )
     columns = sum(width for _, width, _, _ in blocks)
     per_level = sum(width for _, width, _, grouping in blocks if grouping and grouping == largest)
-    eliminated = max(grouped.values(), default=0)
-    memory = 8 * (3 * rows * columns + 6 * dense**2 + 3 * eliminated * (dense + per_level))
+    local = max(grouped.values(), default=0)
+    memory = 8 * (3 * rows * columns + 6 * dense**2 + 3 * local * (dense + per_level))
     label = max(blocks, key=lambda block: block[1])[0]
     check_memory(
         memory,

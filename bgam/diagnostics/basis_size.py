@@ -18,9 +18,11 @@ from bgam.arrays import Floats, Ints
 from bgam.design.data.covariate import Numeric
 from bgam.design.design import Design
 from bgam.design.smooths.smooth_term import SmoothTerm, covariate_values
+from bgam.design.terms.grouping import by_level
 from bgam.design.terms.term import Term
 from bgam.diagnostics.finding import Finding
-from bgam.diagnostics.linearised import Linearised, by_level, inverse_root
+from bgam.diagnostics.linearised import Linearised
+from bgam.latent.factorisation import whitening
 
 # The chance of a false alarm, over all terms and sizes.
 LEVEL = 0.01
@@ -226,7 +228,7 @@ def _with_own_columns(model: Linearised, pattern: Pattern, found: list[Pattern])
     """Complete a pattern whose `columns` are still its bare cosines."""
     design = model.fitted.spec.design
     own = model.weigh(design.training[design.terms.index(pattern.term)])
-    columns = np.hstack([pattern.columns, own @ inverse_root(own.T @ own)])
+    columns = np.hstack([pattern.columns, own @ whitening(own.T @ own)])
     unexplained = without(found, model.unexplained(columns))
     values, vectors = np.linalg.eigh(columns.T @ unexplained)
     root = vectors[:, values > 1e-3] / np.sqrt(values[values > 1e-3])

@@ -10,10 +10,11 @@ from scipy import sparse
 
 from bgam.arrays import Floats, Ints
 from bgam.design.design import Design
+from bgam.design.terms.grouping import by_level
 from bgam.diagnostics.finding import Finding
-from bgam.diagnostics.linearised import by_level, inverse_root
 from bgam.diagnostics.residuals import Fitted
 from bgam.errors import BgamError, listing
+from bgam.latent.factorisation import whitening
 
 MEASURES = ["worst", "observed", "estimate"]
 MOST_COEFFICIENTS = 3000
@@ -124,13 +125,13 @@ def _gram(
 
 def _explained(gram: Floats, own: Ints, other: Ints) -> Floats:
     """Return the cross-products of some columns' projections on others."""
-    loadings = gram[np.ix_(own, other)] @ inverse_root(gram[np.ix_(other, other)], 1e-14)
+    loadings = gram[np.ix_(own, other)] @ whitening(gram[np.ix_(other, other)], 1e-14)
     return loadings @ loadings.T
 
 
 def _measures(gram: Floats, own: Ints, other: Ints, beta: Floats) -> Floats:
     whole, explained = gram[np.ix_(own, own)], _explained(gram, own, other)
-    root = inverse_root(whole)
+    root = whitening(whole)
     worst = np.linalg.eigvalsh(root.T @ explained @ root).max(initial=0.0)
     observed = beta @ explained @ beta / max(float(beta @ whole @ beta), 1e-300)
     estimate = np.trace(explained) / max(np.trace(whole), 1e-300)

@@ -7,10 +7,12 @@ from scipy import linalg, special
 
 from bgam.arrays import Bools, Floats, Ints
 from bgam.design.term_priors import prior_of
+from bgam.design.terms.grouping import by_level
 from bgam.diagnostics.finding import Finding
-from bgam.diagnostics.linearised import Linearised, by_level, inverse_root
+from bgam.diagnostics.linearised import Linearised
 from bgam.diagnostics.subjects import Subjects
 from bgam.errors import listing
+from bgam.latent.factorisation import whitening
 
 # The chance of a false alarm in each test, over all subjects or all rows.
 LEVEL = 0.004
@@ -70,7 +72,7 @@ def _shifted(model: Linearised, subjects: Subjects, level: float) -> Ints:
     widened = np.eye(width) + gram @ (root @ root.T)
     scores = np.einsum("sij,sj->si", widened, total @ (columns * model.residuals[:, None]))
     # Orthogonal directions tell a subject's level from its slope, wherever zero lies.
-    turn = inverse_root(gram.sum(axis=0))
+    turn = whitening(gram.sum(axis=0))
     variance = np.einsum("ij,sik,kj->sj", turn, widened @ gram, turn, optimize=True)
     scores, columns = scores @ turn / np.sqrt(np.maximum(variance, 1e-300)), columns @ turn
 

@@ -2,11 +2,14 @@
 
 In that model the residuals have covariance ``I - H``, where ``H`` is the penalised hat matrix.
 Tests built on it therefore allow for what the smooths and random effects have already absorbed.
+
+It does not use the fit's own factorisation. Its weights are floored and its penalties capped, it
+takes one predictor at a time, and a GEE's may be singular. Its sparse `Solver` also spares crossed
+factors the cube of their levels.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
@@ -15,30 +18,16 @@ from scipy.sparse.linalg import splu
 
 from bgam.arrays import Floats, Ints
 from bgam.design.term_priors import prior_of
+from bgam.design.terms.grouping import by_level
 from bgam.design.terms.term import Term
 from bgam.diagnostics.residuals import Fitted
+from bgam.latent.factorisation import Solver, whitening
 from bgam.latent.row_density import score_and_information
 
 # A penalty this many times the data's precision has already removed its part of a term.
 STIFFEST = 1e7
 # So many rows, and this share of them besides, may be outliers and not part of a pattern.
 WILD_ROWS, WILD_SHARE = 3, 0.005
-
-
-def inverse_root(gram: Floats, floor: float = 1e-12) -> Floats:
-    """Return ``T`` for which ``T' gram T`` is the identity, without the null directions."""
-    unit = np.maximum(np.diag(gram), np.finfo(float).tiny) ** -0.5
-    values, vectors = np.linalg.eigh(gram * unit[:, None] * unit)
-    kept = values > floor * values.max(initial=0.0)
-    return unit[:, None] * vectors[:, kept] / np.sqrt(values[kept])
-
-
-def by_level(values: Floats, codes: Ints, levels: int) -> sparse.csr_array:
-    """Give each level its own copy of some columns, which is zero in the other levels' rows."""
-    rows, width = values.shape
-    columns = codes[:, None].astype(np.int64) * width + np.arange(width)
-    entries = (values.ravel(), columns.ravel(), np.arange(rows + 1) * width)
-    return sparse.csr_array(entries, shape=(rows, levels * width))
 
 
 class Linearised:
@@ -76,12 +65,14 @@ class Linearised:
                 effects.append(self.weigh_by_level(scaled, codes, len(own)))
         self.fixed, self.effects = np.hstack(fixed), sparse.hstack(effects, format="csr")
         self._prior_root = linalg.block_diag(*roots)
-        self._solve = self._effects_solver()
+        identity = sparse.eye_array(self.effects.shape[1])
+        precision = (self.effects.T @ self.effects + identity).tocsc()
+        self._solver: Solver = splu(precision, permc_spec="MMD_AT_PLUS_A", diag_pivot_thresh=0.0)
         # The fixed columns, less what the random effects can take over from them.
-        self._shared = self._solve(self.effects.T @ self.fixed)
+        self._shared = self._solver.solve(self.effects.T @ self.fixed)
         self._free = self.fixed - self.effects @ self._shared
         prior = self._prior_root @ self._prior_root.T
-        self._root = inverse_root(self._free.T @ self._free + self._shared.T @ self._shared + prior)
+        self._root = whitening(self._free.T @ self._free + self._shared.T @ self._shared + prior)
         # Refitting the working response makes these the residuals of this very model, which
         # those of a posterior mean or a GEE are only nearly.
         self.residuals = self.unexplained(self.weigh(score / information + penalised))
@@ -108,7 +99,7 @@ class Linearised:
     def unexplained(self, values: Floats) -> Floats:
         """Multiply a vector or columns by ``I - H``."""
         rest = values - self._free @ (self._root @ (self._root.T @ (self._free.T @ values)))
-        return rest - self.effects @ self._solve(self.effects.T @ values)
+        return rest - self.effects @ self._solver.solve(self.effects.T @ values)
 
     @cached_property
     def tamed(self) -> tuple[Floats, Floats]:
@@ -128,7 +119,7 @@ class Linearised:
     @cached_property
     def span(self) -> Floats:
         """Orthonormal columns that span `fixed`."""
-        return self.fixed @ inverse_root(self.fixed.T @ self.fixed)
+        return self.fixed @ whitening(self.fixed.T @ self.fixed)
 
     @cached_property
     def leverage(self) -> Floats:
@@ -141,7 +132,7 @@ class Linearised:
         # The effects' leverage is probed by coefficient, so the form of the rows cannot matter.
         count = int(np.clip(1_000_000 // len(self.residuals), 4, 50))
         signs = np.sign(self.fitted.rng(4).standard_normal((count, self.effects.shape[1]))).T
-        own = np.mean((self.effects @ signs) * (self.effects @ self._solve(signs)), axis=1)
+        own = np.mean((self.effects @ signs) * (self.effects @ self._solver.solve(signs)), axis=1)
         return self.fitted.repeats - self.leverage - own
 
     @cached_property
@@ -155,14 +146,7 @@ class Linearised:
         pull = self._prior_root @ rng.standard_normal((self._prior_root.shape[1], count))
         pull -= self._shared.T @ own
         noise += self._free @ (self._root @ (self._root.T @ pull))
-        return noise + self.effects @ self._solve(own)
-
-    def _effects_solver(self) -> Callable[[Floats], Floats]:
-        size = self.effects.shape[1]
-        if not size:
-            return np.asarray
-        precision = (self.effects.T @ self.effects + sparse.eye_array(size)).tocsc()
-        return splu(precision, permc_spec="MMD_AT_PLUS_A", diag_pivot_thresh=0.0).solve
+        return noise + self.effects @ self._solver.solve(own)
 
     def _penalty_root(self, term: Term, columns: Floats) -> Floats:
         if not term.penalties:

@@ -25,7 +25,7 @@ from bgam.design.term_priors import prior_of
 from bgam.diagnostics.residuals import Fitted
 from bgam.engines.empirical.uncertainty import in_user_units
 from bgam.errors import BgamError
-from bgam.latent.criterion import Criterion
+from bgam.latent.model import LatentModel
 from bgam.posterior import Posterior
 from bgam.results.estimates.linear_forms import Draws
 from bgam.results.reports.tables import has_scale
@@ -131,11 +131,10 @@ class _Working:
             for penalty in term.penalties:
                 if term.kind == "smooth" and penalty.fixed is None:
                     hyper[penalty.key] = max(hyper[penalty.key], 0.1 * floor * penalty.unit)
-        criterion = Criterion(spec, "reml")
-        mode, layout = criterion.at(criterion.unconstrain(hyper)).mode, criterion.layout
-        self.hyper = hyper
-        self.mean = criterion.coordinates.to_beta(mode.delta[layout.place])
-        self.covariance = in_user_units(layout, mode.factor.root, mode.factor.local_roots)
+        model = LatentModel(spec)
+        mode = model.at(model.unconstrain(hyper)).mode
+        self.hyper, self.mean = hyper, model.to_beta(mode.delta)
+        self.covariance = in_user_units(model.layout, mode.factor.root, mode.factor.local_roots)
 
     def spectrum(self, term: SmoothTerm, where: slice, split: _Split) -> tuple[Floats, Floats]:
         """Return independent scores, standard normal under a line, and their signal-to-noise."""

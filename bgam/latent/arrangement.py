@@ -14,9 +14,10 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from bgam import limits
 from bgam.arrays import Floats, Ints
+from bgam.design.terms.grouping import level_columns, sparse_rows
 from bgam.latent.coordinates import Coordinates, TermBlock
-from bgam.latent.factorisation import System
 
 # Up to this many coefficients, a grouping factor is quicker as part of the border.
 SMALL_FACTOR = 64
@@ -56,17 +57,12 @@ class Piece:
         """Place each row's values in its level's columns; sparse if there are levels."""
         if self.codes is None:
             return values.T if transposed else values
-        arrays, shape = (values.ravel(), *self._pattern), (len(values), self.index.size)
-        if transposed:
-            return sparse.csc_array(arrays, shape=shape[::-1])
-        return sparse.csr_array(arrays, shape=shape)
+        return sparse_rows(values, self._columns, self.index.size, transposed)
 
     @cached_property
-    def _pattern(self) -> tuple[Ints, Ints]:
+    def _columns(self) -> Ints:
         assert self.codes is not None
-        n, width = self.values.shape
-        columns = self.codes[:, None] * width + np.arange(width)
-        return columns.ravel(), np.arange(0, n * width + 1, width)
+        return level_columns(self.codes, self.values.shape[1])
 
     def take(self, rows: slice) -> Piece:
         """Return a view of some rows."""
@@ -111,11 +107,16 @@ class Arrangement:
             for blocks in self._factors
         ]
         self._sparse = [self._stays_sparse(codes) for codes in self._codes]
-        sizes = [
-            sum(block.index.size for block in blocks) * stays
-            for blocks, stays in zip(self._factors, self._sparse, strict=True)
-        ]
-        self._largest = int(np.argmax(sizes)) if max(sizes, default=0) > small else None
+        sizes = {
+            f: sum(block.index.size for block in blocks)
+            for f, blocks in enumerate(self._factors)
+            if self._sparse[f]
+        }
+        largest = limits.eliminated(sizes)
+        if not all(self._sparse):
+            # The design was measured before the series were known.
+            limits.check_crossed(self.size - max(sizes.values(), default=0))
+        self._largest = largest if largest is not None and sizes[largest] > small else None
         self.local_index = np.empty((0, 0), np.int64)
         if self._largest is not None:
             self.local_index = np.hstack([block.index for block in self._factors[self._largest]])
@@ -206,35 +207,6 @@ class Arrangement:
             total[piece.index.ravel()] = piece.transposed @ scores[piece.predictor]
         return total
 
-    def gram(
-        self, weights: Sequence[Sequence[Weights]], pieces: Sequence[Piece] | None = None
-    ) -> System:
-        """Return ``X' W X``, given the block of W for each pair of predictors."""
-        pieces = pieces or self.pieces
-        p, subjects, q = self.border, self.subjects, self.width
-        border, cross = np.zeros((p, p)), np.zeros((subjects * q, p))
-        local = np.zeros((subjects, q, q))
-        for j, right in enumerate(pieces):
-            for left in pieces[j:]:
-                if (block := weights[left.predictor][right.predictor]) is None:
-                    continue
-                product = _product(left, block, right)
-                if right.codes is not None and right.factor == left.factor:
-                    a, b = left.index[:, :, None], right.index[:, None]
-                    product = product.reshape(len(a), a.shape[1], b.shape[2])
-                    if right.local:
-                        a, b = a[0] - p, b[0] - p
-                        local[:, a, b] = local[:, b, a] = product
-                    else:
-                        border[a, b] = border[b, a] = product
-                    continue
-                a, b = left.index.reshape(-1, 1), right.index.ravel()
-                if left.local:
-                    cross[a - p, b] = product
-                else:
-                    border[a, b] = border[b, a] = product
-        return System(border, cross.reshape(subjects, q, p), local)
-
     def leverages(self, factor: Floats, local_roots: Floats) -> Floats:
         """Return each row's covariance of the linear predictors: predictors twice, by rows."""
         count, n = self.offsets.shape
@@ -273,7 +245,7 @@ def diagonal_blocks(weights: Sequence[Weights]) -> list[list[Weights]]:
     return [[w if k == m else None for m in range(len(weights))] for k, w in enumerate(weights)]
 
 
-def _product(left: Piece, weights: Any, right: Piece) -> Floats:
+def block_product(left: Piece, weights: Any, right: Piece) -> Floats:
     """Return ``left' W right``; for pieces of one factor, just each level's own block."""
     values, transposed = right.values, left.transposed
     if callable(weights):

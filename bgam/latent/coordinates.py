@@ -174,6 +174,25 @@ class Coordinates:
         """Return the weight of each component, block after block."""
         return [weight for block in self.blocks for weight in block.prior.weights(hyper)]
 
+    @property
+    def not_normal(self) -> list[int]:
+        """The positions of the coordinates for whose prior the normal one only stands in."""
+        blocks = (block for block in self.blocks if not block.prior.gaussian)
+        return [*self.other_priors, *(j for block in blocks for j in block.index.ravel().tolist())]
+
+    def log_ratio(self, hyper: Mapping[str, Any], delta: Mapping[int, Any]) -> Any:
+        """Return the log prior less the stand-in's, given the coordinates at `not_normal`."""
+        total = 0.0
+        for j, prior in self.other_priors.items():
+            centre, spread = prior.moments
+            total += prior.log_density(centre + spread * delta[j]) + delta[j] * delta[j] / 2
+        for block in self.blocks:
+            if not block.prior.gaussian:
+                total += block.prior.log_ratio(
+                    hyper, [[delta[j] for j in row] for row in block.index]
+                )
+        return total
+
     def change(self, delta: Floats) -> Floats:
         """Return ``T delta``, the change of the coefficients, along the last axis."""
         beta = np.empty_like(delta)

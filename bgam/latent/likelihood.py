@@ -14,7 +14,7 @@ import numpy as np
 from bgam import symbolic as sym
 from bgam.arrays import Floats
 from bgam.latent.arrangement import CHUNK, Piece, diagonal_blocks, transform_pieces
-from bgam.latent.factorisation import Factorisation, System
+from bgam.latent.factorisation import Algebra, Factorisation, System
 from bgam.latent.precision import Components
 from bgam.latent.row_density import RowDensity
 
@@ -78,8 +78,8 @@ class CrossProducts:
 class NormalLikelihood:
     """A normal response, perhaps with correlated errors: only cross-products enter."""
 
-    def __init__(self, components: Components) -> None:
-        self.components = components
+    def __init__(self, components: Components, algebra: Algebra) -> None:
+        self.components, self.algebra = components, algebra
         self.layout = layout = components.layout
         spec = layout.spec
         assert spec.normal_response is not None
@@ -115,7 +115,7 @@ class NormalLikelihood:
         return self._cache[key]
 
     def _sum(self, pieces: list[Piece], y: Floats) -> tuple[System, Floats, float]:
-        system = self.layout.gram([[1]], pieces)
+        system = self.algebra.gram([[1]], pieces)
         return system, self.layout.project([y], pieces), float(y @ y) * (1 + RESOLUTION)
 
     def _independent(self) -> CrossProducts:
@@ -151,7 +151,7 @@ class NormalLikelihood:
         """Solve for the mode."""
         data, precision = self.cross_products(hyper), np.exp(-2 * scalars[0])
         system = data.system.scaled(precision)
-        factor = Factorisation(self.components.add(system, weights))
+        factor = self.algebra.factorise(system, weights)
         delta = factor.solve(data.right * precision)
         misfit = precision * self.squares(hyper, delta)
         return Mode(delta, data.constant - self.rows * scalars[0] - misfit / 2, system, factor)
@@ -161,7 +161,6 @@ class NormalLikelihood:
         hyper: Mapping[str, float],
         scalars: Floats,
         mode: Mode,
-        root: Floats,
         factor: Factorisation,
         edf: float,
     ) -> Sensitivity:
@@ -180,8 +179,8 @@ class NormalLikelihood:
 class GeneralLikelihood:
     """Any family, on any number of linear predictors, by Newton's method."""
 
-    def __init__(self, components: Components) -> None:
-        self.components = components
+    def __init__(self, components: Components, algebra: Algebra) -> None:
+        self.components, self.algebra = components, algebra
         self.layout = components.layout
         self.density = density = RowDensity(self.layout.spec)
         self._first = density.evaluator([density.log_density, *density.scores])
@@ -194,7 +193,7 @@ class GeneralLikelihood:
 
     def diagonal_gram(self, weights: list[Floats]) -> System:
         """Return ``X'WX`` for one vector of weights for each predictor."""
-        return self.layout.gram(diagonal_blocks(weights))
+        return self.algebra.gram(diagonal_blocks(weights))
 
     def linearise(self, etas: Floats, scalars: Floats) -> Floats:
         """Return the stable weights and the scores, each predictors by rows."""
@@ -202,7 +201,7 @@ class GeneralLikelihood:
 
     def _observed(self, etas: Floats, scalars: Floats) -> System:
         weights = self._second(etas, scalars)
-        return self.layout.gram(list(batched(weights, len(etas))))
+        return self.algebra.gram(list(batched(weights, len(etas))))
 
     def _point(
         self, delta: Floats, scalars: Floats, weights: Floats
@@ -220,7 +219,7 @@ class GeneralLikelihood:
         etas = layout.offsets.copy()
         etas[0] = spec.family.start(spec.response)
         working = self.stable_weights(etas, scalars)
-        factor = Factorisation(self.components.add(self.diagonal_gram(working), weights))
+        factor = self.algebra.factorise(self.diagonal_gram(working), weights)
         guess = factor.solve(layout.project(working * (etas - layout.offsets)))
         candidates = [guess, np.zeros(layout.size)]
         values = [self._point(delta, scalars, weights)[0] for delta in candidates]
@@ -250,10 +249,10 @@ class GeneralLikelihood:
                 if system is None:
                     system, fresh = self._observed(etas, scalars), True
                 try:
-                    factor = Factorisation(self.components.add(system, weights))
+                    factor = self.algebra.factorise(system, weights)
                 except np.linalg.LinAlgError:
                     system, fresh = self.diagonal_gram(self.stable_weights(etas, scalars)), False
-                    factor = Factorisation(self.components.add(system, weights))
+                    factor = self.algebra.factorise(system, weights)
             step = factor.solve(gradient)
             decrement = float(step @ gradient)
             rounding = 1e-14 * (abs(value) + etas.shape[1])
@@ -293,13 +292,12 @@ class GeneralLikelihood:
         hyper: Mapping[str, float],
         scalars: Floats,
         mode: Mode,
-        root: Floats,
         factor: Factorisation,
         edf: float,
     ) -> Sensitivity:
         """Differentiate in the family's unconstrained parameters and through the weights."""
         assert mode.etas is not None
-        leverages = self.layout.leverages(root, factor.local_roots)
+        leverages = factor.leverages()
         r, k = len(scalars), len(mode.etas)
         results = self._third(mode.etas, scalars, *leverages.reshape(k * k, -1))
         seconds = [results[2 * r + k + i * (r + k) :][: r + k] for i in range(r)]
@@ -317,9 +315,3 @@ class GeneralLikelihood:
         if self.density.information is None or len(mode.etas) > 1:
             return mode.system
         return self.diagonal_gram(self.stable_weights(mode.etas, scalars))
-
-
-def likelihood_of(components: Components) -> NormalLikelihood | GeneralLikelihood:
-    """Choose the quickest form that is exact for the model."""
-    normal = components.layout.spec.normal_response is not None
-    return NormalLikelihood(components) if normal else GeneralLikelihood(components)

@@ -1,4 +1,4 @@
-"""The prior precision ``Q = sum(weight * S)``, and its traces against an inverse."""
+"""The prior precision ``Q = sum(weight * S)``."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import numpy as np
 
 from bgam.arrays import Floats, Ints
 from bgam.latent.arrangement import Arrangement
-from bgam.latent.factorisation import Factorisation, System
+from bgam.latent.factorisation import Factorisation
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +36,7 @@ class Components:
     """All the matrices ``S`` of a model, in layout order.
 
     The last is the identity on the unpenalised coordinates. Its weight is 1 under the proper
-    prior, and next to nothing under empirical Bayes.
+    prior, and next to nothing under empirical Bayes. `terms` pairs the others with their blocks.
     """
 
     def __init__(self, layout: Arrangement) -> None:
@@ -52,6 +52,7 @@ class Components:
             local = bool(index.size and index[0, 0] >= layout.border)
             self.parts.append(Component(index, matrices, diagonal, local, weights))
             self.count = weights.stop
+        self.terms = list(zip(coordinates.blocks, self.parts, strict=False))
         # Diagonal parts, by far the most common, are handled together as rows of one array.
         self.diagonals = np.zeros((self.count, layout.size))
         self.locals = np.zeros((self.count, layout.width, layout.width))
@@ -64,19 +65,6 @@ class Components:
                 own = part.index[0] - layout.border
                 self.locals[part.weights, own[:, None], own] = part.matrices
         self._penalised_diagonals = self.diagonals[:, self.diagonals[:-1].any(axis=0)]
-
-    def add(self, system: System, weights: Floats) -> System:
-        """Return ``system + Q``."""
-        p = self.layout.border
-        border = system.border + np.diag(weights @ self.diagonals[:, :p])
-        for part in self.coupled:
-            if not part.local:
-                own = np.tensordot(weights[part.weights], part.matrices, axes=1)
-                border[part.index[:, :, None], part.index[:, None]] += own
-        local = system.local
-        if local.size:
-            local = local + (self.locals.T @ weights)
-        return System(border, system.cross, local)
 
     def products(self, delta: Floats) -> Floats:
         """Return ``S delta`` for each matrix, as rows."""
@@ -113,34 +101,15 @@ class Components:
                 np.matmul(flat.T, scaled.reshape(flat.shape), out=result[j])
         return result
 
-    def traces(self, factor: Factorisation, root: Floats) -> tuple[Floats, Floats]:
-        """Return ``tr(V S_j)`` and ``tr(V S_j V S_k)`` for the inverse ``V`` of a factor.
-
-        `root` is the factor's root, or that with some rows set to zero.
-        """
-        congruences = self.congruences(root)
-        flat = congruences.reshape(self.count, -1)
-        first, second = np.trace(congruences, axis1=1, axis2=2), flat @ flat.T
-        if self.layout.subjects:
-            own = np.flatnonzero(self.locals.any(axis=(1, 2)))
-            inverse = factor.local_inverse
-            rows = root[self.layout.border :].reshape(*inverse.shape[:2], -1)
-            shares = inverse @ self.locals[own, None]
-            wider = (inverse + 2 * rows @ rows.mT) @ self.locals[own, None]
-            first[own] += np.einsum("jgaa->j", shares)
-            pairs = shares.reshape(len(own), -1) @ wider.mT.reshape(len(own), -1).T
-            second[np.ix_(own, own)] += (pairs + pairs.T) / 2
-        return first, second
-
     def degrees_of_freedom(self, factor: Factorisation, weights: Floats) -> tuple[Floats, Floats]:
         """Return each term's traces of ``F = V X'WX`` and of ``2F - F^2``."""
         design = self.layout.spec.design
-        first, second = self.traces(factor, factor.root)
+        first, second = factor.traces()
         lost, lost_twice = weights * first, weights * (second @ weights)
         sizes = np.array([term.size for term in design.terms], float)
         edf, reference = sizes.copy(), sizes.copy()
         position = {id(term): t for t, term in enumerate(design.terms)}
-        for block, part in zip(self.layout.coordinates.blocks, self.parts, strict=False):
+        for block, part in self.terms:
             edf[position[id(block.term)]] -= lost[part.weights].sum()
             reference[position[id(block.term)]] -= lost_twice[part.weights].sum()
         return np.maximum(edf, 0.0), np.maximum(reference, 0.0)

@@ -10,9 +10,10 @@ import numpy as np
 
 from bgam.arrays import Bools, Floats
 from bgam.errors import BgamError
-from bgam.latent.criterion import Criterion, State
+from bgam.latent.criterion import Criterion
 from bgam.latent.likelihood import NormalLikelihood
 from bgam.latent.serial_derivatives import DIFFERENCE
+from bgam.latent.state import State
 
 LONGEST_STEP = 2.5
 # How far an unconstrained hyperparameter may move from its start: a factor of 1e9.
@@ -71,7 +72,7 @@ def _without_constant_process(criterion: Criterion, state: State) -> Floats | No
     if hyper["range"] < span:
         return None
     noise = hyper["sigma"] * np.sqrt(hyper["nugget"])
-    return criterion.unconstrain({**hyper, "sigma": noise, "range": span, "nugget": 1 - 1e-8})
+    return criterion.model.unconstrain({**hyper, "sigma": noise, "range": span, "nugget": 1 - 1e-8})
 
 
 def _from_inside(criterion: Criterion, start: State) -> State:
@@ -90,16 +91,16 @@ def _from_inside(criterion: Criterion, start: State) -> State:
 
 def _start(criterion: Criterion) -> Floats:
     """Start where each penalty takes away about half of its coordinates' information."""
-    spec, likelihood = criterion.spec, criterion.likelihood
-    z = criterion.unconstrain({p.key: p.start for p in spec.parameters})
-    _, hyper, _, scalars = criterion.inner(z)
+    spec, likelihood = criterion.spec, criterion.model.likelihood
+    z = criterion.model.unconstrain({p.key: p.start for p in spec.parameters})
+    hyper, _, scalars = criterion.model.constrain(z)
     if isinstance(likelihood, NormalLikelihood):
         information = likelihood.cross_products(hyper).system.diagonal() / hyper["sigma"] ** 2
     else:
-        working = likelihood.stable_weights(criterion.layout.offsets, scalars)
+        working = likelihood.stable_weights(criterion.model.layout.offsets, scalars)
         information = likelihood.diagonal_gram(working).diagonal()
     logs: dict[str, list[Floats]] = {}
-    for block, part in zip(criterion.coordinates.blocks, criterion.components.parts, strict=False):
+    for block, part in criterion.model.components.terms:
         entries = np.diagonal(block.matrices, axis1=1, axis2=2)
         # Only the components with a diagonal belong to a tau.
         entries = entries[entries.any(axis=1)]
@@ -200,11 +201,11 @@ def _correction(criterion: Criterion, state: State, scale: Floats) -> Floats:
 
 def _other_basins(criterion: Criterion, state: State, centre: Floats) -> Iterator[Floats]:
     """Scan each smoothing parameter over its whole range for other promising minima."""
-    components = criterion.components
+    components = criterion.model.components
     yield from _released_together(criterion, state, centre)
     for j, parameter in enumerate(criterion.spec.parameters):
         own = np.zeros(components.count, bool)
-        for block, part in zip(criterion.coordinates.blocks, components.parts, strict=False):
+        for block, part in components.terms:
             if block.diagonal and block.term.grouping is None:
                 labels = [penalty.key for penalty in block.term.penalties]
                 own[part.weights] = np.equal(labels, parameter.key)
@@ -228,9 +229,9 @@ def _other_basins(criterion: Criterion, state: State, centre: Floats) -> Iterato
 
 def _released_together(criterion: Criterion, state: State, centre: Floats) -> Iterator[Floats]:
     """Restart a few curves that sum to zero and have all vanished: none can come back alone."""
-    for block in criterion.coordinates.blocks:
+    for block in criterion.model.coordinates.blocks:
         if not block.diagonal and block.term.grouping is None:
-            own = np.isin(criterion.keys, [p.key for p in block.term.penalties])
+            own = np.isin(criterion.model.keys, [p.key for p in block.term.penalties])
             if 2 < own.sum() <= 6 and (state.z > centre - 5)[own].sum() < 2:
                 for j in np.flatnonzero(own):
                     yield np.where(own, centre - 6.0 * (np.arange(len(own)) == j), state.z)
@@ -241,7 +242,7 @@ def _line(criterion: Criterion, state: State, own: Bools) -> Floats:
 
     With the working weights held still, one eigendecomposition gives it along the whole line.
     """
-    components, mode = criterion.components, state.mode
+    components, mode = criterion.model.components, state.mode
     penalty = state.weights[own] @ components.diagonals[own]
     support = np.flatnonzero(penalty)
     ratios = np.exp(-2 * SHIFTS)[:, None]

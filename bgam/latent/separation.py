@@ -7,28 +7,28 @@ from contextlib import suppress
 import numpy as np
 
 from bgam.errors import Problem, listing
-from bgam.latent.criterion import FLAT, Criterion, State
 from bgam.latent.likelihood import NormalLikelihood
+from bgam.latent.model import FLAT, Conditional, LatentModel
 
 # Without its prior, a separated effect has an SD of thousands on the link scale, and one that
 # only a penalty holds back has an SD of about a hundred.
 UNBOUNDED_SD = 30.0
 
 
-def separation(criterion: Criterion, state: State) -> tuple[Problem, ...]:
+def separation(model: LatentModel, at: Conditional) -> tuple[Problem, ...]:
     """Describe the separation in the data, if there is any."""
-    if isinstance(criterion.likelihood, NormalLikelihood):
+    if isinstance(model.likelihood, NormalLikelihood):
         return ()
-    spec, design, mode = criterion.spec, criterion.spec.design, state.mode
-    flat = criterion.components.unpenalised
+    spec, design, mode = model.spec, model.spec.design, at.mode
+    flat = model.components.unpenalised
     variances = np.square(mode.factor.root[flat]).sum(axis=1)
     if variances.max(initial=0.0) < 1e-4:
         return ()
-    if state.weights[-1] > FLAT:
+    if at.weights[-1] > FLAT:
         with suppress(np.linalg.LinAlgError), np.errstate(all="ignore"):
-            weights = np.append(state.weights[:-1], FLAT)
-            mode = criterion.likelihood.mode(state.hyper, state.scalars, weights, mode)
-    root = criterion.coordinates.change(mode.factor.root[criterion.layout.place].T).T
+            weights = np.append(at.weights[:-1], FLAT)
+            mode = model.likelihood.mode(at.hyper, at.scalars, weights, mode)
+    root = model.coordinates.change(mode.factor.root[model.layout.place].T).T
     labels = []
     for term, where, values in zip(design.terms, design.slices, design.training, strict=True):
         if term.grouping is None:

@@ -1,58 +1,74 @@
 """A criterion's derivatives in the parameters of a correlation structure.
 
 They change the whitened data, so the formulas for the other hyperparameters do not reach them.
-Each function here completes a state that has those others' derivatives.
 """
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from dataclasses import replace
 from itertools import combinations
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from bgam import symbolic as sym
-from bgam.arrays import Floats
-
-if TYPE_CHECKING:
-    from bgam.latent.criterion import Criterion, State
+from bgam.arrays import Floats, Ints
+from bgam.latent.model import LatentModel
+from bgam.latent.state import State
 
 # Steps for central differences of the criterion, and for forward ones of its exact gradient.
 DIFFERENCE, NUDGE = 1e-3, 1e-6
 # Up to this many parameters, differences of the criterion are the quicker way.
 FEW = 6
 
+type Evaluate = Callable[[Floats, State], State]
 
-def by_differences(criterion: Criterion, state: State) -> None:
+
+def complete(
+    model: LatentModel, state: State, at: Evaluate, analytic: Callable[[State], State]
+) -> State:
+    """Complete a state that has its `analytic` derivatives. `at` evaluates the criterion nearby."""
+    own = np.flatnonzero(model.serial)
+    if not len(own):
+        return state
+    if len(own) > FEW:
+        return _by_gradients(model, own, state, at)
+    return _by_differences(own, state, at, analytic)
+
+
+def _by_differences(
+    own: Ints, state: State, at: Evaluate, analytic: Callable[[State], State]
+) -> State:
     """Evaluate the criterion about once for each pair of the parameters."""
-    gradient, hessian, movement = state.derivatives
+    gradient, hessian, movement = map(np.copy, state.derivatives)
     steps = DIFFERENCE * np.eye(len(state.z))
     ahead, curvature = {}, {}
-    for j in criterion.serial:
-        sides = (criterion.at(state.z + h, state) for h in (steps[j], -steps[j]))
-        up, down = map(criterion.analytic, sides)
+    for j in own:
+        sides = (at(state.z + h, state) for h in (steps[j], -steps[j]))
+        up, down = map(analytic, sides)
         hessian[j] = hessian[:, j] = (up.derivatives[0] - down.derivatives[0]) / (2 * DIFFERENCE)
         movement[:, j] = (up.mode.delta - down.mode.delta) / (2 * DIFFERENCE)
         gradient[j] = (up.value - down.value) / (2 * DIFFERENCE)
         ahead[j], curvature[j] = up.value, up.value + down.value - 2 * state.value
-    for j in criterion.serial:
+    for j in own:
         hessian[j, j] = curvature[j] / DIFFERENCE**2
-    for j, k in combinations(criterion.serial, 2):
-        corner = criterion.at(state.z + steps[j] + steps[k], state).value
+    for j, k in combinations(own, 2):
+        corner = at(state.z + steps[j] + steps[k], state).value
         mixed = corner - ahead[j] - ahead[k] + state.value
         hessian[j, k] = hessian[k, j] = mixed / DIFFERENCE**2
+    return replace(state, gradient=gradient, hessian=hessian, movement=movement)
 
 
-def by_gradients(criterion: Criterion, state: State) -> None:
+def _by_gradients(model: LatentModel, own: Ints, state: State, at: Evaluate) -> State:
     """Evaluate the exact gradient once for each hyperparameter."""
-    gradient, hessian, movement = state.derivatives
-    own, series = criterion.serial, criterion.spec.series
+    gradient, hessian, movement = map(np.copy, state.derivatives)
+    series = model.spec.series
     assert series is not None
     points = state.z + NUDGE * np.eye(len(state.z) + 1, len(state.z))
     slopes = []
     for j, z in enumerate(points):
-        near = criterion.at(z, state)
-        slopes.append(_natural_slopes(criterion, near))
+        near = at(z, state)
+        slopes.append(_natural_slopes(model, near))
         if j in own:
             movement[:, j] = (near.mode.delta - state.mode.delta) / NUDGE
 
@@ -67,17 +83,18 @@ def by_gradients(criterion: Criterion, state: State) -> None:
     rows[:, own] = (rows[:, own] + rows[:, own].T) / 2
     hessian[own] += rows
     hessian[:, own] = hessian[own].T
+    return replace(state, gradient=gradient, hessian=hessian, movement=movement)
 
 
-def _natural_slopes(criterion: Criterion, state: State) -> Floats:
+def _natural_slopes(model: LatentModel, state: State) -> Floats:
     """Return the gradient in the structure's natural parameters.
 
     The residuals give the likelihood's part. That of ``log|H|`` is a like sum over the columns
     of the design times a root of ``H^-1``, without ``log|R|``.
     """
-    spec, layout = criterion.spec, criterion.layout
+    spec, layout = model.spec, model.layout
     assert spec.series is not None
-    root, local_roots = criterion.integrated_root(state), state.factor.local_roots
+    root, local_roots = state.factor.root, state.factor.local_roots
     residuals = spec.normal_response - layout.predict(state.mode.delta)[0]
     # Each series lies within one subject, so the subjects' own columns can overlie each other.
     spread = np.vstack([roots[0] for _, roots in layout.row_roots(root, local_roots)])

@@ -34,13 +34,13 @@ def sampler_target(model, staged):
 
     criterion = Criterion(model.specification, "posterior", small=4)
     # Any anchor will do, and a fixed one does not depend on where a search stops.
-    z = criterion.unconstrain({p.key: p.start for p in model.specification.parameters})
-    anchor = anchor_at_mode(criterion, replace(criterion.at(z), hessian=9 * np.eye(len(z))))
+    z = criterion.model.unconstrain({p.key: p.start for p in model.specification.parameters})
+    anchor = anchor_at_mode(criterion.model, replace(criterion.at(z), hessian=9 * np.eye(len(z))))
     with (
         mock.patch.object(stages, "MANY_LEVELS", 4),
         mock.patch.object(target, "worth_dividing", lambda *_: staged),
     ):
-        built = target.Target(criterion, anchor)
+        built = target.Target(criterion.model, anchor)
     return built.log_density, built.dimension, len(anchor.centre)
 
 

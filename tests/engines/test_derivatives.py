@@ -74,7 +74,7 @@ def criterion_of(name, data, method, small):
 @pytest.mark.parametrize("name", MODELS)
 def test_the_sampler_gradient(name, small, data):
     criterion = criterion_of(name, data, "posterior", small)
-    target = Target(criterion, anchor_at_mode(criterion, minimise(criterion, 0.01)[0]))
+    target = Target(criterion.model, anchor_at_mode(criterion.model, minimise(criterion, 0.01)[0]))
     point = np.random.default_rng(0).normal(size=target.dimension)
     expected = slopes(lambda x: target.log_density(x)[0], point)
     np.testing.assert_allclose(target.log_density(point)[1], expected, rtol=1e-5, atol=1e-5)
@@ -136,10 +136,10 @@ def test_single_precision_barely_moves_the_density_of_a_large_design(formula, fa
     rows = bgam.datasets.simulate_test_functions(1, rows=60_000, family="poisson")
     model = bgam.Model(formula, rows, family)
     criterion = Criterion(model.specification, "posterior")
-    anchor = anchor_at_mode(criterion, minimise(criterion, 0.01)[0])
-    short = Target(criterion, anchor)
+    anchor = anchor_at_mode(criterion.model, minimise(criterion, 0.01)[0])
+    short = Target(criterion.model, anchor)
     monkeypatch.setattr("bgam.engines.nuts.target.LARGE", np.inf)
-    exact = Target(criterion, anchor)
+    exact = Target(criterion.model, anchor)
     points = np.random.default_rng(0).normal(size=(20, exact.dimension))
     gaps = [short.log_density(x)[0] - exact.log_density(x)[0] for x in points]
     slopes = [target.log_density(points[0])[1] for target in (short, exact)]
@@ -150,9 +150,9 @@ def test_single_precision_barely_moves_the_density_of_a_large_design(formula, fa
 
 def test_rounding_makes_no_false_peak_where_a_latent_process_absorbs_the_noise(data):
     criterion = criterion_of("latent with a dispersion", data, "posterior", 0)
-    anchor = anchor_at_mode(criterion, minimise(criterion, 0.01)[0])
-    target, count = Target(criterion, anchor), len(anchor.centre)
+    anchor = anchor_at_mode(criterion.model, minimise(criterion, 0.01)[0])
+    target, count = Target(criterion.model, anchor), len(anchor.centre)
     along = np.zeros(target.dimension)
-    along[:count] = np.linalg.solve(anchor.root, np.equal(criterion.keys, "shape"))
+    along[:count] = np.linalg.solve(anchor.root, np.equal(criterion.model.keys, "shape"))
     far = [target.log_density(shift * along)[0] for shift in np.linspace(15, 60, 200)]
     assert np.nanmax(far) < target.log_density(0 * along)[0]

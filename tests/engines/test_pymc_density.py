@@ -124,13 +124,15 @@ class Reference:
 def check(model):
     spec, rng = model.specification, np.random.default_rng(0)
     criterion = Criterion(spec, "posterior", small=4)
-    target = Target(criterion, anchor_at_mode(criterion, minimise(criterion, tolerance=0.01)[0]))
+    target = Target(
+        criterion.model, anchor_at_mode(criterion.model, minimise(criterion, tolerance=0.01)[0])
+    )
     reference = Reference(model)
     m, size = reference.m, target.full_dimension
 
     def unpack(head, tails):
         z, delta, process = target.unpack(np.hstack([np.tile(head, (len(tails), 1)), tails]))
-        beta = criterion.coordinates.to_beta(delta[:, criterion.layout.place])
+        beta = criterion.model.to_beta(delta)
         return z[0], beta if process is None else np.hstack([beta, process])
 
     def located(point):

@@ -1,10 +1,12 @@
 """The factor, or combination of factors, whose levels a random effect belongs to."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from scipy import sparse
 
-from bgam.arrays import Ints
+from bgam.arrays import Floats, Ints
 from bgam.design.data.covariate import Factor
 from bgam.design.data.expression import cross
 from bgam.design.data.table import Labels, Table
@@ -36,3 +38,22 @@ class Grouping:
     def distinct(self, table: Table) -> Ints:
         """Number the table's own labels from 0, seen or not."""
         return np.unique(self.labels(table).codes, return_inverse=True)[1]
+
+
+def level_columns(codes: Ints, width: int) -> Ints:
+    """Return where each row's `width` coefficients are, if they are stored level after level."""
+    return codes[:, None].astype(np.int64) * width + np.arange(width)
+
+
+def sparse_rows(values: Floats, columns: Ints, size: int, transposed: bool = False) -> Any:
+    """Place each row's values in its own few of `size` columns."""
+    rows, width = values.shape
+    entries = values.ravel(), columns.ravel(), np.arange(rows + 1) * width
+    if transposed:
+        return sparse.csc_array(entries, shape=(size, rows))
+    return sparse.csr_array(entries, shape=(rows, size))
+
+
+def by_level(values: Floats, codes: Ints, levels: int) -> sparse.csr_array:
+    """Give each level its own copy of some columns, which is zero in the other levels' rows."""
+    return sparse_rows(values, level_columns(codes, values.shape[1]), levels * values.shape[1])

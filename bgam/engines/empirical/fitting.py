@@ -10,13 +10,13 @@ from bgam import limits
 from bgam.arrays import Floats
 from bgam.engines.empirical.prediction_error import criterion_for
 from bgam.engines.empirical.satterthwaite import small_sample
-from bgam.engines.empirical.uncertainty import in_user_units, inverse_root, widen
+from bgam.engines.empirical.uncertainty import covariance_root, in_user_units, widen
 from bgam.errors import BgamError, Problem, listing
-from bgam.latent.criterion import Criterion, State
-from bgam.latent.factorisation import Factorisation
+from bgam.latent.criterion import Criterion
 from bgam.latent.likelihood import NormalLikelihood
 from bgam.latent.search import minimise
 from bgam.latent.separation import separation
+from bgam.latent.state import State
 from bgam.posterior import NormalPosterior
 from bgam.priors import Parameter
 from bgam.specification import Specification
@@ -48,7 +48,8 @@ def _fit(
         notes.append(f"{method.upper()} does not use the priors given; NUTS does.")
         spec = spec.without_priors()
     criterion = criterion_for(spec, method)
-    layout, components, n = criterion.layout, criterion.components, spec.copies.sum()
+    model, n = criterion.model, spec.copies.sum()
+    layout, components = model.layout, model.components
     if spec.family.dispersion and n <= len(components.unpenalised):
         raise BgamError(
             f"{n:g} rows leave nothing to estimate the scale from, beside "
@@ -56,7 +57,7 @@ def _fit(
         )
     state, converged = minimise(criterion)
     problems = (
-        separation(criterion, state)
+        separation(model, state)
         or _exact_fit(spec, state.hyper)
         or _singular_errors(spec, state.hyper)
     )
@@ -67,13 +68,10 @@ def _fit(
         )
         problems = (Problem(message),)
 
-    system = criterion.likelihood.expected(state.scalars, state.mode)
-    factor = state.mode.factor
-    if system is not state.mode.system:
-        factor = Factorisation(components.add(system, state.weights))
+    system, factor = model.expected(state)
     edf, reference_df = components.degrees_of_freedom(factor, state.weights)
     notes += _rough_laplace(spec, state, edf)
-    mean = criterion.coordinates.to_beta(state.mode.delta[layout.place])
+    mean = model.to_beta(state.mode.delta)
     etas = {name: spec.design.linear_predictor(name, mean) for name in spec.design.predictors}
     point, inflation = _final_dispersion(criterion, state, etas, float(edf.sum()))
     scale = np.sqrt(inflation)
@@ -83,11 +81,11 @@ def _fit(
     df, intervals, loadings, directions = edf.sum(), {}, {}, np.empty((0, 0))
     if method != "gcv":
         assert state.hessian is not None
-        widened = widen(criterion, state, system, factor, inflation)
+        widened = widen(model, state, system, factor, inflation)
         if widened.confounded and not problems:
             problems = (_confounding(spec, widened.confounded),)
         df = min(df + widened.extra_df, reference_df.sum())
-        root = inverse_root(state.hessian)
+        root = covariance_root(state.hessian)
         for parameter, row in zip(spec.parameters, root, strict=True):
             intervals[parameter.key] = _interval(parameter, point[parameter.key], row)
         directions = root / np.maximum(np.linalg.norm(root, axis=1, keepdims=True), 1e-300)
@@ -247,8 +245,8 @@ def _final_dispersion(
     plain = spec.family_keys == (key,) and not spec.modelled and spec.response.status is None
     if not plain or key is None or spec.series is not None or n - edf < 0.5:
         return point, 1.0
-    if isinstance(criterion.likelihood, NormalLikelihood):
-        pearson = criterion.likelihood.squares(point, state.mode.delta)
+    if isinstance(criterion.model.likelihood, NormalLikelihood):
+        pearson = criterion.model.likelihood.squares(point, state.mode.delta)
     else:
         unit = {key: family.from_scale(1.0)}
         mean, variance = family.mean(eta, unit), family.variance(rows, eta, unit)
@@ -278,9 +276,9 @@ def _criteria(
     n, values = spec.copies.sum(), spec.family_values(state.hyper, etas)
     deviance = float(family.deviance(rows, eta, values).sum())
     loglik, key = state.mode.loglik, family.dispersion
-    if isinstance(criterion.likelihood, NormalLikelihood):
-        squares = criterion.likelihood.squares(state.hyper, state.mode.delta)
-        constant = criterion.likelihood.cross_products(state.hyper).constant
+    if isinstance(criterion.model.likelihood, NormalLikelihood):
+        squares = criterion.model.likelihood.squares(state.hyper, state.mode.delta)
+        constant = criterion.model.likelihood.cross_products(state.hyper).constant
         loglik = constant - n / 2 * (np.log(squares / n) + 1)
     elif criterion.method == "gcv" and key is not None:
         loglik = np.sum(family.log_density(rows, eta, point))

@@ -9,9 +9,11 @@ import numpy as np
 
 from bgam import symbolic as sym
 from bgam.arrays import Floats
-from bgam.latent.criterion import Criterion, State
+from bgam.latent.criterion import Criterion
 from bgam.latent.factorisation import Factorisation
 from bgam.latent.likelihood import GeneralLikelihood, Mode, NormalLikelihood
+from bgam.latent.model import Conditional
+from bgam.latent.state import State
 from bgam.specification import Specification
 
 
@@ -24,7 +26,7 @@ class PredictionError(Criterion):
 
     def __init__(self, spec: Specification) -> None:
         super().__init__(spec, "gcv", small=spec.design.size)
-        self.held = np.isin(self.keys, spec.family_keys)
+        self.held = np.isin(self.model.keys, spec.family_keys)
         self._rows = float(spec.copies.sum())
 
     def score(self, state: State) -> float:
@@ -33,31 +35,27 @@ class PredictionError(Criterion):
         return mean - 1 if self.spec.family.dispersion is None else float(np.exp(mean))
 
     def _deviance(self, hyper: dict[str, float], mode: Mode) -> float:
-        if isinstance(self.likelihood, NormalLikelihood):
-            return self.likelihood.squares(hyper, mode.delta)
+        if isinstance(self.model.likelihood, NormalLikelihood):
+            return self.model.likelihood.squares(hyper, mode.delta)
         assert mode.etas is not None
         return float(self.spec.family.deviance(self.spec.response.rows, mode.etas[0], hyper).sum())
 
-    def _value(
-        self, hyper: dict[str, float], scalars: Floats, weights: Floats, mode: Mode
-    ) -> tuple[float, Factorisation]:
-        system, factor, n = self.likelihood.expected(scalars, mode), mode.factor, self._rows
-        if system is not mode.system:
-            factor = Factorisation(self.components.add(system, weights))
+    def _value(self, at: Conditional) -> tuple[float, Factorisation]:
+        (system, factor), n = self.model.expected(at), self._rows
         edf = float(np.sum((system @ factor.root) * factor.root))
-        deviance = self._deviance(hyper, mode)
+        deviance = self._deviance(at.hyper, at.mode)
         if self.spec.family.dispersion is None:
             return deviance / 2 + edf, factor
         return n / 2 * np.log(n * deviance / (n - edf) ** 2) if edf < n else np.inf, factor
 
     @cached_property
     def _weight_slope(self) -> Callable[..., list[Floats]]:
-        assert isinstance(self.likelihood, GeneralLikelihood)
-        density = self.likelihood.density
+        assert isinstance(self.model.likelihood, GeneralLikelihood)
+        density = self.model.likelihood.density
         return density.evaluator(sym.gradient(density.stable_curvature[0], density.etas))
 
     def _derivatives(self, state: State) -> tuple[Floats, Floats, Floats, Floats]:
-        components, mode, weights, n = self.components, state.mode, state.weights, self._rows
+        components, mode, weights, n = self.model.components, state.mode, state.weights, self._rows
         products = components.products(mode.delta)
         movement, pull = -mode.factor.solve(products.T), weights @ products
         # Half the scaled deviance has the slope -Q delta in the coefficients.
@@ -75,8 +73,10 @@ class PredictionError(Criterion):
         if mode.etas is not None:
             shares, vectors = np.linalg.eigh(prior)
             shrunk = root @ (vectors * np.sqrt(np.maximum(shares, 0.0)))
-            leverages = self.layout.leverages(shrunk, state.factor.local_roots)[0]
-            drift = self.layout.project(leverages * self._weight_slope(mode.etas, state.scalars))
+            leverages = self.model.layout.leverages(shrunk, state.factor.local_roots)[0]
+            drift = self.model.layout.project(
+                leverages * self._weight_slope(mode.etas, state.scalars)
+            )
             drift = drift @ movement
         edf_first = edf_first + drift
 

@@ -25,14 +25,14 @@ def profile(spec: Specification, posterior: Posterior, label: str) -> tuple[Floa
     check_method(spec, method, False)
     criterion = criterion_for(spec.without_priors(), method)
     key = f"tau[{label}]"
-    if key not in criterion.keys:
+    if key not in criterion.model.keys:
         raise unknown("penalty", label, [p.label for p in spec.parameters if p.name == "tau"])
-    j = criterion.keys.index(key)
-    z = criterion.unconstrain(posterior.typical())
+    j = criterion.model.keys.index(key)
+    z = criterion.model.unconstrain(posterior.typical())
     usual = np.log(criterion.spec.parameters[j].start)
     grid = np.linspace(min(max(z[j], usual - 5), usual) - 4, max(z[j], usual) + 3, 61)
     scores, state = np.full(len(grid), np.nan), None
-    criterion.held |= ~np.isin(criterion.keys, spec.family_keys)
+    criterion.held |= ~np.isin(criterion.model.keys, spec.family_keys)
     for i, z[j] in enumerate(grid):
         with suppress(np.linalg.LinAlgError), np.errstate(all="ignore"):
             state = criterion.at(z.copy(), state)

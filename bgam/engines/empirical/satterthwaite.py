@@ -12,10 +12,11 @@ import numpy as np
 from scipy import linalg
 
 from bgam.arrays import Bools, Floats
-from bgam.latent.criterion import Criterion, State
-from bgam.latent.factorisation import Factorisation
+from bgam.latent.criterion import Criterion
 from bgam.latent.likelihood import NormalLikelihood
+from bgam.latent.model import LatentModel
 from bgam.latent.search import minimise
+from bgam.latent.state import State
 from bgam.posterior import SmallSample
 from bgam.specification import Specification
 
@@ -73,15 +74,17 @@ def small_sample(
             excess=np.empty((1, 0, 0)),
             powers=power,
         )
-    axes, triangle = _triangular(root[criterion.layout.place[criterion.coordinates.ungrouped]])
+    axes, triangle = _triangular(
+        root[criterion.model.layout.place[criterion.model.coordinates.ungrouped]]
+    )
     if criterion.method == "gcv":
         # GCV says nothing of how well the variances are known, so REML's answer stands in.
         criterion = Criterion(spec, "reml")
         state, _ = minimise(criterion)
-        triangle = _triangular(_fixed_root(criterion, state, state.z)[0])[1]
+        triangle = _triangular(_fixed_root(criterion.model, state, state.z)[0])[1]
 
     def whitened(z: Floats) -> tuple[Floats, float]:
-        rows, log_scale = _fixed_root(criterion, state, z)
+        rows, log_scale = _fixed_root(criterion.model, state, z)
         rows = linalg.solve_triangular(triangle, rows, lower=True)
         return rows @ rows.T, log_scale
 
@@ -101,7 +104,7 @@ def small_sample(
         if term.grouping is not None
         for penalty in term.penalties
         if penalty.fixed is None
-        if (along := directions[:, criterion.keys.index(penalty.key)]).any()
+        if (along := directions[:, criterion.model.keys.index(penalty.key)]).any()
     }
     return SmallSample(
         scale=scale, axes=axes @ turn, excess=turn.T @ excess @ turn, powers=power, effects=effects
@@ -117,7 +120,7 @@ def _triangular(rows: Floats) -> tuple[Floats, Floats]:
 
 def _off_singular(criterion: Criterion, state: State) -> tuple[State, Bools]:
     """Step back from correlations of 1, where rounding spoils the Hessian, and mark them."""
-    correlations = np.isin(criterion.keys, list(criterion.spec.joint_keys))
+    correlations = np.isin(criterion.model.keys, list(criterion.spec.joint_keys))
     held = correlations & (np.abs(state.z) > SINGULAR)
     if held.any():
         z = np.where(held, np.sign(state.z) * SINGULAR, state.z)
@@ -141,22 +144,22 @@ def _directions(criterion: Criterion, state: State, held: Bools) -> Floats:
     return directions
 
 
-def _fixed_root(criterion: Criterion, state: State, z: Floats) -> tuple[Floats, float]:
+def _fixed_root(model: LatentModel, state: State, z: Floats) -> tuple[Floats, float]:
     """Return a root of the ungrouped coefficients' covariance at `z`, and the log of the scale.
 
     The covariance is divided by the scale's ratio to its estimate.
     """
-    spec, likelihood, key = criterion.spec, criterion.likelihood, criterion.spec.family.dispersion
+    spec, likelihood, key = model.spec, model.likelihood, model.spec.family.dispersion
     assert key is not None
-    _, hyper, weights, _ = criterion.inner(z)
+    hyper, weights, _ = model.constrain(z)
     fitted, scale = (spec.family.to_scale(h[key]) for h in (state.hyper, hyper))
     weights = weights * scale / fitted
-    for block, part in zip(criterion.coordinates.blocks, criterion.components.parts, strict=False):
+    for block, part in model.components.terms:
         if block.term.grouping is None:
             weights[part.weights] = state.weights[part.weights]
     system = state.mode.system
     if spec.series is not None and z is not state.z:
         assert isinstance(likelihood, NormalLikelihood)
         system = likelihood.cross_products(hyper).system.scaled(1 / fitted)
-    root = Factorisation(criterion.components.add(system, weights)).root
-    return root[criterion.layout.place[criterion.coordinates.ungrouped]], float(np.log(scale))
+    root = model.algebra.factorise(system, weights).root
+    return root[model.layout.place[model.coordinates.ungrouped]], float(np.log(scale))

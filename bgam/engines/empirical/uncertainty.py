@@ -19,8 +19,9 @@ from scipy import linalg
 from bgam.arrays import Floats, Ints
 from bgam.engines.empirical.satterthwaite import has_strata, smoothing_parameters
 from bgam.latent.arrangement import Arrangement
-from bgam.latent.criterion import Criterion, State
 from bgam.latent.factorisation import Factorisation, System
+from bgam.latent.model import LatentModel
+from bgam.latent.state import State
 from bgam.posterior import Covariance
 
 # The precision of a prior on each log smoothing parameter. Without it, the expansion of the
@@ -55,7 +56,7 @@ def in_user_units(layout: Arrangement, root: Floats, local_roots: Floats) -> Cov
     return Covariance(factor=factor, local_index=layout.local_index, local_roots=local_roots)
 
 
-def inverse_root(hessian: Floats, ridge: float = 0.0) -> Floats:
+def covariance_root(hessian: Floats, ridge: float = 0.0) -> Floats:
     """Return a square root of the inverse of a Hessian.
 
     Where the criterion is flat, rounding decides the curvature's sign, so only its size is used.
@@ -67,30 +68,30 @@ def inverse_root(hessian: Floats, ridge: float = 0.0) -> Floats:
 
 
 def widen(
-    criterion: Criterion, state: State, system: System, factor: Factorisation, inflation: float
+    model: LatentModel, state: State, system: System, factor: Factorisation, inflation: float
 ) -> Widened:
     """Correct the covariance ``inflation * factor^-1``, where `factor` is of ``system + Q``.
 
-    The last columns of the result's root go with those of ``inverse_root(state.hessian)``.
+    The last columns of the result's root go with those of ``covariance_root(state.hessian)``.
     """
     assert state.hessian is not None
     assert state.movement is not None
-    layout, components = criterion.layout, criterion.components
+    layout, components = model.layout, model.components
     curvatures, axes = np.linalg.eigh(state.hessian)
     moves = state.movement @ axes
     gains = (moves * (system @ moves)).sum(axis=0) / inflation
     ridges = gains > RIDGE_DF * np.maximum(np.abs(curvatures), 1e-4)
-    confounded = np.compress((np.abs(axes[:, ridges]) > 0.02).any(axis=1), criterion.keys)
-    shifts = state.movement @ inverse_root(state.hessian) * ~ridges
+    confounded = np.compress((np.abs(axes[:, ridges]) > 0.02).any(axis=1), model.keys)
+    shifts = state.movement @ covariance_root(state.hessian) * ~ridges
     extra_df = float((shifts * (system @ shifts)).sum()) / inflation
 
-    directions = _weight_directions(criterion, state)
-    counted, stratified = directions.copy(), has_strata(criterion.spec, True)
+    directions = _weight_directions(model, state)
+    counted, stratified = directions.copy(), has_strata(model.spec, True)
     if stratified:
-        for block, part in zip(criterion.coordinates.blocks, components.parts, strict=False):
+        for block, part in components.terms:
             counted[part.weights] *= block.term.grouping is None
-        if not smoothing_parameters(criterion.spec).any():
-            shifts[layout.place[criterion.coordinates.ungrouped]] = 0.0
+        if not smoothing_parameters(model.spec).any():
+            shifts[layout.place[model.coordinates.ungrouped]] = 0.0
     root, local_roots = factor.root, factor.local_roots
     if layout.border:
         # The Cholesky factor meant is that of the users' coefficients, in their order.
@@ -126,28 +127,28 @@ def _blocks(layout: Arrangement) -> Ints:
     return np.unique(firsts[layout.order[: layout.border]], return_inverse=True)[1]
 
 
-def _weight_directions(criterion: Criterion, state: State) -> Floats:
+def _weight_directions(model: LatentModel, state: State) -> Floats:
     """Return independent changes of the weights that make up their uncertainty.
 
     A smoothing parameter is the dispersion over ``tau**2``, and the dispersion is held still.
     """
     assert state.hessian is not None
     assert state.weight_slopes is not None
-    family, keys = criterion.spec.family, criterion.keys
-    taus = np.array([parameter.name == "tau" for parameter in criterion.spec.parameters], bool)
+    family, keys = model.spec.family, model.keys
+    taus = np.array([parameter.name == "tau" for parameter in model.spec.parameters], bool)
     to_z = np.diag(np.where(taus, -0.5, 1.0))
     held_still = to_z.copy()
     if family.dispersion in keys:
         j = keys.index(family.dispersion)
-        parameter = criterion.spec.parameters[j]
+        parameter = model.spec.parameters[j]
         scales = [family.to_scale(parameter.constrain(state.z[j] + h)) for h in (0.0, 1e-3)]
         to_z[j, j] = 1e-3 / np.log(scales[1] / scales[0])
         to_z[taus, j] = 0.5
     slopes = state.weight_slopes.copy()
-    for block, part in zip(criterion.coordinates.blocks, criterion.components.parts, strict=False):
+    for block, part in model.components.terms:
         own = part.weights
         slopes[own] = block.prior.steady_slopes(state.weights[own], slopes[own])
-    return slopes @ held_still @ inverse_root(to_z.T @ state.hessian @ to_z, STEADYING)
+    return slopes @ held_still @ covariance_root(to_z.T @ state.hessian @ to_z, STEADYING)
 
 
 def _factor_spread(

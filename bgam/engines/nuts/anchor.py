@@ -12,9 +12,10 @@ from scipy import linalg
 
 from bgam.arrays import Floats
 from bgam.latent.arrangement import diagonal_blocks
-from bgam.latent.criterion import Criterion, State
 from bgam.latent.factorisation import System
 from bgam.latent.likelihood import GeneralLikelihood, NormalLikelihood
+from bgam.latent.model import LatentModel
+from bgam.latent.state import State
 from bgam.specification import LATENT_SD
 
 # No hyperparameter starts with a wider spread than this, on its unconstrained scale.
@@ -48,52 +49,50 @@ class Anchor:
     working: Floats | None = None
 
 
-def anchor_at_mode(criterion: Criterion, state: State) -> Anchor:
+def anchor_at_mode(model: LatentModel, state: State) -> Anchor:
     """Anchor at the mode of the posterior."""
     assert state.hessian is not None
-    values, vectors = np.linalg.eigh(state.hessian + np.diag(criterion.held * 25.0))
+    values, vectors = np.linalg.eigh(state.hessian + np.diag(model.unseen * 25.0))
     root = (vectors / np.sqrt(np.maximum(values, WIDEST**-2))) @ vectors.T
     etas = state.mode.etas
-    if isinstance(criterion.likelihood, NormalLikelihood) or etas is None:
-        return _normal(criterion, state.z, root)
-    if criterion.spec.latent:
-        etas = _with_process(criterion, criterion.likelihood, state, etas)
-    return _general(criterion, criterion.likelihood, state.z, root, etas[None])
+    if isinstance(model.likelihood, NormalLikelihood) or etas is None:
+        return _normal(model, state.z, root)
+    if model.spec.latent:
+        etas = _with_process(model, model.likelihood, state, etas)
+    return _general(model, model.likelihood, state.z, root, etas[None])
 
 
-def anchor_at_draws(
-    criterion: Criterion, z: Floats, delta: Floats, process: Floats | None
-) -> Anchor:
+def anchor_at_draws(model: LatentModel, z: Floats, delta: Floats, process: Floats | None) -> Anchor:
     """Anchor at the posterior means of the weights, which suit a one-sided likelihood better."""
     centre = z.mean(axis=0)
     values, vectors = np.linalg.eigh((z - centre).T @ (z - centre) / len(z))
     root = (vectors * np.sqrt(np.maximum(values, 1e-12))) @ vectors.T
-    if isinstance(criterion.likelihood, NormalLikelihood):
-        return _normal(criterion, centre, root)
-    count = int(np.clip(2e7 // criterion.layout.offsets.size, 10, 200))
+    if isinstance(model.likelihood, NormalLikelihood):
+        return _normal(model, centre, root)
+    count = int(np.clip(2e7 // model.layout.offsets.size, 10, 200))
     some = np.unique(np.linspace(0, len(z) - 1, count).astype(int))
-    etas = np.stack([criterion.layout.predict(row) for row in delta[some]])
+    etas = np.stack([model.layout.predict(row) for row in delta[some]])
     if process is not None:
         etas[:, 0] += process[some]
-    return _general(criterion, criterion.likelihood, centre, root, etas)
+    return _general(model, model.likelihood, centre, root, etas)
 
 
-def _normal(criterion: Criterion, centre: Floats, root: Floats) -> Anchor:
-    assert isinstance(criterion.likelihood, NormalLikelihood)
-    data = criterion.likelihood.cross_products(criterion.inner(centre)[1])
+def _normal(model: LatentModel, centre: Floats, root: Floats) -> Anchor:
+    assert isinstance(model.likelihood, NormalLikelihood)
+    data = model.likelihood.cross_products(model.constrain(centre)[0])
     return Anchor(centre, root, data.system, data.right, data.total)
 
 
 def _general(
-    criterion: Criterion,
+    model: LatentModel,
     likelihood: GeneralLikelihood,
     centre: Floats,
     root: Floats,
     etas: Floats,
 ) -> Anchor:
     """Linearise the scores about some draws of the predictors, at the central hyperparameters."""
-    layout = criterion.layout
-    own = [criterion.keys.index(parameter.key) for parameter in likelihood.density.parameters]
+    layout = model.layout
+    own = [model.keys.index(parameter.key) for parameter in likelihood.density.parameters]
     with np.errstate(all="ignore"):
         pairs = (likelihood.linearise(eta, centre[own]) for eta in etas)
         weights, scores = np.nan_to_num(sum(pairs) / len(etas), posinf=0.0, neginf=0.0)
@@ -109,11 +108,11 @@ def _general(
                 # Only a steady trend is safe to extrapolate into the tails.
                 if abs(low + high - 2 * mid) < 0.1:
                     rates[j] = (high - low) / (2 * step[j])
-    if not criterion.spec.latent:
+    if not model.spec.latent:
         system = likelihood.diagonal_gram(list(weights))
         return Anchor(centre, root, system, layout.project(list(right)), rates=rates)
 
-    family, response = criterion.spec.family, criterion.spec.response
+    family, response = model.spec.family, model.spec.response
     if rates.any() and not family.discrete and response.status is None:
         # As the noise vanishes the process must pass through the data themselves. A working
         # response that is only near them would leave a funnel there.
@@ -121,19 +120,21 @@ def _general(
             exact = weights[0] * (family.link.link(response.y) - layout.offsets[0])
         right[0] = np.where(np.isfinite(exact), exact, right[0])
     # The coefficients see the rows through the process: their weights are W - W (W + Q)^-1 W.
-    process = _Process(criterion, criterion.inner(centre)[1], weights[0])
+    process = _Process(model, model.constrain(centre)[0], weights[0])
 
     blocks = diagonal_blocks([lambda x: process.marginalise(weights[0][:, None] * x), *weights[1:]])
     marginal = [process.marginalise(right[0][:, None])[:, 0], *right[1:]]
     working = np.stack([right[0] + weights[0] * layout.offsets[0], weights[0]])
-    return Anchor(centre, root, layout.gram(blocks), layout.project(marginal), 0.0, rates, working)
+    return Anchor(
+        centre, root, model.algebra.gram(blocks), layout.project(marginal), 0.0, rates, working
+    )
 
 
 class _Process:
     """The tridiagonal precision of a latent process plus the rows' working weights."""
 
-    def __init__(self, criterion: Criterion, hyper: dict[str, float], weights: Floats) -> None:
-        series = criterion.spec.series
+    def __init__(self, model: LatentModel, hyper: dict[str, float], weights: Floats) -> None:
+        series = model.spec.series
         assert series is not None
         assert series.markov is not None
         self.order, gaps = series.markov
@@ -155,15 +156,15 @@ class _Process:
 
 
 def _with_process(
-    criterion: Criterion, likelihood: GeneralLikelihood, state: State, etas: Floats
+    model: LatentModel, likelihood: GeneralLikelihood, state: State, etas: Floats
 ) -> Floats:
     """Add the process's conditional mode to the linear predictor, by damped Newton steps."""
     etas, process = etas.copy(), np.zeros(etas.shape[1])
     for _ in range(8):
         weights, scores = likelihood.linearise(etas, state.scalars)[:, 0]
         right = (weights * process + scores)[:, None]
-        step = _Process(criterion, state.hyper, weights).solve(right)[:, 0] - process
-        step = np.clip(step, -criterion.spec.prior_scale, criterion.spec.prior_scale)
+        step = _Process(model, state.hyper, weights).solve(right)[:, 0] - process
+        step = np.clip(step, -model.spec.prior_scale, model.spec.prior_scale)
         while not np.isfinite(
             likelihood.linearise(etas + step * np.eye(len(etas), 1), state.scalars)
         ).all():

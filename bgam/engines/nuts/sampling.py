@@ -82,8 +82,8 @@ def sample(
     with one_blas_thread(), announce():
         criterion = Criterion(spec, "posterior", small=24)
         state, _ = minimise(criterion, tolerance=0.01)
-        problems = separation(criterion, state)
-        target = Target(criterion, anchor_at_mode(criterion, state))
+        problems = separation(criterion.model, state)
+        target = Target(criterion.model, anchor_at_mode(criterion.model, state))
         if spec.latent:
             # The mode knows nothing of the process's parameters, so a short run finds them.
             pilot = replace(settings, draws=100, tune=150)
@@ -165,25 +165,25 @@ def _cautious(
 
 def _work(target: Target, run: _Run) -> float:
     """Count the cost of one transition. Timing it would make the draws depend on the machine."""
-    rows = 0 if target.integrated else len(target.criterion.spec.response.y)
+    rows = 0 if target.integrated else len(target.model.spec.response.y)
     return float(run.stats["n_steps"].mean() * (target.dimension + rows / 10 + 100))
 
 
 def _refreshed(target: Target, run: _Run) -> Target:
-    criterion = target.criterion
+    model = target.model
     some = slice(None, None, max(len(run.z) // 400, 1))
-    delta = criterion.coordinates.to_delta(run.beta[some])[:, criterion.layout.order]
+    delta = model.to_delta(run.beta[some])
     process = None if run.process is None else run.process[some]
-    return Target(criterion, anchor_at_draws(criterion, run.z[some], delta, process))
+    return Target(model, anchor_at_draws(model, run.z[some], delta, process))
 
 
 def _run(target: Target, settings: Settings, rng: np.random.Generator, title: str) -> _Run:
     """Run the chains and map their points to the users' coefficients."""
     points, stats = run_chains(target, settings, int(rng.integers(2**63)), title)
-    criterion, total = target.criterion, settings.chains * settings.draws
-    layout = criterion.layout
-    z, beta = np.empty((total, len(criterion.keys))), np.empty((total, layout.size))
-    process = np.empty((total, len(criterion.spec.response.y))) if criterion.spec.latent else None
+    model, total = target.model, settings.chains * settings.draws
+    layout = model.layout
+    z, beta = np.empty((total, len(model.keys))), np.empty((total, layout.size))
+    process = np.empty((total, len(model.spec.response.y))) if model.spec.latent else None
     step = max(BATCH // target.full_dimension, 1)
 
     def convert(chain: int, stream: np.random.Generator) -> None:
@@ -193,10 +193,10 @@ def _run(target: Target, settings: Settings, rng: np.random.Generator, title: st
                 batch = np.hstack([batch, stream.standard_normal((len(batch), layout.size))])
             rows = slice(first := chain * settings.draws + start, first + len(batch))
             z[rows], delta, own = target.unpack(batch)
-            beta[rows] = criterion.coordinates.to_beta(delta[:, layout.place])
+            beta[rows] = model.to_beta(delta)
             if process is not None:
                 process[rows] = own
 
     with ThreadPoolExecutor(settings.cores) as pool:
         list(pool.map(convert, range(settings.chains), rng.spawn(settings.chains)))
-    return _Run(z, beta, process, stats, criterion.spec, settings.chains)
+    return _Run(z, beta, process, stats, model.spec, settings.chains)

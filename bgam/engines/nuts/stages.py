@@ -15,7 +15,7 @@ from scipy import linalg, sparse
 
 from bgam.arrays import Floats, Ints
 from bgam.latent.arrangement import Arrangement
-from bgam.latent.factorisation import System
+from bgam.latent.bordered import BorderedSystem
 
 # A factor needs the first number of levels to be a stage. From the second, stages cost no mixing.
 MANY_LEVELS, VERY_MANY_LEVELS = 30, 200
@@ -40,13 +40,13 @@ class Stage:
 
     border: Ints
     levels: Ints
-    system: System
+    system: BorderedSystem
     right: Floats
     coupling: sparse.csr_array | None = None
     rotation: Floats = field(default_factory=UNMIXED.copy)
 
 
-def single_stage(layout: Arrangement, system: System, right: Floats) -> Stage:
+def single_stage(layout: Arrangement, system: BorderedSystem, right: Floats) -> Stage:
     """Return the exact factorisation."""
     levels = np.arange(layout.border, layout.size).reshape(layout.subjects, layout.width)
     return Stage(np.arange(layout.border), levels, system, right)
@@ -63,7 +63,9 @@ def worth_dividing(layout: Arrangement, integrable: bool) -> bool:
     return layout.subjects >= MANY_LEVELS and factoring > len(spec.response.y) * row
 
 
-def divide(layout: Arrangement, system: System, right: Floats, prior: System) -> list[Stage]:
+def divide(
+    layout: Arrangement, system: BorderedSystem, right: Floats, prior: BorderedSystem
+) -> list[Stage]:
     """Eliminate the large factors from the largest down; the stages run the other way."""
     p, whole = layout.border, single_stage(layout, system, right)
     cross = np.concatenate([system.cross, right[p:].reshape(*whole.levels.shape, 1)], axis=2)
@@ -90,7 +92,9 @@ def divide(layout: Arrangement, system: System, right: Floats, prior: System) ->
         pulls = ((local + prior.border[np.ix_(levels[0], levels[0])]) @ means).reshape(-1, p + 1)
         stages.append(_levels_alone(levels, local, pulls[:, p], pulls[:, :p], rotation))
     size = len(remaining)
-    first = System(schur[np.ix_(remaining, remaining)], np.empty((0, 0, size)), np.empty((0, 0, 0)))
+    first = BorderedSystem(
+        schur[np.ix_(remaining, remaining)], np.empty((0, 0, size)), np.empty((0, 0, 0))
+    )
     stages.append(Stage(remaining, np.empty((0, 0), np.int64), first, schur[remaining, p]))
     return stages[::-1]
 
@@ -98,7 +102,7 @@ def divide(layout: Arrangement, system: System, right: Floats, prior: System) ->
 def _levels_alone(
     levels: Ints, local: Floats, right: Floats, coupling: Floats, rotation: Floats
 ) -> Stage:
-    system = System(np.empty((0, 0)), np.empty((*levels.shape, 0)), local)
+    system = BorderedSystem(np.empty((0, 0)), np.empty((*levels.shape, 0)), local)
     return Stage(levels.ravel()[:0], levels, system, right, sparse.csr_array(coupling), rotation)
 
 

@@ -13,9 +13,9 @@ from bgam.arrays import Floats, Ints
 from bgam.engines.nuts.anchor import Anchor
 from bgam.engines.nuts.kernel import entry, native, records
 from bgam.engines.nuts.stages import Stage, divide, single_stage, worth_dividing
-from bgam.latent.criterion import Criterion
-from bgam.latent.factorisation import Factorisation, System
+from bgam.latent.bordered import Bordered, BorderedSystem
 from bgam.latent.likelihood import NormalLikelihood
+from bgam.latent.model import LatentModel
 from bgam.latent.row_density import RowDensity
 from bgam.specification import LATENT_SD
 from bgam.symbolic.machine import function_table
@@ -44,10 +44,13 @@ class Target:
         The kernel's record, flattened.
     """
 
-    def __init__(self, criterion: Criterion, anchor: Anchor) -> None:
-        self.criterion, self.anchor = criterion, anchor
-        spec, layout = criterion.spec, criterion.layout
-        plain = spec.series is None and not criterion.coordinates.other_priors
+    def __init__(self, model: LatentModel, anchor: Anchor) -> None:
+        self.model, self.anchor = model, anchor
+        # The kernel has its own factorisation, of the bordered form.
+        assert isinstance(anchor.system, BorderedSystem)
+        self._system, self._algebra = anchor.system, Bordered(model.components)
+        spec, layout = model.spec, model.layout
+        plain = spec.series is None and not model.coordinates.not_normal
         integrable = plain and spec.normal_response is not None
         staged = worth_dividing(layout, integrable)
         self.integrated = integrable and not staged
@@ -57,8 +60,10 @@ class Target:
         m = len(anchor.centre)
         self.full_dimension = m + layout.size + len(spec.response.y) * spec.latent
         self.dimension = m if self.integrated else self.full_dimension
-        frozen = layout, anchor.system, anchor.right
-        stages = divide(*frozen, self._prior()) if staged else [single_stage(*frozen)]
+        frozen = layout, self._system, anchor.right
+        stages = [single_stage(*frozen)]
+        if staged:
+            stages = divide(*frozen, self._algebra.add(self._system.scaled(0.0), self._weights()))
         order = [np.concatenate([stage.border, stage.levels.T.ravel()]) for stage in stages]
         # The kernel's position of each layout position.
         self._position = np.argsort(np.concatenate(order))
@@ -84,11 +89,11 @@ class Target:
 
     def _row_program(self) -> tuple[records.Code, list[Floats], list[sym.Expr]]:
         """Return the rows' program, its data, and its scalars as expressions of ``z``."""
-        likelihood = self.criterion.likelihood
+        likelihood = self.model.likelihood
         if self.kind in (records.INTEGRATED, records.CORRELATED):
             eta = sym.symbol("eta")
             return _code([0.0, eta], [eta]), [], []
-        spec = self.criterion.spec
+        spec = self.model.spec
         rows = RowDensity(spec) if isinstance(likelihood, NormalLikelihood) else likelihood.density
         (log_density,), scalars = sym.hoist([rows.log_density], rows.scalars, "scalar ")
         outputs = [log_density, *sym.gradient(log_density, [*rows.etas, *scalars])]
@@ -96,10 +101,9 @@ class Target:
         return program, list(rows.data.values()), list(scalars.values())
 
     def _hyper(self, row_scalars: list[sym.Expr]) -> records.Hyper:
-        criterion, anchor = self.criterion, self.anchor
-        spec, coordinates, likelihood = criterion.spec, criterion.coordinates, criterion.likelihood
-        zs = [sym.symbol(key) for key in criterion.keys]
-        hyper = {p.key: p.constrain(z) for p, z in zip(spec.parameters, zs, strict=True)}
+        model, anchor = self.model, self.anchor
+        spec, coordinates, likelihood = model.spec, model.coordinates, model.likelihood
+        zs, hyper = model.zs, model.hyper
         rest: Any = spec.log_hyperprior(zs)
         if isinstance(likelihood, NormalLikelihood):
             scale: Any = hyper["sigma"]
@@ -121,28 +125,27 @@ class Target:
         elif spec.series is not None:
             values += spec.series.natural(hyper)
 
-        # The kernel gives each unpenalised coordinate a standard normal prior; swap in others.
-        watched = [sym.symbol(f"delta {j}") for j in coordinates.other_priors]
-        for delta, prior in zip(watched, coordinates.other_priors.values(), strict=True):
-            centre, spread = prior.moments
-            rest = rest + prior.log_density(centre + spread * delta) + delta * delta / 2
+        # The kernel gives every coordinate a normal prior; swap in the others.
+        watched = {j: sym.symbol(f"delta {j}") for j in coordinates.not_normal}
+        rest = rest + coordinates.log_ratio(hyper, watched)
+        deltas = list(watched.values())
         slopes = [sym.symbol(f"slope {i}") for i in range(len(values))]
         linear = rest + sum(slope * value for slope, value in zip(slopes, values, strict=True))
         return records.Hyper(
             np.ascontiguousarray(anchor.centre),
             np.ascontiguousarray(anchor.root),
             _code(values, zs),
-            _code([rest, *sym.gradient(linear, [*zs, *watched])], [*zs, *slopes, *watched]),
+            _code([rest, *sym.gradient(linear, [*zs, *deltas])], [*zs, *slopes, *deltas]),
             len(weights),
-            self._position[criterion.layout.place[list(coordinates.other_priors)]],
+            self._position[model.layout.place[list(watched)]],
         )
 
-    def _prior(self) -> System:
-        """Return the prior precision at the anchor, on the scale of its ``X'WX``."""
-        _, hyper, weights, _ = self.criterion.inner(self.anchor.centre)
-        if isinstance(self.criterion.likelihood, NormalLikelihood):
-            weights = weights * hyper["sigma"] ** 2
-        return self.criterion.components.add(self.anchor.system.scaled(0.0), weights)
+    def _weights(self) -> Floats:
+        """Return the prior precision's weights at the anchor, on the scale of its ``X'WX``."""
+        hyper, weights, _ = self.model.constrain(self.anchor.centre)
+        if isinstance(self.model.likelihood, NormalLikelihood):
+            return weights * hyper["sigma"] ** 2
+        return weights
 
     def _stage(self, stage: Stage, first: int, leading: int) -> records.StageArrays:
         """Pack a stage. The first stage has `leading` coefficients in its border."""
@@ -170,11 +173,11 @@ class Target:
     def _precision(self, stage: Stage) -> records.Precision:
         # The levels share one prior, so the first stands for them all.
         own = np.concatenate([stage.border, stage.levels[:1].ravel()])
-        place = np.full(self.criterion.layout.size, -1)
+        place = np.full(self.model.layout.size, -1)
         place[own] = np.arange(len(own))
         places, entries = [], []
         begins = np.ones(len(own) + 1, bool)
-        for part in self.criterion.components.parts:
+        for part in self.model.components.parts:
             index = place[part.index]
             index = index[(index >= 0).all(axis=1)]
             j, r, c = np.nonzero(np.tril(part.matrices))
@@ -200,7 +203,7 @@ class Target:
         )
 
     def _design(self, program: records.Code, data: list[Floats]) -> records.RowArrays:
-        layout = self.criterion.layout
+        layout = self.model.layout
         offsets = np.empty((1, 0)) if self.integrated else layout.offsets.copy()
         count, n = offsets.shape
         pieces = [] if self.integrated else layout.pieces
@@ -215,7 +218,7 @@ class Target:
         large = n * starts[-1] > LARGE
         centre = np.zeros(layout.size)
         if large:
-            centre = Factorisation(self.anchor.system + self._prior()).solve(self.anchor.right)
+            centre = self._algebra.factorise(self._system, self._weights()).solve(self.anchor.right)
         tiles = np.zeros((-(-n // TILE), starts[-1], size), np.float32 if large else float)
         coefficients, filled = np.zeros(starts[-1], np.int64), starts.copy()
         for piece in dense:
@@ -244,7 +247,7 @@ class Target:
         )
 
     def _serial(self) -> records.Serial:
-        spec = self.criterion.spec
+        spec = self.model.spec
         if spec.series is None:
             return records.Serial(0, np.empty(0, np.int64), np.empty(0), np.empty((2, 0)))
         if self.anchor.working is not None and spec.series.markov is not None:
@@ -272,7 +275,7 @@ class Target:
             _doubles(out),
             words.ctypes.data,
         )
-        m, size = len(self.anchor.centre), self.criterion.layout.size
+        m, size = len(self.anchor.centre), self.model.layout.size
         process = out[:, m + size :] if self.kind == records.LATENT else None
         return out[:, :m], out[:, m + self._position], process
 

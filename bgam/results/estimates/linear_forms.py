@@ -12,6 +12,7 @@ import numpy as np
 from scipy import sparse
 
 from bgam.arrays import Floats, Ints
+from bgam.design.terms.grouping import level_columns, sparse_rows
 from bgam.posterior import Covariance, NormalPosterior, Posterior
 
 if TYPE_CHECKING:
@@ -155,14 +156,11 @@ def linear_form(
             dense.append(block)
             index.append(first + np.arange(term.width))
         else:
-            codes = subjects[number][:, None]
-            entries.append(block * (codes >= 0))
-            positions.append(first + np.maximum(codes, 0) * term.width + np.arange(term.width))
-    effects = None
-    if entries:
-        data, columns = np.hstack(entries), np.hstack(positions)
-        starts = np.arange(count + 1) * data.shape[1]
-        effects = sparse.csr_array((data.ravel(), columns.ravel(), starts), (count, design.size))
+            entries.append(block * (subjects[number][:, None] >= 0))
+            positions.append(first + level_columns(np.maximum(subjects[number], 0), term.width))
+    effects = (
+        sparse_rows(np.hstack(entries), np.hstack(positions), design.size) if entries else None
+    )
     return Linear(np.hstack(dense), np.concatenate(index), effects, offset)
 
 

@@ -21,6 +21,7 @@ from bgam.arrays import Floats
 from bgam.design.term_priors import prior_of
 from bgam.design.terms.term import Term
 from bgam.engines.empirical.satterthwaite import residual_df
+from bgam.latent.factorisation import whitening
 from bgam.latent.row_density import score_and_information
 from bgam.posterior import NormalPosterior, Posterior
 from bgam.results.estimates.linear_forms import point_predictors
@@ -37,15 +38,6 @@ type Evidence = tuple[float, float, float]
 """The reference degrees of freedom, the statistic on the chi-square scale, and the p-value."""
 
 
-def whitening(covariance: Floats) -> Floats:
-    """Return rows that make independent contrasts with unit variance, as many as the rank."""
-    sd = np.sqrt(covariance.diagonal())
-    # A sandwich covariance from few subjects can be singular.
-    values, vectors = np.linalg.eigh(covariance / np.outer(sd, sd))
-    kept = values > 1e-12 * values[-1]
-    return (vectors[:, kept] / np.sqrt(values[kept])).T / sd
-
-
 def marginal_tests(spec: Specification, posterior: Posterior) -> pd.DataFrame:
     """Test each parametric term, by Wald's statistic given the smoothing parameters.
 
@@ -58,7 +50,7 @@ def marginal_tests(spec: Specification, posterior: Posterior) -> pd.DataFrame:
     for label, matrix, index in hypotheses(spec):
         mean, root = posterior.moments(index)
         root = matrix @ root
-        matrix = whitening(root @ root.T) @ matrix
+        matrix = whitening(root @ root.T).T @ matrix
         df, statistic, den_df = (
             len(matrix),
             float(np.sum((matrix @ mean) ** 2)),
@@ -125,7 +117,7 @@ class Tests:
         return weighted_tail(statistic, weights[kept], degrees[kept], self.residual_df)
 
     def _wald(self, where: slice) -> Evidence:
-        scores = whitening(self.posterior.conditional.block(where)) @ self.posterior.mean[where]
+        scores = whitening(self.posterior.conditional.block(where)).T @ self.posterior.mean[where]
         df, statistic = len(scores), float(scores @ scores)
         return df, statistic, wald_tail(statistic, df, self.residual_df or math.inf)
 
