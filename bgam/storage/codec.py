@@ -1,129 +1,65 @@
 """Turn records, arrays and frames into JSON and bytes, and back.
 
-Every value is a JSON scalar or a list of a tag and its parts. Decoding builds only what the tags
-here and the schema allow, and sets fields without calling any constructor of ours.
+Every value is a JSON scalar or a list of a tag and its parts. Values are numbered as they end,
+after the arrays that are stored `outside`, so that one that comes again is written as its number.
 """
 
-from __future__ import annotations
-
-import dataclasses
-from collections.abc import Mapping
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
-from bgam.correlation import Series
-from bgam.errors import BgamError, listing
-from bgam.storage import frames, schema
+from bgam.storage import values
+from bgam.storage.schema import Schema
 
 # Booleans, numbers, durations, dates and fixed-width text: no array that holds pointers.
 _PLAIN_KINDS = "biufcmMSU"
 
 
-class Encoder:
-    """Encodes values, collecting the bytes of their arrays in `buffer`.
+def encode(whole: Any, outside: Iterable[np.ndarray] = ()) -> tuple[Any, bytearray]:
+    """Return a value as a document for JSON, and the bytes of its arrays."""
+    schema, buffer = Schema(), bytearray()
+    held = list(outside)  # Holding each value keeps its id from being reused.
+    numbers = {id(array): number for number, array in enumerate(held)}
 
-    Parameters
-    ----------
-    outside
-        Arrays that are stored elsewhere, by name. Only the name is encoded.
-    """
-
-    def __init__(self, outside: Mapping[str, np.ndarray]) -> None:
-        self.buffer = bytearray()
-        self._records = schema.records()
-        self._names = {record.kind: name for name, record in self._records.items()}
-        self._outside = {id(array): name for name, array in outside.items()}
-        # Holding each object keeps its id from being reused.
-        self._seen: dict[int, tuple[int, Any]] = {}
-
-    def __call__(self, value: Any) -> Any:
-        """Encode one value."""
+    def one(value: Any) -> Any:
         if value is None or type(value) in (bool, int, float, str):
             return value
-        if id(value) in self._outside:
-            return ["outside", self._outside[id(value)]]
-        if id(value) in self._seen:
-            return ["same", self._seen[id(value)][0]]
-        if isinstance(value, np.generic):
-            return ["scalar", self(np.asarray(value))]
-        if type(value) in (tuple, list):
-            return [type(value).__name__, *map(self, value)]
-        if isinstance(value, Mapping):
-            return ["dict", *(self(part) for item in value.items() for part in item)]
+        if id(value) in numbers:
+            return ["same", numbers[id(value)]]
         if isinstance(value, np.ndarray) and value.dtype.kind in _PLAIN_KINDS:
-            encoded = ["array", value.dtype.str, list(value.shape), len(self.buffer)]
-            self.buffer += value.tobytes()
-        elif type(value) in self._names:
-            encoded = self._record(value)
+            encoded = ["array", value.dtype.str, value.shape, len(buffer)]
+            buffer.extend(value.tobytes())
+        elif type(value) in schema.names:
+            name, fields = schema.split(value)
+            encoded = ["record", name, {key: one(field) for key, field in fields.items()}]
         else:
-            tag, parts = frames.split(value)
-            return [tag, *map(self, parts)]
-        self._seen[id(value)] = len(self._seen), value
+            tag, parts = values.split(value)
+            encoded = [tag, *map(one, parts)]
+        numbers[id(value)] = len(held)
+        held.append(value)
         return encoded
 
-    def _record(self, value: Any) -> list[Any]:
-        name = self._names[type(value)]
-        if isinstance(value, Series):  # Structures may share one class of series.
-            name = self._names[type(value.structure)].replace("structure:", "series:")
-        record = self._records[name]
-        fields = {stored: getattr(value, own) for own, stored in record.names.items() if stored}
-        return ["record", name, {key: self(part) for key, part in record.pack(**fields).items()}]
+    return one(whole), buffer
 
 
-class Decoder:
-    """Inverts `Encoder`, given its `buffer` and the arrays that were stored `outside`."""
+def decode(document: Any, buffer: bytes, outside: Iterable[np.ndarray] = ()) -> Any:
+    """Invert `encode`, building only what the schema and the tags of `values` allow."""
+    schema, held = Schema(), list(outside)
 
-    def __init__(self, buffer: bytes, outside: Mapping[str, np.ndarray]) -> None:
-        self._buffer, self._outside = buffer, outside
-        self._records = schema.records()
-        self._seen: list[Any] = []
-
-    def __call__(self, encoded: Any) -> Any:
-        """Decode one value."""
+    def one(encoded: Any) -> Any:
         match encoded:
             case None | bool() | int() | float() | str():
                 return encoded
-            case ["outside", name]:
-                return self._outside[name]
             case ["same", number]:
-                return self._seen[number]
-            case ["scalar", array]:
-                return self(array)[()]
-            case ["tuple", *items]:
-                return tuple(map(self, items))
-            case ["list", *items]:
-                return list(map(self, items))
-            case ["dict", *items]:
-                flat = list(map(self, items))
-                return dict(zip(flat[::2], flat[1::2], strict=True))
+                return held[number]
             case ["array", dtype, shape, offset] if np.dtype(dtype).kind in _PLAIN_KINDS:
-                stored = np.frombuffer(self._buffer, dtype, int(np.prod(shape)), offset)
-                value = stored.reshape(shape).astype(stored.dtype.newbyteorder("="))
+                stored = np.frombuffer(buffer, dtype, int(np.prod(shape)), offset)
+                held.append(stored.reshape(shape).astype(stored.dtype.newbyteorder("=")))
             case ["record", name, fields]:
-                value = self.build(name, {key: self(field) for key, field in fields.items()})
-            case _:
-                tag, *parts = encoded
-                return frames.FORMS[tag].join(*map(self, parts))
-        self._seen.append(value)
-        return value
+                held.append(schema.build(name, {key: one(field) for key, field in fields.items()}))
+            case [tag, *parts]:
+                held.append(values.FORMS[tag][-1](*map(one, parts)))
+        return held[-1]
 
-    def build(self, name: str, stored: schema.Fields) -> Any:
-        """Make the object that a record describes. A field that it lacks takes its default."""
-        if (record := self._records.get(name)) is None:
-            remedy = "Upgrade bgam."
-            if name.startswith("basis:"):
-                remedy = "If that basis is your own, define or import its class before loading."
-            raise BgamError(f"it needs {name!r}, which this session does not have. {remedy}")
-        built: Any = object.__new__(record.kind)
-        values, names = record.unpack(**stored), record.names
-        for field in dataclasses.fields(built):
-            if (key := names.get(field.name)) in values:
-                object.__setattr__(built, field.name, values.pop(key))
-            elif field.default_factory is not dataclasses.MISSING:
-                object.__setattr__(built, field.name, field.default_factory())
-            elif field.default is dataclasses.MISSING:
-                raise BgamError(f"its {name!r} lacks the field {key!r}. Fit the model again.")
-        if values:
-            raise BgamError(f"its {name!r} has the unknown fields {listing(values)}. Upgrade bgam.")
-        return built
+    return one(document)

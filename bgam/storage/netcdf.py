@@ -1,28 +1,25 @@
 """The file: ArviZ's groups, and a group ``bgam`` with everything else."""
 
-from __future__ import annotations
-
 import json
 import os
 import secrets
 import shutil
 import zlib
-from collections.abc import Mapping
 from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bgam.errors import BgamError
-from bgam.posterior import NormalPosterior, Posterior, SampledPosterior
+from bgam.errors import BgamError, warn
+from bgam.posterior import Posterior
 from bgam.results.reports.idata import inference_data
 from bgam.specification import Specification
 from bgam.storage import format_1
-from bgam.storage.codec import Decoder, Encoder
+from bgam.storage.codec import decode, encode
+from bgam.storage.schema import Schema
 
 FORMAT = 2
 # A normal approximation is stored as such. These draws of it are there only for ArviZ.
@@ -54,23 +51,21 @@ def write(
 
 
 def read(path: str | os.PathLike[str]) -> tuple[Specification, Posterior, Tables]:
-    """Load what `write` saved."""
-    source = _as_path(path)
+    """Load what `write` saved, in this format or an older one."""
+    source, failure = _as_path(path), f"Cannot load {str(path)!r}"
     try:
-        return _contents(_open(source))
+        spec, posterior, tables = _contents(_open(source))
     except BgamError as error:
-        raise BgamError(f"Cannot load {os.fspath(path)!r}: {error}") from error.__cause__
-    except ImportError as error:
-        reason = f"its data needs the package {error.name}. Install it."
-        raise BgamError(f"Cannot load {os.fspath(path)!r}: {reason}") from error
+        raise BgamError(f"{failure}: {error}") from error.__cause__
     except Exception as error:  # Damage can surface as any error of HDF5, JSON, NumPy or pandas.
-        raise BgamError(
-            f"Cannot load {os.fspath(path)!r}: it is truncated or damaged ({error}). "
-            "Copy it again, or save the fit again."
-        ) from error
+        reason = f"it is truncated or damaged ({error}). Copy it again, or save the fit again."
+        raise BgamError(f"{failure}: {reason}") from error
+    if "outdated" in tables:
+        warn(" ".join(tables["outdated"]["message"]))
+    return spec, posterior, tables
 
 
-def _as_path(path: Any) -> Path:
+def _as_path(path: object) -> Path:
     if not isinstance(path, str | os.PathLike):
         raise BgamError(f"path must be a file name, such as 'fit.nc'; got {path!r}.")
     return Path(path).expanduser()
@@ -95,30 +90,22 @@ def _replace(target: Path, content: memoryview) -> None:
 
 
 def _tree(spec: Specification, posterior: Posterior, tables: Tables) -> xr.DataTree:
-    outside: dict[str, np.ndarray] = {}
-    if isinstance(posterior, SampledPosterior):
-        tree = inference_data(spec, posterior)
-        outside["posterior/beta"] = posterior.beta
-        if posterior.latent is not None:
-            outside["posterior/latent"] = posterior.latent
-        outside |= {f"sample_stats/{name}": values for name, values in posterior.stats.items()}
-    else:
-        tree = inference_data(spec, posterior, NORMAL_DRAWS_STORED)
-    encoder = Encoder(outside)
-    fit = encoder((spec, posterior, tables))
+    tree = inference_data(spec, posterior, None if posterior.sampled else NORMAL_DRAWS_STORED)
+    outside = {f"sample_stats/{name}": values for name, values in posterior.stats.items()}
+    if posterior.sampled:
+        outside["posterior/beta"] = posterior.sampled.beta
+    if posterior.latent is not None:
+        outside["posterior/latent"] = posterior.latent
+    fit, buffer = encode((spec, posterior, tables), outside.values())
     manifest = json.dumps({"outside": list(outside), "fit": fit}).encode()
-    tree["bgam"] = xr.Dataset(
-        {
-            "manifest": ("character", np.frombuffer(manifest, np.uint8)),
-            "arrays": ("byte", np.frombuffer(encoder.buffer, np.uint8)),
-        },
-        attrs={"checksum": _checksum(manifest, encoder.buffer, outside)},
-    )
+    parts = {"manifest": ("character", np.frombuffer(manifest, np.uint8))}
+    parts["arrays"] = ("byte", np.frombuffer(buffer, np.uint8))
+    tree["bgam"] = xr.Dataset(parts, attrs={"checksum": _checksum(manifest, buffer, outside)})
     tree.attrs = {"bgam_format": FORMAT, "bgam_version": version("bgam")}
     return tree
 
 
-def _checksum(manifest: bytes, buffer: bytes | bytearray, outside: Mapping[str, np.ndarray]) -> str:
+def _checksum(manifest: bytes, buffer: bytes | bytearray, outside: dict[str, np.ndarray]) -> str:
     total = zlib.crc32(buffer, zlib.crc32(manifest))
     for array in outside.values():
         total = zlib.crc32(np.ascontiguousarray(array, "<f8").data, total)
@@ -156,13 +143,6 @@ def _contents(tree: xr.DataTree) -> tuple[Specification, Posterior, Tables]:
     outside = {name: array.reshape(-1, *array.shape[2:]) for name, array in stored.items()}
     if _checksum(manifest, buffer, outside) != tree["bgam"].attrs["checksum"]:
         raise BgamError("it was damaged or edited after it was saved. Save the fit again.")
-    decoder = Decoder(buffer, outside)
     if tree.attrs["bgam_format"] == 1:
-        spec, posterior, tables = format_1.read(parsed["fit"], buffer, outside, decoder.build)
-    else:
-        spec, posterior, tables = decoder(parsed["fit"])
-    if not isinstance(spec, Specification) or not isinstance(
-        posterior, SampledPosterior | NormalPosterior
-    ):
-        raise BgamError("it holds no model and posterior, so Fit.save did not write it.")
-    return spec, posterior, tables
+        return format_1.read(parsed["fit"], buffer, outside, Schema().build)
+    return decode(parsed["fit"], buffer, outside.values())

@@ -1,23 +1,23 @@
 """The records that a saved fit may hold. Their names belong to the format, and never change."""
 
-from __future__ import annotations
-
-import dataclasses
 from collections.abc import Callable
+from dataclasses import MISSING, fields, is_dataclass
 from typing import Any, NamedTuple, get_type_hints
 
 import numpy as np
 import pandas as pd
 
-from bgam import correlation, errors, posterior, priors
+from bgam import correlation, priors
 from bgam.bases import basis, lookup, piecewise, product, radial
 from bgam.correlation.series import lattice, timeline
 from bgam.design import design, outcome
 from bgam.design.data import column, covariate
 from bgam.design.smooths import smooth_term
 from bgam.design.terms import grouping, linear, polynomial, regression_spline, term
+from bgam.errors import BgamError, Problem, listing
 from bgam.families import links, registry, response
 from bgam.formula import nodes
+from bgam.posterior import Covariance, NormalPosterior, SampledPosterior, SmallSample
 from bgam.specification import Specification
 
 type Fields = dict[str, Any]
@@ -60,7 +60,7 @@ def _unpack_roots(dense: Any, starts: Any, rows: Any, values: Any) -> Fields:
     return {"dense": dense, "index": index, "roots": values.reshape(shape).mT.copy()}
 
 
-_TERM = "label parent kind predictor columns names penalties grouping correlated =distribution"
+_TERM = "label parent kind predictor columns names penalties grouping correlated distribution"
 
 RECORDS = {
     "model": Record(
@@ -103,54 +103,66 @@ RECORDS = {
     "parameter": Record(priors.Parameter, "name label lower upper prior start"),
     "prior": Record(priors.Prior, "name on parameters"),
     "draws": Record(
-        posterior.SampledPosterior,
-        "method chains beta hyper latent stats convergence notes problems",
+        SampledPosterior, "method chains beta hyper latent stats convergence notes problems"
     ),
     "approximation": Record(
-        posterior.NormalPosterior,
+        NormalPosterior,
         "method mean covariance conditional point intervals correlations loadings small_sample "
         "edf reference_df criteria smoothing_uncertainty seed notes problems",
     ),
     "covariance": Record(
-        posterior.Covariance,
-        "dense=factor index=local_index roots=local_roots",
-        _pack_roots,
-        _unpack_roots,
+        Covariance, "dense=factor index=local_index roots=local_roots", _pack_roots, _unpack_roots
     ),
-    "problem": Record(errors.Problem, "message kind terms"),
-    "small_sample": Record(posterior.SmallSample, "scale axes excess powers effects"),
+    "problem": Record(Problem, "message kind terms"),
+    "small_sample": Record(SmallSample, "scale axes excess powers effects"),
 }
 
 
-def records() -> dict[str, Record]:
-    """Return `RECORDS`, and one for each member of a registry, under the name that users know."""
-    public = {name: getattr(correlation, name) for name in correlation.__all__}
-    structures = {name: kind for name, kind in public.items() if _is_structure(kind)}
-    registries: dict[str, Any] = {
-        "basis": basis.registered(),
-        "family": {kind.name: kind for kind in registry.FAMILIES.values()},
-        "link": {name: type(link) for name, link in links.LINKS.items()},
-        "structure": structures,
-        "series": {
-            name: get_type_hints(kind.bind, localns={"pd": pd})["return"]
-            for name, kind in structures.items()
-        },
-    }
-    return {
-        f"{prefix}:{name}": _inherited(kind)
-        for prefix, members in registries.items()
-        for name, kind in members.items()
-        if dataclasses.is_dataclass(kind)
-    } | RECORDS
+class Schema:
+    """`RECORDS`, and a record for each member of a registry, under the name that users know."""
 
+    def __init__(self) -> None:
+        kinds: Fields = {f"basis:{name}": kind for name, kind in basis.registered().items()}
+        kinds |= {f"family:{kind.name}": kind for kind in registry.FAMILIES.values()}
+        kinds |= {f"link:{name}": type(link) for name, link in links.LINKS.items()}
+        for name in correlation.__all__:
+            if hasattr(kind := getattr(correlation, name), "bind"):
+                series = get_type_hints(kind.bind, localns={"pd": pd})["return"]
+                kinds |= {f"structure:{name}": kind, f"series:{name}": series}
+        self.records = {n: _inherited(k) for n, k in kinds.items() if is_dataclass(k)} | RECORDS
+        self.names = {record.kind: name for name, record in self.records.items()}
 
-def _is_structure(kind: Any) -> bool:
-    return dataclasses.is_dataclass(kind) and hasattr(kind, "bind")
+    def split(self, value: Any) -> tuple[str, Fields]:
+        """Return the name of an object's record, and its stored fields."""
+        name = self.names[type(value)]
+        if isinstance(value, correlation.Series):  # Structures may share one class of series.
+            name = f"series:{type(value.structure).__name__}"
+        record = self.records[name]
+        return name, record.pack(**{k: getattr(value, own) for own, k in record.names.items() if k})
+
+    def build(self, name: str, stored: Fields) -> Any:
+        """Invert `split`, without the class's constructor. A missing field takes its default."""
+        if (record := self.records.get(name)) is None:
+            own = "If that basis is your own, define or import its class before loading."
+            remedy = own if name.startswith("basis:") else "Upgrade bgam."
+            raise BgamError(f"it needs {name!r}, which this session does not have. {remedy}")
+        built: Any = object.__new__(record.kind)
+        values, names = record.unpack(**stored), record.names
+        for field in fields(built):
+            if (key := names.get(field.name)) in values:
+                object.__setattr__(built, field.name, values.pop(key))
+            elif field.default_factory is not MISSING:
+                object.__setattr__(built, field.name, field.default_factory())
+            elif field.default is MISSING:
+                raise BgamError(f"its {name!r} lacks the field {field.name!r}. Fit it again.")
+        if values:
+            raise BgamError(f"its {name!r} has the unknown fields {listing(values)}. Upgrade bgam.")
+        return built
 
 
 def _inherited(kind: Any) -> Record:
     """Store each field under its own name, unless the record of a base class gives it another."""
     parent = next((r.names for r in RECORDS.values() if issubclass(kind, r.kind)), {})
     # A field that the constructor does not take is a cache.
-    names = [field.name for field in dataclasses.fields(kind) if field.init]
+    names = [field.name for field in fields(kind) if field.init]
     return Record(kind, " ".join(f"{parent.get(name, name)}={name}" for name in names))

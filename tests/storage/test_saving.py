@@ -1,12 +1,17 @@
 """Saving and loading: what survives, and what is refused."""
 
+import collections
 import dataclasses
 import datetime as dt
 import json
 import os
 import pickle
+import stat
+import tempfile
 import uuid
 from decimal import Decimal
+from fractions import Fraction
+from pathlib import Path
 
 import arviz as az
 import h5py
@@ -19,7 +24,7 @@ import xarray as xr
 
 import bgam
 from bgam.bases import basis
-from bgam.storage.codec import Decoder, Encoder
+from bgam.storage.codec import decode, encode
 
 DATES = pd.date_range("2020-10-24", periods=3, freq="17h")
 COLUMNS = {
@@ -38,6 +43,14 @@ COLUMNS = {
     "zoned": DATES.tz_localize("Europe/London"),
     "utc": DATES.tz_localize("UTC"),
     "offset": DATES.tz_localize(dt.timezone(dt.timedelta(hours=-3.5))),
+    "nanoseconds": DATES.as_unit("ns").tz_localize("UTC").tz_convert("Asia/Tokyo"),
+    "local mean time": DATES.tz_localize(dt.timezone(dt.timedelta(seconds=561))),
+    "zoned intervals": pd.interval_range(DATES.tz_localize("Europe/London")[0], periods=3),
+    "categories of dates": pd.Categorical(DATES.tz_localize("Europe/London")),
+    "arrow dictionary": pd.arrays.ArrowExtensionArray(pa.array(list("cab")).dictionary_encode()),
+    "timestamps": [DATES.as_unit("s")[0], DATES.tz_localize("Europe/London")[2], pd.Timedelta(1)],
+    "pandas cells": [pd.Period("2020Q1"), pd.Interval(0, 1), np.float32(0.1)],
+    "numbers": [Fraction(1, 3), 1j, 2**70],
     "durations": DATES - DATES[0],
     "periods": pd.period_range("2020-01", periods=3, freq="Q"),
     "intervals": pd.interval_range(0, 3),
@@ -53,9 +66,8 @@ COLUMNS = {
 
 
 def through_json(value):
-    encoder = Encoder({})
-    encoded = json.dumps(encoder(value))
-    return Decoder(bytes(encoder.buffer), {})(json.loads(encoded))
+    document, buffer = encode(value)
+    return decode(json.loads(json.dumps(document)), bytes(buffer))
 
 
 @pytest.fixture(scope="module")
@@ -150,8 +162,8 @@ def test_only_known_classes_and_fields_are_built():
         (["record", "column", {"name": "x", "kind": "numeric", "new": 1}], "unknown fields 'new'"),
     ):
         with pytest.raises(bgam.BgamError, match=reason):
-            Decoder(b"", {})(encoded)
-    older = Decoder(b"", {})(["record", "column", {"name": "x", "kind": "numeric"}])
+            decode(encoded, b"")
+    older = decode(["record", "column", {"name": "x", "kind": "numeric"}], b"")
     assert older.levels is None
 
 
@@ -167,6 +179,42 @@ def test_a_failed_save_leaves_the_old_file(saved, monkeypatch):
     assert os.listdir(saved.parent) == [saved.name]
     with pytest.raises(bgam.BgamError, match="Cannot save"):
         other.fit("reml").save(saved.parent / "missing" / "fit.nc")
+
+
+def test_a_protected_folder_is_tried_once(model, tmp_path, monkeypatch):
+    """On Windows, `tempfile` takes this error for a clash of names, and tries for ever."""
+    fit, tried = model.fit("reml"), []
+
+    def protected(path, *arguments):
+        tried.append(path)
+        raise PermissionError(13, "Permission denied")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "open", protected)
+        for maker in ("mkdtemp", "mkstemp", "NamedTemporaryFile"):
+            patch.delattr(tempfile, maker)
+        patch.setattr("bgam.storage.netcdf.version", lambda name: "0")
+        with pytest.raises(bgam.BgamError, match="Permission denied"):
+            fit.save(tmp_path / "fit.nc")
+    # Made in the folder itself, a file inherits that folder's access rules.
+    assert [path.parent for path in tried] == [tmp_path.resolve()]
+
+
+@pytest.mark.skipif(os.name == "nt", reason="Windows has no such modes")
+def test_a_new_file_has_the_usual_access_and_a_replaced_one_its_own(saved):
+    (usual := saved.with_name("usual")).touch()
+    assert saved.stat().st_mode == usual.stat().st_mode
+    saved.chmod(0o640)
+    bgam.load(saved).save(saved)
+    assert stat.S_IMODE(saved.stat().st_mode) == 0o640
+
+
+@pytest.mark.parametrize(
+    "value", [object(), {1}, collections.namedtuple("Pair", "a b")(1, 2), np.full((2, 2), None)]
+)
+def test_a_value_that_would_not_come_back_is_refused(value):
+    with pytest.raises(bgam.BgamError, match="no stored form"):
+        encode(value)
 
 
 def test_a_basis_of_ones_own_loads_once_it_is_defined(tmp_path, monkeypatch):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from bgam.storage import frames, schema
+from bgam.storage import schema, values
 
 NAMES = json.loads((Path(__file__).parent / "format_2" / "names.json").read_text())
 
@@ -26,7 +26,7 @@ def test_each_entry_lists_the_fields_of_its_class(name):
 
 def test_the_names_of_the_format_are_unchanged():
     """A new member of a registry needs no line in names.json; any other new record does."""
-    found = {name: stored_fields(record) for name, record in schema.records().items()}
+    found = {name: stored_fields(record) for name, record in schema.Schema().records.items()}
     listed = {name: found.get(name) for name in (*NAMES["records"], *schema.RECORDS)}
     assert listed == NAMES["records"]
-    assert sorted(frames.FORMS) == NAMES["tags"]
+    assert sorted(values.FORMS) == NAMES["tags"]

@@ -7,6 +7,7 @@ from functools import cache
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from bgam.storage.format_1.document import Entry, decode
 
@@ -76,8 +77,15 @@ ADDED: dict[str, Fields] = {
     "column": {"dropped": (), "guarded": False},
     "response": {"counted": False},
     "family:ordinal": {"ratings": ()},
+    "linear_term": {"distribution": "gaussian"},
+    "smooth_term": {"distribution": "gaussian"},
     "approximation": {"small_sample": None},
 }
+
+_NOT_RANDOM = (
+    'This fit is from bgam 0.1.0, which did not treat {} as a random effect despite its bs="re" '
+    "margin, so its population bands are far too narrow. Refit the model."
+)
 
 
 def read(
@@ -103,8 +111,13 @@ def read(
         return value
 
     model, posterior, tables = decode(document, buffer, outside)
-    labels = [term.fields["label"] for term in model.fields["design"].fields["terms"]]
+    terms = [term.fields for term in model.fields["design"].fields["terms"]]
+    labels = [term["label"] for term in terms]
     posterior.fields["problems"] = tuple(_problem(m, labels) for m in posterior.fields["problems"])
+    tables.pop("parametric", None)  # These tests depended on the coding; `anova` makes its own.
+    if parents := dict.fromkeys(term["parent"] for term in terms if _has_random_margin(term)):
+        # As a table it is saved with the fit, so a copy in a later format warns too.
+        tables["outdated"] = pd.DataFrame({"message": [_NOT_RANDOM.format(p) for p in parents]})
     return within((model, posterior, tables))
 
 
@@ -137,3 +150,14 @@ def _problem(message: str, labels: list[str]) -> Entry:
     kind = "separation" if message.startswith("Separation") else "convergence"
     terms = tuple(label for label in labels if repr(label) in message or f"tau[{label}" in message)
     return Entry("problem", {"message": message, "kind": kind, "terms": terms})
+
+
+def _has_random_margin(term: Fields) -> bool:
+    """Tell a tensor product with a penalised ``bs="re"`` margin that was not made a grouping."""
+    basis = term.get("basis")
+    if basis is None or basis.name != "functions:Product" or term["grouping"]:
+        return False
+    tables = [m.fields["table"] for m in basis.fields["margins"] if m.name == "functions:Lookup"]
+    # Such a margin has an indicator for each level, and its penalty reaches every coefficient.
+    indicators = any(np.array_equal(table, np.eye(len(table))) for table in tables)
+    return indicators and term["null_dimension"] == 0
