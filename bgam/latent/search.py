@@ -9,6 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from bgam.arrays import Bools, Floats
+from bgam.correlation.series.distance import DistanceSeries
 from bgam.errors import BgamError
 from bgam.latent.criterion import Criterion
 from bgam.latent.likelihood import NormalLikelihood
@@ -66,10 +67,10 @@ def _without_constant_process(criterion: Criterion, state: State) -> Floats | No
     see its variance, and whatever value the search has left it at would widen the intervals.
     """
     series, hyper = criterion.spec.series, state.hyper
-    if series is None or criterion.method == "posterior" or "nugget" not in hyper:
+    if not isinstance(series, DistanceSeries) or not series.structure.nugget:
         return None
     span = float(np.ptp(series.timeline.times))
-    if hyper["range"] < span:
+    if criterion.method == "posterior" or hyper["range"] < span:
         return None
     noise = hyper["sigma"] * np.sqrt(hyper["nugget"])
     return criterion.model.unconstrain({**hyper, "sigma": noise, "range": span, "nugget": 1 - 1e-8})

@@ -159,16 +159,18 @@ def _with_process(
     model: LatentModel, likelihood: GeneralLikelihood, state: State, etas: Floats
 ) -> Floats:
     """Add the process's conditional mode to the linear predictor, by damped Newton steps."""
-    etas, process = etas.copy(), np.zeros(etas.shape[1])
+    process = np.zeros(etas.shape[1])
     for _ in range(8):
         weights, scores = likelihood.linearise(etas, state.scalars)[:, 0]
         right = (weights * process + scores)[:, None]
         step = _Process(model, state.hyper, weights).solve(right)[:, 0] - process
         step = np.clip(step, -model.spec.prior_scale, model.spec.prior_scale)
-        while not np.isfinite(
-            likelihood.linearise(etas + step * np.eye(len(etas), 1), state.scalars)
-        ).all():
+        for _ in range(60):
+            moved = etas + step * np.eye(len(etas), 1)
+            if np.isfinite(likelihood.linearise(moved, state.scalars)).all():
+                break
             step /= 2
-        process += step
-        etas[0] += step
+        else:
+            break  # No part of this step is possible, and any anchor will do.
+        etas, process = moved, process + step
     return etas

@@ -1,0 +1,72 @@
+"""Each of the search's rescues, on a model that ends worse without it."""
+
+import itertools
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from properties.generated import TERMS, generate
+
+import bgam
+from bgam.correlation import Exponential
+from bgam.engines.nuts import anchor
+from bgam.latent import search
+from bgam.latent.criterion import Criterion
+
+pytestmark = pytest.mark.filterwarnings("ignore::bgam.BgamWarning")
+THREE_EFFECTS = "x + z + (1 + x + z | id)"
+# What stands in for each rescue, to switch it off alone.
+IDLE = {
+    "_from_inside": lambda criterion, start: start,
+    "_line": lambda *_: np.zeros(len(search.SHIFTS)),
+    "_released_together": lambda *_: (),
+    "_without_constant_process": lambda *_: None,
+}
+
+
+def with_and_without(rescue, model, monkeypatch):
+    fit = model.fit("reml")
+    monkeypatch.setattr(search, rescue, IDLE[rescue])
+    return fit, model.fit("reml")
+
+
+@pytest.mark.parametrize(
+    ("rescue", "seed", "terms", "hazard", "gain"),
+    [
+        ("_from_inside", 57, THREE_EFFECTS, "plain", 0.25),
+        ("_line", 505, "s(x, by=g, k=5)", "small", 1.0),
+        ("_released_together", 144, "s(x, k=5) + s(g, x, bs='sz', k=4)", "plain", 0.1),
+    ],
+)
+def test_a_rescue_finds_a_better_optimum(rescue, seed, terms, hazard, gain, monkeypatch):
+    monkeypatch.setitem(TERMS, THREE_EFFECTS, "lzis")
+    model = generate(seed, terms, "gaussian", hazard=hazard).model()
+    rescued, stuck = with_and_without(rescue, model, monkeypatch)
+    assert rescued.marginal_loglik > stuck.marginal_loglik + gain
+
+
+def test_a_constant_process_is_taken_out_of_the_intervals(monkeypatch):
+    rng = np.random.default_rng(1)
+    time = np.sort(rng.uniform(0, 10, 100))
+    data = pd.DataFrame({"t": time, "y": np.sin(time) + 0.4 * rng.normal(size=100)})
+    model = bgam.Model("y ~ s(t)", data, correlation=Exponential("t", nugget=True))
+    rescued, stuck = with_and_without("_without_constant_process", model, monkeypatch)
+    assert_allclose(rescued.marginal_loglik, stuck.marginal_loglik, atol=1e-3)
+    assert stuck.coefficients["sd"]["Intercept"] > 1.5 * rescued.coefficients["sd"]["Intercept"]
+
+
+def test_an_impossible_step_does_not_trap_the_samplers_anchor(monkeypatch):
+    criterion = Criterion(generate(3, "s(x)", "poisson", "ar").model().specification, "posterior")
+    state, _ = search.minimise(criterion, tolerance=0.01)
+    likelihood = criterion.model.likelihood
+    linearise, calls = likelihood.linearise, itertools.count()
+
+    def only_at_the_mode(etas, scalars):
+        call = next(calls)
+        assert call < 1000, "the step is halved for ever"
+        return linearise(etas, scalars) * (np.nan if call else 1)
+
+    monkeypatch.setattr(likelihood, "linearise", only_at_the_mode)
+    etas = anchor._with_process(criterion.model, likelihood, state, state.mode.etas)
+    assert_allclose(etas, state.mode.etas)
