@@ -1,8 +1,11 @@
-"""Fits to simulated data find the parameters that made it."""
+"""Fits to simulated data agree with SciPy's maximum likelihood, which finds the true values."""
 
 import numpy as np
 import pandas as pd
 import pytest
+from families.cases import Compound
+from numpy.testing import assert_allclose
+from scipy import optimize, stats
 from scipy.special import expit
 
 import bgam
@@ -68,19 +71,96 @@ MODELLED = [
         lambda rng, eta: inflated(rng, expit(eta), rng.poisson(MU)),
     ),
 ]
+INVERSE_LINKS = {
+    **dict.fromkeys(["sigma", "shape", "theta", "phi"], np.exp),
+    "nu": lambda eta: 3 + np.exp(eta),
+    "zi": expit,
+}
+# How far an estimate may be from SciPy's, in SciPy's standard errors, and an SD, as a share.
+# A posterior mean also differs by its prior, its skew and its Monte Carlo error.
+LIMITS = {"reml": (0.15, 0.1), "nuts": (0.8, 0.25)}
 
 pytestmark = pytest.mark.parametrize("method", ["reml", "nuts"])
 
 
-def assert_recovers(formula, columns, family, method, truth, rows=N):
-    model = bgam.Model(formula, pd.DataFrame({"x": X, "z": Z, **columns})[:rows], family=family)
+def log_likelihood(family, data, p):
+    """Return each row's, from SciPy's distributions, for the parameters `p` as bgam names them."""
+    y, eta = data["y"].to_numpy(), p["Intercept"] + p["x"] * data["x"].to_numpy()
+    mu = np.exp(eta)
+    for name, inverse in INVERSE_LINKS.items():
+        if f"{name}:z" in p:
+            p[name] = inverse(p[f"{name}:Intercept"] + p[f"{name}:z"] * data["z"].to_numpy())
+    match family.removeprefix("zero_inflated_"):
+        case "gaussian":
+            law, shape = stats.norm, (eta, p["sigma"])
+        case "lognormal":
+            law, shape = stats.lognorm, (p["sigma"], 0, mu)
+        case "student_t":
+            law, shape = stats.t, (p["nu"], eta, p["sigma"])
+        case "binomial":
+            law, shape = stats.bernoulli, (expit(eta),)
+        case "poisson":
+            law, shape = stats.poisson, (mu,)
+        case "gamma":
+            law, shape = stats.gamma, (p["shape"], 0, mu / p["shape"])
+        case "negative_binomial":
+            law, shape = stats.nbinom, (p["theta"], p["theta"] / (p["theta"] + mu))
+        case "beta":
+            law, shape = stats.beta, (p["phi"] * expit(eta), p["phi"] * expit(-eta))
+        case "tweedie":
+            phi = p["relative_phi"] * y.mean() ** (2 - p["power"])
+            return Compound(mu, phi, p["power"]).logpdf(y)
+        case "ordinal":
+            second = p["cutpoint[2|3]"]
+            cuts = np.array([-np.inf, -1, second, second + p["gap[3]"], np.inf])
+            return np.log(expit(cuts[y] - eta) - expit(cuts[y - 1] - eta))
+    discrete = isinstance(law, stats.rv_discrete)
+    exact = law.logpmf(y, *shape) if discrete else law.logpdf(y, *shape)
+    if "zi" in p:
+        return np.log(p["zi"] * (y == 0) + (1 - p["zi"]) * np.exp(exact))
+    if "status" in data:
+        tails = law.logcdf(y, *shape), law.logsf(y - discrete, *shape)
+        return np.select([data["status"] == "left", data["status"] == "right"], tails, exact)
+    return exact
+
+
+def maximum_likelihood(family, data, truth):
+    """Return the estimates and their standard errors, searching from the truth."""
+
+    def loss(values):
+        return -log_likelihood(family, data, dict(zip(truth, values, strict=True))).sum()
+
+    def gradient(values):
+        return optimize.approx_fprime(values, loss, 1e-6)
+
+    values = np.array(list(truth.values()), float)
+    values = optimize.minimize(loss, values, method="Nelder-Mead", options={"xatol": 1e-3}).x
+    covariance = np.linalg.inv(optimize.approx_fprime(values, gradient, 1e-3))
+    return pd.DataFrame({"estimate": values, "sd": np.sqrt(covariance.diagonal())}, list(truth))
+
+
+def assert_recovers(formula, columns, family, method, truth, rows=N, vague=()):
+    """Judge `vague` parameters, whose likelihood is far from normal, by a likelihood ratio."""
+    data = pd.DataFrame({"x": X, "z": Z, **columns})[:rows]
     options = {"draws": 300, "chains": 2, "progressbar": False} if method == "nuts" else {}
-    fit = model.fit(method, seed=1, **options)
-    truth = pd.Series({"Intercept": 0.8, "x": 0.9, **truth})
-    table = pd.concat([fit.coefficients, fit.hyperparameters]).loc[truth.index]
-    assert ((table["estimate"] - truth).abs() < 3.5 * table["sd"]).all(), table
-    # A wide interval would cover anything.
-    assert table.loc["x", "sd"] < 0.25
+    fit = bgam.Model(formula, data, family=family).fit(method, seed=1, **options)
+    truth = {"Intercept": 0.8, "x": 0.9, **truth}
+    best = maximum_likelihood(family, data, truth)
+    assert ((best["estimate"] - pd.Series(truth)).abs() < 3.5 * best["sd"]).all(), best
+
+    if (formula, family, method) == ("y ~ x", "gamma", "reml"):
+        # As in mgcv, this shape comes from Pearson's statistic.
+        mu = np.exp(best["estimate"]["Intercept"] + best["estimate"]["x"] * X)
+        best.loc["shape", "estimate"] = (N - 2) / ((data["y"] / mu - 1) ** 2).sum()
+
+    table = pd.concat([fit.coefficients, fit.hyperparameters]).loc[best.index]
+    if vague:
+        peak, found = (log_likelihood(family, data, dict(t["estimate"])) for t in (best, table))
+        assert 2 * (peak - found).sum() < stats.chi2.ppf(0.99, len(best)), (table, best)
+    table, best = table.drop(list(vague)), best.drop(list(vague))
+    shift, ratio = LIMITS[method]
+    assert ((table["estimate"] - best["estimate"]).abs() < shift * best["sd"]).all(), (table, best)
+    assert_allclose(table["sd"], best["sd"], rtol=ratio)
 
 
 @pytest.mark.parametrize("family", PLAIN)
@@ -99,11 +179,17 @@ def test_censoring_at_both_ends(family, method):
     status = np.select([y <= floor, y >= ceiling], ["left", "right"], "none")
     columns = {"y": np.clip(y, floor, ceiling), "status": status}
     rows = 120 if method == "nuts" else N  # Tail probabilities are slow.
-    assert_recovers("censored(y, status) ~ x", columns, family, method, truth, rows)
+    tails = {"student_t": ["sigma", "nu"], "negative_binomial": ["theta"]}.get(family, [])
+    vague = tails if rows < N else []
+    assert_recovers("censored(y, status) ~ x", columns, family, method, truth, rows, vague)
 
 
 @pytest.mark.parametrize(("family", "name", "level", "simulate"), MODELLED)
 def test_a_formula_for_another_parameter(family, name, level, simulate, method):
     y = simulate(np.random.default_rng(3), level + Z)
     truth = {f"{name}:Intercept": level, f"{name}:z": 1}
-    assert_recovers(["y ~ x", f"{name} ~ z"], {"y": y}, family, method, truth)
+    vague = []
+    if family == "student_t":
+        truth["sigma"] = 1
+        vague = list(truth)  # A formula for nu can make it infinite at little cost.
+    assert_recovers(["y ~ x", f"{name} ~ z"], {"y": y}, family, method, truth, vague=vague)

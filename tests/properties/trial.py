@@ -13,7 +13,7 @@ def trial(case, method):
     """Return a record whose ``outcome`` is "fit", "refused" or "failed".
 
     A failure is any error but a `BgamError`, any warning but a `BgamWarning`, or a number that
-    is not finite.
+    is not finite. So is the refusal of a query that has an answer.
     """
     record, start = {"outcome": "fit"}, time.process_time()
     with warnings.catch_warnings(record=True) as caught:
@@ -25,7 +25,7 @@ def trial(case, method):
             record["problems"] = [problem.message for problem in fit.posterior.problems]
             if method == "nuts":
                 record |= _diagnostics(fit)
-            record["refused_queries"] = list(_ask(fit, case))
+            _ask(fit, case)
         except bgam.BgamError as error:
             record |= {"outcome": "refused", "message": str(error)}
         except Exception:
@@ -65,7 +65,7 @@ def _diagnostics(fit):
 
 
 def _ask(fit, case):
-    """Check that each answer is finite, and yield the refusals."""
+    """Check that each answer is finite, and that only a query without one is refused."""
     rows = case.data.dropna().iloc[:6]
     columns = ["estimate", "sd", "lower", "upper"]
     queries = {
@@ -91,7 +91,10 @@ def _ask(fit, case):
         try:
             answer = np.asarray(query(), float)
         except bgam.BgamError as error:
-            yield f"{name}: {error}"
+            # Over normal random effects, the reciprocal of a linear predictor has no mean.
+            grouped = any(term.grouping for term in fit.specification.design.terms)
+            no_mean = name == "curve" and grouped and case.options["link"] == "inverse"
+            assert no_mean, f"{name} was refused: {error}"
             continue
         if name == "simulate" and fit.method == "prior":
             # The prior reaches impossible means under some links; those draws are NaN and warn.
