@@ -12,7 +12,6 @@ import numpy as np
 from scipy.special import ndtri
 
 from bgam.arrays import Bools, Floats, Ints
-from bgam.posterior import NormalPosterior
 from bgam.results.estimates import exact
 from bgam.results.estimates.linear_forms import Draws
 from bgam.results.estimates.quantity import CHUNK, Quantity, chunks
@@ -51,7 +50,7 @@ def pointwise(quantity: Quantity, draws: Draws, prob: float, robust: bool = Fals
     in_threads(fill, list(chunks(rows, CHUNK // draws.size)), THREADED_FROM)
     if heavy.any() and not robust:
         return pointwise(quantity, draws, prob, robust=True)
-    if isinstance(draws.posterior, NormalPosterior):
+    if draws.posterior.normal:
         summary[0, rows] = base.collect(rows, draws.point)[:, 0]
     return Pointwise(summary[:, index], robust)
 

@@ -203,9 +203,7 @@ class _Plan:
         if not (zero := [o for o in self.meaning.without if o in self.design.offsets["mu"]]):
             return y
         offset = sum(each.values(self.design.table) for each in zero)
-        if spec.family.name == "lognormal":
-            return y * np.exp(-offset)
-        if spec.family.name == "ordinal":
+        if spec.family.scores:
             return y
         with np.errstate(all="ignore"):
             return np.asarray(link.inverse(link.link(y) - offset))

@@ -21,7 +21,7 @@ ROUNDING = 1e-12  # A point whose SD is below this share of its curve's largest 
 
 def applies(quantity: Quantity, draws: Draws) -> bool:
     """Tell whether a quantity has such bands."""
-    normal = isinstance(draws.posterior, NormalPosterior)
+    normal = draws.posterior.normal is not None
     return normal and (quantity.is_linear or quantity.monotone() is not None)
 
 
@@ -59,8 +59,8 @@ def _normal_form(
 ) -> tuple[Quantity, Transform | None, NormalPosterior]:
     """Return the linear quantity, and the increasing function that gives this one."""
     found = (quantity, None) if quantity.is_linear else quantity.monotone()
-    assert found is not None and isinstance(draws.posterior, NormalPosterior)
-    return found[0], found[1], draws.posterior
+    assert found is not None and draws.posterior.normal
+    return found[0], found[1], draws.posterior.normal
 
 
 def _normal_moments(

@@ -13,7 +13,7 @@ from scipy import sparse
 
 from bgam.arrays import Floats, Ints
 from bgam.design.terms.grouping import level_columns, sparse_rows
-from bgam.posterior import Covariance, NormalPosterior, Posterior
+from bgam.posterior import Covariance, Posterior
 
 if TYPE_CHECKING:
     from bgam.design.data.table import Table
@@ -60,8 +60,8 @@ class Draws:
     @cached_property
     def hyper(self) -> dict[str, Floats]:
         """The hyperparameters, by key."""
-        if self.is_point and isinstance(self.posterior, NormalPosterior):
-            return {key: np.array([value]) for key, value in self.posterior.point.items()}
+        if self.is_point and (normal := self.posterior.normal):
+            return {key: np.array([value]) for key, value in normal.point.items()}
         return {key: self.pick(values) for key, values in self.posterior.hyper.items()}
 
     def pick(self, values: Floats) -> Floats:
@@ -72,8 +72,8 @@ class Draws:
 
     def coefficients(self, index: Ints) -> Floats:
         """Return some coefficients, coefficients by draws."""
-        if self.is_point and isinstance(self.posterior, NormalPosterior):
-            return self.posterior.mean[index, None]
+        if self.is_point and (normal := self.posterior.normal):
+            return normal.mean[index, None]
         return np.ascontiguousarray(self.pick(self.posterior.coefficients(index)))
 
     def shared(self, index: Ints) -> Floats:

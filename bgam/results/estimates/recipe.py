@@ -12,7 +12,6 @@ import pandas as pd
 
 from bgam.arguments import choice, read_prob
 from bgam.arrays import Floats, Ints
-from bgam.posterior import NormalPosterior
 from bgam.results.estimates import bands
 from bgam.results.estimates.axis import Axis
 from bgam.results.estimates.layout import Layout
@@ -165,7 +164,7 @@ class Recipe:
 
     @property
     def _is_sampled(self) -> bool:
-        return not isinstance(self._draws.posterior, NormalPosterior)
+        return self._draws.posterior.normal is None
 
     def _centre(self, prob: float) -> str:
         """Name what the column ``estimate`` holds."""

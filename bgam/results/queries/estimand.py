@@ -18,12 +18,12 @@ from bgam.design.design import Design
 from bgam.design.readings import Variable, variables_of
 from bgam.design.terms.term import Term
 from bgam.errors import BgamError, listing
-from bgam.families.ordinal import Ordinal
+from bgam.families.links import Rule
 from bgam.families.response import Rows
 from bgam.posterior import NormalPosterior
 from bgam.results.estimates.layout import determines, distinct_rows
 from bgam.results.estimates.linear_forms import Along
-from bgam.results.queries.population import WEIGHT, Input, MeanFunction, Rule, depends
+from bgam.results.queries.population import WEIGHT, Input, MeanFunction, depends
 from bgam.specification import Specification
 
 SCALES = ("response", "link", "probability")
@@ -34,15 +34,6 @@ RANDOM = {
     "new": "a subject not in the data, drawn afresh",
 }
 _SHORT = {"typical": "typical subject", "population": "population average", "new": "new subject"}
-# The links whose inverse increases over the whole line, and how to average through each.
-_RULES: dict[str, Rule] = {
-    "identity": "identity",
-    "log": "log",
-    "probit": "probit",
-    "logit": "logit",
-    "cloglog": "quadrature",
-    "cauchit": "quadrature",
-}
 
 
 def subjects_of(term: Term) -> tuple[str, ...]:
@@ -93,10 +84,10 @@ class Estimand:
         choice("scale", scale, SCALES)
         choice("value of random", random, RANDOM)
         # An ordinal model has no mu apart from its linear predictor.
-        bare = parameter == "mu" and not isinstance(spec.family, Ordinal)
+        bare = parameter == "mu" and not spec.family.scores
         parameter = "mu" if parameter is None else parameter
         choice("parameter with a formula", parameter, spec.design.predictors)
-        if scale == "probability" and (spec.family.name != "ordinal" or parameter != "mu"):
+        if scale == "probability" and (not spec.family.scores or parameter != "mu"):
             raise BgamError(
                 "scale='probability' gives the categories of an ordinal model, but the family is "
                 f"{spec.family.name}. Use scale='response'."
@@ -172,7 +163,6 @@ class Estimand:
         if self.parameter != "mu":
             return [values[self.parameter]]
         if self.scale == "probability":
-            assert isinstance(spec.family, Ordinal)
             return spec.family.probabilities(etas["mu"], values)
         if self.bare:
             return [spec.family.link.inverse(etas["mu"])]
@@ -259,10 +249,12 @@ class Estimand:
         family = self.spec.family
         if self.scale == "link" or self.parameter != "mu":
             return None
-        if "mu" in self.varying and family.link.name not in (*_RULES, "sqrt"):
+        if "mu" in self.varying and family.link.has_pole:
             return f"under the {family.link.name} link, where a normal effect can reach its pole"
-        if family.name == "lognormal" and "sigma" in self.varying and not self.bare:
-            return "for a lognormal response whose sigma has random effects: it is infinite"
+        if not self.bare and (names := [n for n in family.explosive if n in self.varying]):
+            return (
+                f"for a {family.name} response whose {names[0]} has random effects: it is infinite"
+            )
         return None
 
     @property
@@ -271,11 +263,10 @@ class Estimand:
         return any(self._rule(name) == "log" for name in self.varying)
 
     def _rule(self, predictor: str) -> Rule:
-        family = self.spec.family
         if predictor != "mu":
             upper = next(p.upper for p in self.spec.modelled if p.key == predictor)
             return "logit" if np.isfinite(upper) else "log"
-        return _RULES.get(family.link.name, "quadrature")
+        return self.spec.family.link.averaging
 
     def function(self, category: int, along: Along, averaged: bool) -> MeanFunction:
         """Return the mean or a derivative as a function of the predictors."""
@@ -307,7 +298,7 @@ class Estimand:
             and len(self.arguments) == 1
             and not self.averaged
             and self.weight_column is None
-            and (self.parameter != "mu" or self.spec.family.link.name in _RULES)
+            and (self.parameter != "mu" or self.spec.family.link.increasing)
             and not any(depends(self.expressions[0], moving))
         )
 
@@ -398,16 +389,18 @@ class Estimand:
             plain = self.expressions[0] is replace(self, bare=False).expressions[0]
             if not plain:
                 return f"mu of {response}"
-            return f"{'probability of' if family.name == 'binomial' else 'mean'} {response}"
-        if family.link.name == "identity":
+            return f"{'probability of' if family.has_trials else 'mean'} {response}"
+        if family.link.is_identity:
             return f"linear predictor of {response}"
         return f"{response} on the {family.link.name} scale"
 
     @property
     def link(self) -> str | None:
         """The link through which the quantity is seen, unless it is on its own scale."""
-        name = self.spec.family.link.name if self.parameter == "mu" else self._rule(self.parameter)
-        return name if self.scale == "link" and name != "identity" else None
+        link = self.spec.family.link
+        if self.scale != "link" or (self.parameter == "mu" and link.is_identity):
+            return None
+        return link.name if self.parameter == "mu" else self._rule(self.parameter)
 
     @property
     def qualifiers(self) -> tuple[str, ...]:

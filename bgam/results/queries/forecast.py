@@ -70,7 +70,7 @@ class Forecast(Process):
         past = past[~estimand.encode(past).missing]
         raw = design.response_of(past)
         spec.family.check_support(raw)
-        y = np.log(raw.values) if spec.family.name == "lognormal" else raw.values
+        y = spec.family.normal_part(raw.values)
         frame = pd.concat([past[list(later.columns)], later], ignore_index=True)
         table, count = estimand.encode(frame), len(past)
         weights = np.ones(len(frame)) if design.weights is None else table.numbers[design.weights]
@@ -185,10 +185,10 @@ def _check(estimand: Estimand) -> None:
             "history= forecasts the subject named in each row from the whole model. Leave out "
             "random= and exclude=."
         )
-    if spec.family.name == "lognormal" and estimand.scale != "link" and not estimand.observed:
+    if spec.family.transformed and estimand.scale != "link" and not estimand.observed:
         raise BgamError(
-            "For a lognormal response, history= forecasts the logarithm. Pass scale='link', or "
-            "use simulate(newdata, history=...) for the response itself."
+            f"For a {spec.family.name} response, history= forecasts the logarithm. Pass "
+            "scale='link', or use simulate(newdata, history=...) for the response itself."
         )
 
 

@@ -16,7 +16,7 @@ from bgam.design.data.table import Labels, Table
 from bgam.design.term_priors import prior_of
 from bgam.design.terms.grouping import Grouping
 from bgam.errors import BgamError
-from bgam.posterior import NormalPosterior, Posterior
+from bgam.posterior import Posterior
 from bgam.results.estimates.layout import determines
 from bgam.results.estimates.linear_forms import (
     Along,
@@ -81,8 +81,8 @@ class Mean(Quantity):
 
     def monotone(self) -> tuple[Quantity, Transform] | None:
         """Return the linear predictor and the inverse link, if the mean is no more than that."""
-        estimand, posterior = self.estimand, self.posterior
-        if not isinstance(posterior, NormalPosterior) or not self._fixed_only:
+        estimand, posterior = self.estimand, self.posterior.normal
+        if posterior is None or not self._fixed_only:
             return None
         if not estimand.is_monotone(posterior):
             return None

@@ -16,6 +16,7 @@ import numpy as np
 
 from bgam import symbolic as sym
 from bgam.arrays import Floats
+from bgam.families.links import Rule
 from bgam.results.estimates.linear_forms import Along
 
 BLOCK = 2**13  # Numbers that stay in the processor's cache through all the nodes.
@@ -23,8 +24,6 @@ DIGITS = 20.0  # Minus the log of the quadrature's error.
 # Past this SD the rule gains no more nodes, which bounds its cost. The integrand is then a step,
 # and the error in a probability is below 0.005.
 WIDEST = 50.0
-
-type Rule = Literal["identity", "log", "probit", "logit", "quadrature"]
 
 
 class Input(NamedTuple):

@@ -18,7 +18,7 @@ from bgam.design.data.table import Table
 from bgam.errors import BgamError, listing
 from bgam.formula.nodes import Node
 from bgam.frequencies import Frequencies
-from bgam.posterior import Posterior, SampledPosterior
+from bgam.posterior import Posterior
 from bgam.results.estimates import bands
 from bgam.results.estimates.estimate import Estimate
 from bgam.results.estimates.layout import Layout, distinct, shown
@@ -197,7 +197,7 @@ def _is_heavy(estimand: Estimand, posterior: Posterior) -> bool:
 
     The data's extreme rows decide it, so that it does not depend on the rows that are asked for.
     """
-    if not (isinstance(posterior, SampledPosterior) and estimand.averaged and estimand.unbounded):
+    if not (posterior.sampled and estimand.averaged and estimand.unbounded):
         return False
     table = estimand.spec.design.table
     numbers = [table.numbers[name] for name in estimand.covariates if name in table.numbers]
@@ -232,7 +232,7 @@ def _positive(table: Table, name: str) -> Floats:
 def _trials_of(spec: Specification) -> Numeric | None:
     """Return what gives a binomial row's trials: ``cbind``, or the weights of a proportion."""
     outcome, weights = spec.design.outcome, spec.design.weights
-    if outcome.trials is not None or weights is None or spec.family.name != "binomial":
+    if outcome.trials is not None or weights is None or not spec.family.has_trials:
         return outcome.trials
     # Other weights on a binary response are copies of the row.
     is_share = spec.response.levels is None and (spec.copies == 1).all()

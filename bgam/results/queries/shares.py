@@ -5,7 +5,6 @@ from __future__ import annotations
 import numpy as np
 
 from bgam.arrays import Floats
-from bgam.families.counts import Counts
 from bgam.specification import Specification
 
 
@@ -15,7 +14,7 @@ def row_shares(spec: Specification) -> Floats:
     Merging rows of one kind, or splitting one, then changes no median and no average.
     """
     design, shares = spec.design, spec.response.weights * spec.response.trials
-    if isinstance(spec.family, Counts) and spec.family.link.name == "log" and design.offsets["mu"]:
+    if spec.family.is_rate and design.offsets["mu"]:
         shares = shares * np.exp(design.offset(design.table))
     if np.allclose(shares, whole := np.rint(shares), rtol=1e-12, atol=0):
         return whole

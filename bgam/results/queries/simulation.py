@@ -65,4 +65,4 @@ class Simulation(Quantity):
                 )
             return drawn
         normal = etas["mu"] + self.errors.values(draws)[rows] * values["sigma"] / np.sqrt(weights)
-        return np.exp(normal) if spec.family.name == "lognormal" else normal
+        return spec.family.from_normal(normal)
