@@ -45,6 +45,18 @@ class Pilot:
         rows = self.design(seed=seed, **setting) if callable(self.design) else self.design
         frame = Frame(spec.design.data if rows is None else rows)
         data = pd.DataFrame({name: frame.series(name) for name in frame.names})
+        if (name := str(spec.design.weights)) in data and (spec.copies != 1).any():
+            # Each copy of a case-weighted row needs a response of its own.
+            copies = data[name].fillna(1).to_numpy(float)
+            if (copies % 1).any():
+                raise BgamError(
+                    f"The case weights in {name!r} must be whole numbers to simulate copies."
+                )
+            data = (
+                data.take(np.repeat(np.arange(len(data)), copies.astype(int)))
+                .reset_index(drop=True)
+                .assign(**{name: 1})
+            )
         new = self.fit.simulate(data, random="new", seed=int(seed.integers(2**62)))
         y = new._quantity.collect(np.arange(len(new)), new._draws)[:, 0]
         return data.assign(**self._columns(data, y))

@@ -210,3 +210,18 @@ def test_the_change_from_any_value_is_a_curve():
     assert change.crossing(direction="down").to_frame().estimate[0] == pytest.approx(20, rel=1e-3)
     line = change.plot(regions=True).lines[-1]
     assert (np.diff(line.get_xdata()) > 0).all() and line.get_ydata().min() < -1
+
+
+@pytest.mark.parametrize("term", ["I(t %% 12 == 11)", "C(t %% 12)"])
+def test_values_that_the_model_singles_out_are_not_missed(term):
+    t = np.arange(120)
+    y = 5.0 * (t % 12 == 11) - t / 50 + np.random.default_rng(0).normal(0, 0.1, 120)
+    fit = reml(f"y ~ t + {term}", {"t": t, "y": y})
+    for curve in (fit.curve("t"), fit.curve("t", at={"t": [0, 60]})):
+        assert curve.peak().to_frame().estimate[0] == pytest.approx(11, abs=0.05)
+        assert curve.probability(below=3, window=(5, 20)).probability[0] == 0
+
+
+def test_a_plateau_has_no_peak():
+    fit = reml("y ~ pmin(age, 300)", ages())
+    assert fit.curve("age").peak().to_frame().absent[0] == 1

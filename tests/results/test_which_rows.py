@@ -259,3 +259,37 @@ def test_a_time_with_a_factor_for_its_twin_still_has_features():
     curve = fit.curve("visit", by="sex")
     assert list(curve.grid.visit[:8]) == list(range(8))
     assert_allclose(values(curve.area()), np.trapezoid(values(curve).reshape(2, 8)))
+
+
+@pytest.mark.parametrize(
+    ("written", "made"),
+    [
+        ("I(dose > 0)", lambda d: np.where(d.dose > 0, "yes", "no")),
+        ("I(dose == 0)", lambda d: 1 * (d.dose == 0)),
+        ("I(dose / size)", lambda d: d.dose / d["size"]),
+        ("I(dose / size^2)", lambda d: d.dose / d["size"] ** 2),
+    ],
+)
+def test_any_or_none_and_quotients_follow_their_amounts(written, made):
+    data = panel().assign(dose=(panel().z + 0.5).clip(0).round(2), size=panel().x.round(2))
+    ours, theirs = (
+        reml(f"y ~ dose + size + {t}", data.assign(made=made)) for t in ("made", written)
+    )
+    for name, points in (("dose", [0, 0.004, 1]), ("size", [1, 2])):
+        assert_allclose(*(values(fit.curve(name, at={name: points})) for fit in (ours, theirs)))
+
+
+def test_a_named_column_leads_its_copy_in_another_predictor():
+    data = panel().assign(centred=panel().x - 2, male=1 * (panel().sex == "m"))
+    ours, theirs = (
+        reml(["y ~ x + sex", f"sigma ~ {t}"], data) for t in ("centred + male", "x + sex")
+    )
+    curves = (fit.curve("x", by="sex", parameter="sigma", n=3) for fit in (ours, theirs))
+    assert_allclose(*map(values, curves), rtol=1e-4)
+
+
+def test_rare_simulated_events_keep_their_means():
+    x = np.linspace(-6, 0, 600)
+    y = np.random.default_rng(0).random(600) < 1 / (1 + np.exp(-x))
+    simulated = with_draws(reml("y ~ x", {"x": x, "y": y}, "binomial"), 1000).simulate()
+    assert_allclose(values(simulated), matrix(simulated).mean(axis=0))

@@ -1,5 +1,7 @@
 """Data made from a fit and a design."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -97,3 +99,18 @@ def test_a_transformed_response_is_refused():
     fit = bgam.Model("log(uptake) ~ conc", bgam.datasets.load("co2")).fit("reml")
     with pytest.raises(bgam.BgamError, match="cannot be written back"):
         bgam.study(fit, model, lambda fit: fit.curve("conc"))
+
+
+def test_each_copy_of_a_weighted_row_gets_its_own_response():
+    table = pd.DataFrame({"g": list("aabb"), "y": [0, 1, 0, 1], "w": [60, 40, 45, 55]})
+    model = partial(bgam.Model, "y ~ g", family="binomial", weights="w")
+    found = bgam.study(
+        model(table).fit("reml"),
+        model,
+        lambda fit: fit.curve("g").difference("g"),
+        replicates=40,
+        seed=1,
+        **QUIET,
+    ).table
+    # The difference of two shares, each of 100 trials.
+    assert found["rmse"].iloc[0] == pytest.approx(0.07, abs=0.025)

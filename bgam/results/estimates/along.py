@@ -69,7 +69,7 @@ def area[R: Recipe](estimate: R, window: Sequence[Any] | None) -> R:
         start, end = shared.min(), shared.max()
     else:
         start, end = _window(column, axis, window)
-    if estimate._source is None or start == end:
+    if estimate._source is None or axis.only is not None or start == end:
         weights = [features.trapezoid_weights(x[rows], start, end) for rows in curves]
     else:
         points, own = features.gauss_rule(_cut(x, start, end))
@@ -91,13 +91,8 @@ def area[R: Recipe](estimate: R, window: Sequence[Any] | None) -> R:
 
 def regions(estimate: Recipe, threshold: float, prob: float, band: str) -> list[Floats]:
     """Return each curve's regions, as rows of start, end, sign and borderline."""
-    column, axis = axis_of(estimate, "regions()")
+    _, axis = axis_of(estimate, "regions()")
     curve = estimate._claimed
-    if (covered := curve._layout.covered) is not None and not covered.any():
-        raise BgamError(
-            f"The groups compared share no stretch of {column.name} with data. To rely on the "
-            f"model's form instead, choose the points with at={{{column.name!r}: ...}}."
-        )
     summary, (x, curves) = curve._summary(prob, band), curve._layout.along()
     u, error = axis.forward(x), bands.limit_error(summary, estimate._draws)
     found = [features.regions(u[c], summary[2:, c], threshold, error[c]) for c in curves]
@@ -111,7 +106,7 @@ def throughout(estimate: Recipe, window: Sequence[Any], low: float, high: float)
     column, axis = axis_of(estimate, "A window")
     start, end = _window(column, axis, window)
     whole, draws = estimate._resolved, estimate._draws
-    if estimate._source is not None:
+    if estimate._source is not None and axis.only is None:
         whole = estimate._at(_cut(whole._layout.along()[0], start, end))
     (x, curves), slack = whole._layout.along(), 1e-9 * (axis.high - axis.low)
     holds = np.ones((len(curves), draws.size), bool)

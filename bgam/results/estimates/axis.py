@@ -23,12 +23,15 @@ class Axis:
     ----------
     scale
         That function; None where steps in it are steps in the column.
+    only
+        The points at which the curve exists, if it does not between them.
     """
 
     name: str
     low: float
     high: float
     scale: Node | None = None
+    only: Floats | None = None
 
     def scaled_by(self, node: Node) -> Axis | None:
         """Take an expression of the column as the scale, if it is monotone here."""

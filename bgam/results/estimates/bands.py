@@ -100,7 +100,8 @@ def _summarise(values: Floats, tail: float, robust: bool) -> tuple[Floats, Bools
         summary[:2] = mean, np.where(np.isinf(mean), np.inf, spread)
         # Where a few draws carry the variance, the posterior has no mean to speak of. That is so
         # for exp(tau**2 / 2) with few subjects, and for a ratio whose divisor can be near zero.
-        heavy[suspects] = (highest > lowest) & (summary[1, suspects] > HEAVY * (highest - lowest))
+        # A rare event is no such tail, though its few draws do carry the variance.
+        heavy[suspects] = (above > below) & (summary[1, suspects] > HEAVY * (highest - lowest))
         if robust:
             summary[:2, suspects] = median, (above - below) / 2
     for row, kept in partial.items():

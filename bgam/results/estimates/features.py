@@ -77,7 +77,7 @@ def extreme(pieces: Iterable[tuple[Floats, Floats]], *, sign: int, height: bool)
         y = y if sign > 0 else -y
         highest = np.fmax(highest, np.fmax.reduce(y, axis=0))
         lowest = np.fmin(lowest, np.fmin.reduce(y, axis=0))
-        left, draw = np.nonzero((y[1:-1] > y[:-2]) & (y[1:-1] >= y[2:]))
+        left, draw = np.nonzero((y[1:-1] > y[:-2]) & (y[1:-1] > y[2:]))
         before, after, top = x[left + 1] - x[left], x[left + 2] - x[left + 1], y[left + 1, draw]
         rise, fall = (top - y[left, draw]) / before, (y[left + 2, draw] - top) / after
         bend = (fall - rise) / (before + after)

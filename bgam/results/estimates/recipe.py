@@ -12,6 +12,7 @@ import pandas as pd
 
 from bgam.arguments import choice, read_prob
 from bgam.arrays import Floats, Ints
+from bgam.errors import BgamError
 from bgam.results.estimates import bands
 from bgam.results.estimates.axis import Axis
 from bgam.results.estimates.layout import Layout
@@ -104,6 +105,8 @@ class Recipe:
 
     def _points(self, axis: Axis) -> Floats:
         """Return points that follow the curve along a stretch."""
+        if axis.only is not None:
+            return axis.only
         source = self._sources[axis.name]
         chosen = np.unique(np.linspace(0, self._draws.size - 1, PROBING_DRAWS).astype(np.int64))
         draws = Draws(self._draws.posterior, chosen)
@@ -134,6 +137,12 @@ class Recipe:
     @cached_property
     def _claimed(self) -> Self:
         """The curve that features, regions and plots are read from."""
+        if (covered := self._resolved._layout.covered) is not None and not covered.any():
+            name = self._layout.x[0]
+            raise BgamError(
+                f"These groups share no stretch of {name} with data. To rely on the model's form "
+                f"instead, choose the points with at={{{name!r}: ...}}."
+            )
         return self._resolved._covered()
 
     # Summaries

@@ -12,9 +12,13 @@ import pandas as pd
 from bgam.arrays import Bools, Floats, Ints
 from bgam.design.data.column import label_of, printed
 from bgam.design.data.covariate import Factor, Numeric
+from bgam.design.data.expression import columns_of, is_logical
 from bgam.design.data.table import Table
+from bgam.design.readings import Variable
 from bgam.design.smooths.smooth_term import SmoothTerm
 from bgam.errors import BgamError, listing
+from bgam.formula.functions import FUNCTIONS
+from bgam.formula.nodes import Node
 from bgam.results.estimates.axis import Axis, Run, observed_axis, running_axis
 from bgam.results.estimates.layout import Layout, check_rows, distinct, position, shown
 from bgam.results.queries.curves import offsets, ties
@@ -27,6 +31,7 @@ from bgam.results.queries.processes import refuse_unseen
 from bgam.results.queries.shares import row_shares
 
 ROUND = 0.75  # The share of a cycle that data must span to go round it, as four quarters do.
+MOST_POINTED = 5000
 MOST_LISTED = 3  # Held or averaged columns that a label spells out.
 
 
@@ -99,13 +104,17 @@ class Plan:
         self.run: Run | None = None
         for name in running:
             run = self._running(name, values)
-            axis = run.axis
+            axis, seen = run.axis, self._singled_out(name)
             if name in given:
                 points = self.design.columns[name].encode(given[name])
                 axis = axis.between(points.min(), points.max())
             else:
-                self.axes[name] = pd.Index(self.design.columns[name].decode(axis.spaced(request.n)))
+                points = axis.spaced(request.n) if seen is None else seen
+                self.axes[name] = pd.Index(self.design.columns[name].decode(points))
                 self.run = run if len(x) == 1 else None
+            if seen is not None:
+                inside = seen[(seen >= axis.low) & (seen <= axis.high)]
+                axis = replace(axis, only=np.union1d(points, inside))
             self.stretches[name] = axis
 
         # Narrowing a curve with `at` must not turn a rate into a count.
@@ -146,6 +155,23 @@ class Plan:
         x = self.design.table.numbers[name]
         found = observed_axis(name, x, self._readings(name)).quantiles(x, self.shares, levels)
         return pd.Index(self.design.columns[name].decode(np.unique(found)))
+
+    def _singled_out(self, name: str) -> Floats | None:
+        """Return a whole number's values, if the model tests it for equality or relabels it."""
+
+        def singles_out(node: Node) -> bool:
+            equal = node.function in ("==", "!=", "among") and name in columns_of(node)
+            return equal or any(map(singles_out, node.args))
+
+        def is_relabelled(each: Variable) -> bool:
+            node = each.expression
+            plain = not is_logical(node) and node.function in ("+", *FUNCTIONS)
+            return isinstance(each, Factor) and name in each.columns and plain
+
+        if not any(singles_out(v.expression) or is_relabelled(v) for v in self.estimand.variables):
+            return None
+        values = np.unique(self.design.table.numbers[name])
+        return values if len(values) <= MOST_POINTED and not (values % 1).any() else None
 
     def _few(self, name: str) -> pd.Index:
         """Return a factor's levels, or a number's values, or its quartiles if it has many."""
@@ -290,7 +316,9 @@ class Plan:
             numeric=tuple(c for c in cells if not estimand.is_factor(c)),
             stepped=tuple(self.stepped),
             uneven=tuple(
-                c for c, own in self.stretches.items() if own.scale and c not in request.at
+                c
+                for c, own in self.stretches.items()
+                if (own.scale or own.only is not None) and c not in request.at
             ),
             x=request.x,
             by=request.by,

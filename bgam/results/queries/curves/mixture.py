@@ -148,7 +148,8 @@ def mixture_of(
     read = {c for term in estimand.used for c in term.columns if c not in subjects_of(term)}
     subjects = [name for name in estimand.fitted_columns if name not in read]
     discrete = [c for c in free if estimand.is_factor(c) or is_binary(table.numbers[c])]
-    named = [name for name in request.names if name in (*estimand.covariates, *subjects)]
+    apart = {*estimand.offset_columns, *estimand.subject_columns, estimand.weight_column}
+    named = [c for c in request.names if c in (*estimand.covariates, *subjects) or c not in apart]
     chosen = [name for name in named if name not in request.at]
     if keys := [name for name in named if name in subjects]:
         # A subject has its own values of the rest, and its own shares of factors.

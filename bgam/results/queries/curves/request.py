@@ -129,11 +129,9 @@ def as_read(estimand: Estimand, names: Sequence[str]) -> tuple[Estimand, dict[st
     factors = [name for name in columns if estimand.is_factor(name)]
     numeric = [name for name in columns if name not in factors]
     free = [name for name in columns if name not in names]
-    numeric += [
-        c
-        for c in names
-        if c in estimand.offset_columns and c not in columns and c in design.table.numbers
-    ]
+    # A named column leads its copies, even if this mean reads only those.
+    unread = [c for c in names if c not in columns and not estimand.is_factor(c)]
+    numeric += [name for name in unread if name not in estimand.subject_columns]
     written = {each.expression for each in estimand.variables}
     if formulas := ties.formulas(design.table, numeric, factors, free):
         nodes = {Node("name", name): node for name, node in formulas.items()}

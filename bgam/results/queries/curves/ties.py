@@ -45,9 +45,11 @@ def formulas(
             found[name] = node
 
     # Products come first, since a dummy is also intervals of its product with a positive number.
-    for name in free:
+    for name in (*numeric, *factors):
         others = [c for c in (*numeric, *factors) if c != name and c not in found]
-        add(name, _product(table, some, name, others))
+        if name not in found and (pair := _product(table, some, name, others)):
+            made, formula = _derived(some, name, *pair)
+            add(made, formula if made in free else None)
     # Every curve that is looked for is monotone, or turns at most twice.
     curves = {
         root: {
@@ -140,7 +142,7 @@ def _shapes(name: Node, x: Floats, z: Floats) -> Iterator[tuple[Node, int]]:
         rate = np.log(z[-1] / z[0]) / (x[-1] - x[0])
         yield call("exp", call("*", call("+", name, -x[0]), rate)), 1
     for function, a, b, flat in (("pmax", -1, -2, 0), ("pmin", 0, 1, -1)):
-        if len(x) > 3 and z[a] != z[b]:
+        if len(np.unique(z)) > 2 and len(x) > 3 and z[a] != z[b]:
             far = b if z[len(z) // 2] == z[flat] else len(z) // 2
             bend = x[a] + (z[flat] - z[a]) * (x[far] - x[a]) / (z[far] - z[a] or np.inf)
             yield call(function, name, float(bend)), 1
@@ -167,11 +169,15 @@ def intervals(table: Table, root: str, name: str) -> Node | None:
     # zero apart, or there are too many to be anything but visits.
     chance = np.exp(gammaln(count + 1) + gammaln(np.bincount(own) + 1).sum() - gammaln(len(x) + 1))
     repeated = len(codes) >= 2 * len(x) and (even or len(x) <= FEW_VALUES)
-    designed = repeated and (count == 2 or len(x) >= 2 * count)
+    any_or_none = count == 2 and cuts[0] and x[0] == 0 and np.count_nonzero(places == 0) > 2
+    designed = any_or_none or (repeated and (count == 2 or len(x) >= 2 * count))
     closed = gaps[cuts & (x[:-1] != 0)].max(initial=0) <= 2 * gaps[~cuts].max()
     if not ((closed and (designed or chance < 1e-3)) or (count >= 4 and chance < 1e-4)):
         return None
-    breaks, levels = (x[:-1] + gaps / 2)[cuts].tolist(), values[own[np.r_[True, cuts]]]
+    breaks, levels = (
+        (x[:-1] + gaps / 2 * (x[:-1] != 0))[cuts].tolist(),
+        values[own[np.r_[True, cuts]]],
+    )
     column = Node("name", root)
     if is_number:
         node = constant(float(levels[-1]))
@@ -182,19 +188,24 @@ def intervals(table: Table, root: str, name: str) -> Node | None:
     return call("cut", column, *map(constant, ((-np.inf, *breaks, np.inf), names, True, False)))
 
 
-def _product(table: Table, some: Table, name: str, others: Sequence[str]) -> Node | None:
+def _product(
+    table: Table, some: Table, name: str, others: Sequence[str]
+) -> tuple[Node, Node] | None:
     """Write a column as an interaction: the product of two numbers or indicators of a level."""
 
     def parts(column: str) -> list[Node]:
         own = Node("name", column)
         if column in table.numbers:
-            return [own]
+            return [own, call("square", own)]
         names = table.labels[column].names
         return [call("%in%", own, constant((n,))) for n in names if len(names) <= FEW_VALUES]
 
     if len(others) < 2 or (name not in table.numbers and table.labels[name].names != TRUTH):
         return None
-    target, nodes = parts(name)[-1], [node for column in others for node in parts(column)]
+    target, nodes = (
+        parts(name)[name not in table.numbers],
+        [node for column in others for node in parts(column)],
+    )
     wanted = numbers(target, some)
     # A factor of the product is not zero wherever the product is not.
     known = {n: v for n in nodes if ((v := numbers(n, some)) != 0)[wanted != 0].all()}
@@ -202,5 +213,20 @@ def _product(table: Table, some: Table, name: str, others: Sequence[str]) -> Nod
         if np.abs(known[first] * known[second] - wanted).max() <= 1e-6 * np.abs(wanted).max():
             node = call("*", first, second)
             if np.allclose(numbers(node, table), numbers(target, table), rtol=1e-6, atol=0):
-                return node if name in table.numbers else call("!=", node, 0.0)
+                return first, second
     return None
+
+
+def _derived(some: Table, name: str, first: Node, second: Node) -> tuple[str, Node]:
+    """Tell which column of a product was computed, and how. A quotient has endless digits."""
+
+    def is_short(column: str) -> bool:
+        return all(abs(float(f"{x:.7g}") - x) <= 1e-13 * abs(x) for x in some.numbers[column])
+
+    if name not in some.numbers:
+        return name, call("!=", call("*", first, second), 0.0)
+    for quotient, divisor in ((first, second), (second, first)):
+        long = quotient.kind == "name" and not is_short(quotient.value)
+        if long and is_short(name) and numbers(divisor, some).all():
+            return quotient.value, call("/", Node("name", name), divisor)
+    return name, call("*", first, second)
