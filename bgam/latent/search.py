@@ -207,7 +207,7 @@ def _other_basins(criterion: Criterion, state: State, centre: Floats) -> Iterato
     for j, parameter in enumerate(criterion.spec.parameters):
         own = np.zeros(components.count, bool)
         for block, part in components.terms:
-            if block.diagonal and block.term.grouping is None:
+            if block.diagonal and (block.term.grouping is None or block.rank > 1):
                 labels = [penalty.key for penalty in block.term.penalties]
                 own[part.weights] = np.equal(labels, parameter.key)
         if not own.any():
@@ -247,10 +247,18 @@ def _line(criterion: Criterion, state: State, own: Bools) -> Floats:
     penalty = state.weights[own] @ components.diagonals[own]
     support = np.flatnonzero(penalty)
     ratios = np.exp(-2 * SHIFTS)[:, None]
-    root = mode.factor.root[support] * np.sqrt(penalty[support, None])
-    shares, vectors = np.linalg.eigh(root @ root.T)
-    stretch = 1 + (ratios - 1) * np.clip(shares, 1e-14, 1 - 1e-14)
-    pulls = (vectors.T @ (np.sqrt(penalty[support]) * mode.delta[support])) ** 2
+    # The eliminated subjects are taken one by one, as if independent.
+    local = support[0] >= criterion.model.layout.border
+    index = support.reshape(criterion.model.layout.subjects if local else 1, -1)
+    root = mode.factor.root[index]
+    if local:
+        rows = index[0] - criterion.model.layout.border
+        root = np.concatenate([root, mode.factor.local_roots[:, rows]], axis=2)
+    sizes = np.sqrt(penalty[index])
+    root = root * sizes[..., None]
+    shares, vectors = np.linalg.eigh(root @ root.mT)
+    stretch = 1 + (ratios - 1) * np.clip(shares.ravel(), 1e-14, 1 - 1e-14)
+    pulls = (vectors.mT @ (sizes * mode.delta[index])[..., None]).ravel() ** 2
     misfit = ((ratios - 1) * pulls / stretch).sum(axis=1)
     residual_df = len(criterion.spec.response.y) - len(components.unpenalised)
     if criterion.spec.family.dispersion is not None and residual_df > 0:

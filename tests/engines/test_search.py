@@ -70,3 +70,21 @@ def test_an_impossible_step_does_not_trap_the_samplers_anchor(monkeypatch):
     monkeypatch.setattr(likelihood, "linearise", only_at_the_mode)
     etas = anchor._with_process(criterion.model, likelihood, state, state.mode.etas)
     assert_allclose(etas, state.mode.etas)
+
+
+@pytest.mark.parametrize(
+    ("seed", "term"), [(175, "s(x, id, bs='fs', k=10)"), (237, "te(x, id, bs=c('cr', 're'), k=10)")]
+)
+def test_the_scan_covers_the_curves_of_subjects(seed, term, monkeypatch):
+    rng = np.random.default_rng(seed)
+    subjects = rng.choice([3, 6, 12])
+    rows = subjects * rng.choice([15, 30])
+    x, subject = rng.random(rows), np.arange(rows) % subjects
+    y = rng.normal(size=subjects)[subject]
+    y += rng.choice([0, 1, 3]) * rng.normal(size=subjects)[subject] * x
+    y += rng.uniform(0, 0.8) * np.sin(
+        rng.uniform(10, 24) * x + rng.uniform(0, 6, subjects)[subject]
+    )
+    data = pd.DataFrame({"x": x, "id": subject.astype(str), "y": y + rng.normal(0, 0.3, rows)})
+    rescued, stuck = with_and_without("_line", bgam.Model(f"y ~ {term}", data), monkeypatch)
+    assert rescued.marginal_loglik > stuck.marginal_loglik + 15
