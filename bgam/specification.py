@@ -118,11 +118,8 @@ class Specification:
 
     def taus(self, hyper: Mapping[str, Any]) -> dict[str, Any]:
         """Return each penalty's ``tau`` by label, the fixed ones too."""
-        return {
-            penalty.label: hyper[penalty.key] if penalty.fixed is None else penalty.fixed
-            for term in self.design.terms
-            for penalty in term.penalties
-        }
+        reports = (prior.report(hyper)["tau"] for prior in self.term_priors)
+        return {label: tau for report in reports for label, tau in report.items()}
 
     def family_values(self, hyper: Mapping[str, Any], etas: Mapping[str, Any]) -> dict[str, Any]:
         """Return the family's parameters on their natural scale, from numbers or formulas."""
@@ -169,6 +166,14 @@ class Specification:
             return self
         parameters = default_parameters(self.design, self.family, self.response, self.series)
         return replace(self, parameters=parameters, named_priors={}, custom_priors=())
+
+    def holds_series(self, codes: Ints) -> bool:
+        """Tell whether each series lies within one level of a factor."""
+        if self.series is None:
+            return True
+        level = np.empty(self.series.codes.max() + 1, np.int64)
+        level[self.series.codes] = codes
+        return bool((level[self.series.codes] == codes).all())
 
     def series_at(self, rows: pd.DataFrame) -> Series:
         """Bind the model's correlation structure to other rows."""

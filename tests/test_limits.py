@@ -46,3 +46,11 @@ def test_what_is_too_large_is_refused_before_it_is_allocated(call):
 def test_a_few_draws_have_a_summary(draws):
     fit = bgam.Model("y ~ x", DATA[:50]).fit(draws=draws, seed=1, progressbar=False)
     assert f"Draws: 4 x {draws}" in str(fit.summary())
+
+
+def test_a_factor_that_crosses_the_series_counts_as_dense(monkeypatch):
+    monkeypatch.setattr(bgam.limits, "DENSE_COEFFICIENTS", 300)
+    data = DATA.assign(t=ROWS // 50)
+    bgam.Model("y ~ (1 | h)", data).fit("reml")
+    with pytest.raises(bgam.BgamError, match="levels change within the correlated series"):
+        bgam.Model("y ~ (1 | h)", data, correlation=ARMA("t", group="g")).fit("reml")

@@ -83,11 +83,7 @@ class Linearised:
 
     def weigh_by_level(self, values: Floats, codes: Ints, levels: int) -> sparse.csr_array:
         """Do as `weigh` to the result of `by_level`."""
-        series = self.fitted.spec.series if self.fitted.has_correlated_errors else None
-        if (
-            series is None
-            or not np.diff(codes[series.timeline.order])[series.timeline.gaps[1:] < np.inf].any()
-        ):
+        if not self.fitted.has_correlated_errors or self.fitted.spec.holds_series(codes):
             return by_level(self.weigh(values), codes, levels)
         # Whitening mixes the levels that share a series.
         whole = by_level(values, codes, levels).tocsc()

@@ -106,7 +106,8 @@ class Arrangement:
             np.asarray(blocks[0].term.grouping.codes(spec.design.table))  # type: ignore[union-attr]
             for blocks in self._factors
         ]
-        self._sparse = [self._stays_sparse(codes) for codes in self._codes]
+        # Whitening keeps the zeros only of a factor that is constant within each series.
+        self._sparse = [spec.holds_series(codes) for codes in self._codes]
         sizes = {
             f: sum(block.index.size for block in blocks)
             for f, blocks in enumerate(self._factors)
@@ -131,15 +132,6 @@ class Arrangement:
             for f, blocks in enumerate(self._factors)
             if f != self._largest
         ]
-
-    def _stays_sparse(self, codes: Ints) -> bool:
-        """Whether a factor is constant within each series, so that whitening keeps its zeros."""
-        series = self.spec.series
-        if series is None:
-            return True
-        level = np.empty(series.codes.max() + 1, np.int64)
-        level[series.codes] = codes
-        return bool((level[series.codes] == codes).all())
 
     @cached_property
     def pieces(self) -> list[Piece]:

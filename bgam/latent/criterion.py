@@ -88,11 +88,13 @@ class Criterion:
             self.model, self._analytic(state), self.at, self._analytic
         )
         gradient, hessian, _ = state.derivatives
-        gradient = np.where(self.held, 0.0, gradient)
-        hessian = np.where(self.held | self.held[:, None], 0.0, hessian)
+        if self.held.any():
+            gradient = np.where(self.held, 0.0, gradient)
+            hessian = np.where(self.held | self.held[:, None], 0.0, hessian)
+            state = replace(state, gradient=gradient, hessian=hessian)
         if not (np.isfinite(gradient).all() and np.isfinite(hessian).all()):
             raise np.linalg.LinAlgError("the criterion's derivatives are not finite")
-        return replace(state, gradient=gradient, hessian=hessian)
+        return state
 
     def _analytic(self, state: State) -> State:
         """Add the derivatives that pass through the weights, the family's scalars and the prior."""

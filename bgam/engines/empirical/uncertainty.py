@@ -74,15 +74,14 @@ def widen(
 
     The last columns of the result's root go with those of ``covariance_root(state.hessian)``.
     """
-    assert state.hessian is not None
-    assert state.movement is not None
+    _, hessian, movement = state.derivatives
     layout, components = model.layout, model.components
-    curvatures, axes = np.linalg.eigh(state.hessian)
-    moves = state.movement @ axes
+    curvatures, axes = np.linalg.eigh(hessian)
+    moves = movement @ axes
     gains = (moves * (system @ moves)).sum(axis=0) / inflation
     ridges = gains > RIDGE_DF * np.maximum(np.abs(curvatures), 1e-4)
     confounded = np.compress((np.abs(axes[:, ridges]) > 0.02).any(axis=1), model.keys)
-    shifts = state.movement @ covariance_root(state.hessian) * ~ridges
+    shifts = movement @ covariance_root(hessian) * ~ridges
     extra_df = float((shifts * (system @ shifts)).sum()) / inflation
 
     directions = _weight_directions(model, state)
@@ -132,8 +131,7 @@ def _weight_directions(model: LatentModel, state: State) -> Floats:
 
     A smoothing parameter is the dispersion over ``tau**2``, and the dispersion is held still.
     """
-    assert state.hessian is not None
-    assert state.weight_slopes is not None
+    assert state.hessian is not None and state.weight_slopes is not None
     family, keys = model.spec.family, model.keys
     taus = np.array([parameter.name == "tau" for parameter in model.spec.parameters], bool)
     to_z = np.diag(np.where(taus, -0.5, 1.0))

@@ -6,7 +6,6 @@ import numpy as np
 
 from bgam.arrays import Floats
 from bgam.engines.nuts.anchor import anchor_at_draws
-from bgam.latent.likelihood import NormalLikelihood
 from bgam.latent.model import LatentModel
 from bgam.posterior import Posterior
 from bgam.specification import Specification
@@ -30,13 +29,11 @@ def edf_draws(spec: Specification, posterior: Posterior, count: int = 100) -> Fl
     edf = np.empty((len(some), len(spec.design.terms)))
     for i, point in enumerate(z):
         hyper, weights, _ = model.constrain(point)
-        if isinstance(model.likelihood, NormalLikelihood):
+        scale = 1.0
+        if anchor.rates is None:
             scale = hyper["sigma"] ** -2
-        else:
-            assert anchor.rates is not None
-            scale = (
-                1.0 if spec.latent else float(np.exp(anchor.rates @ (point - anchor.centre)[own]))
-            )
+        elif not spec.latent:
+            scale = float(np.exp(anchor.rates @ (point - anchor.centre)[own]))
         factor = model.algebra.factorise(anchor.system.scaled(scale), weights)
         edf[i] = model.components.degrees_of_freedom(factor, weights)[0]
     return edf
