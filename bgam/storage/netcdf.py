@@ -38,8 +38,6 @@ def write(
     # Resolving writes through a symbolic link instead of replacing it.
     target = _as_path(path).resolve()
     try:
-        for prior in spec.term_priors:
-            prior.require_gaussian("The file format")
         tree = _tree(spec, posterior, tables)
         # HDF5 does not survive a full disk cleanly, so the file is made in memory.
         _replace(target, tree.to_netcdf(engine="h5netcdf", encoding=_COMPRESSION))

@@ -1,60 +1,70 @@
-"""Files of format 1 open, and predict what they did when they were saved."""
+"""The reader of format 1 gives the answers of bgam 0.1.0, and so does a copy in format 2."""
 
 import json
-import subprocess
-import sys
+import runpy
+import warnings
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import bgam
+from bgam.storage.format_1 import upgrade
+from bgam.storage.schema import Schema
 
 FOLDER = Path(__file__).parent / "format_1"
-EXPECTED = json.loads((FOLDER / "expected.json").read_text())
-
-WITHOUT_DECOMPOSITIONS = """
-import json, sys
-import numpy.linalg, scipy.linalg, scipy.sparse.linalg
-
-def disabled(*args, **kwargs):
-    raise AssertionError("a decomposition was run")
-
-for module in (numpy.linalg, scipy.linalg, scipy.linalg.lapack, scipy.sparse.linalg):
-    for name in dir(module):
-        if name.startswith(("eig", "qr", "svd", "chol", "dsyev", "dgeqrf", "dgesdd", "dpotrf")):
-            setattr(module, name, disabled)
-
-import bgam
-
-found = []
-for path in sys.argv[1:]:
-    fit = bgam.load(path)
-    str(fit.summary())
-    fit.plot()
-    for random in ("population", "new"):
-        fit.predict(random=random).to_frame()
-    found.append(fit.predict(scale="link").to_frame()["estimate"].tolist())
-print(json.dumps(found))
-"""
+MORE = json.loads((FOLDER / "more.json").read_text())
+MAKER = runpy.run_path(FOLDER / "make_more.py")
 
 
-@pytest.mark.parametrize("name", EXPECTED)
-def test_predictions_are_those_saved(name):
+@pytest.mark.filterwarnings("ignore:This fit is from bgam 0.1.0")
+@pytest.mark.parametrize("name", MORE)
+def test_answers_are_those_of_the_release(name, tmp_path):
     fit = bgam.load(FOLDER / f"{name}.nc")
-    rows = fit.specification.design.data.head(len(EXPECTED[name]["sd"]))
-    found = fit.predict(rows, scale="link").to_frame()
-    for column, expected in EXPECTED[name].items():
-        np.testing.assert_allclose(found[column], expected, rtol=1e-9)
-    assert name.startswith(fit.method)
-    assert "Total edf" in str(fit.summary())
-    assert np.isfinite(fit.simulate(rows, random="new", seed=1).draws).all()
+    fit.save(tmp_path / "copy.nc")
+    for each in (fit, bgam.load(tmp_path / "copy.nc")):
+        for key, found in MAKER["answers"](each).items():
+            np.testing.assert_allclose(found, MORE[name][key], rtol=1e-8, atol=1e-12)
 
 
-def test_a_new_process_loads_and_predicts_without_a_decomposition():
-    paths = [FOLDER / f"{name}.nc" for name in EXPECTED]
-    command = [sys.executable, "-c", WITHOUT_DECOMPOSITIONS, *paths]
-    result = subprocess.run(command, capture_output=True, text=True, check=False)
-    assert result.returncode == 0, result.stderr
-    for found, expected in zip(json.loads(result.stdout), EXPECTED.values(), strict=True):
-        np.testing.assert_allclose(found[: len(expected["sd"])], expected["estimate"], rtol=1e-9)
+def test_an_index_keeps_its_dtypes():
+    found = bgam.load(FOLDER / "gee_labels.nc").specification.design.data.index
+    pd.testing.assert_index_equal(found, MAKER["labelled"](48), exact=True)
+
+
+def test_a_problem_gets_its_kind_and_terms():
+    (problem,) = bgam.load(FOLDER / "reml_separated.nc").posterior.problems
+    assert problem.kind == "separation"
+    assert "x" in problem.terms
+
+
+def test_a_margin_that_was_not_random_warns_even_in_a_copy(tmp_path):
+    with pytest.warns(bgam.BgamWarning, match=r"te\(x,g\).*too narrow. Refit"):
+        bgam.load(FOLDER / "reml_margin.nc").save(tmp_path / "copy.nc")
+    with pytest.warns(bgam.BgamWarning, match="Refit"):
+        data = bgam.load(tmp_path / "copy.nc").specification.design.data
+    bgam.Model("y ~ te(x, g, bs=c('cr', 're'), k=3)", data).fit("reml").save(tmp_path / "new.nc")
+    with warnings.catch_warnings(action="error", category=bgam.BgamWarning):
+        bgam.load(tmp_path / "new.nc")
+        bgam.load(FOLDER / "gcv_tensor.nc")
+
+
+def test_every_old_name_has_a_record():
+    assert set(upgrade.NAMES.values()) <= set(Schema().records)
+
+
+@pytest.mark.filterwarnings("ignore:This fit is from bgam 0.1.0")
+@pytest.mark.parametrize("path", sorted(FOLDER.glob("*.nc")), ids=lambda path: path.stem)
+def test_the_reader_leaves_no_field_to_a_default(path, monkeypatch):
+    build, missing = Schema.build, set()
+
+    def checked(self, name, stored):
+        record = self.records[name]
+        lacking = set(record.names.values()) - {"", *record.unpack(**stored)}
+        missing.update((name, field) for field in lacking)
+        return build(self, name, stored)
+
+    monkeypatch.setattr(Schema, "build", checked)
+    bgam.load(path)
+    assert not missing

@@ -5,9 +5,16 @@ import inspect
 import json
 from pathlib import Path
 
+import numpy as np
 import pytest
+from scipy import sparse
 
+from bgam import correlation
+from bgam.design.terms.term import Penalty
+from bgam.families import links, registry
+from bgam.posterior import Covariance
 from bgam.storage import schema, values
+from bgam.storage.codec import decode, encode
 
 NAMES = json.loads((Path(__file__).parent / "format_2" / "names.json").read_text())
 
@@ -30,3 +37,51 @@ def test_the_names_of_the_format_are_unchanged():
     listed = {name: found.get(name) for name in (*NAMES["records"], *schema.RECORDS)}
     assert listed == NAMES["records"]
     assert sorted(values.FORMS) == NAMES["tags"]
+
+
+def test_a_renamed_class_needs_only_its_entry(monkeypatch):
+    @dataclasses.dataclass
+    class Roughness:
+        matrix: None
+        dimension: int
+        label: str
+        unit: float
+        fixed: None
+
+    document, _ = encode(Penalty(None, 3, "s(x)"))
+    entry = schema.Record(Roughness, "matrix rank=dimension label unit fixed")
+    monkeypatch.setitem(schema.RECORDS, "penalty", entry)
+    assert decode(document, b"") == Roughness(None, 3, "s(x)", 1.0, None)
+    assert encode(decode(document, b""))[0] == document
+
+
+def test_a_new_family_or_structure_needs_no_entry(monkeypatch):
+    @dataclasses.dataclass(frozen=True)
+    class Cut(registry.FAMILIES["poisson"]):
+        name = "cut"
+        most: int = 9
+
+    @dataclasses.dataclass(frozen=True)
+    class Damped(correlation.Exponential):
+        damping: float = 0.0
+
+    monkeypatch.setitem(registry.FAMILIES, "cut", Cut)
+    monkeypatch.setattr(correlation, "Damped", Damped, raising=False)
+    monkeypatch.setattr(correlation, "__all__", [*correlation.__all__, "Damped"])
+    both = Cut(links.LINKS["sqrt"], 4), Damped("t", "id", 0.5)
+    assert decode(*encode(both)) == both
+
+
+@pytest.mark.parametrize(("subjects", "q"), [(0, 0), (3, 1), (2, 3)])
+def test_a_stored_covariance_is_a_dense_and_a_sparse_root(subjects, q):
+    rng, size = np.random.default_rng(0), 2 + subjects * q
+    covariance = Covariance(
+        factor=rng.normal(size=(size, 2)),
+        local_index=rng.permutation(size)[2:].reshape(subjects, q),
+        local_roots=rng.normal(size=(subjects, q, q)),
+    )
+    _, stored = schema.Schema().split(covariance)
+    parts = stored["values"], stored["rows"], stored["starts"]
+    root = np.hstack([stored["dense"], sparse.csc_array(parts, (size, size - 2)).toarray()])
+    np.testing.assert_allclose(root @ root.T, covariance.block(slice(None)))
+    np.testing.assert_array_equal(decode(*encode(covariance)).local_roots, covariance.local_roots)
