@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
 from bgam.arrays import Floats
 from bgam.correlation import ARMA, CompoundSymmetry, Structure, Unstructured
+from bgam.correlation.series.distance import DistanceStructure
 from bgam.design.smooths.smooth_term import SmoothTerm
 from bgam.design.term_priors import prior_of
 from bgam.design.terms.term import Term
@@ -114,5 +116,7 @@ def _errors_nested(small: Structure | None, large: Structure | None) -> bool:
         return False
     if isinstance(small, ARMA) and isinstance(large, ARMA):
         return small.p <= large.p and small.q <= large.q
-    adds_nugget = type(small) is type(large) and getattr(large, "nugget", False)
-    return adds_nugget or isinstance(large, Unstructured)
+    return isinstance(large, Unstructured) or (
+        isinstance(small, DistanceStructure)
+        and replace(small, group=large.group, nugget=True) == large
+    )

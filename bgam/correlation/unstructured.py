@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -107,7 +107,6 @@ class UnstructuredSeries(DenseSeries):
 
     structure: Unstructured
     visits: pd.Index
-    tabulated: ClassVar[bool] = True
 
     def rebind(self, data: pd.DataFrame, time: Floats | None) -> Self:
         """Return the same process on other rows, which must be at its visits."""

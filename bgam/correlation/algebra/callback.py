@@ -6,6 +6,7 @@ from typing import Any
 
 import numba
 from numba import types
+from numba.extending import register_jitable
 
 from bgam.compiling import cached
 
@@ -16,16 +17,20 @@ _OPTIONS: dict[str, Any] = {
 }
 _FLOATS = types.CPointer(types.float64)
 _DENSITY = types.float64(types.CPointer(types.int64), *[_FLOATS] * 5)
+_SOURCES = ("correlation", "correlation/algebra")
+
+# For a function that is compiled as a part of its callers.
+included = register_jitable(**_OPTIONS)
 
 type Pointer = Any
 
 
 def jit(function: Callable[..., Any]) -> Any:
     """Compile a function when it is first called."""
-    return cached(partial(numba.njit, nogil=True, **_OPTIONS), function, "correlation/algebra")
+    return cached(partial(numba.njit, nogil=True, **_OPTIONS), function, *_SOURCES)
 
 
 @cache
-def compiled(function: Callable[..., Any], signature: Any = _DENSITY) -> Any:
-    """Compile a C function, by default the density of `Series.kernel`, and keep it alive."""
-    return cached(partial(numba.cfunc, signature, **_OPTIONS), function, "correlation/algebra")
+def compiled(density: Callable[..., float]) -> Any:
+    """Compile a log density of the form that `Series.kernel` describes, and keep it alive."""
+    return cached(partial(numba.cfunc, _DENSITY, **_OPTIONS), density, *_SOURCES)

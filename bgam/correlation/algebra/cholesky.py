@@ -6,18 +6,39 @@ the one before it, so the factor has the same shape.
 """
 
 import math
+from collections.abc import Callable
+from functools import cache
+from typing import Any
 
 import numba
 import numpy as np
 
 from bgam.arrays import Floats, Ints
-from bgam.correlation.algebra.callback import Pointer, jit
-
-# Beyond this many ranges the Gaussian correlation is lost in rounding: exp(-6.1**2) < 1e-16.
-REACH = 6.1
+from bgam.correlation.algebra.callback import Pointer, included, jit
 
 # Unsigned indices spare the inner loops a test for negative ones, and let them vectorise.
 _at = np.uint64
+
+
+@cache
+def specialised(falloff: Any) -> tuple[Callable[..., tuple[Ints, Floats]], Callable[..., float]]:
+    """Return `_fill` and `_density` with a falloff, or None, compiled into their loops."""
+    name, reach = "table", math.inf
+    if falloff is not None:
+        name, lags = f"{falloff.__module__}.{falloff.__name__}", np.arange(1000) / 10
+        # Beyond this many ranges the correlation is lost in rounding.
+        reach = float(np.append(lags[1:], np.inf)[np.abs(falloff(lags)[0]) > 1e-16][-1])
+        included(falloff)
+
+    def fill(times: Floats, ends: Ints, natural: Floats) -> tuple[Ints, Floats]:
+        return _fill(times, ends, natural, falloff, reach)
+
+    def density(ints: Any, floats: Any, natural: Any, r: Any, r_bar: Any, bar: Any) -> float:
+        return _density(ints, floats, natural, r, r_bar, bar, falloff, reach)
+
+    # numba tells its files and symbols apart by these names.
+    fill.__qualname__, density.__qualname__ = f"fill.{name}", f"density.{name}"
+    return jit(fill), density
 
 
 @jit
@@ -25,14 +46,16 @@ def _pair(later: float, earlier: float) -> int:
     return int(later * (later - 1.0) / 2.0 + earlier)
 
 
-@jit
-def fill(times: Floats, ends: Ints, natural: Floats, tabulated: bool) -> tuple[Ints, Floats]:
+@included
+def _fill(
+    times: Floats, ends: Ints, natural: Floats, falloff: Any, reach: float
+) -> tuple[Ints, Floats]:
     """Return the columns and entries of the correlation matrices that `dense` describes."""
     columns = np.zeros(len(times) + 1, np.int64)
     stop = 0
     for j in range(len(times)):
         stop = max(stop, j + 1)
-        while stop < ends[j] and (tabulated or (times[stop] - times[j]) * natural[0] < REACH):
+        while stop < ends[j] and (falloff is None or (times[stop] - times[j]) * natural[0] < reach):
             stop += 1
         columns[j + 1] = columns[j] + stop - j
     entries = np.empty(columns[-1])
@@ -42,10 +65,10 @@ def fill(times: Floats, ends: Ints, natural: Floats, tabulated: bool) -> tuple[I
         entries[columns[j]] = 1.0
         for a in range(1, columns[j + 1] - columns[j]):
             lag = times[_at(j + a)] - times[j]
-            if tabulated:
+            if falloff is None:
                 known[a] = natural[_pair(times[j + a], times[j])]
             elif lag != lags[a]:
-                lags[a], known[a] = lag, natural[1] * math.exp(-((natural[0] * lag) ** 2))
+                lags[a], known[a] = lag, natural[1] * falloff(natural[0] * lag)[0]
             entries[_at(columns[j] + a)] = known[a]
     return columns, entries
 
@@ -117,32 +140,35 @@ def sweep(
             matrix[row, c] *= after
 
 
-def density(
+@included
+def _density(
     ints: Pointer,
     floats: Pointer,
     natural: Pointer,
     r: Pointer,
     r_bar: Pointer,
     natural_bar: Pointer,
+    falloff: Any,
+    reach: float,
 ) -> float:
     """Evaluate the log density and gradients that `Series.kernel` describes.
 
-    ``ints`` holds the numbers of rows, slots and natural parameters, whether those are tabulated,
-    the sorted rows, their slots, and where each slot's series ends; ``floats`` holds the times.
+    ``ints`` holds the numbers of rows, slots and natural parameters, the sorted rows, their slots,
+    and where each slot's series ends; ``floats`` holds the times.
     """
-    n, size, count, tabulated = ints[0], ints[1], ints[2], ints[3] != 0
+    n, size, count = ints[0], ints[1], ints[2]
     for a in range(count):
         natural_bar[a] = 0.0
-    packed, times = numba.carray(ints, 4 + 2 * n + size), numba.carray(floats, size)
-    slots, ends = packed[4 + n : 4 + 2 * n], packed[4 + 2 * n :]
-    columns, entries = fill(times, ends, numba.carray(natural, count), tabulated)
+    packed, times = numba.carray(ints, 3 + 2 * n + size), numba.carray(floats, size)
+    slots, ends = packed[3 + n : 3 + 2 * n], packed[3 + 2 * n :]
+    columns, entries = _fill(times, ends, numba.carray(natural, count), falloff, reach)
     root = entries.copy()
     pivots = factor(columns, root, 1e-300)
 
     total = 0.0
     solved = np.empty(n)
     for i in range(n):
-        solved[i] = r[ints[4 + i]]
+        solved[i] = r[ints[3 + i]]
     for i in range(n):
         if not pivots[slots[i]] > 0.0:
             return -np.inf
@@ -153,7 +179,7 @@ def density(
             solved[_at(i + a)] -= white * root[_at(top + a)]
 
     inverse = invert(columns, root)
-    rate_bar, share_bar = 0.0, 0.0
+    rate, rate_bar, share_bar = natural[0], 0.0, 0.0
     for i in range(n - 1, -1, -1):
         j = slots[i]
         top, length = columns[j], columns[j + 1] - columns[j]
@@ -161,15 +187,16 @@ def density(
         for a in range(1, length):
             own -= root[_at(top + a)] * solved[_at(i + a)]
         solved[i] = own = own / root[top]
-        r_bar[ints[4 + i]] = -own
-        if tabulated:
+        r_bar[ints[3 + i]] = -own
+        if falloff is None:
             for a in range(1, length):
                 natural_bar[_pair(times[j + a], times[j])] += own * solved[i + a] - inverse[top + a]
         else:
             for a in range(1, length):
                 change = (own * solved[_at(i + a)] - inverse[_at(top + a)]) * entries[_at(top + a)]
                 share_bar += change
-                rate_bar += change * (times[_at(j + a)] - times[j]) ** 2
-    if not tabulated:
-        natural_bar[0], natural_bar[1] = -2.0 * natural[0] * rate_bar, share_bar / natural[1]
+                lag = times[_at(j + a)] - times[j]
+                rate_bar += change * lag * falloff(rate * lag)[1]
+    if falloff is not None:
+        natural_bar[0], natural_bar[1] = rate_bar, share_bar / natural[1]
     return total

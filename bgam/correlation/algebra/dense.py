@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
-from typing import ClassVar
+from typing import Any
 
 import numpy as np
 
@@ -13,17 +14,21 @@ from bgam.arrays import Floats, Ints
 from bgam.compiling import announce
 from bgam.correlation.series.structure import LEAST_VARIANCE, Root, Series
 
+type Falloff = Callable[[Any], tuple[Any, Any]]
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class DenseSeries(Series):
     """A series whose correlation matrix is factored directly.
 
-    If `tabulated`, times are 0, 1, ... and the natural parameters are the correlations of the
-    pairs (1, 0), (2, 0), (2, 1) and so on. Otherwise they are ``rate, share``, and the
-    correlation is ``share * exp(-(rate * lag)**2)``.
+    With a `_falloff`, the natural parameters are ``rate, share``, and the correlation is
+    ``share * falloff(rate * lag)``. Without one, times are 0, 1, ... and they are the correlations
+    of the pairs (1, 0), (2, 0), (2, 1) and so on.
     """
 
-    tabulated: ClassVar[bool] = False
+    @property
+    def _falloff(self) -> Falloff | None:
+        return None
 
     @cached_property
     def _patterns(self) -> tuple[Floats, Ints, Ints]:
@@ -34,7 +39,7 @@ class DenseSeries(Series):
         used = 0
         for start, stop in pairwise(timeline.bounds.tolist()):
             own = timeline.times[start:stop]
-            if not self.tabulated:
+            if self._falloff:
                 own = own - own[0]
             begin = begins.setdefault(own.tobytes(), used)
             if begin == used:
@@ -51,7 +56,8 @@ class DenseSeries(Series):
         from bgam.correlation.algebra import cholesky
 
         times, ends, slots = self._patterns
-        columns, entries = cholesky.fill(times, ends, natural, self.tabulated)
+        fill, _ = cholesky.specialised(self._falloff)
+        columns, entries = fill(times, ends, natural)
         variances = cholesky.factor(columns, entries, LEAST_VARIANCE)
         return _CholeskyRoot(self.timeline.order, slots, columns, entries, variances[slots])
 
@@ -60,10 +66,10 @@ class DenseSeries(Series):
         from bgam.correlation.algebra import callback, cholesky
 
         times, ends, slots = self._patterns
-        count = len(self.parameters) if self.tabulated else 2
-        header = [len(slots), len(times), count, self.tabulated]
+        count = 2 if self._falloff else len(self.parameters)
+        header = [len(slots), len(times), count]
         with announce():
-            address = callback.compiled(cholesky.density).address
+            address = callback.compiled(cholesky.specialised(self._falloff)[1]).address
         ints = np.concatenate([header, self.timeline.order, slots, ends], dtype=np.int64)
         return address, ints, times
 
