@@ -10,6 +10,7 @@ from bgam.correlation.arma import ARMA
 from bgam.correlation.compound_symmetry import CompoundSymmetry
 from bgam.correlation.exponential import Exponential
 from bgam.correlation.gaussian import Gaussian
+from bgam.correlation.matern import Matern
 from bgam.correlation.series.structure import Series, Structure
 from bgam.correlation.unstructured import Unstructured
 
@@ -18,6 +19,7 @@ __all__ = [
     "CompoundSymmetry",
     "Exponential",
     "Gaussian",
+    "Matern",
     "Series",
     "Structure",
     "Unstructured",

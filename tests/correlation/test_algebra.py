@@ -10,10 +10,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from scipy import signal, stats
+from scipy import signal, special, stats
 
 from bgam import symbolic as sym
-from bgam.correlation import ARMA, CompoundSymmetry, Exponential, Gaussian, Unstructured
+from bgam.correlation import ARMA, CompoundSymmetry, Exponential, Gaussian, Matern, Unstructured
 from bgam.errors import BgamError
 
 STRUCTURES = {
@@ -28,6 +28,9 @@ STRUCTURES = {
     "gaussian": Gaussian("step", "id"),
     "gaussian_nugget": Gaussian("tied", "id", nugget=True),
     "gaussian_one_series": Gaussian("time", nugget=True),
+    "matern_1": Matern("time", "id", nu=0.5),
+    "matern_3": Matern("step", "id"),
+    "matern_5_nugget": Matern("tied", nu=2.5, nugget=True),
     "compound": CompoundSymmetry("id"),
     "unstructured": Unstructured("visit", ["id", "period"]),
 }
@@ -85,6 +88,10 @@ def dense(series, values, data=DATA):
         case Exponential() | Gaussian():
             power = 2 if isinstance(structure, Gaussian) else 1
             matrix = (1 - report.get("nugget", 0)) * np.exp(-((lag / report["range"]) ** power))
+        case Matern(nu=nu):
+            z = np.maximum(np.sqrt(2 * nu) * lag / report["range"], 1e-30)
+            matrix = 2 ** (1 - nu) / special.gamma(nu) * z**nu * special.kv(nu, z)
+            matrix *= 1 - report.get("nugget", 0)
         case CompoundSymmetry():
             matrix = np.full(lag.shape, report["rho"])
         case Unstructured():
@@ -257,7 +264,8 @@ def test_only_first_order_processes_are_markov():
 
 
 @pytest.mark.parametrize(
-    "name", ["ar1", "arma23", "exponential_nugget", "gaussian", "compound", "unstructured"]
+    "name",
+    ["ar1", "arma23", "exponential_nugget", "gaussian", "matern_3", "compound", "unstructured"],
 )
 def test_the_pytensor_definition_agrees(name):
     import pytensor

@@ -10,7 +10,7 @@ from pymc.pytensorf import join_nonshared_inputs
 from scipy.special import expit
 
 from bgam import Model, Prior
-from bgam.correlation import ARMA, CompoundSymmetry, Exponential, Gaussian, Unstructured
+from bgam.correlation import ARMA, CompoundSymmetry, Exponential, Gaussian, Matern, Unstructured
 from bgam.engines.nuts import stages
 from bgam.engines.nuts.anchor import anchor_at_mode
 from bgam.engines.nuts.target import Target
@@ -260,6 +260,7 @@ def test_normal_user_priors_with_the_coefficients_integrated_out():
         Exponential(time="hour", group="id"),
         Exponential(time="hour", group="id", nugget=True),
         Gaussian(time="hour", group="id", nugget=True),
+        Matern(time="hour", group="id", nu=2.5, nugget=True),
         CompoundSymmetry(group="id"),
         Unstructured(time="day", group="id"),
     ],
