@@ -6,7 +6,7 @@ Start with `Model`.
 from bgam import bases, correlation, datasets
 from bgam.comparison.agreement import Agreement, agreement
 from bgam.comparison.ranking import Comparison, compare
-from bgam.diagnostics.verdict import Verdict
+from bgam.diagnostics.checks.verdict import Verdict
 from bgam.document import Document
 from bgam.errors import BgamError, BgamWarning
 from bgam.estimating_equations import gee

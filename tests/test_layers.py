@@ -1,8 +1,9 @@
-"""Imports point down the list of layers, and the heavy libraries load only when needed."""
+"""Imports point down the layers and make no circle, and heavy libraries load only when needed."""
 
 import ast
 import subprocess
 import sys
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pytest
@@ -10,49 +11,97 @@ import pytest
 import bgam
 
 PACKAGE = Path(bgam.__file__).parent
-LAYERS = [
-    {"__init__", "__main__"},
-    {"studies", "estimating_equations"},
-    {"model"},
-    {"fit", "specify"},
-    {"comparison", "storage"},
-    {"diagnostics"},
-    {"results"},
-    {"plots", "engines"},
-    {"latent", "posterior"},
-    {"specification"},
-    {"design"},
-    {"formula", "bases", "families", "correlation", "datasets"},
-    {"priors"},
-    {"symbolic"},
-    {"arguments", "limits", "compiling"},
-    {"progress", "frequencies"},
-    {"document"},
-    {"errors", "arrays", "threads"},
-]
-DEPTH = {name: depth for depth, layer in enumerate(LAYERS) for name in layer}
+# For a package, its parts from the top down. "*" stands for the files that are not listed.
+LAYERS = {
+    "bgam": [
+        "__init__ __main__",
+        "studies estimating_equations",
+        "model",
+        "fit specify",
+        "comparison storage",
+        "diagnostics",
+        "results",
+        "plots engines",
+        "latent posterior",
+        "specification",
+        "design",
+        "formula bases families correlation datasets",
+        "priors",
+        "symbolic",
+        "arguments limits compiling",
+        "progress frequencies",
+        "document",
+        "errors arrays threads",
+    ],
+    "bgam.correlation": ["*", "algebra", "series"],
+    "bgam.design": ["*", "smooths term_priors", "terms", "data"],
+    "bgam.diagnostics": ["checks figures", "*"],
+    "bgam.engines": ["registry", "empirical nuts pymc", "*"],
+    "bgam.engines.nuts": ["*", "kernel"],
+    "bgam.results": ["reports", "*", "curves", "means", "estimates"],
+    "bgam.storage": ["*", "format_1"],
+}
+MOST_FILES = 15
+LISTS = ("bases", "families")  # Folders with one file for each of a kind.
+MODULES = {
+    ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts): path
+    for path in PACKAGE.rglob("*.py")
+}
 
 
-def imported(path):
-    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+def imported(module):
+    """Yield the package's modules that one imports anywhere, even for types or in a function."""
+    for node in ast.walk(ast.parse(MODULES[module].read_text(encoding="utf-8"))):
         if isinstance(node, ast.ImportFrom):
-            names = [f"{node.module}.{alias.name}" for alias in node.names]
+            assert not node.level, f"{module} has a relative import"
+            choices = [(f"{node.module}.{alias.name}", node.module) for alias in node.names]
         else:
-            names = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
-        yield from (name.split(".")[1] for name in names if name.startswith("bgam."))
+            choices = (
+                [(alias.name,) for alias in node.names] if isinstance(node, ast.Import) else []
+            )
+        for names in choices:
+            found = (each for name in names for each in (name, f"{name}.__init__"))
+            if target := next((each for each in found if each in MODULES), None):
+                yield target
 
 
-@pytest.mark.parametrize("part", sorted(DEPTH))
-def test_imports_point_down(part):
-    paths = [*PACKAGE.glob(f"{part}.py"), *PACKAGE.glob(f"{part}/**/*.py")]
-    assert paths
-    used = {name for path in paths for name in imported(path)} - {part, "__version__"}
-    assert not {name for name in used if DEPTH[name] <= DEPTH[part]}
+IMPORTS = {module: set(imported(module)) - {module} for module in MODULES}
 
 
-def test_every_part_has_a_layer():
-    parts = {path.relative_to(PACKAGE).parts[0] for path in PACKAGE.rglob("*.py")}
-    assert {part.removesuffix(".py") for part in parts} == set(DEPTH)
+def place(package, module):
+    """Return a module's part of a package, and that part's depth."""
+    part = module.removeprefix(f"{package}.").split(".")[0]
+    depths = {name: depth for depth, layer in enumerate(LAYERS[package]) for name in layer.split()}
+    is_folder = f"{package}.{part}.__init__" in MODULES
+    part = part if part in depths or is_folder else "*"
+    return part, depths[part]
+
+
+@pytest.mark.parametrize("package", LAYERS)
+def test_imports_point_down(package):
+    inside = {name: place(package, name) for name in MODULES if name.startswith(f"{package}.")}
+    assert {part for part, _ in inside.values()} == set(" ".join(LAYERS[package]).split())
+    upward = [
+        (module, target)
+        for module, (part, depth) in inside.items()
+        for target in IMPORTS[module] & inside.keys()
+        if inside[target][0] != part and inside[target][1] <= depth
+    ]
+    assert upward in ([], [("bgam.__main__", "bgam.__init__")])
+
+
+def test_every_package_with_subpackages_has_layers():
+    packages = {name.removesuffix(".__init__") for name in MODULES if name.endswith("__init__")}
+    assert {name.rpartition(".")[0] for name in packages - {"bgam"}} == set(LAYERS)
+
+
+def test_there_is_no_circle():
+    assert len(list(TopologicalSorter(IMPORTS).static_order())) == len(MODULES)
+
+
+def test_each_folder_can_be_taken_in_at_a_glance():
+    for folder in {path.parent for path in MODULES.values() if path.parent.name not in LISTS}:
+        assert len(list(folder.glob("[!_]*.py"))) <= MOST_FILES, folder
 
 
 def test_empirical_bayes_loads_no_heavy_library():

@@ -21,9 +21,9 @@ from bgam.errors import BgamError, listing
 from bgam.limits import PANELS
 from bgam.plots.agreement import Panel, draw
 from bgam.posterior import NormalPosterior, Posterior
+from bgam.results import questions
 from bgam.results.estimates.estimate import Estimate
 from bgam.results.estimates.layout import shown
-from bgam.results.queries import questions
 from bgam.results.reports import tables
 from bgam.specification import Specification
 

@@ -25,8 +25,8 @@ from bgam.posterior import Posterior
 from bgam.results.estimates.layout import members
 from bgam.results.estimates.linear_forms import Draws, linear_form, subject_codes
 from bgam.results.estimates.quantity import chunks
-from bgam.results.queries.log_likelihood import pointwise
-from bgam.results.queries.processes import runs
+from bgam.results.means.log_likelihood import pointwise
+from bgam.results.means.processes import runs
 from bgam.specification import LATENT_SD, Specification
 
 # Temporary arrays hold about this many numbers.

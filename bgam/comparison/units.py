@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from bgam.arrays import Floats, Ints
-from bgam.diagnostics.figures.columns import values_of
+from bgam.diagnostics.columns import values_of
 from bgam.engines.names import row_labels
 from bgam.errors import BgamError, listing
 from bgam.specification import Specification

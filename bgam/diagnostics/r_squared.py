@@ -13,9 +13,9 @@ import pandas as pd
 
 from bgam.errors import BgamError
 from bgam.posterior import Posterior
+from bgam.results import questions
 from bgam.results.estimates.linear_forms import Draws, linear_predictors
-from bgam.results.queries import questions
-from bgam.results.queries.estimand import Estimand
+from bgam.results.means.estimand import Estimand
 from bgam.results.reports import tables
 from bgam.specification import Specification
 

@@ -13,8 +13,8 @@ from scipy import special
 from bgam.arguments import choice
 from bgam.arrays import Floats, Ints
 from bgam.posterior import Posterior
+from bgam.results import questions
 from bgam.results.estimates.linear_forms import point_predictors
-from bgam.results.queries import questions
 from bgam.results.reports import tables
 from bgam.specification import Specification
 

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from arviz_stats.utils import ELPDData
     from matplotlib.figure import Figure
 
-    from bgam.diagnostics.verdict import Verdict
+    from bgam.diagnostics.checks.verdict import Verdict
 
 
 class CheckMethods(TableMethods):
@@ -33,7 +33,7 @@ class CheckMethods(TableMethods):
             Prints as text and shows as HTML. Its ``findings`` is a DataFrame of the problems,
             with the columns ``kind``, ``term`` and ``message``.
         """
-        from bgam.diagnostics.verdict import check
+        from bgam.diagnostics.checks.verdict import check
 
         return check(self.specification, self.posterior)
 

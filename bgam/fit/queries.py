@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from bgam.fit.base import FitBase
+from bgam.results import questions
 from bgam.results.estimates.estimate import Estimate
-from bgam.results.queries import questions
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -16,7 +16,7 @@ from properties.strategies import COVERING, fitted, for_all_models
 import bgam
 from bgam.bases import registered
 from bgam.families import FAMILIES
-from bgam.results.queries.log_likelihood import pointwise
+from bgam.results.means.log_likelihood import pointwise
 
 pytestmark = pytest.mark.filterwarnings("ignore::bgam.BgamWarning", "error::RuntimeWarning")
 

@@ -8,7 +8,7 @@ import pytest
 from scipy import special, stats
 
 import bgam
-from bgam.results.queries.log_likelihood import pointwise
+from bgam.results.means.log_likelihood import pointwise
 
 
 @pytest.fixture(scope="module")

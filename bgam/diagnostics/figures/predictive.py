@@ -12,9 +12,9 @@ import pandas as pd
 from bgam.arguments import choice
 from bgam.arrays import Floats, Ints
 from bgam.design.data.column import read_column
-from bgam.diagnostics.figures.censoring import censor
-from bgam.diagnostics.figures.columns import groups_of, numbers_of, values_of
-from bgam.diagnostics.figures.replicates import (
+from bgam.diagnostics.censoring import censor
+from bgam.diagnostics.columns import groups_of, numbers_of, values_of
+from bgam.diagnostics.replicates import (
     MOST_NUMBERS,
     Replicates,
     bins_of,
@@ -23,7 +23,7 @@ from bgam.diagnostics.figures.replicates import (
     replicate,
     shown_copies,
 )
-from bgam.diagnostics.figures.statistics import STATISTICS, evaluate
+from bgam.diagnostics.statistics import STATISTICS, evaluate
 from bgam.errors import BgamError
 from bgam.limits import PANELS
 from bgam.plots import predictive as drawing
@@ -31,7 +31,7 @@ from bgam.plots.residuals import MOST_POINTS
 from bgam.plots.style import escape, panels
 from bgam.posterior import Posterior
 from bgam.results.estimates.linear_forms import Draws
-from bgam.results.queries.questions import checked_seed
+from bgam.results.questions import checked_seed
 from bgam.specification import Specification
 
 if TYPE_CHECKING:

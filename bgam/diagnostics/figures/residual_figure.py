@@ -10,9 +10,9 @@ from scipy import special
 
 from bgam.arguments import choice
 from bgam.arrays import Ints
-from bgam.diagnostics.figures.columns import groups_of, numbers_of, values_of
+from bgam.diagnostics.columns import groups_of, numbers_of, values_of
 from bgam.diagnostics.figures.lags import lag_table
-from bgam.diagnostics.figures.replicates import bins_of, shown_copies
+from bgam.diagnostics.replicates import bins_of, shown_copies
 from bgam.diagnostics.residuals import Fitted
 from bgam.errors import BgamError
 from bgam.plots import residuals as drawing

@@ -22,10 +22,10 @@ from bgam.plots import smoothing
 from bgam.plots import terms as drawing
 from bgam.plots.style import escape, panels
 from bgam.posterior import NormalPosterior, Posterior
+from bgam.results import questions
 from bgam.results.estimates.display import panel_count
 from bgam.results.estimates.estimate import Estimate
 from bgam.results.estimates.linear_forms import Draws, point_predictors
-from bgam.results.queries import questions
 from bgam.results.reports import tables
 from bgam.results.reports.summary import criterion_name
 from bgam.specification import Specification

@@ -14,8 +14,8 @@ from bgam.engines.names import SAMPLE_DIMS, dimension_of, response_name, row_lab
 from bgam.errors import BgamError, warn
 from bgam.latent.coordinates import Coordinates
 from bgam.posterior import Posterior, SampledPosterior
-from bgam.results.queries import questions
-from bgam.results.queries.log_likelihood import pointwise
+from bgam.results import questions
+from bgam.results.means.log_likelihood import pointwise
 from bgam.specification import Specification
 
 MOST_COPIED = 200_000_000  # Draws times copies of rows: 1.6 GB in each group.

@@ -15,7 +15,7 @@ from dataclasses import replace
 import numpy as np
 
 from bgam.arrays import Bools, Floats
-from bgam.diagnostics.figures.replicates import Replicates, bins_of
+from bgam.diagnostics.replicates import Replicates, bins_of
 from bgam.families.response import Response
 
 # Limits may depend on the covariates, so they are estimated in strata of at least this size.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from bgam.diagnostics.basis_size import Pattern, freedom_without, without
+from bgam.diagnostics.checks.basis_size import Pattern, freedom_without, without
 from bgam.diagnostics.finding import Finding
 from bgam.diagnostics.linearised import Linearised
 from bgam.diagnostics.residuals import Fitted

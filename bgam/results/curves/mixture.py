@@ -14,10 +14,10 @@ from bgam.arrays import Floats, Ints
 from bgam.design.data.column import printed
 from bgam.design.design import Design
 from bgam.errors import BgamError, listing
+from bgam.results.curves.request import Request
+from bgam.results.curves.ties import SCREENED, intervals, is_binary
 from bgam.results.estimates.layout import check_rows, determines, distinct
-from bgam.results.queries.curves.request import Request
-from bgam.results.queries.curves.ties import SCREENED, intervals, is_binary
-from bgam.results.queries.estimand import Estimand, subjects_of
+from bgam.results.means.estimand import Estimand, subjects_of
 
 
 class Levels:

@@ -15,10 +15,10 @@ from bgam.errors import BgamError, warn
 from bgam.posterior import Posterior
 from bgam.results.estimates.layout import distinct
 from bgam.results.estimates.linear_forms import Draws
-from bgam.results.queries.estimand import Estimand, subjects_of
-from bgam.results.queries.mean import Mean
-from bgam.results.queries.new_data import columns_of
-from bgam.results.queries.processes import (
+from bgam.results.means.estimand import Estimand, subjects_of
+from bgam.results.means.mean import Mean
+from bgam.results.means.new_data import columns_of
+from bgam.results.means.processes import (
     Process,
     continued,
     normals,

@@ -9,10 +9,10 @@ from __future__ import annotations
 import numpy as np
 from scipy import special
 
-from bgam.diagnostics.basis_size import Pattern, without
+from bgam.diagnostics.checks.basis_size import Pattern, without
+from bgam.diagnostics.checks.orderings import Ordering, find_orderings
 from bgam.diagnostics.finding import WHOLE_MODEL, Finding
 from bgam.diagnostics.linearised import Linearised
-from bgam.diagnostics.orderings import Ordering, find_orderings
 from bgam.diagnostics.subjects import Subjects
 
 # The chance of a false alarm, over all orderings.

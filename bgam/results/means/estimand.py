@@ -23,7 +23,7 @@ from bgam.families.response import Rows
 from bgam.posterior import NormalPosterior
 from bgam.results.estimates.layout import determines, distinct_rows
 from bgam.results.estimates.linear_forms import Along
-from bgam.results.queries.population import WEIGHT, Input, MeanFunction, depends
+from bgam.results.means.population import WEIGHT, Input, MeanFunction, depends
 from bgam.specification import Specification
 
 SCALES = ("response", "link", "probability")

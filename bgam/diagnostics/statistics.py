@@ -9,9 +9,9 @@ import numpy as np
 
 from bgam import limits
 from bgam.arrays import Floats
-from bgam.diagnostics.figures.censoring import censor
-from bgam.diagnostics.figures.replicates import Replicates, quantiles, replicate
+from bgam.diagnostics.censoring import censor
 from bgam.diagnostics.finding import Finding
+from bgam.diagnostics.replicates import Replicates, quantiles, replicate
 from bgam.document import number
 from bgam.errors import BgamError
 from bgam.posterior import Posterior

@@ -27,8 +27,8 @@ from bgam.results.estimates.linear_forms import (
     subject_codes,
 )
 from bgam.results.estimates.quantity import Quantity, Transform, splits
-from bgam.results.queries.estimand import Estimand
-from bgam.results.queries.processes import Process
+from bgam.results.means.estimand import Estimand
+from bgam.results.means.processes import Process
 from bgam.specification import LATENT_SD
 
 

@@ -14,10 +14,10 @@ from bgam.design.readings import Variable, as_column, rewritten, substituted, va
 from bgam.design.smooths.smooth_term import SmoothTerm
 from bgam.errors import BgamError, listing, unknown, warn
 from bgam.formula.nodes import Node
+from bgam.results.curves import ties
 from bgam.results.estimates.axis import observed_axis
 from bgam.results.estimates.layout import free_name
-from bgam.results.queries.curves import ties
-from bgam.results.queries.estimand import Estimand
+from bgam.results.means.estimand import Estimand
 
 
 @dataclass(frozen=True, eq=False)

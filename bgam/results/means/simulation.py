@@ -11,8 +11,8 @@ from bgam.errors import BgamError, warn
 from bgam.families.response import Rows
 from bgam.results.estimates.linear_forms import Along, Draws
 from bgam.results.estimates.quantity import CHUNK, Quantity
-from bgam.results.queries.mean import Mean
-from bgam.results.queries.processes import Process
+from bgam.results.means.mean import Mean
+from bgam.results.means.processes import Process
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

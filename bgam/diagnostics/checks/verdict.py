@@ -7,16 +7,16 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from bgam.diagnostics.autocorrelation import serial_findings
-from bgam.diagnostics.basis_size import find_patterns
+from bgam.diagnostics.checks.autocorrelation import serial_findings
+from bgam.diagnostics.checks.basis_size import find_patterns
+from bgam.diagnostics.checks.dispersion import dispersion_findings, is_categorical
+from bgam.diagnostics.checks.influence import influence_findings
+from bgam.diagnostics.checks.sensitivity import sensitivity_findings
 from bgam.diagnostics.concurvity import concurvity_findings
-from bgam.diagnostics.dispersion import dispersion_findings, is_categorical
-from bgam.diagnostics.figures.statistics import prior_findings
 from bgam.diagnostics.finding import WHOLE_MODEL, Finding
-from bgam.diagnostics.influence import influence_findings
 from bgam.diagnostics.linearised import Linearised
 from bgam.diagnostics.residuals import Fitted
-from bgam.diagnostics.sensitivity import sensitivity_findings
+from bgam.diagnostics.statistics import prior_findings
 from bgam.diagnostics.subjects import find_subjects
 from bgam.document import Body, Document
 from bgam.engines.convergence import shortfalls

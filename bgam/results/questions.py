@@ -19,6 +19,8 @@ from bgam.errors import BgamError, listing
 from bgam.formula.nodes import Node
 from bgam.frequencies import Frequencies
 from bgam.posterior import Posterior
+from bgam.results.curves.grid import Grid, Plan
+from bgam.results.curves.request import Request, settled, term_request
 from bgam.results.estimates import bands
 from bgam.results.estimates.estimate import Estimate
 from bgam.results.estimates.layout import Layout, distinct, shown
@@ -27,20 +29,18 @@ from bgam.results.estimates.meaning import Meaning
 from bgam.results.estimates.quantity import Gather, Interleave, Quantity, WeightedSum
 from bgam.results.estimates.recipe import Source
 from bgam.results.estimates.resolution import POINTS
-from bgam.results.queries.curves.grid import Grid, Plan
-from bgam.results.queries.curves.request import Request, settled, term_request
-from bgam.results.queries.estimand import Estimand
-from bgam.results.queries.forecast import Forecast
-from bgam.results.queries.mean import Mean
-from bgam.results.queries.new_data import (
+from bgam.results.means.estimand import Estimand
+from bgam.results.means.forecast import Forecast
+from bgam.results.means.mean import Mean
+from bgam.results.means.new_data import (
     check_subjects,
     columns_of,
     flag_extrapolation,
     telling_rows,
 )
-from bgam.results.queries.processes import Errors, Latent, Process, series_columns
-from bgam.results.queries.shares import row_shares
-from bgam.results.queries.simulation import Simulation
+from bgam.results.means.processes import Errors, Latent, Process, series_columns
+from bgam.results.means.shares import row_shares
+from bgam.results.means.simulation import Simulation
 from bgam.specification import Specification
 
 MOST_ENTRIES = 250_000_000  # In a design matrix: 2 GB.

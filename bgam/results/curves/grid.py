@@ -19,16 +19,16 @@ from bgam.design.smooths.smooth_term import SmoothTerm
 from bgam.errors import BgamError, listing
 from bgam.formula.functions import FUNCTIONS
 from bgam.formula.nodes import Node
+from bgam.results.curves import offsets, ties
+from bgam.results.curves.mixture import Levels, mixture_of
+from bgam.results.curves.request import Request, as_read
+from bgam.results.curves.support import Support
+from bgam.results.curves.ties import FEW_VALUES
 from bgam.results.estimates.axis import Axis, Run, observed_axis, running_axis
 from bgam.results.estimates.layout import Layout, check_rows, distinct, position, shown
-from bgam.results.queries.curves import offsets, ties
-from bgam.results.queries.curves.mixture import Levels, mixture_of
-from bgam.results.queries.curves.request import Request, as_read
-from bgam.results.queries.curves.support import Support
-from bgam.results.queries.curves.ties import FEW_VALUES
-from bgam.results.queries.estimand import Estimand
-from bgam.results.queries.processes import refuse_unseen
-from bgam.results.queries.shares import row_shares
+from bgam.results.means.estimand import Estimand
+from bgam.results.means.processes import refuse_unseen
+from bgam.results.means.shares import row_shares
 
 ROUND = 0.75  # The share of a cycle that data must span to go round it, as four quarters do.
 MOST_POINTED = 5000

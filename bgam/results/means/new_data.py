@@ -19,8 +19,8 @@ from bgam.design.smooths.smooth_term import SmoothTerm
 from bgam.errors import BgamError, listing, warn
 from bgam.formula.nodes import Node
 from bgam.results.estimates.layout import shown
-from bgam.results.queries.estimand import Estimand
-from bgam.results.queries.processes import refuse_unseen
+from bgam.results.means.estimand import Estimand
+from bgam.results.means.processes import refuse_unseen
 
 # A level's own smooth is flagged this share of the covariate's range beyond the level's data.
 FAR = 0.2

@@ -7,7 +7,7 @@ import numpy as np
 from bgam.arrays import Floats, Ints
 from bgam.posterior import Posterior
 from bgam.results.estimates.linear_forms import Draws, linear_predictors
-from bgam.results.queries.processes import runs
+from bgam.results.means.processes import runs
 from bgam.specification import Specification
 
 # Temporary arrays hold about this many numbers.

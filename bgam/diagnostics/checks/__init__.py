@@ -1,0 +1,1 @@
+"""What `Fit.check` looks for, and its verdict."""

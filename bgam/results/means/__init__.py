@@ -1,0 +1,1 @@
+"""What a model expects at some rows: its means, forecasts, simulations and densities."""

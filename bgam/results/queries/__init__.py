@@ -1,1 +1,0 @@
-"""From a question to an `Estimate`: predictions, curves, terms and simulations."""
