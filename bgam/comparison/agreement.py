@@ -21,7 +21,6 @@ from bgam.errors import BgamError, listing
 from bgam.limits import PANELS
 from bgam.plots.agreement import Panel, draw
 from bgam.posterior import NormalPosterior, Posterior
-from bgam.results import questions
 from bgam.results.estimates.estimate import Estimate
 from bgam.results.estimates.layout import shown
 from bgam.results.reports import tables
@@ -252,13 +251,13 @@ def _smooth(fits: Sequence[FitLike], number: int, prob: float) -> tuple[list[Flo
     """Summarise a smooth along its covariate or, if it has several, at rows of the data."""
     design = fits[0].specification.design
     term, label = design.terms[number], design.terms[number].label
-    estimates = [questions.term(fit.specification, fit.posterior, label) for fit in fits]
+    estimates = [fit.term(label) for fit in fits]
     layout = estimates[0]._layout
     is_curve = len(layout.x) == 1 and layout.x[0] in layout.numeric and len(layout.curves) == 1
     if not is_curve:
         used = np.flatnonzero(design.training[number].any(axis=1))
         rows = design.data.iloc[np.random.default_rng(0).permutation(used)[:MOST_ROWS]]
-        estimates = [questions.term(fit.specification, fit.posterior, label, rows) for fit in fits]
+        estimates = [fit.term(label, rows) for fit in fits]
     summaries = [_summary(estimate._covered(), prob) for estimate in estimates]
     points: slice | Ints
     if is_curve:
@@ -304,10 +303,7 @@ def _estimates(fits: Sequence[FitLike], question: Question | None) -> Iterator[l
     }
     scale = "response" if fits[0].specification.family.link.is_identity else "link"
     for x, by in contrasts:
-        yield [
-            questions.curve(fit.specification, fit.posterior, x, by=by, scale=scale).difference(by)
-            for fit in fits
-        ]
+        yield [fit.curve(x, by=by, scale=scale).difference(by) for fit in fits]
 
 
 def _answers(pair: Sequence[Estimate], threshold: float | None, prob: float) -> Iterator[_Answer]:

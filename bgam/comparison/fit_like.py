@@ -26,6 +26,12 @@ class FitLike(Protocol):
     def edf(self) -> pd.Series:
         """Each term's effective degrees of freedom."""
 
+    def term(self, label: str, newdata: Any = None) -> Estimate:
+        """Estimate one term's partial effect."""
+
+    def curve(self, x: str, *, by: str, scale: str) -> Estimate:
+        """Estimate the mean along one covariate."""
+
 
 def require_fit(what: str, value: object) -> None:
     """Refuse anything but a fit."""

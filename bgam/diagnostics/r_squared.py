@@ -13,9 +13,9 @@ import pandas as pd
 
 from bgam.errors import BgamError
 from bgam.posterior import Posterior
-from bgam.results import questions
 from bgam.results.estimates.linear_forms import Draws, linear_predictors
 from bgam.results.means.estimand import Estimand
+from bgam.results.questions import Questions
 from bgam.results.reports import tables
 from bgam.specification import Specification
 
@@ -40,7 +40,7 @@ def r_squared(spec: Specification, posterior: Posterior) -> pd.DataFrame:
     wanted = Estimand(spec, "response", "population", "mu", tuple(range(len(spec.design.terms))))
     random = "typical" if wanted.obstacle else "population"
     varies = spec.latent or any(term.grouping is not None for term in spec.design.terms)
-    population = questions.predict(spec, posterior, random=random)._quantity if varies else None
+    population = Questions(spec, posterior).predict(random=random)._quantity if varies else None
     # Centring keeps the variances accurate when they are small beside the mean.
     centre = shares @ spec.response.y
     first, second = np.zeros((2, 2, count))

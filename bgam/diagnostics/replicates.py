@@ -13,8 +13,8 @@ from bgam.errors import BgamError
 from bgam.families.base import Extras
 from bgam.families.response import Rows
 from bgam.posterior import Posterior
-from bgam.results import questions
 from bgam.results.estimates.linear_forms import Draws
+from bgam.results.questions import Questions, checked_seed
 from bgam.specification import Specification
 
 # By default the replicates hold at most this many numbers, unless that leaves under 20 of them.
@@ -83,7 +83,7 @@ def replicate(
     n = len(spec.copies)
     if (spec.copies == 1).all():
         draws = draws or _affordable(n, posterior.size)
-        estimate = questions.simulate(spec, posterior, random=random, draws=draws, seed=seed)
+        estimate = Questions(spec, posterior).simulate(random=random, draws=draws, seed=seed)
         values = estimate.draws.to_numpy().reshape(-1, n).T
         rows, weights, counts = np.arange(n), spec.copies, None
     else:
@@ -104,8 +104,8 @@ def predictor_at(
     spec: Specification, draws: Draws, name: str, random: str, seed: int | None
 ) -> Floats:
     """Return a linear predictor at the model's rows, rows by draws."""
-    link = questions.predict(
-        spec, draws.posterior, scale="link", random=random, parameter=name, seed=seed
+    link = Questions(spec, draws.posterior).predict(
+        scale="link", random=random, parameter=name, seed=seed
     )
     return link._quantity.collect(np.arange(len(spec.copies)), draws)
 
@@ -125,7 +125,7 @@ def _of_copies(
     copies, response, n = spec.copies, spec.response, len(spec.copies)
     chosen = Draws(posterior, _spaced(draws or _affordable(n, posterior.size), posterior.size))
     etas = {name: predictor_at(spec, chosen, name, random, seed) for name in spec.design.predictors}
-    rng = np.random.default_rng([questions.checked_seed(seed), 8])
+    rng = np.random.default_rng([checked_seed(seed), 8])
 
     def given(rows: Any, entries: int) -> tuple[Rows, Floats, Extras]:
         some = _spaced(draws or _affordable(entries, chosen.size), chosen.size)

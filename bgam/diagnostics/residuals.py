@@ -13,8 +13,8 @@ from scipy import special
 from bgam.arguments import choice
 from bgam.arrays import Floats, Ints
 from bgam.posterior import Posterior
-from bgam.results import questions
 from bgam.results.estimates.linear_forms import point_predictors
+from bgam.results.questions import Questions, checked_seed
 from bgam.results.reports import tables
 from bgam.specification import Specification
 
@@ -33,7 +33,7 @@ class Fitted:
 
     def rng(self, stream: int) -> np.random.Generator:
         """Return a generator that is unrelated to any that a user simulated the data with."""
-        return np.random.default_rng([questions.checked_seed(self.seed), 7, stream])
+        return np.random.default_rng([checked_seed(self.seed), 7, stream])
 
     @cached_property
     def hyper(self) -> dict[str, float]:
@@ -163,7 +163,7 @@ class Fitted:
             return side * size
         mean = self.mean
         if self.posterior.is_bayesian and not family.scores:
-            mean = questions.predict(spec, self.posterior).to_frame()["estimate"].to_numpy()
+            mean = Questions(spec, self.posterior).predict().to_frame()["estimate"].to_numpy()
         if kind == "response":
             return spec.response.y - mean
         # As in R, a scale that multiplies every row's variance is left in.

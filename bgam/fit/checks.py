@@ -7,6 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from bgam.diagnostics.checks.verdict import Verdict, check
+from bgam.diagnostics.concurvity import concurvity
+from bgam.diagnostics.residuals import Fitted
 from bgam.fit.tables import TableMethods
 
 if TYPE_CHECKING:
@@ -14,8 +17,6 @@ if TYPE_CHECKING:
 
     from arviz_stats.utils import ELPDData
     from matplotlib.figure import Figure
-
-    from bgam.diagnostics.checks.verdict import Verdict
 
 
 class CheckMethods(TableMethods):
@@ -33,8 +34,6 @@ class CheckMethods(TableMethods):
             Prints as text and shows as HTML. Its ``findings`` is a DataFrame of the problems,
             with the columns ``kind``, ``term`` and ``message``.
         """
-        from bgam.diagnostics.checks.verdict import check
-
         return check(self.specification, self.posterior)
 
     def residuals(self, kind: str | None = None, *, seed: int | None = None) -> pd.Series:
@@ -49,8 +48,6 @@ class CheckMethods(TableMethods):
         seed
             For the randomisation of quantile residuals in discrete and censored rows.
         """
-        from bgam.diagnostics.residuals import Fitted
-
         return Fitted(self.specification, self.posterior, seed).residuals(kind)
 
     def concurvity(self, *, full: bool = True, random: bool = True) -> pd.DataFrame:
@@ -70,9 +67,6 @@ class CheckMethods(TableMethods):
             in its basis, for the ``observed`` one, and the ``estimate`` over the whole basis.
             As in mgcv, ``para`` is the intercept; `check` also looks at other parametric terms.
         """
-        from bgam.diagnostics.concurvity import concurvity
-        from bgam.diagnostics.residuals import Fitted
-
         return concurvity(Fitted(self.specification, self.posterior), full, random)
 
     def plot_residuals(
@@ -101,7 +95,6 @@ class CheckMethods(TableMethods):
             How many steps of the typical time between rows to show.
         """
         from bgam.diagnostics.figures.residual_figure import residual_figure
-        from bgam.diagnostics.residuals import Fitted
 
         fitted = Fitted(self.specification, self.posterior, seed)
         return residual_figure(fitted, kind, residuals, time, group, lags)

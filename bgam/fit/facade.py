@@ -1,22 +1,23 @@
-"""`Fit` itself, and its way to and from ArviZ and files."""
+"""`Fit` itself, its figures, and its way to and from ArviZ and files."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import cached_property
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
 from bgam.errors import BgamError
 from bgam.fit.checks import CheckMethods
-from bgam.fit.queries import QueryMethods
 from bgam.posterior import Posterior
 from bgam.specification import Specification
 
 if TYPE_CHECKING:
     import xarray as xr
+    from matplotlib.figure import Figure
 
 
-class Fit(QueryMethods, CheckMethods):
+class Fit(CheckMethods):
     """A model with its posterior, from `Model.fit`, `Model.prior_fit` or `bgam.load`.
 
     Attributes
@@ -56,6 +57,42 @@ class Fit(QueryMethods, CheckMethods):
 
     def _repr_html_(self) -> str:
         return self.summary()._repr_html_()
+
+    # Figures
+
+    def plot(
+        self, terms: str | Sequence[str] | None = None, *, residuals: bool = False, rug: bool = True
+    ) -> Figure:
+        """Draw the partial effect of each term, on the link scale.
+
+        Parameters
+        ----------
+        terms
+            Labels of the terms to draw; by default all but the intercept.
+        residuals
+            Whether to add partial residuals to curves.
+        rug
+            Whether to mark the data's values along the axis.
+        """
+        from bgam.results.reports.figures import term_figure
+
+        return term_figure(self.specification, self.posterior, terms, residuals, rug)
+
+    def plot_basis(self, label: str) -> Figure:
+        """Show how a smooth of one covariate is built.
+
+        The panels are its basis functions, their weights, the weighted functions and their sum.
+        """
+        from bgam.results.reports.figures import basis_figure
+
+        return basis_figure(self.specification, self.posterior, label)
+
+    def plot_profile(self, label: str) -> Figure:
+        """Draw the REML, ML or GCV score against a term's ``tau``, with the estimate marked."""
+        from bgam.results.reports.figures import profile_figure
+
+        posterior = self._normal("plot_profile()", "the draws of tau in fit.idata")
+        return profile_figure(self.specification, posterior, label)
 
     # ArviZ and files
 

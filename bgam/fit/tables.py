@@ -10,12 +10,18 @@ from bgam.document import Document
 from bgam.engines.empirical.satterthwaite import has_strata
 from bgam.engines.registry import ENGINES
 from bgam.errors import BgamError
-from bgam.fit.base import FitBase
+from bgam.posterior import NormalPosterior
+from bgam.results.questions import Questions
 from bgam.results.reports import significance, summary, tables
 
 
-class TableMethods(FitBase):
+class TableMethods(Questions):
     """The members of `Fit` that report its estimates."""
+
+    @property
+    def method(self) -> str:
+        """``"nuts"``, ``"reml"``, ``"ml"``, ``"gcv"``, ``"gee"`` or ``"prior"``."""
+        return self.posterior.method
 
     def summary(self) -> Document:
         """Report the model, its estimates and how the fit went.
@@ -138,6 +144,14 @@ class TableMethods(FitBase):
     def scale(self) -> float:
         """The scale parameter: the variance of a Gaussian response, and 1 where it is known."""
         return tables.scale(self.specification, self.posterior)
+
+    def _normal(self, what: str, instead: str) -> NormalPosterior:
+        if self.posterior.normal is None:
+            raise BgamError(
+                f"{what} is for empirical Bayes, and this fit's method is {self.method!r}. "
+                f"Use {instead}, or refit with model.fit('reml')."
+            )
+        return self.posterior.normal
 
     def _criterion(self, name: str) -> float:
         criteria = self._normal(name, "fit.loo()").criteria

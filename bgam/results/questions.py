@@ -1,4 +1,4 @@
-"""The questions that a fit answers. `Fit` documents their arguments."""
+"""The questions that a fit answers."""
 
 from __future__ import annotations
 
@@ -13,10 +13,8 @@ import pandas as pd
 
 from bgam.arguments import names_in
 from bgam.arrays import Floats, Ints
-from bgam.design.data.covariate import Numeric
 from bgam.design.data.table import Table
 from bgam.errors import BgamError, listing
-from bgam.formula.nodes import Node
 from bgam.frequencies import Frequencies
 from bgam.posterior import Posterior
 from bgam.results.curves.grid import Grid, Plan
@@ -40,137 +38,207 @@ from bgam.results.means.new_data import (
 )
 from bgam.results.means.processes import Errors, Latent, Process, series_columns
 from bgam.results.means.shares import row_shares
-from bgam.results.means.simulation import Simulation
+from bgam.results.means.simulation import Simulation, trials_of, whole_trials
 from bgam.specification import Specification
 
 MOST_ENTRIES = 250_000_000  # In a design matrix: 2 GB.
 
 
-def predict(
-    spec: Specification,
-    posterior: Posterior,
-    newdata: Any = None,
-    *,
-    scale: str = "response",
-    random: str = "fitted",
-    exclude: str | Sequence[str] = (),
-    parameter: str | None = None,
-    history: Any = None,
-    seed: int | None = None,
-) -> Estimate:
-    """Estimate the mean at each row."""
-    estimand = Estimand.of(spec, scale, random, parameter, exclude).naming()
-    return _at_rows(estimand, posterior, newdata, history, seed)
+class Questions:
+    """A specification and its posterior, with the members of `Fit` that evaluate its functions."""
 
+    def __init__(self, specification: Specification, posterior: Posterior) -> None:
+        self.specification = specification
+        self.posterior = posterior
 
-def curve(
-    spec: Specification,
-    posterior: Posterior,
-    x: str | Sequence[str],
-    *,
-    by: str | Sequence[str] = (),
-    at: Mapping[str, Any] | None = None,
-    n: int = POINTS,
-    scale: str = "response",
-    random: str = "population",
-    exclude: str | Sequence[str] = (),
-    parameter: str | None = None,
-    seed: int | None = None,
-) -> Estimate:
-    """Estimate the mean on a grid over one or two covariates."""
-    estimand = Estimand.of(spec, scale, random, parameter, exclude)
-    if len(x := names_in(x, "x")) not in (1, 2):
-        raise BgamError(
-            f"A curve runs over one or two covariates; got {listing(x) or 'none'}. Put the "
-            "others in by= or at=."
-        )
-    return _on_grid(estimand, posterior, Request.of(x, names_in(by, "by"), at, n), seed)
+    def predict(
+        self,
+        newdata: Any = None,
+        *,
+        scale: str = "response",
+        random: str = "fitted",
+        exclude: str | Sequence[str] = (),
+        parameter: str | None = None,
+        history: Any = None,
+        seed: int | None = None,
+    ) -> Estimate:
+        """Estimate the mean of the response at some rows.
 
+        Parameters
+        ----------
+        newdata
+            A data frame with the columns that the query uses; by default the model's own rows.
+        scale
+            ``"response"`` or ``"link"``.
+        random
+            Whose mean: ``"fitted"`` (the subject named in the row), ``"typical"`` (random effects
+            of zero), ``"population"`` (averaged over subjects) or ``"new"`` (drawn afresh).
+        exclude
+            Labels of terms to leave out.
+        parameter
+            By default the response's mean. Else ``"mu"``, the inverse link of the main predictor,
+            or another parameter that has a formula, such as ``"sigma"``.
+        history
+            Earlier rows, with their responses, of the subjects to forecast.
+        seed
+            For whatever is drawn afresh.
 
-def term(
-    spec: Specification,
-    posterior: Posterior,
-    label: str,
-    newdata: Any = None,
-    *,
-    at: Mapping[str, Any] | None = None,
-    n: int = POINTS,
-) -> Estimate:
-    """Estimate one partial effect on the link scale, on a grid or else at the rows of `newdata`."""
-    chosen = tuple(spec.design.select(label))
-    predictor = spec.design.terms[chosen[0]].predictor
-    estimand = Estimand(spec, "link", "fitted", predictor, chosen, partial=True)
-    if newdata is None:
-        return _on_grid(estimand, posterior, term_request(estimand, at, n), None)
-    if at is not None:
-        raise BgamError("at= lays out a grid, and newdata gives the rows. Pass only one.")
-    return _at_rows(estimand, posterior, newdata, None, None)
+        Returns
+        -------
+        Estimate
+            One row for each input row, with its index.
+        """
+        estimand = Estimand.of(self.specification, scale, random, parameter, exclude).naming()
+        return _at_rows(estimand, self.posterior, newdata, history, seed)
 
+    def curve(
+        self,
+        x: str | Sequence[str],
+        *,
+        by: str | Sequence[str] = (),
+        at: Mapping[str, Any] | None = None,
+        n: int = POINTS,
+        scale: str = "response",
+        random: str = "population",
+        exclude: str | Sequence[str] = (),
+        parameter: str | None = None,
+        seed: int | None = None,
+    ) -> Estimate:
+        """Estimate the mean along one covariate, or over two.
 
-def simulate(
-    spec: Specification,
-    posterior: Posterior,
-    newdata: Any = None,
-    *,
-    random: str = "fitted",
-    history: Any = None,
-    draws: int | None = None,
-    seed: int | None = None,
-) -> Estimate:
-    """Draw new observations, one for each row and for each draw or some evenly spaced `draws`."""
-    # An observation from the population is one from a subject drawn at random.
-    random = "new" if isinstance(random, str) and random == "population" else random
-    estimand = replace(Estimand.of(spec, "response", random, None, ()), observed=True).naming()
-    design, family, response = spec.design, spec.family, spec.response
-    weighted = family.precision_weights and design.weights is not None
-    extra = [*(series_columns(spec) if not spec.latent else ()), *[str(design.weights)] * weighted]
-    counts = _trials_of(spec)
-    # Where every fitted row was one trial, so is a new row that does not say otherwise.
-    optional = counts.columns if counts else ()
-    extra += optional * bool((response.trials != 1).any())
-    frame = _frame(estimand, newdata, history, extra, optional)
-    table = estimand.encode(frame)
-    complete = np.flatnonzero(~table.missing)
-    index = np.where(table.missing, -1, np.cumsum(~table.missing) - 1)
-    rows, table = frame.take(complete), table.take(complete)
-    mean, notes = _mean(estimand, posterior, rows, table, history, checked_seed(seed))
-    notes += flag_extrapolation(estimand, table) if newdata is not None else ()
+        Other numeric covariates sit at their median, other factors are averaged by their observed
+        shares, and offsets are zero unless `at` gives them. Columns that determine each other
+        move together, and subjects that are named keep their fitted effects.
 
-    weights = _positive(table, str(design.weights)) if weighted else np.ones(len(table))
-    errors: Process | None = None
-    if isinstance(mean.process, Forecast) and mean.process.series is not None:
-        errors = replace(mean.process, innovations=True)
-    elif spec.series is not None and not spec.latent and len(table):
-        errors = Errors(series=spec.series_at(rows), seed=checked_seed(seed))
-    counted = counts is not None and set(counts.columns) <= set(frame.columns)
-    trials = _trials(counts, table) if counts and counted else np.ones(len(table))
-    quantity = Simulation(mean=mean, weights=weights, trials=trials, errors=errors)
-    meaning = replace(_meaning(estimand, notes), label=f"simulated {response.label}")
-    chosen = Draws(posterior) if draws is None else Draws(posterior, _thinned(posterior, draws))
-    layout = _given(estimand, frame)
-    return Estimate(spec, chosen, Gather(quantity, index), layout, meaning)
+        Parameters
+        ----------
+        x
+            One column or expression of the formula, or two for a surface.
+        by
+            Columns that get one curve for each of their values.
+        at
+            Values for any columns, those of `x` and `by` too.
+        n
+            The number of grid points along each of `x`. Features and regions do not depend on it.
+        scale, random, exclude, parameter, seed
+            As in `predict`.
 
+        Returns
+        -------
+        Estimate
+            Take its ``difference``, ``derivative``, ``regions`` or ``plot``.
+        """
+        estimand = Estimand.of(self.specification, scale, random, parameter, exclude)
+        if len(x := names_in(x, "x")) not in (1, 2):
+            raise BgamError(
+                f"A curve runs over one or two covariates; got {listing(x) or 'none'}. Put the "
+                "others in by= or at=."
+            )
+        return _on_grid(estimand, self.posterior, Request.of(x, names_in(by, "by"), at, n), seed)
 
-def design_matrix(spec: Specification, newdata: Any = None) -> pd.DataFrame:
-    """Return the matrix that takes the coefficients to the linear predictors, less offsets."""
-    design = spec.design
-    frame = columns_of(newdata, (name for t in design.terms for name in t.columns), design)
-    if len(frame) * design.size > MOST_ENTRIES:
-        raise BgamError(
-            f"A matrix of {len(frame):,} rows and {design.size:,} columns would take "
-            f"{8e-9 * len(frame) * design.size:.0f} GB. Ask for fewer rows at a time."
-        )
-    table = design.encode(frame, frame.columns)
-    matrix = np.full((len(table), design.size), np.nan)
-    if len(complete := np.flatnonzero(~table.missing)):
-        table, terms = table.take(complete), range(len(design.terms))
-        check_subjects(design, terms, frame.take(complete), table)
-        values = {number: design.terms[number].values(table) for number in terms}
-        subjects = subject_codes(design, terms, table)
-        form = linear_form(design, values, subjects, np.zeros(len(table)))
-        matrix[complete] = 0.0 if form.effects is None else form.effects.toarray()
-        matrix[np.ix_(complete, form.index)] = form.matrix
-    return pd.DataFrame(matrix, index=frame.index, columns=design.coefficient_names, copy=False)
+    def term(
+        self,
+        label: str,
+        newdata: Any = None,
+        *,
+        at: Mapping[str, Any] | None = None,
+        n: int = POINTS,
+    ) -> Estimate:
+        """Estimate one term's partial effect, on the link scale.
+
+        Parameters
+        ----------
+        label
+            As in `edf`. Leaving off ``[level]`` selects every level.
+        newdata
+            Rows at which to evaluate it; by default a grid over its covariates.
+        at, n
+            As in `curve`.
+        """
+        spec, posterior = self.specification, self.posterior
+        chosen = tuple(spec.design.select(label))
+        predictor = spec.design.terms[chosen[0]].predictor
+        estimand = Estimand(spec, "link", "fitted", predictor, chosen, partial=True)
+        if newdata is None:
+            return _on_grid(estimand, posterior, term_request(estimand, at, n), None)
+        if at is not None:
+            raise BgamError("at= lays out a grid, and newdata gives the rows. Pass only one.")
+        return _at_rows(estimand, posterior, newdata, None, None)
+
+    def simulate(
+        self,
+        newdata: Any = None,
+        *,
+        random: str = "fitted",
+        history: Any = None,
+        draws: int | None = None,
+        seed: int | None = None,
+    ) -> Estimate:
+        """Draw new observations, with their serial correlation.
+
+        Parameters
+        ----------
+        newdata, random, history, seed
+            As in `predict`.
+        draws
+            How many of the posterior's draws to use; by default all.
+        """
+        spec, posterior = self.specification, self.posterior
+        # An observation from the population is one from a subject drawn at random.
+        random = "new" if isinstance(random, str) and random == "population" else random
+        estimand = replace(Estimand.of(spec, "response", random, None, ()), observed=True).naming()
+        design, family, response = spec.design, spec.family, spec.response
+        weighted = family.precision_weights and design.weights is not None
+        extra = [
+            *(series_columns(spec) if not spec.latent else ()),
+            *[str(design.weights)] * weighted,
+        ]
+        counts = trials_of(spec)
+        # Where every fitted row was one trial, so is a new row that does not say otherwise.
+        optional = counts.columns if counts else ()
+        extra += optional * bool((response.trials != 1).any())
+        frame = _frame(estimand, newdata, history, extra, optional)
+        table = estimand.encode(frame)
+        complete = np.flatnonzero(~table.missing)
+        index = np.where(table.missing, -1, np.cumsum(~table.missing) - 1)
+        rows, table = frame.take(complete), table.take(complete)
+        mean, notes = _mean(estimand, posterior, rows, table, history, checked_seed(seed))
+        notes += flag_extrapolation(estimand, table) if newdata is not None else ()
+
+        weights = _positive(table, str(design.weights)) if weighted else np.ones(len(table))
+        errors: Process | None = None
+        if isinstance(mean.process, Forecast) and mean.process.series is not None:
+            errors = replace(mean.process, innovations=True)
+        elif spec.series is not None and not spec.latent and len(table):
+            errors = Errors(series=spec.series_at(rows), seed=checked_seed(seed))
+        counted = counts is not None and set(counts.columns) <= set(frame.columns)
+        trials = whole_trials(counts, table) if counts and counted else np.ones(len(table))
+        quantity = Simulation(mean=mean, weights=weights, trials=trials, errors=errors)
+        meaning = replace(_meaning(estimand, notes), label=f"simulated {response.label}")
+        chosen = Draws(posterior) if draws is None else Draws(posterior, _thinned(posterior, draws))
+        layout = _given(estimand, frame)
+        return Estimate(spec, chosen, Gather(quantity, index), layout, meaning)
+
+    def design_matrix(self, newdata: Any = None) -> pd.DataFrame:
+        """Return the matrix that maps `coefficients` to the linear predictor, less any offset."""
+        design = self.specification.design
+        frame = columns_of(newdata, (name for t in design.terms for name in t.columns), design)
+        if len(frame) * design.size > MOST_ENTRIES:
+            raise BgamError(
+                f"A matrix of {len(frame):,} rows and {design.size:,} columns would take "
+                f"{8e-9 * len(frame) * design.size:.0f} GB. Ask for fewer rows at a time."
+            )
+        table = design.encode(frame, frame.columns)
+        matrix = np.full((len(table), design.size), np.nan)
+        if len(complete := np.flatnonzero(~table.missing)):
+            table, terms = table.take(complete), range(len(design.terms))
+            check_subjects(design, terms, frame.take(complete), table)
+            values = {number: design.terms[number].values(table) for number in terms}
+            subjects = subject_codes(design, terms, table)
+            form = linear_form(design, values, subjects, np.zeros(len(table)))
+            matrix[complete] = 0.0 if form.effects is None else form.effects.toarray()
+            matrix[np.ix_(complete, form.index)] = form.matrix
+        return pd.DataFrame(matrix, index=frame.index, columns=design.coefficient_names, copy=False)
 
 
 def _meaning(estimand: Estimand, notes: Sequence[str]) -> Meaning:
@@ -227,28 +295,6 @@ def _positive(table: Table, name: str) -> Floats:
             f"{name!r} must be positive; it is not in rows {listing(table.index[bad])}."
         )
     return values
-
-
-def _trials_of(spec: Specification) -> Numeric | None:
-    """Return what gives a binomial row's trials: ``cbind``, or the weights of a proportion."""
-    outcome, weights = spec.design.outcome, spec.design.weights
-    if outcome.trials is not None or weights is None or not spec.family.has_trials:
-        return outcome.trials
-    # Other weights on a binary response are copies of the row.
-    is_share = spec.response.levels is None and (spec.copies == 1).all()
-    return (
-        Numeric(weights, Node("name", weights)) if is_share or weights in outcome.columns else None
-    )
-
-
-def _trials(counts: Numeric, table: Table) -> Floats:
-    trials = counts.values(table)
-    if (bad := (trials < 0.5) | (np.abs(trials - trials.round()) > 0.02)).any():
-        raise BgamError(
-            f"The trials must be whole numbers, 1 or more; they are {listing(trials[bad], 5)} in "
-            f"rows {listing(table.index[bad], 5)}."
-        )
-    return trials.round()
 
 
 def _frame(

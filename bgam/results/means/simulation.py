@@ -7,12 +7,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from bgam.arrays import Floats, Ints
-from bgam.errors import BgamError, warn
+from bgam.design.data.covariate import Numeric
+from bgam.design.data.table import Table
+from bgam.errors import BgamError, listing, warn
 from bgam.families.response import Rows
+from bgam.formula.nodes import Node
 from bgam.results.estimates.linear_forms import Along, Draws
 from bgam.results.estimates.quantity import CHUNK, Quantity
 from bgam.results.means.mean import Mean
 from bgam.results.means.processes import Process
+from bgam.specification import Specification
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -66,3 +70,26 @@ class Simulation(Quantity):
             return drawn
         normal = etas["mu"] + self.errors.values(draws)[rows] * values["sigma"] / np.sqrt(weights)
         return spec.family.from_normal(normal)
+
+
+def trials_of(spec: Specification) -> Numeric | None:
+    """Return what gives a binomial row's trials: ``cbind``, or the weights of a proportion."""
+    outcome, weights = spec.design.outcome, spec.design.weights
+    if outcome.trials is not None or weights is None or not spec.family.has_trials:
+        return outcome.trials
+    # Other weights on a binary response are copies of the row.
+    is_share = spec.response.levels is None and (spec.copies == 1).all()
+    return (
+        Numeric(weights, Node("name", weights)) if is_share or weights in outcome.columns else None
+    )
+
+
+def whole_trials(counts: Numeric, table: Table) -> Floats:
+    """Evaluate the trials of new rows, which must be whole numbers."""
+    trials = counts.values(table)
+    if (bad := (trials < 0.5) | (np.abs(trials - trials.round()) > 0.02)).any():
+        raise BgamError(
+            f"The trials must be whole numbers, 1 or more; they are {listing(trials[bad], 5)} in "
+            f"rows {listing(table.index[bad], 5)}."
+        )
+    return trials.round()

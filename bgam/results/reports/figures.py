@@ -22,10 +22,10 @@ from bgam.plots import smoothing
 from bgam.plots import terms as drawing
 from bgam.plots.style import escape, panels
 from bgam.posterior import NormalPosterior, Posterior
-from bgam.results import questions
 from bgam.results.estimates.display import panel_count
 from bgam.results.estimates.estimate import Estimate
 from bgam.results.estimates.linear_forms import Draws, point_predictors
+from bgam.results.questions import Questions
 from bgam.results.reports import tables
 from bgam.results.reports.summary import criterion_name
 from bgam.specification import Specification
@@ -90,10 +90,10 @@ def _effect(
 ) -> Painter:
     design = spec.design
     term = design.terms[number]
-    estimate = questions.term(spec, posterior, term.label)
+    estimate = Questions(spec, posterior).term(term.label)
     along = [name for name in estimate._layout.x if name in estimate._layout.numeric]
     if len(along) == 2:
-        estimate = questions.term(spec, posterior, term.label, n=SURFACE_POINTS)
+        estimate = Questions(spec, posterior).term(term.label, n=SURFACE_POINTS)
 
     def draw(axes: Sequence[Axes]) -> None:
         subjects = term.grouping is not None

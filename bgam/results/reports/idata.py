@@ -14,8 +14,8 @@ from bgam.engines.names import SAMPLE_DIMS, dimension_of, response_name, row_lab
 from bgam.errors import BgamError, warn
 from bgam.latent.coordinates import Coordinates
 from bgam.posterior import Posterior, SampledPosterior
-from bgam.results import questions
 from bgam.results.means.log_likelihood import pointwise
+from bgam.results.questions import Questions
 from bgam.specification import Specification
 
 MOST_COPIED = 200_000_000  # Draws times copies of rows: 1.6 GB in each group.
@@ -91,7 +91,7 @@ def with_large_groups(
         )
     if posterior_predictive:
         data = None if rows is None else spec.design.data.iloc[rows]
-        replicates = questions.simulate(spec, posterior, data, seed=seed).draws.values
+        replicates = Questions(spec, posterior).simulate(data, seed=seed).draws.values
         tree["posterior_predictive"] = by_row(
             _as_observed(spec, replicates.reshape(-1, count), which)
         )
