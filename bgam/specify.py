@@ -17,8 +17,6 @@ from bgam.priors import Parameter, Prior
 from bgam.specification import Specification, default_parameters, times
 from bgam.threads import one_blas_thread
 
-LKJ = ("LKJ", "LKJCorr")
-
 
 def specify(
     formula: str | Sequence[str],
@@ -155,7 +153,8 @@ class _Priors:
             match = name if name in targets else spelled.get("".join(str(name).split()))
             if match is None:
                 raise unknown("name in priors", name, targets)
-            covered = [t for t in targets[match] if (t[0] == "correlation") == (prior.name in LKJ)]
+            joint = prior.name == "LKJCorr"
+            covered = [t for t in targets[match] if (t[0] == "correlation") == joint]
             if not covered:
                 raise BgamError(
                     f"{name!r} cannot take {prior}: LKJCorr is the prior for the correlations of "

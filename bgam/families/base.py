@@ -293,11 +293,9 @@ class Family(ABC):
         """Add the observed variable to the PyMC model in context."""
         from bgam.families.observed import observe
 
-        kind, arguments = self.distribution(response, eta, p)
         weights = self.case_weights(response.rows)
-        return observe(
-            name, kind, arguments, self.observed(response), weights, response.status, dims
-        )
+        rows = Rows(self.observed(response), weights, status=response.status)
+        return observe(name, *self.distribution(response, eta, p), rows, dims)
 
     def observed(self, response: Response) -> np.ndarray:
         """Return the response as `distribution` codes it."""

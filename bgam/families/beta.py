@@ -46,10 +46,8 @@ class Beta(Family):
         return (Parameter(name="phi", prior=Prior("LogNormal", mu=2, sigma=3), start=start),)
 
     def _shapes(self, eta: Value, p: Extras) -> tuple[Any, Any]:
-        phi = p["phi"]
-        return phi * sym.exp(self.link.log_inverse(eta)), phi * sym.exp(
-            self.link.log_complement(eta)
-        )
+        mean, rest = sym.exp(self.link.log_inverse(eta)), sym.exp(self.link.log_complement(eta))
+        return p["phi"] * mean, p["phi"] * rest
 
     @override
     def row_log_density(self, rows: Rows, eta: Value, p: Extras) -> Value:

@@ -28,12 +28,7 @@ class Gamma(Family):
 
     @override
     def check_support(self, raw: RawResponse) -> None:
-        raw.refuse(
-            raw.values <= 0,
-            "family 'gamma' needs positive values",
-            "For exact zeros use family='tweedie'; for values below a detection limit, "
-            "censored(y, status) with y at the limit.",
-        )
+        raw.require_positive(self.name)
 
     @override
     def parameters(self, response: Response) -> tuple[Parameter, ...]:

@@ -71,7 +71,6 @@ class Link(ABC):
         return y * self.log_inverse(eta) + (1 - y) * self.log_complement(eta)
 
 
-@dataclass(frozen=True)
 class _Identity(Link):
     name = "identity"
     unitless = False
@@ -88,7 +87,6 @@ class _Identity(Link):
         return 1.0
 
 
-@dataclass(frozen=True)
 class _Inverse(Link):
     name = "inverse"
     unitless = False
@@ -105,7 +103,6 @@ class _Inverse(Link):
         return -1 / sym.square(eta)
 
 
-@dataclass(frozen=True)
 class _Sqrt(Link):
     name = "sqrt"
     unitless = False
@@ -128,7 +125,6 @@ class _Sqrt(Link):
         return eta * abs(eta)
 
 
-@dataclass(frozen=True)
 class _Log(Link):
     name = "log"
     averaging = "log"
@@ -155,7 +151,6 @@ class _Log(Link):
         return 1.0
 
 
-@dataclass(frozen=True)
 class _Logit(Link):
     name = "logit"
     averaging = "logit"
@@ -187,7 +182,6 @@ class _Logit(Link):
         return y * eta - sym.softplus(eta)
 
 
-@dataclass(frozen=True)
 class _Probit(Link):
     name = "probit"
     averaging = "probit"
@@ -216,7 +210,6 @@ class _Probit(Link):
         return sym.exp(normal_log_density(eta) - sym.log_ndtr(eta) - sym.log_ndtr(-eta))
 
 
-@dataclass(frozen=True)
 class _Cloglog(Link):
     name = "cloglog"
 
@@ -244,7 +237,6 @@ class _Cloglog(Link):
         return sym.exp(eta - self.log_inverse(eta))
 
 
-@dataclass(frozen=True)
 class _Cauchit(Link):
     name = "cauchit"
 
@@ -267,16 +259,4 @@ class _Cauchit(Link):
         return student_log_cdf(-eta, 1.0)
 
 
-LINKS: dict[str, Link] = {
-    link.name: link
-    for link in (
-        _Identity(),
-        _Log(),
-        _Logit(),
-        _Probit(),
-        _Cloglog(),
-        _Cauchit(),
-        _Inverse(),
-        _Sqrt(),
-    )
-}
+LINKS = {kind.name: kind() for kind in Link.__subclasses__()}  # type: ignore[abstract]

@@ -29,12 +29,7 @@ class LogNormal(Gaussian):
 
     @override
     def check_support(self, raw: RawResponse) -> None:
-        raw.refuse(
-            raw.values <= 0,
-            "family 'lognormal' needs positive values",
-            "For exact zeros use family='tweedie'; for values below a detection limit, "
-            "censored(y, status) with y at the limit.",
-        )
+        raw.require_positive(self.name)
 
     @override
     def normal_part(self, y: Any) -> Any:

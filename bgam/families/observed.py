@@ -5,21 +5,13 @@ from typing import Any
 import numpy as np
 import pymc as pm
 
-from bgam.arrays import Floats
+from bgam.families.response import Rows
 
 
-def observe(
-    name: str,
-    kind: Any,
-    arguments: dict[str, Any],
-    y: np.ndarray,
-    weights: Floats | float,
-    status: Floats | None,
-    dims: Any,
-) -> Any:
-    """Observe `y` under ``kind(**arguments)``, wrapped only as far as the data need."""
-    weighted = bool(np.any(weights != 1))
-    if status is None and not weighted:
+def observe(name: str, kind: Any, arguments: dict[str, Any], rows: Rows, dims: Any) -> Any:
+    """Observe `rows` under ``kind(**arguments)``, wrapped only as far as the data need."""
+    y, weights, _, status = rows
+    if status is None and np.all(weights == 1):
         return kind(name, **arguments, observed=y, dims=dims)
 
     def exact(*values: Any) -> Any:

@@ -69,6 +69,15 @@ class RawResponse:
             f"Response {self.label!r}: {rule}; found {shown} in {where}{more}. {remedy}"
         )
 
+    def require_positive(self, family: str) -> None:
+        """Refuse zero and negative values on behalf of a family."""
+        self.refuse(
+            self.values <= 0,
+            f"family {family!r} needs positive values",
+            "For exact zeros use family='tweedie'; for values below a detection limit, "
+            "censored(y, status) with y at the limit.",
+        )
+
 
 @dataclass(frozen=True, eq=False)
 class Response:
