@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -45,5 +45,10 @@ class TensorProduct(Functions):
 
     def _parts(self) -> Iterator[tuple[Functions, slice]]:
         """Pair each margin with the positions of its covariates."""
-        ends = itertools.pairwise(itertools.accumulate(self.dimensions, initial=0))
-        return zip(self.margins, itertools.starmap(slice, ends), strict=True)
+        return zip(self.margins, spans(self.dimensions), strict=True)
+
+
+def spans(sizes: Iterable[int]) -> list[slice]:
+    """Give the places of consecutive runs of these sizes."""
+    ends = itertools.accumulate(sizes, initial=0)
+    return [slice(start, stop) for start, stop in itertools.pairwise(ends)]

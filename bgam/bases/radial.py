@@ -66,13 +66,8 @@ class Kernel:
         """Evaluate at squared distances. What is infinite at zero counts as zero there."""
         total = np.zeros_like(squares)
         for factor, power, logged in self.terms:
-            if logged:
-                term = np.log(squares + (squares == 0))
-                term *= factor / 2
-                term *= squares ** (power / 2) if power >= 0 else _inverse_power(squares, power)
-            else:
-                term = squares ** (power / 2) if power >= 0 else _inverse_power(squares, power)
-                term *= factor
+            term = _distance_power(squares, power)
+            term *= np.log(squares + (squares == 0)) * (factor / 2) if logged else factor
             total += term
         if self.decay:
             total *= np.exp(-(squares ** (self.decay / 2)))
@@ -111,7 +106,9 @@ class Kernel:
         return leading_eigenpairs(lambda rows: rows @ matrix, size, count, max(4, 2 * dimension))
 
 
-def _inverse_power(squares: Floats, power: float) -> Floats:
+def _distance_power(squares: Floats, power: float) -> Floats:
+    if power >= 0:
+        return squares ** (power / 2)
     return np.power(squares, power / 2, out=np.zeros_like(squares), where=squares > 1e-30)
 
 

@@ -201,7 +201,6 @@ def _learn(
     predictors: list[Predictor], roles: Roles, knots: Mapping[str, Any], select: bool
 ) -> list[tuple[Term, Floats]]:
     """Make every term, in order, with its values."""
-    sample, frequencies = roles.sample, roles.variables.frequencies
     parametric = {each.name: each.parametric() for each in predictors}
     requests = [item for p in predictors for item in p.penalised if isinstance(item, SmoothRequest)]
     roles.check_ids(requests)
@@ -210,23 +209,16 @@ def _learn(
         for name, found in parametric.items()
         if found and requests
     }
-    smooths, notes = build_smooths(
-        requests,
-        sample.table,
-        unpenalised,
-        knots=_encoded(knots, requests, sample),
-        select=select,
-        frequencies=frequencies,
-    )
-    sample.notes += notes
-    built, remaining = [], iter(smooths)
+    knots = _encoded(knots, requests, roles.sample)
+    smooths = iter(build_smooths(requests, roles.variables, unpenalised, knots, select))
+    built = []
     for each in predictors:
         built += parametric[each.name]
         for item in each.penalised:
             if isinstance(item, Effect):
-                built.append(item.build(roles.variables, each.name, each.prefix))
+                built.append(item.build(roles.variables, each.name))
             else:
-                built += next(remaining)
+                built += next(smooths)
     return built
 
 

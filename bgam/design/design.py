@@ -1,6 +1,5 @@
 """A model's terms, with the data that they were learned from."""
 
-import itertools
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -11,8 +10,9 @@ import numpy as np
 import pandas as pd
 
 from bgam.arrays import Floats
+from bgam.bases.product import spans
 from bgam.design.data.column import Column
-from bgam.design.data.covariate import Numeric
+from bgam.design.data.covariate import Numeric, columns_read
 from bgam.design.data.frames import encode_frame
 from bgam.design.data.table import Table
 from bgam.design.outcome import Outcome
@@ -57,8 +57,7 @@ class Design:
     @cached_property
     def slices(self) -> tuple[slice, ...]:
         """Each term's place among the coefficients."""
-        ends = itertools.accumulate((term.size for term in self.terms), initial=0)
-        return tuple(itertools.starmap(slice, itertools.pairwise(ends)))
+        return tuple(spans(term.size for term in self.terms))
 
     @cached_property
     def size(self) -> int:
@@ -127,7 +126,7 @@ class Design:
 
     def offset_columns(self, predictor: str = "mu") -> tuple[str, ...]:
         """List the data columns that a predictor's offsets read."""
-        return tuple(dict.fromkeys(c for offset in self.offsets[predictor] for c in offset.columns))
+        return columns_read(self.offsets[predictor])
 
     def select(self, label: str) -> list[int]:
         """Find the terms with a label, or with that parent. Spaces and backquotes do not count."""

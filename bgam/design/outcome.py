@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bgam.arrays import Floats
-from bgam.design.data.covariate import Factor, Numeric
+from bgam.design.data.covariate import Factor, Numeric, columns_read
 from bgam.design.data.expression import TRUTH
 from bgam.design.data.table import Table
 from bgam.design.data.variables import Variables
@@ -29,8 +29,7 @@ class Outcome:
     @property
     def columns(self) -> tuple[str, ...]:
         """The data columns that it reads."""
-        parts = (self.variable, self.failures, self.status)
-        return tuple(dict.fromkeys(name for part in parts if part for name in part.columns))
+        return columns_read((self.variable, self.failures, self.status))
 
     @property
     def trials(self) -> Numeric | None:
@@ -47,17 +46,14 @@ class Outcome:
 
     def read(self, table: Table, weights: str | None) -> RawResponse:
         """Evaluate it, with NaN in rows that lack a value."""
-        variable = self.variable
-        factor = variable if isinstance(variable, Factor) else None
+        factor = self.variable if isinstance(self.variable, Factor) else None
         return RawResponse(
             label=self.label,
-            values=_codes(variable, table)
-            if isinstance(variable, Factor)
-            else variable.values(table),
+            values=_values(self.variable, table),
             levels=factor.levels if factor else None,
             ordered=factor.ordered if factor else False,
             failures=self.failures.values(table) if self.failures else None,
-            status=_codes(self.status, table) - 1 if self.status else None,
+            status=_values(self.status, table) - 1 if self.status else None,
             weights=None if weights is None else table.numbers[weights],
             index=table.index,
         )
@@ -102,6 +98,8 @@ def _outcome(node: Node, variables: Variables) -> Outcome:
     return Outcome(node.label, variable)
 
 
-def _codes(factor: Factor, table: Table) -> Floats:
-    codes = factor.codes(table)
+def _values(variable: Numeric | Factor, table: Table) -> Floats:
+    if isinstance(variable, Numeric):
+        return variable.values(table)
+    codes = variable.codes(table)
     return np.where(codes < 0, np.nan, codes)

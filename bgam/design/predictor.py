@@ -11,7 +11,7 @@ from bgam.design.smooths.smooth_term import SmoothRequest
 from bgam.design.terms.coding import code_terms, identify
 from bgam.design.terms.effects import Effect, read_bar
 from bgam.design.terms.linear import Indicators, LinearTerm, Product
-from bgam.design.terms.term import Term
+from bgam.design.terms.term import Term, prefix_of
 from bgam.errors import BgamError
 from bgam.formula.algebra import RandomEffect, Terms
 from bgam.formula.nodes import Node
@@ -27,11 +27,6 @@ class Predictor:
     products: list[Product] = field(default_factory=list)
     means: list[Product] = field(default_factory=list)
     penalised: list[SmoothRequest | Effect] = field(default_factory=list)
-
-    @property
-    def prefix(self) -> str:
-        """What the labels of its terms start with."""
-        return "" if self.name == "mu" else f"{self.name}:"
 
     def survey(self) -> None:
         """Read the parametric terms, and note which columns serve as factors."""
@@ -49,8 +44,7 @@ class Predictor:
             if isinstance(item, RandomEffect):
                 self.penalised.append(read_bar(item, self.roles.groupings))
             else:
-                found = self.roles.read(item, self.name)
-                self.penalised += found if isinstance(found, list) else [found]
+                self.penalised += self.roles.read(item, self.name)
         self._check_repeats()
         self._add_group_means()
 
@@ -72,10 +66,10 @@ class Predictor:
 
     def parametric(self) -> list[tuple[Term, Floats]]:
         """Make the intercept and the parametric terms, with their values."""
-        sample, found = self.roles.sample, []
+        sample, prefix, found = self.roles.sample, prefix_of(self.name), []
         added = {product.label for product in self.means}
         for product, values in identify(self.products + self.means, sample.table, len(self.means)):
-            label = self.prefix + product.label
+            label = prefix + product.label
             if product.label in added:
                 sample.notes.append(
                     f"The group means of {label} were added, as each curve of by={product.label} "
@@ -92,7 +86,7 @@ class Predictor:
                 kind="parametric" if product.parts else "intercept",
                 predictor=self.name,
                 columns=product.columns,
-                names=tuple(self.prefix + name for name in product.names),
+                names=tuple(prefix + name for name in product.names),
                 products=(product,),
             )
             found.append((term, values))
@@ -117,9 +111,8 @@ class Predictor:
             for item in self.penalised
             if isinstance(item, SmoothRequest) and isinstance(item.by, Factor)
         }
-        removed = {node: _unwrapped(node) for node in self.terms.removed}
         for node in self.terms.unmatched:
-            if not any(_is(removed[node], node, by) for by in wanted.values()):
+            if not any(_is(node, by) for by in wanted.values()):
                 raise node.error(
                     f"'- {node.label}' removes nothing: it is neither an earlier term nor the "
                     "factor of a by=."
@@ -132,7 +125,7 @@ class Predictor:
         ]
         has_constant = self.terms.intercept or bool(mains)
         for expression, by in wanted.items():
-            left_out = any(_is(plain, node, by) for node, plain in removed.items())
+            left_out = any(_is(node, by) for node in self.terms.removed)
             if left_out or expression in mains or self._has_random_intercept(expression):
                 continue
             if len(by.levels) > has_constant:
@@ -163,5 +156,5 @@ def _unwrapped(node: Node) -> Node:
     return _unwrapped(node.positional[0]) if converts and node.positional else node
 
 
-def _is(plain: Node, node: Node, by: Factor) -> bool:
-    return plain == by.expression or node.label == by.label
+def _is(node: Node, by: Factor) -> bool:
+    return _unwrapped(node) == by.expression or node.label == by.label

@@ -11,7 +11,7 @@ import pandas as pd
 
 from bgam.arrays import Floats
 from bgam.design.data.column import Column
-from bgam.design.data.covariate import Factor, Numeric
+from bgam.design.data.covariate import Factor, Numeric, columns_read
 from bgam.design.data.expression import numbers
 from bgam.design.data.table import Table
 from bgam.design.design import Design
@@ -57,8 +57,7 @@ def rewritten(design: Design, replacements: Mapping[Node, Node]) -> Design:
 
     def change(term: Term) -> Term:
         term = _changed(term, lambda node: substituted(node, replacements))
-        parts = [*variables_of(term), *filter(None, [term.grouping])]
-        return replace(term, columns=tuple(dict.fromkeys(c for p in parts for c in p.columns)))
+        return replace(term, columns=columns_read([*variables_of(term), term.grouping]))
 
     changed = replace(design, terms=tuple(map(change, design.terms)))
     vars(changed)["table"] = design.table

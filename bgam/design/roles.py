@@ -9,14 +9,16 @@ from typing import Any
 import numpy as np
 
 from bgam import limits
-from bgam.design.data.covariate import Factor, Numeric
+from bgam.design.data.covariate import Factor, Numeric, columns_read
 from bgam.design.smooths.schemes import scheme_of
 from bgam.design.smooths.smooth_term import SmoothRequest
+from bgam.design.smooths.tensor import split_margins
 from bgam.design.terms.effects import Effect, Groupings
 from bgam.design.terms.linear import Indicators, Product
+from bgam.design.terms.term import prefix_of
 from bgam.errors import unknown
 from bgam.formula.arguments import as_tuple, literal
-from bgam.formula.nodes import Node, call, constant
+from bgam.formula.nodes import Node, constant
 
 _AMBIGUOUS = 10  # an integer `by` with no more values than this could be a factor
 _EFFECT_OPTIONS = ("bs", "by", "id", "tau", "k")
@@ -39,9 +41,7 @@ class Roles:
     def note_numbers(self, products: Sequence[Product]) -> None:
         """Note the columns that parametric terms read as numbers."""
         parts = (part for product in products for part in product.parts)
-        self._numbers.update(
-            name for part in parts if not isinstance(part, Indicators) for name in part.columns
-        )
+        self._numbers.update(columns_read(p for p in parts if not isinstance(p, Indicators)))
 
     def survey(self, node: Node) -> None:
         """Note the columns that a call makes into factors or numbers beyond doubt."""
@@ -57,7 +57,7 @@ class Roles:
         if by is not None and by.kind != "constant" and self.variables.holds_labels(by):
             self.variables.factor(by)
 
-    def read(self, node: Node, predictor: str) -> SmoothRequest | list[Effect]:
+    def read(self, node: Node, predictor: str) -> Sequence[SmoothRequest | Effect]:
         """Read a call as a smooth, or as random effects if it is ``s`` with ``bs="re"``."""
         options = _options(node)
         basis = options.get("bs") if node.value == "s" else None
@@ -85,7 +85,7 @@ class Roles:
             node.place.text,
             margins,
         )
-        return self._effects(node, request) if scheme.effects else request
+        return self._effects(node, request) if scheme.effects else [request]
 
     def _factors(self, node: Node, basis: Any) -> tuple[Node, ...]:
         args, scheme = node.positional, scheme_of(basis)
@@ -183,8 +183,8 @@ class Roles:
             pieces = {f"{parent}[{level}]": (*slopes, _indicator(by, level)) for level in by.levels}
         shared = None
         if options.get("id") is not None:
-            prefix = "" if request.predictor == "mu" else f"{request.predictor}:"
-            shared = self._shared.setdefault(str(options["id"]), prefix + parent)
+            label = prefix_of(request.predictor) + parent
+            shared = self._shared.setdefault(str(options["id"]), label)
         effect = Effect(node, parent, parent, (), grouping, False, shared, tau and float(tau))
         return [
             replace(effect, label=label, products=(Product(parts),))
@@ -222,9 +222,8 @@ def estimated_width(request: SmoothRequest) -> int:
 
 
 def _indicator(factor: Factor, level: str) -> Numeric:
-    scores = constant(tuple(float(each == level) for each in factor.levels))
-    expression = call("lookup", factor.expression, constant(factor.levels), scores)
-    return Numeric(f"{factor.label}[{level}]", expression)
+    scores = (each == level for each in factor.levels)
+    return Numeric(f"{factor.label}[{level}]", factor.scored(scores))
 
 
 def _options(node: Node) -> dict[str, Any]:
@@ -259,11 +258,8 @@ def _each_margin[T](
 
     The tensor product itself refuses options that do not fit the margins.
     """
-    sizes = as_tuple(options.get("d") or (1,) * len(args))
-    if any(size not in range(1, len(args) + 1) for size in sizes) or sum(sizes) != len(args):
-        return []
-    ends = itertools.pairwise(itertools.accumulate(map(int, sizes), initial=0))
+    margins = split_margins(args, options.get("d") or None)
     bases, ks, fixed = (
         itertools.cycle(as_tuple(options.get(name)) or (None,)) for name in ("bs", "k", "fx")
     )
-    return list(zip((args[start:stop] for start, stop in ends), bases, ks, fixed, strict=False))
+    return list(zip(margins, bases, ks, fixed, strict=False))

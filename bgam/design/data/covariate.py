@@ -1,8 +1,9 @@
 """The variables that terms are made of, and the chain rule through them."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
+from typing import Any
 
 import numpy as np
 
@@ -16,8 +17,8 @@ from bgam.formula.nodes import Node, call, constant
 
 
 @dataclass(frozen=True, eq=False)
-class Numeric:
-    """A number for each row: a column, or a frozen expression of columns."""
+class _Variable:
+    """A column, or a frozen expression of columns."""
 
     label: str
     expression: Node
@@ -26,6 +27,22 @@ class Numeric:
     def columns(self) -> tuple[str, ...]:
         """The data columns that it reads."""
         return columns_of(self.expression)
+
+    def _refuse_rows(self, bad: Bools, problem: str, table: Table) -> None:
+        rows = np.flatnonzero(bad & ~table.missing)
+        if len(rows):
+            numeric = (name for name in self.columns if name in table.numbers)
+            shown = ", ".join(f"{name} = {table.numbers[name][rows[0]]:g}" for name in numeric)
+            where = f" (in the first, {shown})" if shown else ""
+            raise BgamError(
+                f"{self.label} {problem} in {len(rows)} row{'s' * (len(rows) > 1)}: "
+                f"{listing(table.index[rows[:5]])}{where}. Leave them out or change the expression."
+            )
+
+
+@dataclass(frozen=True, eq=False)
+class Numeric(_Variable):
+    """A number for each row."""
 
     def values(self, table: Table, derivative: Mapping[str, int] | None = None) -> Floats:
         """Evaluate it, or its derivative of the given order in each column."""
@@ -34,29 +51,22 @@ class Numeric:
             return _slope(reduce(differentiate, steps, node), table)
         values = numbers(node, table)
         if node.kind != "name":
-            _refuse_rows(~np.isfinite(values), f"{self.label} is not finite", self.columns, table)
+            self._refuse_rows(~np.isfinite(values), "is not finite", table)
         return values
 
 
 @dataclass(frozen=True, eq=False)
-class Factor:
+class Factor(_Variable):
     """One of a fixed set of levels for each row. The first level is the reference."""
 
-    label: str
-    expression: Node
     levels: tuple[str, ...]
     ordered: bool = False
-
-    @cached_property
-    def columns(self) -> tuple[str, ...]:
-        """The data columns that it reads."""
-        return columns_of(self.expression)
 
     def labels(self, table: Table) -> Labels:
         """Give each row's label, whether or not it is among the levels."""
         found = labels(self.expression, table)
         if self.expression.kind != "name":
-            _refuse_rows(found.codes < 0, f"{self.label} has no level", self.columns, table)
+            self._refuse_rows(found.codes < 0, "has no level", table)
         return found
 
     def codes(self, table: Table) -> Ints:
@@ -74,10 +84,28 @@ class Factor:
             )
         return codes
 
+    def scored(self, scores: Iterable[float]) -> Node:
+        """Give the expression that has one of `scores` for each level."""
+        values = tuple(map(float, scores))
+        return call("lookup", self.expression, constant(self.levels), constant(values))
+
+
+def columns_read(parts: Iterable[Any]) -> tuple[str, ...]:
+    """List the data columns that some variables, or things made of them, read. None reads none."""
+    return tuple(dict.fromkeys(name for part in parts if part for name in part.columns))
+
+
+def covariate_values(covariates: Sequence[Numeric | Factor], table: Table) -> Floats:
+    """Stack covariates as columns, with a factor as the codes of its levels."""
+    x = np.empty((len(table), len(covariates)), order="F")
+    for position, each in enumerate(covariates):
+        x[:, position] = each.values(table) if isinstance(each, Numeric) else each.codes(table)
+    return x
+
 
 def chain(
     evaluate: Callable[[Floats, tuple[int, ...]], Floats],
-    covariates: Sequence[Numeric],
+    covariates: Sequence[Numeric | Factor],
     table: Table,
     derivative: Mapping[str, int] | None = None,
 ) -> Floats:
@@ -86,22 +114,22 @@ def chain(
     Parameters
     ----------
     evaluate
-        Takes the covariates' values, rows by covariates, and an order of differentiation for
-        each. Returns rows by columns.
+        Takes `covariate_values` and an order of differentiation for each covariate, which is 0
+        for a factor. Returns rows by columns.
     derivative
         The order of differentiation in each data column.
     """
-    x = np.empty((len(table), len(covariates)), order="F")
-    for i, covariate in enumerate(covariates):
-        x[:, i] = covariate.values(table)
-    plain = (0,) * len(covariates)
+    x, plain = covariate_values(covariates, table), (0,) * len(covariates)
     if not _steps(derivative):
         return evaluate(x, plain)
     # Faa di Bruno's formula, a step at a time: the weight of each partial derivative.
     weights = {plain: constant(1)}
     for column in _steps(derivative):
         parts: dict[tuple[int, ...], list[Node]] = {}
-        slopes = [differentiate(covariate.expression, column) for covariate in covariates]
+        slopes = [
+            differentiate(each.expression, column) if isinstance(each, Numeric) else ZERO
+            for each in covariates
+        ]
         for orders, weight in weights.items():
             if (slope := differentiate(weight, column)) != ZERO:
                 parts.setdefault(orders, []).append(slope)
@@ -126,14 +154,3 @@ def _slope(node: Node, table: Table) -> Floats:
 
 def _steps(derivative: Mapping[str, int] | None) -> list[str]:
     return [column for column, order in (derivative or {}).items() for _ in range(order)]
-
-
-def _refuse_rows(bad: Bools, problem: str, columns: tuple[str, ...], table: Table) -> None:
-    rows = np.flatnonzero(bad & ~table.missing)
-    if len(rows):
-        shown = [f"{c} = {table.numbers[c][rows[0]]:g}" for c in columns if c in table.numbers]
-        where = f" (in the first, {', '.join(shown)})" if shown else ""
-        raise BgamError(
-            f"{problem} in {len(rows)} row{'s' * (len(rows) > 1)}: "
-            f"{listing(table.index[rows[:5]])}{where}. Leave them out or change the expression."
-        )

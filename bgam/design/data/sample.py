@@ -76,10 +76,8 @@ class Sample:
         """Give a column levels."""
         if self.columns[name].levels is None:
             labels, values = read_labels(name, self._series[name])
-            lost, kept = (
-                read_labels(name, self._given[name][~self._keep])[0].names,
-                set(labels.names),
-            )
+            lost = read_labels(name, self._given[name][~self._keep])[0].names
+            kept = set(labels.names)
             if len(kept) < len(values):
                 twice = next(label for label, n in Counter(labels.names).items() if n > 1)
                 raise BgamError(
@@ -138,11 +136,10 @@ class Sample:
 
 
 def _absent(values: pd.Series) -> Any:
-    absent = np.asarray(pd.isna(values.array))
     if values.dtype.kind == "f" and not isinstance(values.dtype, np.dtype):
         # Nullable and Arrow floats can hold NaN beside their own missing value.
         return np.isnan(values.to_numpy(dtype=np.float64, na_value=np.nan))
-    return absent
+    return np.asarray(pd.isna(values.array))
 
 
 def _own(values: pd.Series, keep: Any, index: pd.Index) -> pd.Series:

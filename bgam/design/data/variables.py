@@ -30,7 +30,16 @@ _SUMMARIES: dict[str, Callable[[Frequencies, Floats], float]] = {
     "sd": Frequencies.sd,
 }
 _CONVERSIONS = ("as.numeric", "as.double", "as.integer")
-AS_FACTOR = ("C", "factor", "as.factor", "ordered", "as.ordered", "relevel")
+# The functions that make a factor of one variable, with their options.
+AS_FACTOR = {
+    "C": ("levels", "ref"),
+    "factor": ("levels", "labels", "ordered"),
+    "as.factor": (),
+    "ordered": ("levels", "labels"),
+    "as.ordered": (),
+    "relevel": ("ref",),
+}
+_ORDERING = ("ordered", "as.ordered")
 _FACTORS = (*AS_FACTOR, "interaction", "cut")
 _COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
 _TERMS = (*SMOOTHS, "poly", "ns", "bs", "offset")
@@ -84,7 +93,8 @@ class Variables:
         """Read a piece as a level for each row, whatever its type."""
         inner = _bare(node)
         if inner.function == "interaction":
-            _, options = bind(replace(inner, args=_keyworded(inner)), 0, "drop")
+            keywords = tuple(arg for arg in inner.args if arg.kind == "keyword")
+            _, options = bind(replace(inner, args=keywords), 0, "drop")
             if not inner.positional or options.get("drop") is False:
                 raise node.error("interaction() takes factors, and drops empty combinations.")
             parts = [self.factor(arg).expression for arg in inner.positional]
@@ -113,15 +123,9 @@ class Variables:
             return replace(factor, levels=factor.labels(self.sample.table).present())
 
     def _converted(self, node: Node) -> Factor:
-        allowed = {
-            "C": ("levels", "ref"),
-            "factor": ("levels", "labels", "ordered"),
-            "ordered": ("levels", "labels"),
-            "relevel": ("ref",),
-        }
         if node.value == "C" and len(node.positional) > 1:
             raise node.error('Factors take treatment coding. Set its reference by C(g, ref="a").')
-        (source,), options = bind(node, 1, *allowed.get(node.value, ()))
+        (source,), options = bind(node, 1, *AS_FACTOR[node.value])
         factor = self.factor(source)
         levels = factor.levels
         wanted = tuple(map(label_of, as_tuple(options.get("levels", levels))))
@@ -143,7 +147,7 @@ class Variables:
             names = _names(node, options["labels"], len(wanted))
             expression = call("rename", expression, constant(wanted), constant(names))
             levels = tuple(names[wanted.index(level)] for level in levels)
-        ordered = flag(node, options, "ordered", factor.ordered or node.value.endswith("ordered"))
+        ordered = flag(node, options, "ordered", factor.ordered or node.value in _ORDERING)
         return Factor(node.label, expression, levels, ordered)
 
     def _cut(self, node: Node) -> Factor:
@@ -239,7 +243,8 @@ class Variables:
         factor = self.factor(node)
         if set(factor.levels) <= set(TRUTH):
             return _zero_one(factor)
-        scores, ranks = as_numbers(factor.levels), np.arange(1.0, len(factor.levels) + 1)
+        scores = pd.to_numeric(np.array(factor.levels, object), errors="coerce").astype(float)
+        ranks = np.arange(1.0, len(scores) + 1)
         text = node.kind == "name" and not self.sample.is_category(node.value)
         if not text and np.isnan(scores).any():
             scores = ranks
@@ -248,9 +253,7 @@ class Variables:
                 f"It is not clear which numbers {listing(factor.levels, 5)} stand for. "
                 f"Convert {node.label} in the data."
             )
-        return call(
-            "lookup", factor.expression, constant(factor.levels), constant((*scores.tolist(),))
-        )
+        return factor.scored(scores)
 
     def _membership(self, node: Node) -> Node:
         source, values = node.args[0], as_tuple(literal(node.args[1]))
@@ -286,8 +289,7 @@ class Variables:
             return same if operator == "==" else call("!", same)
         if not factor.ordered:
             raise node.error(f"{source.label} has no order. Compare it with ==, != or %in%.")
-        ranks = constant(tuple(map(float, range(len(factor.levels)))))
-        rank = call("lookup", factor.expression, constant(factor.levels), ranks)
+        rank = factor.scored(range(len(factor.levels)))
         return call(operator, rank, float(factor.levels.index(level)))
 
     def _scale(self, node: Node, epoch: np.datetime64 | None) -> Node:
@@ -332,11 +334,6 @@ def flag(node: Node, options: dict[str, Any], key: str, default: bool) -> bool:
     return value
 
 
-def as_numbers(levels: tuple[str, ...]) -> Floats:
-    """Read labels as numbers; NaN for those that are none."""
-    return np.asarray(pd.to_numeric(np.array(levels, dtype=object), errors="coerce"), dtype=float)
-
-
 def _even_breaks(x: Floats, count: int) -> tuple[tuple[float, ...], Callable[[Any], str]]:
     """Split a range, widened by 0.1% at each end as in R, and say how to write the breaks."""
     breaks = np.linspace(x.min(), x.max(), count + 1)
@@ -346,7 +343,7 @@ def _even_breaks(x: Floats, count: int) -> tuple[tuple[float, ...], Callable[[An
 
 
 def _zero_one(factor: Factor) -> Node:
-    return call("lookup", factor.expression, constant(TRUTH), constant((0.0, 1.0)))
+    return replace(factor, levels=TRUTH).scored((0, 1))
 
 
 def _bare(node: Node) -> Node:
@@ -357,10 +354,6 @@ def _bare(node: Node) -> Node:
 
 def _function(node: Node) -> str | None:
     return SYNONYMS.get(node.value, node.value) if node.kind == "call" else None
-
-
-def _keyworded(node: Node) -> tuple[Node, ...]:
-    return tuple(arg for arg in node.args if arg.kind == "keyword")
 
 
 def _is_number(value: Any) -> bool:

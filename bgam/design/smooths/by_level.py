@@ -68,8 +68,6 @@ def zero_sum_block(learner: Learner) -> Block:
     """Build curves that sum to zero over each factor. The covariates list the factors first."""
     request = learner.request
     factors = [each for each in request.covariates if isinstance(each, Factor)]
-    if not factors:
-        raise request.refuse('bs="sz" needs a factor among its variables, as in s(g, x, bs="sz").')
     for factor in factors:
         if len(factor.levels) < 2:
             raise request.refuse(f"{factor.label} has one level. Use a plain smooth.")

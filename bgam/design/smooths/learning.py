@@ -11,18 +11,18 @@ import numpy as np
 
 from bgam.arrays import Floats
 from bgam.bases.context import is_number
-from bgam.design.data.covariate import Factor, Numeric
+from bgam.design.data.covariate import Factor, Numeric, columns_read, covariate_values
 from bgam.design.data.table import Table
+from bgam.design.data.variables import Variables
 from bgam.design.smooths.block import Block
 from bgam.design.smooths.by_level import curve_block, random_curves, zero_sum_block
 from bgam.design.smooths.margin import Learner
 from bgam.design.smooths.overlap import shared_directions, unpenalised_factor
 from bgam.design.smooths.schemes import scheme_of
-from bgam.design.smooths.smooth_term import SmoothRequest, SmoothTerm, covariate_values
+from bgam.design.smooths.smooth_term import SmoothRequest, SmoothTerm
 from bgam.design.smooths.tensor import tensor_block
-from bgam.design.terms.term import Penalty, Term
+from bgam.design.terms.term import Penalty, Term, prefix_of
 from bgam.formula.arguments import as_tuple
-from bgam.frequencies import Frequencies
 
 
 @dataclass(eq=False)
@@ -40,14 +40,14 @@ class _Draft:
 
 def build_smooths(
     requests: Sequence[SmoothRequest],
-    table: Table,
+    variables: Variables,
     parametric: Mapping[str, Floats],
-    *,
-    knots: Mapping[str, Any] | None = None,
-    select: bool = False,
-    frequencies: Frequencies | None = None,
-) -> tuple[list[list[tuple[Term, Floats]]], tuple[str, ...]]:
-    """Learn every smooth of a model.
+    knots: Mapping[str, Any],
+    select: bool,
+) -> list[list[tuple[Term, Floats]]]:
+    """Learn every smooth of a model, and give each request's terms with their values.
+
+    What is decided on the user's behalf joins the sample's notes.
 
     Parameters
     ----------
@@ -57,25 +57,14 @@ def build_smooths(
         By covariate, in the table's units.
     select
         Whether to penalise each smooth's null space too.
-    frequencies
-        How many observations each row stands for, if not one.
-
-    Returns
-    -------
-    terms
-        For each request, its terms with their values on the table.
-    notes
-        What was decided on the user's behalf.
     """
-    parents = _parents(requests)
+    table, parents = variables.sample.table, _parents(requests)
     requests = [_checked(request) for request in requests]
     notes: list[str] = []
     drafts: list[list[_Draft]] = [[] for _ in requests]
     for linked in _linked(requests):
         members = _sharing_options([requests[index] for index in linked])
-        block, members, values = _learn(
-            members, table, frequencies or Frequencies(), knots or {}, notes, select
-        )
+        block, members, values = _learn(members, variables, knots, notes, select)
         for index, request, own in zip(linked, members, values, strict=True):
             shared = parents[linked[0]] if "id" in request.options else None
             for label, level, part in _by_level(request, parents[index], own, table, requests):
@@ -89,8 +78,8 @@ def build_smooths(
             if draft.request.predictor == predictor and draft.request.grouping is None
         ]
         notes += _separate(fixed, parametric.get(predictor, np.empty((len(table), 0))))
-    terms = [[(_finish(draft), draft.values) for draft in own] for own in drafts]
-    return terms, tuple(dict.fromkeys(notes))
+    variables.sample.notes += dict.fromkeys(notes)
+    return [[(_finish(draft), draft.values) for draft in own] for own in drafts]
 
 
 def _parents(requests: Sequence[SmoothRequest]) -> list[str]:
@@ -98,9 +87,9 @@ def _parents(requests: Sequence[SmoothRequest]) -> list[str]:
     labels, seen = [], Counter[str]()
     for request in requests:
         last = [request.grouping.label] if request.grouping and request.function == "s" else []
-        label = f"{request.function}({','.join(request.labels + last)})"
+        label = prefix_of(request.predictor) + request.function
+        label += f"({','.join(request.labels + last)})"
         label += f":{request.by.label}" if request.by else ""
-        label = label if request.predictor == "mu" else f"{request.predictor}:{label}"
         seen[label] += 1
         labels.append(label if seen[label] == 1 else f"{label}#{seen[label]}")
     return labels
@@ -160,8 +149,7 @@ def _sharing_options(members: list[SmoothRequest]) -> list[SmoothRequest]:
 
 def _learn(
     members: list[SmoothRequest],
-    table: Table,
-    frequencies: Frequencies,
+    variables: Variables,
     knots: Mapping[str, Any],
     notes: list[str],
     select: bool,
@@ -170,10 +158,10 @@ def _learn(
 
     Returns it with the requests, whose regions it may extend, and each one's values.
     """
-    first = members[0]
+    first, table = members[0], variables.sample.table
     parts = [covariate_values(request.covariates, table) for request in members]
     x = parts[0] if len(parts) == 1 else np.concatenate(parts)
-    frequencies = frequencies.repeated(len(members))
+    frequencies = variables.frequencies.repeated(len(members))
     learner = Learner(first, x, frequencies, knots, notes)
     block = _block(learner)
     multipliers = [each.by.values(table) for each in members if isinstance(each.by, Numeric)]
@@ -212,11 +200,9 @@ def _block(learner: Learner) -> Block:
         return tensor_block(learner)
     if scheme_of(kind).zero_sum:
         return zero_sum_block(learner)
-    if not scheme_of(kind).random_curves:
-        return learner.single(kind, positions, request.options)
-    if request.grouping is None:
-        raise request.refuse('bs="fs" needs a factor after the covariate, as in s(x, id, bs="fs").')
-    return curve_block(learner, positions)
+    if scheme_of(kind).random_curves:
+        return curve_block(learner, positions)
+    return learner.single(kind, positions, request.options)
 
 
 def _with_regions(request: SmoothRequest, regions: Mapping[int, tuple[str, ...]]) -> SmoothRequest:
@@ -307,13 +293,12 @@ def _finish(draft: _Draft) -> Term:
         )
         for (matrix, rank, tag), fixed in zip(block.penalties, _fixed_taus(draft), strict=True)
     )
-    variables = [*request.covariates, *filter(None, [request.by, request.grouping])]
     return SmoothTerm(
         label=draft.label,
         parent=draft.parent,
         kind="smooth" if request.grouping is None else "random",
         predictor=request.predictor,
-        columns=tuple(dict.fromkeys(name for each in variables for name in each.columns)),
+        columns=columns_read([*request.covariates, request.by, request.grouping]),
         names=tuple(f"{draft.label}.{number + 1}" for number in range(block.width)),
         penalties=penalties,
         grouping=request.grouping,

@@ -135,11 +135,6 @@ class Learner:
                 f"{listing(labels)}. Use te({', '.join(labels)}, bs={cls.name!r})."
             )
         for each in covariates:
-            if isinstance(each, Factor) and not cls.takes_factor:
-                raise self.request.refuse(
-                    f"{each.label} is a factor, and bs={cls.name!r} smooths numbers. Use "
-                    f'by={each.label} for a curve in each level, or bs="re" or bs="fs".'
-                )
             if isinstance(each, Numeric) and cls.takes_factor:
                 raise self.request.refuse(f"bs={cls.name!r} needs a factor. Write C({each.label}).")
 

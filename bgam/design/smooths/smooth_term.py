@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
 
@@ -11,7 +11,7 @@ import numpy as np
 
 from bgam.arrays import Bools, Floats
 from bgam.bases.basis import Functions
-from bgam.design.data.covariate import Factor, Numeric, chain
+from bgam.design.data.covariate import Factor, Numeric, chain, columns_read
 from bgam.design.data.table import Table
 from bgam.design.terms.grouping import Grouping
 from bgam.design.terms.term import Term, too_rough
@@ -38,10 +38,10 @@ class SmoothRequest:
     covariates: tuple[Numeric | Factor, ...]
     by: Numeric | Factor | None
     options: dict[str, Any]
-    predictor: str = "mu"
-    grouping: Grouping | None = None
-    text: str = ""
-    random_margins: Mapping[int, str] = field(default_factory=dict)
+    predictor: str
+    grouping: Grouping | None
+    text: str
+    random_margins: Mapping[int, str]
 
     @property
     def labels(self) -> list[str]:
@@ -88,10 +88,8 @@ class SmoothTerm(Term):
     def periodic_columns(self) -> set[str]:
         """The data columns that the term reads only as positions in a cycle."""
         cyclic = [self.covariates[axis] for axis in self.basis.periods()]
-        others = [each for each in (*self.covariates, self.by) if each and each not in cyclic]
-        return {name for each in cyclic for name in each.columns} - {
-            name for each in others for name in each.columns
-        }
+        others = [each for each in (*self.covariates, self.by) if each not in cyclic]
+        return set(columns_read(cyclic)) - set(columns_read(others))
 
     def covers(self, table: Table) -> Bools:
         """Mark the rows of its level under a factor ``by``, or else all rows."""
@@ -101,20 +99,11 @@ class SmoothTerm(Term):
 
     def values(self, table: Table, derivative: Mapping[str, int] | None = None) -> Floats:
         """Evaluate the columns or their derivatives."""
-        numerics = [each for each in self.covariates if isinstance(each, Numeric)]
-        codes = {
-            position: each.codes(table)
-            for position, each in enumerate(self.covariates)
-            if isinstance(each, Factor)
-        }
         members = self.covers(table) if isinstance(self.by, Factor) else None
 
         def evaluate(x: Floats, orders: tuple[int, ...]) -> Floats:
-            for position, column in codes.items():
-                x = np.insert(x, position, column[: len(x)], axis=1)
-                orders = (*orders[:position], 0, *orders[position:])
             if members is not None:
-                rows = np.flatnonzero(members[: len(x)])
+                rows = np.flatnonzero(members)
                 values = np.zeros((len(x), self.width))
                 values[rows] = self._evaluate(x[rows], orders, needed=len(rows) > 0)
                 return values
@@ -125,7 +114,7 @@ class SmoothTerm(Term):
             return self._evaluate(x[:, :-1], orders[:-1], bool(np.any(multiplier))) * multiplier
 
         by = [self.by] if isinstance(self.by, Numeric) else []
-        return chain(evaluate, numerics + by, table, derivative)
+        return chain(evaluate, [*self.covariates, *by], table, derivative)
 
     def _evaluate(self, x: Floats, orders: tuple[int, ...], needed: bool = True) -> Floats:
         """Evaluate the functions. They are not `needed` where ``by`` makes the term zero."""
@@ -133,11 +122,3 @@ class SmoothTerm(Term):
             m = (sum(orders) + len(orders)) // 2 + 1
             raise too_rough(self.parent, sum(orders), f'a smoother basis, such as bs="tp", m={m}')
         return self.functions.evaluate(x, orders)
-
-
-def covariate_values(covariates: Sequence[Numeric | Factor], table: Table) -> Floats:
-    """Stack covariates as columns, with a factor as the codes of its levels."""
-    x = np.empty((len(table), len(covariates)), order="F")
-    for position, each in enumerate(covariates):
-        x[:, position] = each.values(table) if isinstance(each, Numeric) else each.codes(table)
-    return x

@@ -6,6 +6,7 @@ it is the term's grouping, and in one level's block it is a single constant with
 
 import math
 from collections.abc import Sequence
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -14,12 +15,13 @@ from bgam.arrays import Floats
 from bgam.bases import Context
 from bgam.bases.basis import find
 from bgam.bases.lookup import Lookup
-from bgam.bases.product import TensorProduct
+from bgam.bases.product import TensorProduct, spans
 from bgam.design.data.covariate import Factor
 from bgam.design.smooths.block import Block, Roughness
 from bgam.design.smooths.margin import COMMON, Learner
 from bgam.design.smooths.schemes import scheme_of
 from bgam.errors import unknown
+from bgam.formula.arguments import as_tuple
 
 _OWN = ("d", "np", "mc", "knots")
 
@@ -27,7 +29,12 @@ _OWN = ("d", "np", "mc", "knots")
 def tensor_block(learner: Learner) -> Block:
     """Learn the margins and multiply them, with one set of penalties for each margin."""
     request = learner.request
-    groups = _margins(learner)
+    count, sizes = len(request.labels), request.options.get("d")
+    if not (groups := split_margins(range(count), sizes)):
+        raise request.refuse(
+            f"d gives the number of covariates in each margin, so it must be whole numbers that "
+            f"add up to {count}, not {sizes!r}."
+        )
     names = [
         _margin_basis(learner, name, group)
         for name, group in zip(_per_margin(learner, "bs", len(groups)), groups, strict=True)
@@ -70,7 +77,7 @@ def product_block(
     widths = [margin.width for margin in margins]
     penalties = []
     for index, margin in enumerate(margins):
-        before, after = int(np.prod(widths[:index])), int(np.prod(widths[index + 1 :]))
+        before, after = math.prod(widths[:index]), math.prod(widths[index + 1 :])
         for matrix, rank, tag in margin.penalties:
             whole = kronecker(np.eye(before), matrix / np.abs(matrix).max(), np.eye(after))
             label = ",".join(filter(None, [tags[index], tag]))
@@ -83,25 +90,18 @@ def product_block(
 
 def kronecker(*matrices: Floats) -> Floats:
     """Return the Kronecker product of any number of matrices."""
-    product = matrices[0]
-    for matrix in matrices[1:]:
-        product = np.asarray(np.kron(product, matrix), dtype=float)
-    return product
+    return reduce(np.kron, matrices)  # type: ignore[arg-type]
 
 
-def _margins(learner: Learner) -> list[list[int]]:
-    count = len(learner.request.labels)
-    given = learner.request.options.get("d", (1,) * count)
-    sizes = given if isinstance(given, tuple) else (given,)
-    if any(size not in range(1, count + 1) for size in sizes) or sum(sizes) != count:
-        raise learner.request.refuse(
-            f"d gives the number of covariates in each margin, so it must be whole numbers that "
-            f"add up to {count}, not {given!r}."
-        )
-    return [part.tolist() for part in np.split(np.arange(count), np.cumsum(sizes, dtype=int)[:-1])]
+def split_margins[T](args: Sequence[T], d: Any) -> list[Sequence[T]]:
+    """Share a tensor product's arguments among its margins; there are none if `d` is invalid."""
+    sizes = (1,) * len(args) if d is None else as_tuple(d)
+    if any(size not in range(1, len(args) + 1) for size in sizes) or sum(sizes) != len(args):
+        return []
+    return [args[own] for own in spans(map(int, sizes))]
 
 
-def _margin_basis(learner: Learner, name: Any, group: list[int]) -> Any:
+def _margin_basis(learner: Learner, name: Any, group: Sequence[int]) -> Any:
     """As in mgcv, a margin of several covariates is a thin plate in place of a plain spline."""
     if len(group) == 1:
         return "cr" if name is None else name
@@ -166,9 +166,7 @@ def _fixed_levels(learner: Learner, group: list[int], context: Context) -> Block
 
 def _ridge(size: int) -> Block:
     identity = np.eye(size)
-    return Block(
-        Lookup(identity), identity, (Roughness(identity, len(identity), ""),), identity[:, :0]
-    )
+    return Block(Lookup(identity), identity, (Roughness(identity, size, ""),), identity[:, :0])
 
 
 def _centred(block: Block, context: Context) -> Block:

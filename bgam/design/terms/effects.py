@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from bgam.arrays import Floats
-from bgam.design.data.covariate import Factor
+from bgam.design.data.covariate import Factor, columns_read
 from bgam.design.data.variables import Variables
 from bgam.design.terms.coding import code_terms, identify
 from bgam.design.terms.grouping import Grouping
 from bgam.design.terms.linear import LinearTerm, Product
-from bgam.design.terms.term import Penalty
+from bgam.design.terms.term import Penalty, prefix_of
 from bgam.formula.algebra import RandomEffect
 from bgam.formula.nodes import Node
 
@@ -70,12 +70,12 @@ class Effect:
     fixed: float | None = None
     distribution: str = "gaussian"
 
-    def build(self, variables: Variables, predictor: str, prefix: str) -> tuple[LinearTerm, Floats]:
+    def build(self, variables: Variables, predictor: str) -> tuple[LinearTerm, Floats]:
         """Make the term, with one SD for each column, and evaluate it."""
         sample, frequencies = variables.sample, variables.frequencies
         with self.node.blamed():
             products, blocks = zip(*identify(self.products, sample.table), strict=True)
-        values, label = np.hstack(blocks), prefix + self.label
+        values, label = np.hstack(blocks), prefix_of(predictor) + self.label
         names = tuple(name for product in products for name in product.names)
         origins: tuple[float, ...] = ()
         means = frequencies.mean(values)
@@ -101,13 +101,12 @@ class Effect:
             )
             for i, name in enumerate(names)
         )
-        columns = (*(name for p in products for name in p.columns), *self.grouping.columns)
         term = LinearTerm(
             label=label,
-            parent=prefix + self.parent,
+            parent=prefix_of(predictor) + self.parent,
             kind="random",
             predictor=predictor,
-            columns=tuple(dict.fromkeys(columns)),
+            columns=columns_read([*products, self.grouping]),
             names=names,
             penalties=penalties,
             grouping=self.grouping,

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from bgam.arrays import Floats, Ints
-from bgam.design.data.covariate import Factor
+from bgam.design.data.covariate import Factor, columns_read
 from bgam.design.data.expression import cross
 from bgam.design.data.table import Labels, Table
 
@@ -23,7 +23,7 @@ class Grouping:
     @property
     def columns(self) -> tuple[str, ...]:
         """The data columns that it reads."""
-        return tuple(dict.fromkeys(name for factor in self.factors for name in factor.columns))
+        return columns_read(self.factors)
 
     def labels(self, table: Table) -> Labels:
         """Give each row's label, whether or not it is among the levels."""

@@ -1,12 +1,13 @@
 """Terms whose columns are products of variables: intercepts, fixed effects and random effects."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from bgam.arrays import Floats
-from bgam.design.data.covariate import Factor, Numeric, chain
+from bgam.design.data.covariate import Factor, Numeric, chain, columns_read
 from bgam.design.data.table import Table
 from bgam.design.terms.polynomial import Polynomial
 from bgam.design.terms.regression_spline import RegressionSpline
@@ -64,15 +65,12 @@ class Product:
     @property
     def columns(self) -> tuple[str, ...]:
         """The data columns that it reads."""
-        return tuple(dict.fromkeys(name for part in self.parts for name in part.columns))
+        return columns_read(self.parts)
 
     @property
     def width(self) -> int:
         """The number of columns, found without listing them."""
-        width = 1
-        for part in self.parts:
-            width *= len(_names(part))
-        return width - len(self.omitted)
+        return math.prod(len(_names(part)) for part in self.parts) - len(self.omitted)
 
     @property
     def names(self) -> tuple[str, ...]:

@@ -106,6 +106,11 @@ class Term(ABC):
         """
 
 
+def prefix_of(predictor: str) -> str:
+    """Give what the labels of a predictor's terms start with."""
+    return "" if predictor == "mu" else f"{predictor}:"
+
+
 def too_rough(label: str, order: int, remedy: str) -> BgamError:
     """Build the error for a derivative that a term's basis cannot give."""
     return BgamError(

@@ -15,9 +15,9 @@ import numpy as np
 from scipy import special
 
 from bgam.arrays import Floats, Ints
-from bgam.design.data.covariate import Numeric
+from bgam.design.data.covariate import Numeric, covariate_values
 from bgam.design.design import Design
-from bgam.design.smooths.smooth_term import SmoothTerm, covariate_values
+from bgam.design.smooths.smooth_term import SmoothTerm
 from bgam.design.terms.grouping import by_level
 from bgam.design.terms.term import Term
 from bgam.diagnostics.finding import Finding
