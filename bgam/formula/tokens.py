@@ -1,7 +1,4 @@
-"""Split a formula into tokens that know their place.
-
-formulae's own scanner reads neither ``^``, ``1e-3`` nor ``||``, and keeps no positions.
-"""
+"""Split a formula into tokens that know their place."""
 
 import math
 import re
@@ -11,25 +8,17 @@ from bgam import limits
 from bgam.errors import BgamError
 from bgam.formula.nodes import Place
 
-# The kinds are those that formulae's grammar expects.
 _OPERATORS = {
     "SPECIAL": ("%in%", "%%", "%/%"),
-    "STAR_STAR": ("**", "^"),
+    "POWER": ("**", "^"),
     "PIPE": ("||", "|"),
     "AND": ("&&", "&"),
-    "EQUAL_EQUAL": ("==",),
-    "BANG_EQUAL": ("!=",),
-    "LESS_EQUAL": ("<=",),
-    "GREATER_EQUAL": (">=",),
-    "LESS": ("<",),
-    "GREATER": (">",),
+    "COMPARISON": ("==", "!=", "<=", ">=", "<", ">"),
     "EQUAL": ("=",),
     "BANG": ("!",),
     "TILDE": ("~",),
-    "PLUS": ("+",),
-    "MINUS": ("-",),
-    "STAR": ("*",),
-    "SLASH": ("//", "/", "%"),  # Python's two bind as * does; R's %/% and %% bind more tightly
+    "SIGN": ("+", "-"),
+    "PRODUCT": ("*", "//", "/", "%"),  # R's %/% and %% bind more tightly than Python's two
     "COLON": (":",),
     **{mark: (mark,) for mark in "()[]{},"},
 }

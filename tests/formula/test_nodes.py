@@ -1,7 +1,4 @@
-"""Refusals are underlined once, and the grammar waits until it is needed."""
-
-import subprocess
-import sys
+"""Refusals are underlined once."""
 
 import pytest
 
@@ -15,8 +12,3 @@ def test_the_innermost_piece_is_underlined_whatever_the_message(message):
     with pytest.raises(BgamError) as caught, outer.blamed(), outer.args[0].blamed():
         raise BgamError(message)
     assert str(caught.value).splitlines() == [message, "    log(x)", "        ^"]
-
-
-def test_importing_bgam_does_not_load_formulae():
-    code = "import sys, bgam; sys.exit('formulae' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
