@@ -76,30 +76,32 @@ class Plan:
         self.request = request = replace(request, at={**request.at, **zeros})
         self.design = self.estimand.spec.design
         self.levels, self.shares = Levels(self.design), row_shares(self.estimand.spec)
-        self.notes: list[str] = []
-        self.qualifiers: list[str] = []
-        estimand, x = self.estimand, request.x
         given = {name: self._given(name, values) for name, values in request.at.items()}
-        self.held = {name: own for name, own in given.items() if name not in (*x, *request.by)}
-        fitted = estimand.fitted_columns
-        free = [c for c in dict.fromkeys((*estimand.covariates, *fitted)) if c not in request.names]
-        self.mixture = mixture_of(estimand, request, free, self.levels, self.shares)
-        mixed = (*self.mixture.codes, *self.mixture.followers)
+        self.held = {c: own for c, own in given.items() if c not in (*request.x, *request.by)}
+        columns = dict.fromkeys((*self.estimand.covariates, *self.estimand.fitted_columns))
+        free = [name for name in columns if name not in request.names]
+        self.mixture = mixture_of(self.estimand, request, free, self.levels, self.shares)
+        followers = self.mixture.followers
+        self.stepped = {*self.mixture.keys, *(each.source for each in followers.values())}
+        mixed = (*self.mixture.codes, *followers)
         medians = {name: self._quantiles(name, [0.5]) for name in free if name not in mixed}
-        self.stepped = {
-            *self.mixture.keys,
-            *(each.source for each in self.mixture.followers.values()),
-        }
-        running = [c for c in x if not estimand.is_factor(c) and c not in self.stepped]
-        check_rows(float(request.n) ** len(set(running) - set(given)), "This curve", "Lower n.")
+        self._lay_axes(given, medians)
+        self._settle_offsets(free)
+        self._describe(medians, formulas)
+        self.held |= medians
+        self._learn_support()
 
+    def _lay_axes(self, given: Mapping[str, pd.Index], medians: Mapping[str, pd.Index]) -> None:
+        request = self.request
+        running = [c for c in request.x if not self.estimand.is_factor(c) and c not in self.stepped]
+        check_rows(float(request.n) ** len(set(running) - set(given)), "This curve", "Lower n.")
         self.axes = {
             name: given[name] if name in given else self._few(name)
-            for name in (*request.by, *x)
+            for name in (*request.by, *request.x)
             if name in given or name not in running
         }
         self._check_seen(given)
-        values = self.axes | self.held | medians
+        values = {**self.axes, **self.held, **medians}
         self.stretches: dict[str, Axis] = {}
         self.run: Run | None = None
         for name in running:
@@ -110,23 +112,20 @@ class Plan:
                 axis = axis.between(points.min(), points.max())
             else:
                 points = axis.spaced(request.n) if seen is None else seen
-                self.axes[name] = pd.Index(self.design.columns[name].decode(points))
-                self.run = run if len(x) == 1 else None
+                self.axes[name] = self._decoded(name, points)
+                self.run = run if len(request.x) == 1 else None
             if seen is not None:
                 inside = seen[(seen >= axis.low) & (seen <= axis.high)]
                 axis = replace(axis, only=np.union1d(points, inside))
             self.stretches[name] = axis
 
+    def _settle_offsets(self, free: list[str]) -> None:
+        estimand, request = self.estimand, self.request
         # Narrowing a curve with `at` must not turn a rate into a count.
         asked = [c for c in request.names if c in request.stated or c not in estimand.covariates]
         counted, neutral = offsets.completed(estimand.offsets, asked, [*request.names, *free])
         self.without = [offset for offset in estimand.offsets if offset not in counted]
-        self.held |= {
-            c: pd.Index(self.design.columns[c].decode(np.array([v]))) for c, v in neutral.items()
-        }
-        self._describe(medians, {name: node.names() for name, node in formulas.items()})
-        self.held |= medians
-        self._learn_support()
+        self.held |= {name: self._decoded(name, np.array([v])) for name, v in neutral.items()}
 
     @property
     def period(self) -> float | None:
@@ -147,6 +146,9 @@ class Plan:
 
     # What the data say of each column
 
+    def _decoded(self, name: str, numbers: Floats) -> pd.Index:
+        return pd.Index(self.design.columns[name].decode(numbers))
+
     def _readings(self, name: str) -> list[Numeric]:
         variables = self.estimand.variables
         return [each for each in variables if isinstance(each, Numeric) and name in each.columns]
@@ -154,7 +156,7 @@ class Plan:
     def _quantiles(self, name: str, levels: list[float]) -> pd.Index:
         x = self.design.table.numbers[name]
         found = observed_axis(name, x, self._readings(name)).quantiles(x, self.shares, levels)
-        return pd.Index(self.design.columns[name].decode(np.unique(found)))
+        return self._decoded(name, np.unique(found))
 
     def _singled_out(self, name: str) -> Floats | None:
         """Return a whole number's values, if the model tests it for equality or relabels it."""
@@ -175,13 +177,12 @@ class Plan:
 
     def _few(self, name: str) -> pd.Index:
         """Return a factor's levels, or a number's values, or its quartiles if it has many."""
-        column = self.design.columns[name]
         if self.estimand.is_factor(name):
-            return pd.Index(list(column.levels or ()))
+            return pd.Index(list(self.design.columns[name].levels or ()))
         values = np.unique(self.design.table.numbers[name])
         if len(values) > FEW_VALUES and name not in self.stepped:
             return self._quantiles(name, [0.25, 0.5, 0.75])
-        return pd.Index(column.decode(values))
+        return self._decoded(name, values)
 
     def _running(self, name: str, values: Mapping[str, pd.Index]) -> Run:
         readings = self._readings(name)
@@ -217,7 +218,7 @@ class Plan:
         numbers = column.encode(values)
         if np.isinf(numbers).any():
             raise BgamError(f"at[{name!r}] holds an infinite value. Give finite ones.")
-        return pd.Index(column.decode(numbers))
+        return self._decoded(name, numbers)
 
     def _check_seen(self, given: Mapping[str, pd.Index]) -> None:
         """Refuse a value that the data lack, where other columns take theirs from its rows."""
@@ -232,7 +233,9 @@ class Plan:
                     f"not settle the columns that go with it. Give at= {listing(tied)} too."
                 )
 
-    def _describe(self, medians: Mapping[str, pd.Index], formulas: Mapping[str, Any]) -> None:
+    def _describe(self, medians: Mapping[str, pd.Index], formulas: Mapping[str, Node]) -> None:
+        self.notes: list[str] = []
+        self.qualifiers: list[str] = []
         mixture, notes = self.mixture, self.notes
         values = [f"{name} = {shown(own[0])}" for name, own in {**self.held, **medians}.items()]
         if values:
@@ -251,11 +254,9 @@ class Plan:
                 f"Averaged by the observed shares: {', '.join(averaged)}{within}.{weighted}"
             )
             self.qualifiers.append(f"averaged over {_brief(averaged)}")
-        follow = {c: dict.fromkeys(each.value for each in names) for c, names in formulas.items()}
-        for name, sources in (
-            follow | {c: {own.source: None} for c, own in mixture.followers.items()}
-        ).items():
-            notes.append(f"{name} moves with {' and '.join(sources)}, as it does in the data.")
+        sources = {c: " and ".join(columns_of(n)) for c, n in formulas.items()}
+        sources |= {name: own.source for name, own in mixture.followers.items()}
+        notes += [f"{c} moves with {own}, as it does in the data." for c, own in sources.items()]
         if self.without:
             notes.append(f"Offsets that are zero: {', '.join(o.label for o in self.without)}.")
             self.qualifiers.append("offset 0")
@@ -286,9 +287,8 @@ class Plan:
 
     def grid(self, points: Mapping[str, Floats] | None = None) -> Grid:
         """Lay out the curve, at other `points` of some columns if there are any."""
-        estimand, request, axes = self.estimand, self.request, dict(self.axes)
-        for name, x in (points or {}).items():
-            axes[name] = pd.Index(self.design.columns[name].decode(x))
+        estimand, request = self.estimand, self.request
+        axes = self.axes | {name: self._decoded(name, x) for name, x in (points or {}).items()}
         axes = {name: axes[name] for name in (*request.by, *request.x)}
         shape = [len(values) for values in axes.values()]
         check_rows(np.prod(shape, dtype=float), "This curve", "Lower n, or choose levels with at=.")
