@@ -10,6 +10,7 @@ import numpy as np
 from bgam.arrays import Floats
 from bgam.correlation import ARMA, CompoundSymmetry, Structure, Unstructured
 from bgam.correlation.series.distance import DistanceStructure
+from bgam.correlation.series.structure import group_columns
 from bgam.design.smooths.smooth_term import SmoothTerm
 from bgam.design.term_priors import prior_of
 from bgam.design.terms.term import Term
@@ -108,7 +109,7 @@ def _has_effect(large: Specification, term: Term, values: Floats) -> bool:
 def _errors_nested(small: Structure | None, large: Structure | None) -> bool:
     if small is None or small == large:
         return True
-    if large is None or small.factors != large.factors:
+    if large is None or group_columns(small.group) != group_columns(large.group):
         return False
     if isinstance(small, CompoundSymmetry):
         return isinstance(large, Unstructured)

@@ -11,7 +11,7 @@ import pytest
 from results.fitted_examples import panel
 
 import bgam
-from bgam.correlation import ARMA
+from bgam.correlation import ARMA, CompoundSymmetry, Unstructured
 
 REFERENCE = json.loads((Path(__file__).parents[1] / "reference/comparison.json").read_text())
 
@@ -52,6 +52,17 @@ def test_error_structures_are_tested_as_in_nlme():
     np.testing.assert_allclose(found.table["marginal_loglik"][list(fits)], expected["loglik"])
     np.testing.assert_allclose(found.likelihood_ratios["p_value"], expected["p_value"], rtol=1e-3)
     assert found.table.index[0] == "AR(1)" and found.anova.empty
+
+
+@pytest.mark.parametrize("simple", [ARMA("month", "year"), CompoundSymmetry(group="year")])
+def test_a_structure_is_nested_in_the_unstructured_one(simple):
+    data = bgam.datasets.load("nottem").query("month <= 4")
+    errors = {"simple": simple, "free": Unstructured("month", "year")}
+    fits = {k: reml("temp ~ factor(month)", data=data, correlation=e) for k, e in errors.items()}
+    ratios = bgam.compare(fits).likelihood_ratios
+    gain = fits["free"].marginal_loglik - fits["simple"].marginal_loglik
+    assert gain > 0
+    assert (ratios["df"].item(), ratios["chi_square"].item()) == pytest.approx((6 - 1, 2 * gain))
 
 
 def test_fixed_effects_of_mixed_models_are_tested_by_ml_only():
