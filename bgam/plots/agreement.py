@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from bgam.arrays import Floats
-from bgam.plots.style import GREY, colour, escape, panels
+from bgam.plots.style import GREY, colour, date_axis, escape, panels
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -47,8 +47,6 @@ def draw(shown: Sequence[Panel], names: tuple[str, str]) -> Figure:
     """Draw full Bayes as a line in a shaded band, and empirical Bayes dashed over it."""
     from matplotlib.lines import Line2D
     from matplotlib.patches import Patch
-
-    from bgam.plots.style import date_axis
 
     figure, axes = panels(len(shown), size=(4.4, 3.7) if len(shown) > 1 else (6.4, 4.4))
     blue, red = colour(0), colour(1)

@@ -21,6 +21,7 @@ from bgam.plots.style import (
     SEQUENTIAL,
     colour,
     date_axis,
+    dots,
     escape,
 )
 
@@ -230,8 +231,7 @@ def draw_surfaces(
             ax.contour(filled, colors="0.2", linewidths=0.4, linestyles="solid", alpha=0.6)
         if seen is not None:
             size = 9 if len(seen[0]) <= 500 else 3
-            dots: Keywords = {"color": "black", "edgecolors": "white", "linewidths": size / 25}
-            ax.scatter(*seen, s=size, rasterized=len(seen[0]) > MOST_VECTOR_POINTS, **dots)
+            dots(ax, *seen, size, color="black", edgecolors="white", linewidths=size / 25)
         date_axis(ax.xaxis, x)
         date_axis(ax.yaxis, y)
     axes[0].figure.colorbar(filled, ax=list(axes), label=label).outline.set_visible(False)
@@ -249,4 +249,4 @@ def _scatter(ax: Axes, x: Any, y: Any, shade: Any, total: int) -> None:
     """Draw observations, smaller and fainter the more there are."""
     size, alpha = (14, 0.55) if total <= 300 else (6, 0.35) if total <= 5000 else (2, 0.2)
     many = total > MOST_VECTOR_POINTS
-    ax.scatter(x, y, s=size, color=shade, alpha=alpha, linewidths=0, zorder=1.5, rasterized=many)
+    dots(ax, x, y, size, color=shade, alpha=alpha, zorder=1.5, rasterized=many)

@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 
 from bgam.arrays import Floats
 from bgam.plots.residuals import REFERENCE, responses
 from bgam.plots.style import colour, date_axis, escape
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
 
 OBSERVED: dict[str, Any] = {"color": "black", "label": "Observed", "zorder": 3}
 # The quantiles of the replicates that every `limits` holds in its rows.

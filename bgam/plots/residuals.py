@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
 
 from bgam.arrays import Floats
-from bgam.plots.style import GREY, MOST_VECTOR_POINTS, colour, escape
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+from bgam.plots.style import GREY, MOST_VECTOR_POINTS, colour, dots, escape
 
 REFERENCE: dict[str, Any] = {"color": "black", "linewidth": 0.9, "linestyle": "--"}
 BAND: dict[str, Any] = {"color": GREY, "alpha": 0.2, "linewidth": 0}
@@ -22,8 +20,7 @@ MOST_POINTS = 100_000
 def scatter(ax: Axes, x: Any, y: Floats, shade: str = colour(0), label: str | None = None) -> None:
     """Draw points that get smaller and fainter as they get more numerous."""
     size, alpha = (12, 0.7) if len(y) < 300 else (6, 0.5) if len(y) < 3000 else (2, 0.3)
-    style: dict[str, Any] = {"color": shade, "alpha": alpha, "linewidths": 0, "label": label}
-    ax.scatter(x, y, s=size, rasterized=len(y) > MOST_VECTOR_POINTS, **style)
+    dots(ax, x, y, size, color=shade, alpha=alpha, label=label)
 
 
 def responses(
@@ -35,9 +32,7 @@ def responses(
         if (own := status == side).any():
             style: dict[str, Any] = {"facecolors": "none", "edgecolors": GREY, "linewidths": 0.7}
             rasterized = len(y) > MOST_VECTOR_POINTS
-            ax.scatter(
-                x[own], y[own], 14, marker=marker, label=name, rasterized=rasterized, **style
-            )
+            dots(ax, x[own], y[own], 14, marker=marker, label=name, rasterized=rasterized, **style)
     scatter(ax, x[status == 0], y[status == 0], shade, label)
 
 
@@ -45,14 +40,7 @@ def quantiles(ax: Axes, normal: Floats, values: Floats, x: Floats, line: Floats,
     """Draw sorted residuals against normal quantiles; `line` is the expected one and its limits."""
     ax.fill_between(x, line[1], line[2], label="95% pointwise band", **BAND)
     ax.plot(x, line[0], **REFERENCE)
-    ax.scatter(
-        normal,
-        values,
-        s=8,
-        color=colour(0),
-        linewidths=0,
-        rasterized=len(values) > MOST_VECTOR_POINTS,
-    )
+    dots(ax, normal, values, 8, color=colour(0))
     ax.set(xlabel="Normal quantile", ylabel=name)
     _legend(ax)
 

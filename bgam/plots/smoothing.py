@@ -3,24 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
 
 from bgam.arrays import Floats
 from bgam.plots.style import GREY, SEQUENTIAL, colour, date_axis, escape
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 
 def basis(
     axes: Sequence[Axes], x: Any, functions: Floats, weights: Floats, xlabel: str, label: str
 ) -> None:
     """Draw basis functions, their weights, the weighted functions and their sum on four axes."""
-    from matplotlib import colormaps
-    from matplotlib.ticker import MaxNLocator
-
     plain, bars, weighted, total = axes
     count = len(weights)
     # A function keeps its colour across the panels, so the bars serve as the legend.

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter
 
 from bgam.arrays import Floats
 from bgam.plots import style
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 MARKERS = "osD^v"
 
@@ -30,8 +29,6 @@ def draw_study(
     x_label: str, x: Sequence[Any], lines: Sequence[str], panels: Sequence[StudyPanel], note: str
 ) -> Figure:
     """Draw a panel for each measure, with the rows that share a label in `lines` joined."""
-    from matplotlib.ticker import FuncFormatter
-
     figure, axes = style.panels(len(panels), columns=4 if len(panels) > 6 else 3, size=(3.2, 2.8))
     numeric = not isinstance(x[0], str)
     ticks = sorted(set(x)) if numeric else list(dict.fromkeys(x))

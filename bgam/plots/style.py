@@ -44,6 +44,12 @@ def panels(
     return figure, axes
 
 
+def dots(ax: Axes, x: Any, y: Any, size: float, **style: Any) -> None:
+    """Scatter points, by default without edges, and as pixels if there are many."""
+    usual: dict[str, Any] = {"linewidths": 0, "rasterized": len(y) > MOST_VECTOR_POINTS}
+    ax.scatter(x, y, s=size, **usual | style)
+
+
 def date_axis(axis: Any, values: Any, most_ticks: int = 8) -> None:
     """Give an axis concise ticks if its values are dates."""
     from matplotlib import dates

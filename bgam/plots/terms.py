@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 
 from bgam.arrays import Floats
-from bgam.plots.style import GREY, MOST_VECTOR_POINTS, colour, escape
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
+from bgam.plots.style import GREY, MOST_VECTOR_POINTS, colour, dots, escape
 
 # More levels than this cannot be named legibly on one panel.
 MOST_NAMED = 24
@@ -43,16 +41,7 @@ def caterpillar(ax: Axes, table: pd.DataFrame, group: str, label: str) -> None:
 
 def partial_residuals(ax: Axes, x: Any, y: Floats) -> None:
     """Scatter partial residuals behind a curve."""
-    ax.scatter(
-        x,
-        y,
-        s=8 if len(y) < 1000 else 2,
-        color=GREY,
-        alpha=0.45,
-        linewidths=0,
-        zorder=0.5,
-        rasterized=len(y) > MOST_VECTOR_POINTS,
-    )
+    dots(ax, x, y, 8 if len(y) < 1000 else 2, color=GREY, alpha=0.45, zorder=0.5)
 
 
 def gather_legends(figure: Figure, axes: Sequence[Axes]) -> None:
