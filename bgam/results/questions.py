@@ -198,10 +198,7 @@ class Questions:
         optional = counts.columns if counts else ()
         extra += optional * bool((response.trials != 1).any())
         frame = _frame(estimand, newdata, history, extra, optional)
-        table = estimand.encode(frame)
-        complete = np.flatnonzero(~table.missing)
-        index = np.where(table.missing, -1, np.cumsum(~table.missing) - 1)
-        rows, table = frame.take(complete), table.take(complete)
+        rows, table, index = _complete(estimand, frame, merge=False)
         mean, notes = _mean(estimand, posterior, rows, table, history, checked_seed(seed))
         notes += flag_extrapolation(estimand, table) if newdata is not None else ()
 
@@ -214,7 +211,7 @@ class Questions:
         counted = counts is not None and set(counts.columns) <= set(frame.columns)
         trials = whole_trials(counts, table) if counts and counted else np.ones(len(table))
         quantity = Simulation(mean=mean, weights=weights, trials=trials, errors=errors)
-        meaning = replace(_meaning(estimand, notes), label=f"simulated {response.label}")
+        meaning = replace(estimand.meaning(notes), label=f"simulated {response.label}")
         chosen = Draws(posterior) if draws is None else Draws(posterior, _thinned(posterior, draws))
         layout = _given(estimand, frame)
         return Estimate(spec, chosen, Gather(quantity, index), layout, meaning)
@@ -239,25 +236,6 @@ class Questions:
             matrix[complete] = 0.0 if form.effects is None else form.effects.toarray()
             matrix[np.ix_(complete, form.index)] = form.matrix
         return pd.DataFrame(matrix, index=frame.index, columns=design.coefficient_names, copy=False)
-
-
-def _meaning(estimand: Estimand, notes: Sequence[str]) -> Meaning:
-    if estimand.partial:
-        first, *others = (estimand.spec.design.terms[number] for number in estimand.terms)
-        name, notes = (
-            first.parent if others else first.label,
-            ("A partial effect, on the link scale.", *notes),
-        )
-        return Meaning(label=name, notes=notes, neutral=0.0, link="partial")
-    return Meaning(
-        label=estimand.label,
-        qualifiers=estimand.qualifiers,
-        notes=(*estimand.notes, *notes),
-        observable=estimand.parameter == "mu"
-        and estimand.scale != "probability"
-        and not estimand.link,
-        link=estimand.link,
-    )
 
 
 def _is_heavy(estimand: Estimand, posterior: Posterior) -> bool:
@@ -319,6 +297,21 @@ def _frame(
     return columns_of(newdata, needed, spec.design, optional=optional)
 
 
+def _complete(
+    estimand: Estimand, frame: pd.DataFrame, *, merge: bool
+) -> tuple[pd.DataFrame, Table, Ints]:
+    """Encode the complete rows, or `merge` equal ones; also give each row's place, or -1."""
+    table = estimand.encode(frame)
+    complete, index = np.flatnonzero(~table.missing), np.full(len(table), -1)
+    if merge:
+        columns = [*table.numbers.values(), *(labels.codes for labels in table.labels.values())]
+        index[complete], first = distinct((each[complete] for each in columns), len(complete))
+        complete = complete[first]
+    else:
+        index[complete] = np.arange(len(complete))
+    return frame.take(complete), table.take(complete), index
+
+
 def _given(estimand: Estimand, frame: pd.DataFrame) -> Layout:
     numeric = tuple(name for name in frame.columns if not estimand.is_factor(name))
     return Layout(grid=frame, columns=estimand.spec.design.columns, numeric=numeric, given=True)
@@ -355,8 +348,8 @@ def _mean(
     return replace(mean, process=process), notes
 
 
-def _categories(estimand: Estimand, mean: Mean) -> list[Quantity]:
-    return [replace(mean, category=number) for number in range(len(estimand.expressions))]
+def _categories(mean: Mean) -> list[Quantity]:
+    return [replace(mean, category=number) for number in range(len(mean.estimand.expressions))]
 
 
 def _assemble(mean: Mean, parts: Sequence[Quantity], layout: Layout, meaning: Meaning) -> Estimate:
@@ -378,22 +371,13 @@ def _at_rows(
     seed: int | None,
 ) -> Estimate:
     frame = _frame(estimand, newdata, history)
-    table = estimand.encode(frame)
-    complete = np.flatnonzero(~table.missing)
-    index = np.full(len(table), -1)
-    if history is None:
-        columns = [*table.numbers.values(), *(labels.codes for labels in table.labels.values())]
-        index[complete], first = distinct((each[complete] for each in columns), len(complete))
-        complete = complete[first]
-    else:
-        index[complete] = np.arange(len(complete))
-    rows, table = frame.take(complete), table.take(complete)
+    rows, table, index = _complete(estimand, frame, merge=history is None)
     mean, notes = _mean(estimand, posterior, rows, table, history, checked_seed(seed))
     if newdata is not None and len(table):
         notes += flag_extrapolation(estimand, table)
         mean.check(telling_rows(table))
-    parts = [Gather(part, index) for part in _categories(estimand, mean)]
-    meaning = replace(_meaning(estimand, notes), heavy=_is_heavy(estimand, posterior))
+    parts = [Gather(part, index) for part in _categories(mean)]
+    meaning = replace(estimand.meaning(notes), heavy=_is_heavy(estimand, posterior))
     return _assemble(mean, parts, _given(estimand, frame), meaning)
 
 
@@ -408,7 +392,7 @@ def _on_grid(
             f"Some groups have no data on part of {request.x[0]}. Regions, features and plots "
             "leave that part out, and the table's rows there are extrapolated."
         )
-    meaning = _meaning(estimand, [*plan.notes, *notes, *flag_extrapolation(estimand, grid.table)])
+    meaning = estimand.meaning([*plan.notes, *notes, *flag_extrapolation(estimand, grid.table)])
     meaning = replace(
         meaning,
         qualifiers=(*meaning.qualifiers, *plan.qualifiers),
@@ -441,7 +425,7 @@ def _at_points(plan: Plan, mean: Mean, meaning: Meaning, name: str, points: Floa
 
 def _averaged(mean: Mean, grid: Grid, meaning: Meaning) -> Estimate:
     """Add up the mean at a grid's cells."""
-    parts = _categories(mean.estimand, replace(mean, without=meaning.without))
+    parts = _categories(replace(mean, without=meaning.without))
     if len(grid.table) > len(grid.layout.grid):
         sources = np.arange(len(grid.table))
         parts = [WeightedSum.of(part, grid.targets, sources, grid.shares) for part in parts]

@@ -23,6 +23,7 @@ from bgam.families.response import Rows
 from bgam.posterior import NormalPosterior
 from bgam.results.estimates.layout import determines, distinct_rows
 from bgam.results.estimates.linear_forms import Along
+from bgam.results.estimates.meaning import Meaning
 from bgam.results.means.population import WEIGHT, Input, MeanFunction, depends
 from bgam.specification import Specification
 
@@ -402,20 +403,25 @@ class Estimand:
             return None
         return link.name if self.parameter == "mu" else self._rule(self.parameter)
 
-    @property
-    def qualifiers(self) -> tuple[str, ...]:
-        """Whose mean it is, in a few words, where that matters."""
-        return (_SHORT[self.random],) if self.varying and self.random in _SHORT else ()
-
-    @property
-    def notes(self) -> tuple[str, ...]:
-        """The estimand in sentences."""
+    def meaning(self, remarks: Sequence[str]) -> Meaning:
+        """Say what the mean is, ending with some `remarks` on its rows."""
         design = self.spec.design
+        if self.partial:
+            first, *others = (design.terms[number] for number in self.terms)
+            name = first.parent if others else first.label
+            notes = ("A partial effect, on the link scale.", *remarks)
+            return Meaning(label=name, notes=notes, neutral=0.0, link="partial")
         whose = RANDOM[self.random] if self.varying else "no random effects enter"
         if self.known:
             labels = ", ".join(design.terms[number].label for number in self.known)
             whose = f"{whose}; but " * bool(self.varying) + f"each level named has its own {labels}"
-        notes = [f"Scale: {self.scale}.", f"Random: {self.random} ({whose})."]
+        own = [f"Scale: {self.scale}.", f"Random: {self.random} ({whose})."]
         if left_out := [t.label for i, t in enumerate(design.terms) if i not in self.terms]:
-            notes.append(f"Left out: {', '.join(left_out)}.")
-        return tuple(notes)
+            own.append(f"Left out: {', '.join(left_out)}.")
+        return Meaning(
+            label=self.label,
+            qualifiers=(_SHORT[self.random],) if self.varying and self.random in _SHORT else (),
+            notes=(*own, *remarks),
+            observable=self.parameter == "mu" and self.scale != "probability" and not self.link,
+            link=self.link,
+        )
