@@ -217,11 +217,10 @@ class Model:
 
 def _reading(column: Column) -> str:
     numbers = {"numeric": "numbers", "duration": "days", "date": f"days since {column.origin}"}
-    readings = [numbers[column.kind]] if column.kind in numbers else []
-    if column.levels is not None:
-        factor = f"{'an ordered' if column.ordered else 'a'} factor: {listing(column.levels, 5)}"
-        return f"{readings[0]} used as {factor}" if readings else factor
-    return readings[0] if readings else "labels"
+    if column.levels is None:
+        return numbers.get(column.kind, "labels")
+    factor = f"{'an ordered' if column.ordered else 'a'} factor: {listing(column.levels, 5)}"
+    return f"{numbers[column.kind]} used as {factor}" if column.kind in numbers else factor
 
 
 def _refuse_extras(what: str, extras: Iterable[str], function: Any) -> None:

@@ -253,7 +253,7 @@ def _smooth(fits: Sequence[FitLike], number: int, prob: float) -> tuple[list[Flo
     term, label = design.terms[number], design.terms[number].label
     estimates = [fit.term(label) for fit in fits]
     layout = estimates[0]._layout
-    is_curve = len(layout.x) == 1 and layout.x[0] in layout.numeric and len(layout.curves) == 1
+    is_curve = layout.is_line and len(layout.curves) == 1
     if not is_curve:
         used = np.flatnonzero(design.training[number].any(axis=1))
         rows = design.data.iloc[np.random.default_rng(0).permutation(used)[:MOST_ROWS]]

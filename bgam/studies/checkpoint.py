@@ -43,7 +43,6 @@ class Checkpoint:
                 f"The checkpoint {str(self.path)!r} cannot be written: {error.strerror}. "
                 "Name a file in a folder that exists."
             ) from None
-        self._started = bool(content)
 
     def _read(self, lines: list[bytes]) -> None:
         try:
@@ -96,10 +95,9 @@ class Checkpoint:
 
     def add(self, record: Replicate) -> None:
         """Append a replicate."""
-        lines = [record] if self._started else [self._header, record]
         with self.path.open("a", encoding="utf-8") as file:
+            lines = [record] if file.tell() else [self._header, record]
             file.write("".join(json.dumps(line) + "\n" for line in lines))
-        self._started = True
 
 
 def _same(new: list[dict[str, Any]], old: list[dict[str, Any]] | None) -> bool:

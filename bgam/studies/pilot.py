@@ -52,11 +52,8 @@ class Pilot:
                 raise BgamError(
                     f"The case weights in {name!r} must be whole numbers to simulate copies."
                 )
-            data = (
-                data.take(np.repeat(np.arange(len(data)), copies.astype(int)))
-                .reset_index(drop=True)
-                .assign(**{name: 1})
-            )
+            repeated = np.repeat(np.arange(len(data)), copies.astype(int))
+            data = data.take(repeated).reset_index(drop=True).assign(**{name: 1})
         new = self.fit.simulate(data, random="new", seed=int(seed.integers(2**62)))
         y = new._quantity.collect(np.arange(len(new)), new._draws)[:, 0]
         return data.assign(**self._columns(data, y))

@@ -6,7 +6,7 @@ import hashlib
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -22,9 +22,6 @@ from bgam.studies import truth as truths
 from bgam.studies.pilot import Pilot
 from bgam.studies.scores import Decision
 from bgam.threads import one_blas_thread, quietly
-
-if TYPE_CHECKING:
-    pass
 
 type Replicate = dict[str, Any]
 # Cells, each with whether to analyse its data or only to make them.

@@ -144,10 +144,8 @@ class Study:
     def _failed(self) -> str:
         """Say how many replicates failed, if any did."""
         failed = sum("error" in record for record in self._records)
-        text = (
-            f"{failed:,} of {len(self._records):,} replicates failed; the measures are of the rest."
-        )
-        return text if failed else ""
+        share = f"{failed:,} of {len(self._records):,}"
+        return f"{share} replicates failed; the measures are of the rest." if failed else ""
 
     def _document(self) -> Document:
         table, rule = self.table, self._rule

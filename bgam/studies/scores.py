@@ -36,12 +36,10 @@ class Decision:
         if not len(estimate) or not np.isfinite([centre, lower, upper]).all():
             raise BgamError(f"The {meaning.label} has no finite estimate or limits in some rows.")
         threshold = meaning.neutral if self.threshold is None else self.threshold
-        along = len(layout.x) == 1 and layout.x[0] in layout.numeric
-        x = layout.numbers(layout.x[0]) if along else None
+        x, curves = layout.along() if layout.is_line else (None, layout.curves)
         labels = {name: layout.grid[name].array for name in layout.by}
         scores = []
-        for rows in layout.curves:
-            rows = rows if x is None else rows[np.argsort(x[rows])]
+        for rows in curves:
             own: dict[str, Any] = {"width": np.mean(upper[rows] - lower[rows])}
             slack = ROUNDING * np.max(sd[rows], initial=0.0, where=np.isfinite(sd[rows]))
             true = None

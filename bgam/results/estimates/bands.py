@@ -40,7 +40,7 @@ def pointwise(quantity: Quantity, draws: Draws, prob: float, robust: bool = Fals
     rows = np.flatnonzero(np.bincount(index + 1)[1:])
     summary = np.full((4, base.size + 1), np.nan)  # The spare column serves missing rows.
     if exact.applies(base, draws):
-        summary[:, rows] = exact.pointwise(base, rows, draws, prob)
+        summary[:, rows] = exact.band(base, rows, draws, prob, jointly=False)
         return Pointwise(summary[:, index], False)
     heavy = np.zeros(base.size, bool)
 
@@ -67,10 +67,10 @@ def simultaneous(
         if not len(rows):
             continue
         if exact.applies(base, draws):
-            summary[2:, curve] = exact.simultaneous(base, rows, draws, prob)[2:, inverse]
+            limits = exact.band(base, rows, draws, prob, jointly=True)[2:]
         else:
             limits = _envelope(base, rows, draws, prob, inner[2:, curve[first]])
-            summary[2:, curve] = limits[:, inverse]
+        summary[2:, curve] = limits[:, inverse]
     return summary
 
 

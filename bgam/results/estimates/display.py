@@ -102,7 +102,8 @@ class _Plan:
         self.asked, source = estimate, estimate._source
         estimate = estimate._covered() if source and source.chosen else estimate._claimed
         self.estimate, self.options = estimate, options
-        self.layout, self.meaning = layout, _ = estimate._layout, estimate._meaning
+        self.layout = layout = estimate._layout
+        self.meaning = estimate._meaning
         self.design = estimate._spec.design
         self._found: dict[int, Floats] = {}
         self.grid = layout.grid
@@ -166,11 +167,11 @@ class _Plan:
     @cached_property
     def value_label(self) -> str:
         """The estimand, wrapped to fit beside an axis."""
-        label, remarks = self.meaning.label, "; ".join(self.meaning.qualifiers)
+        label, remarks = self.meaning.label, self.meaning.qualifiers
         if self.estimate._centre(self.options.prob) == "median":
-            remarks = "; ".join(filter(None, ["posterior median", remarks]))
+            remarks = ("posterior median", *remarks)
         lines = textwrap.wrap(label, 44, break_long_words=False)
-        lines += textwrap.wrap(f"({remarks})", 44) if remarks else []
+        lines += textwrap.wrap(f"({'; '.join(remarks)})", 44) if remarks else []
         return escape("\n".join(lines))
 
     def _axis_label(self, name: str) -> str:
@@ -200,11 +201,10 @@ class _Plan:
         """The observations on the curve's scale: rates, for counts with an exposure."""
         spec = self.estimate._spec
         y, link = spec.response.y, spec.family.link
-        if not (zero := [o for o in self.meaning.without if o in self.design.offsets["mu"]]):
+        zero = [each for each in self.meaning.without if each in self.design.offsets["mu"]]
+        if not zero or spec.family.scores:
             return y
         offset = sum(each.values(self.design.table) for each in zero)
-        if spec.family.scores:
-            return y
         with np.errstate(all="ignore"):
             return np.asarray(link.inverse(link.link(y) - offset))
 
@@ -225,7 +225,7 @@ class _Plan:
         groups = [self._split(rows, self.lines) for rows in self.panels]
         kinds = self._bands(max(map(len, groups)))
         summaries = {kind: estimate._summary(options.prob, kind) for kind in kinds or ["pointwise"]}
-        outer = list(summaries.values())[-1]
+        widest, outer = list(summaries.items())[-1]
         if np.isnan(outer).all():
             raise BgamError(f"No row has a value of the {self.meaning.label} to plot.")
         threshold = options.threshold
@@ -249,9 +249,7 @@ class _Plan:
             traces = []
             for rows in curves:
                 rows = rows[np.argsort(x[rows], kind="stable")]
-                found = (
-                    self._regions(rows, x, outer, list(summaries)[-1]) if options.regions else []
-                )
+                found = self._regions(rows, x, outer, widest) if options.regions else []
                 if self.layout.covered is not None and self.is_line:
                     covered = np.flatnonzero(self.layout.covered[rows])
                     rows = rows[covered[0] : covered[-1] + 1] if len(covered) else rows

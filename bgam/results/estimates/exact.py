@@ -6,8 +6,6 @@ Where variances were estimated, each row's limits are Student's, with its own de
 
 from __future__ import annotations
 
-from functools import cache
-
 import numpy as np
 
 from bgam.arrays import Bools, Floats, Ints
@@ -17,30 +15,29 @@ from bgam.results.estimates.quantity import CHUNK, LINEAR_ROWS, Quantity, Transf
 from bgam.results.estimates.student import critical_values
 
 ROUNDING = 1e-12  # A point whose SD is below this share of its curve's largest has no variance.
+# Under a normal density the trapezoidal rule is as good as Gauss's, and needs no eigenvalues.
+_NODES = np.linspace(-10.0, 10.0, 41)
+_WEIGHTS = np.exp(-0.5 * _NODES**2) / np.exp(-0.5 * _NODES**2).sum()
 
 
 def applies(quantity: Quantity, draws: Draws) -> bool:
     """Tell whether a quantity has such bands."""
-    normal = draws.posterior.normal is not None
-    return normal and (quantity.is_linear or quantity.monotone() is not None)
+    return draws.posterior.normal is not None and quantity.monotone() is not None
 
 
-def pointwise(quantity: Quantity, rows: Ints, draws: Draws, prob: float) -> Floats:
-    """Summarise each of some rows on its own."""
-    linear, transform, posterior = _normal_form(quantity, draws)
-    centre, sd, df = _normal_moments(linear, rows, posterior, draws)
-    return _normal_band(centre, sd, sd * critical_values(df, prob), transform)
-
-
-def simultaneous(quantity: Quantity, rows: Ints, draws: Draws, prob: float) -> Floats:
-    """Summarise some rows so that the band holds `prob` at all of them at once."""
-    linear, transform, posterior = _normal_form(quantity, draws)
+def band(quantity: Quantity, rows: Ints, draws: Draws, prob: float, *, jointly: bool) -> Floats:
+    """Summarise some rows so that the band holds `prob` at each, or `jointly` at all of them."""
+    found, posterior = quantity.monotone(), draws.posterior.normal
+    assert found is not None and posterior is not None
+    linear, transform = found
     centre, sd, df = _normal_moments(linear, rows, posterior, draws)
     reach = sd * critical_values(df, prob)
-    # The second half of the draws mirrors the first, so it adds nothing here.
-    half = Draws(posterior, slice(draws.size // 2))
-    reach *= _widening(linear, rows, half, centre, reach, prob)
-    return _normal_band(centre, sd, reach, transform)
+    if jointly:
+        # The second half of the draws mirrors the first, so it adds nothing here.
+        half = Draws(posterior, slice(draws.size // 2))
+        reach *= _widening(linear, rows, half, centre, reach, prob)
+    summary = np.stack([centre, sd, centre - reach, centre + reach])
+    return summary if transform is None else _transformed(summary, transform)
 
 
 def varies(sd: Floats) -> Bools:
@@ -52,15 +49,6 @@ def holding(scores: Floats, prob: float) -> float:
     """Return the smallest limit that `prob` of the scores do not exceed, with room for rounding."""
     rank = int(np.ceil(prob * len(scores) - 1e-9)) - 1
     return float(np.partition(scores, rank)[rank]) * (1 + 1e-9)
-
-
-def _normal_form(
-    quantity: Quantity, draws: Draws
-) -> tuple[Quantity, Transform | None, NormalPosterior]:
-    """Return the linear quantity, and the increasing function that gives this one."""
-    found = (quantity, None) if quantity.is_linear else quantity.monotone()
-    assert found is not None and draws.posterior.normal
-    return found[0], found[1], draws.posterior.normal
 
 
 def _normal_moments(
@@ -90,24 +78,14 @@ def _widening(
     return max(holding(worst, prob), 1.0)
 
 
-@cache
-def _normal_rule() -> tuple[Floats, Floats]:
-    # Under a normal density the trapezoidal rule is as good as Gauss's, and needs no eigenvalues.
-    nodes = np.linspace(-10.0, 10.0, 41)
-    weights = np.exp(-0.5 * nodes**2)
-    return nodes, weights / weights.sum()
-
-
-def _normal_band(centre: Floats, sd: Floats, reach: Floats, transform: Transform | None) -> Floats:
-    band = np.stack([centre, sd, centre - reach, centre + reach])
-    if transform is None:
-        return band
-    nodes, weights = _normal_rule()
+def _transformed(summary: Floats, transform: Transform) -> Floats:
+    """Carry a normal band through an increasing function."""
+    centre, sd = summary[:2]
+    spread = np.empty(len(centre))
     with np.errstate(all="ignore"):
         for part in chunks(np.arange(len(centre)), LINEAR_ROWS):
-            values = transform(centre[part, None] + sd[part, None] * nodes)
-            mean = values @ weights
-            spread = np.sqrt(np.square(values - mean[:, None]) @ weights)
-            band[1, part] = np.where(np.isinf(mean), np.inf, spread)
-        band[[0, 2, 3]] = transform(band[[0, 2, 3]])
-    return band
+            values = transform(centre[part, None] + sd[part, None] * _NODES)
+            mean = values @ _WEIGHTS
+            variance = np.square(values - mean[:, None]) @ _WEIGHTS
+            spread[part] = np.where(np.isinf(mean), np.inf, np.sqrt(variance))
+        return np.insert(transform(summary[[0, 2, 3]]), 1, spread, axis=0)

@@ -136,6 +136,11 @@ class Layout:
         """The rows of each curve."""
         return members(distinct_rows(self.grid, self.by)[0])
 
+    @property
+    def is_line(self) -> bool:
+        """Whether the curves run along one numeric covariate."""
+        return len(self.x) == 1 and self.x[0] in self.numeric
+
     def require(self, name: object) -> str:
         """Refuse a name that is not a column of the grid."""
         choice("grid column (from x or by=)", name, self.grid.columns)
@@ -147,7 +152,7 @@ class Layout:
 
     def lines(self, purpose: str) -> tuple[Column, Floats, list[Ints]]:
         """Return the one numeric covariate, its values, and each curve's rows in its order."""
-        if len(self.x) != 1 or self.x[0] not in self.numeric:
+        if not self.is_line:
             has = f"runs over {listing(self.x)}" if self.x else "runs over none"
             raise BgamError(
                 f"{purpose} needs a curve over one numeric covariate, and this estimate {has}. "

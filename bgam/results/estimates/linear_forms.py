@@ -6,19 +6,16 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy import sparse
 
 from bgam.arrays import Floats, Ints
+from bgam.design.data.table import Table
+from bgam.design.design import Design
 from bgam.design.terms.grouping import level_columns, sparse_rows
 from bgam.posterior import Covariance, Posterior
-
-if TYPE_CHECKING:
-    from bgam.design.data.table import Table
-    from bgam.design.design import Design
-    from bgam.specification import Specification
+from bgam.specification import Specification
 
 type Along = tuple[str, ...]
 """The columns to differentiate along, each as often as its order, sorted."""
@@ -39,7 +36,7 @@ class Draws:
     """
 
     posterior: Posterior
-    chosen: slice | Ints | None = field(default_factory=lambda: ALL)
+    chosen: slice | Ints | None = ALL
     _shared: dict[bytes, Floats] = field(default_factory=dict, init=False, repr=False)
 
     @cached_property
@@ -116,10 +113,6 @@ class Linear:
         if self.offset.any():
             values += self.offset[:, None]
         return values
-
-    def variance(self, covariance: Covariance) -> Floats:
-        """Return the variance of each row."""
-        return self.spread(covariance)[0]
 
     def spread(self, covariance: Covariance) -> tuple[Floats, Floats]:
         """Return the variance of each row, and its row of the covariance's factor."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 
 import numpy as np
@@ -55,9 +55,9 @@ class Quantity(ABC):
         """Return that function, if `is_linear`."""
         raise NotImplementedError
 
-    def monotone(self) -> tuple[Quantity, Transform] | None:
-        """Return a linear quantity and the fixed increasing function that gives this one."""
-        return None
+    def monotone(self) -> tuple[Quantity, Transform | None] | None:
+        """Return a linear quantity and the fixed increasing function, if any, that gives this."""
+        return (self, None) if self.is_linear else None
 
     def distinct(self) -> tuple[Quantity, Ints]:
         """Return the quantity without repeats, and the place of each row in it (-1 if missing)."""
@@ -106,8 +106,7 @@ class Gather(Quantity):
         """Give a missing row a NaN offset."""
         index = self.index[rows]
         form = self.base.linear(np.maximum(index, 0), along)
-        offset = np.where(index < 0, np.nan, form.offset)
-        return Linear(form.matrix, form.index, form.effects, offset)
+        return replace(form, offset=np.where(index < 0, np.nan, form.offset))
 
     def distinct(self) -> tuple[Quantity, Ints]:
         """Return the base."""

@@ -79,11 +79,11 @@ class Mean(Quantity):
         """Return the rows of the design."""
         return self._form(self.estimand.parameter, rows, along)
 
-    def monotone(self) -> tuple[Quantity, Transform] | None:
+    def monotone(self) -> tuple[Quantity, Transform | None] | None:
         """Return the linear predictor and the inverse link, if the mean is no more than that."""
         estimand, posterior = self.estimand, self.posterior.normal
-        if posterior is None or not self._fixed_only:
-            return None
+        if self.is_linear or posterior is None or not self._fixed_only:
+            return super().monotone()
         if not estimand.is_monotone(posterior):
             return None
         function, hyper = estimand.function(0, (), False), Draws(posterior, None).hyper

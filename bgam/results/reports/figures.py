@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import islice
-from typing import TYPE_CHECKING
 
 import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 
 from bgam.arguments import names_in
 from bgam.arrays import Floats
@@ -29,10 +30,6 @@ from bgam.results.questions import Questions
 from bgam.results.reports import tables
 from bgam.results.reports.summary import criterion_name
 from bgam.specification import Specification
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
 
 MOST_PANELS = 64
 # The grid of a surface is this many points square.
@@ -109,8 +106,7 @@ def _effect(
             column = estimate._layout.columns[along[0]]
             x = estimate._spec.design.table.numbers[column.name][rows]
             effect = design.training[number][rows] @ _weights(design, posterior, number)
-            x = column.on_axis(x)
-            drawing.partial_residuals(axes[0], x, effect + working[rows])
+            drawing.partial_residuals(axes[0], column.on_axis(x), effect + working[rows])
 
     return panel_count(estimate), draw
 
@@ -118,9 +114,8 @@ def _effect(
 def _is_one_curve(term: Term, estimate: Estimate) -> bool:
     """Say whether a term of the mean is a function of one column, in one group at most."""
     by = term.by.columns if isinstance(term, SmoothTerm) and isinstance(term.by, Factor) else ()
-    whole = estimate._layout.x[0] not in term.columns and len(list(variables_of(term))) == 1 + bool(
-        by
-    )
+    alone = len(list(variables_of(term))) == 1 + bool(by)
+    whole = alone and estimate._layout.x[0] not in term.columns
     return term.predictor == "mu" and (whole or len(set(term.columns) - set(by)) == 1)
 
 

@@ -51,11 +51,8 @@ def marginal_tests(spec: Specification, posterior: Posterior) -> pd.DataFrame:
         mean, root = posterior.moments(index)
         root = matrix @ root
         matrix = whitening(root @ root.T).T @ matrix
-        df, statistic, den_df = (
-            len(matrix),
-            float(np.sum((matrix @ mean) ** 2)),
-            scale_df or math.inf,
-        )
+        statistic = float(np.sum((matrix @ mean) ** 2))
+        df, den_df = len(matrix), scale_df or math.inf
         if normal and (small := normal.small_sample) is not None and small.axes.size:
             den_df = joint_df(small, matrix @ normal.covariance.factor[index])
         shown = statistic / df if by_f else statistic
