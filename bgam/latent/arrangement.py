@@ -89,6 +89,8 @@ class Arrangement:
         The design position of each layout position, and the reverse.
     border, subjects, width
         The number of coefficients in the border, of subjects, and of coefficients for each.
+    ungrouped
+        The layout positions of the coefficients outside random effects.
     border_factors
         The layout positions of each other grouping factor, levels by columns.
     """
@@ -98,21 +100,17 @@ class Arrangement:
         self.spec = spec = coordinates.spec
         self.size = spec.design.size
         factors: dict[str, list[TermBlock]] = {}
+        self._codes: list[Ints] = []
         for block in coordinates.blocks:
-            if block.term.grouping is not None:
-                factors.setdefault(block.term.grouping.label, []).append(block)
+            if (grouping := block.term.grouping) is not None:
+                if grouping.label not in factors:
+                    self._codes.append(grouping.codes(spec.design.table))
+                factors.setdefault(grouping.label, []).append(block)
         self._factors = list(factors.values())
-        self._codes = [
-            np.asarray(blocks[0].term.grouping.codes(spec.design.table))  # type: ignore[union-attr]
-            for blocks in self._factors
-        ]
         # Whitening keeps the zeros only of a factor that is constant within each series.
         self._sparse = [spec.holds_series(codes) for codes in self._codes]
-        sizes = {
-            f: sum(block.index.size for block in blocks)
-            for f, blocks in enumerate(self._factors)
-            if self._sparse[f]
-        }
+        indices = [np.hstack([block.index for block in blocks]) for blocks in self._factors]
+        sizes = {f: index.size for f, index in enumerate(indices) if self._sparse[f]}
         largest = limits.eliminated(sizes)
         if not all(self._sparse):
             # The design was measured before the series were known.
@@ -120,18 +118,14 @@ class Arrangement:
         self._largest = largest if largest is not None and sizes[largest] > small else None
         self.local_index = np.empty((0, 0), np.int64)
         if self._largest is not None:
-            self.local_index = np.hstack([block.index for block in self._factors[self._largest]])
+            self.local_index = indices.pop(self._largest)
         self.subjects, self.width = self.local_index.shape
         self.border = self.size - self.local_index.size
-        outside = np.ones(self.size, bool)
-        outside[self.local_index] = False
-        self.order = np.concatenate([np.flatnonzero(outside), self.local_index.ravel()])
+        outside = np.delete(np.arange(self.size), self.local_index.ravel())
+        self.order = np.concatenate([outside, self.local_index.ravel()])
         self.place = np.argsort(self.order)
-        self.border_factors = [
-            self.place[np.hstack([block.index for block in blocks])]
-            for f, blocks in enumerate(self._factors)
-            if f != self._largest
-        ]
+        self.ungrouped = self.place[coordinates.ungrouped]
+        self.border_factors = [self.place[index] for index in indices]
 
     @cached_property
     def pieces(self) -> list[Piece]:
@@ -141,11 +135,11 @@ class Arrangement:
     def take(self, rows: slice) -> list[Piece]:
         """Build the pieces for some rows, with the subjects' pieces last."""
         design = self.spec.design
-        training = {id(t): v[rows] for t, v in zip(design.terms, design.training, strict=True)}
+        training = {t: v[rows] for t, v in zip(design.terms, design.training, strict=True)}
         pieces = []
         for k, predictor in enumerate(design.predictors):
             own = [
-                (training[id(term)], np.arange(where.start, where.stop))
+                (training[term], np.arange(where.start, where.stop))
                 for term, where in zip(design.terms, design.slices, strict=True)
                 if term.predictor == predictor and term.grouping is None
             ]
@@ -153,7 +147,7 @@ class Arrangement:
                 pieces.append(self._ungrouped(k, *zip(*own, strict=True)))
             for f, blocks in enumerate(self._factors):
                 if blocks := [block for block in blocks if block.term.predictor == predictor]:
-                    values = np.hstack([training[id(b.term)] @ b.rotation for b in blocks])
+                    values = np.hstack([training[b.term] @ b.rotation for b in blocks])
                     index = self.place[np.hstack([block.index for block in blocks])]
                     piece = Piece(k, values, index, self._codes[f][rows], f, f == self._largest)
                     # Below this size, a sparse matrix costs more to set up than it saves.

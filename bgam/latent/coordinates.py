@@ -110,11 +110,11 @@ class Coordinates:
         year and its square, and would make the prior depend on the reference levels.
         """
         spec, design = self.spec, self.spec.design
-        blocks = {id(block.term): block for block in self.blocks}
+        blocks = {block.term: block for block in self.blocks}
         columns, owners = [], []
         places: list[int] = []
         for term, where, values in zip(design.terms, design.slices, design.training, strict=True):
-            block = blocks.get(id(term))
+            block = blocks.get(term)
             rank = block.rank if block else 0
             if term.predictor == predictor and rank < term.width:
                 columns.append(values @ block.rotation[:, rank:] if block else values)
@@ -151,9 +151,8 @@ class Coordinates:
         mixing[:plain, :plain] = inverse * (UNPENALISED_SD * spec.scale_of(predictor))
         mixing[:plain, plain:] = -overlap * spread
         mixing[plain:, plain:] = np.diag(spread)
-        mean = np.concatenate(
-            [inverse @ r[:, -1] * self._level(predictor) - overlap @ given, given]
-        )
+        level = inverse @ r[:, -1] * self._level(predictor)
+        mean = np.concatenate([level - overlap @ given, given])
         local = np.searchsorted(self.ungrouped, index)
         self.centre[self.ungrouped] += self.transform[:, local] @ mean
         self.transform[:, local] = self.transform[:, local] @ mixing
@@ -188,9 +187,8 @@ class Coordinates:
             total += prior.log_density(centre + spread * delta[j]) + delta[j] * delta[j] / 2
         for block in self.blocks:
             if not block.prior.gaussian:
-                total += block.prior.log_ratio(
-                    hyper, [[delta[j] for j in row] for row in block.index]
-                )
+                levels = [[delta[j] for j in row] for row in block.index]
+                total += block.prior.log_ratio(hyper, levels)
         return total
 
     def change(self, delta: Floats) -> Floats:

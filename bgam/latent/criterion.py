@@ -16,7 +16,7 @@ from bgam.latent import serial_derivatives
 from bgam.latent.arrangement import SMALL_FACTOR
 from bgam.latent.factorisation import Factorisation
 from bgam.latent.model import Conditional, LatentModel
-from bgam.latent.state import State
+from bgam.latent.state import Differentiated, State
 from bgam.specification import Specification
 
 
@@ -58,7 +58,7 @@ class Criterion:
             Where it is not defined.
         """
         start = near.mode if near else None
-        if near and near.movement is not None and np.abs(z - near.z).max(initial=0) < 0.3:
+        if isinstance(near, Differentiated) and np.abs(z - near.z).max(initial=0) < 0.3:
             start = replace(near.mode, delta=near.mode.delta + near.movement @ (z - near.z))
         at = self.model.at(z, start)
         value, factor = self._value(at)
@@ -82,21 +82,16 @@ class Criterion:
         """Return the criterion as it is usually reported."""
         return state.value
 
-    def differentiate(self, state: State) -> State:
+    def differentiate(self, state: State) -> Differentiated:
         """Add the derivatives to a state."""
-        state = serial_derivatives.complete(
-            self.model, self._analytic(state), self.at, self._analytic
-        )
-        gradient, hessian, _ = state.derivatives
-        if self.held.any():
-            gradient = np.where(self.held, 0.0, gradient)
-            hessian = np.where(self.held | self.held[:, None], 0.0, hessian)
-            state = replace(state, gradient=gradient, hessian=hessian)
+        found = serial_derivatives.complete(self.model, state, self.at, self._analytic)
+        gradient = np.where(self.held, 0.0, found.gradient)
+        hessian = np.where(self.held | self.held[:, None], 0.0, found.hessian)
         if not (np.isfinite(gradient).all() and np.isfinite(hessian).all()):
             raise np.linalg.LinAlgError("the criterion's derivatives are not finite")
-        return state
+        return replace(found, gradient=gradient, hessian=hessian)
 
-    def _analytic(self, state: State) -> State:
+    def _analytic(self, state: State) -> Differentiated:
         """Add the derivatives that pass through the weights, the family's scalars and the prior."""
         gradient, hessian, movement, drift = self._derivatives(state)
         m = len(state.z)
@@ -105,8 +100,8 @@ class Criterion:
         chained = np.array(self._chain(self.barrier, *state.z, *(gradient - drift)), float)
         rows = chained[m:].reshape(m, m + len(gradient))
         jacobian = rows[:, m:].T
-        return replace(
-            state,
+        return Differentiated(
+            **vars(state),
             gradient=chained[:m] + drift @ jacobian,
             hessian=jacobian.T @ hessian @ jacobian + rows[:, :m],
             movement=movement @ jacobian,

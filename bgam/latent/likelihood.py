@@ -248,8 +248,7 @@ class GeneralLikelihood:
             decrement = float(step @ gradient)
             rounding = 1e-14 * (abs(value) + etas.shape[1])
             if fresh and decrement < 1e-13 + rounding * 1e-3:
-                assert system is not None
-                return Mode(delta, loglik, system, factor, etas)
+                break
             for halvings in range(40):
                 trial = delta + step * 0.5**halvings
                 point = self._point(trial, scalars, weights)
@@ -259,13 +258,15 @@ class GeneralLikelihood:
                 raise np.linalg.LinAlgError("no step improves the fit")
             if fresh and decrement < 1e-7 and point[0] <= value and decrement > last / 4:
                 # Rounding, not distance from the mode, is what keeps the decrement up.
-                assert system is not None
-                return Mode(delta, loglik, system, factor, etas)
+                break
             delta, (value, loglik, gradient, etas) = trial, point
             if halvings or decrement > last / 30 or decrement < 1e-11:
                 factor = system = None
             fresh, last = False, decrement
-        raise np.linalg.LinAlgError("the coefficients did not converge")
+        else:
+            raise np.linalg.LinAlgError("the coefficients did not converge")
+        assert system is not None
+        return Mode(delta, loglik, system, factor, etas)
 
     @cached_property
     def _third(self) -> Any:

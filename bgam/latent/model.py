@@ -53,9 +53,9 @@ class LatentModel:
     ----------
     zs, hyper, variables
         Symbols for `z`, and as their expressions the hyperparameters, and the weights and scalars.
-    serial, unseen
-        Which hyperparameters belong to correlated errors, and which to a latent process, which
-        the likelihood here leaves out.
+    familial, serial, unseen
+        Which hyperparameters belong to the family, which to correlated errors, and which to a
+        latent process, which the likelihood here leaves out.
     """
 
     def __init__(
@@ -77,6 +77,7 @@ class LatentModel:
         self.likelihood: GeneralLikelihood | NormalLikelihood = kind(self.components, self.algebra)
 
         self.keys = [parameter.key for parameter in spec.parameters]
+        self.familial = np.isin(self.keys, spec.family_keys)
         own = [p.key for p in spec.series.parameters] if spec.series else []
         self.unseen = np.isin(self.keys, [*own, LATENT_SD] if spec.latent else [])
         self.serial = np.isin(self.keys, own) & ~self.unseen

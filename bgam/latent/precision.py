@@ -103,13 +103,11 @@ class Components:
 
     def degrees_of_freedom(self, factor: Factorisation, weights: Floats) -> tuple[Floats, Floats]:
         """Return each term's traces of ``F = V X'WX`` and of ``2F - F^2``."""
-        design = self.layout.spec.design
+        terms = self.layout.spec.design.terms
         first, second = factor.traces()
-        lost, lost_twice = weights * first, weights * (second @ weights)
-        sizes = np.array([term.size for term in design.terms], float)
-        edf, reference = sizes.copy(), sizes.copy()
-        position = {id(term): t for t, term in enumerate(design.terms)}
+        lost = weights * np.array([first, second @ weights])
+        traces = np.array([[term.size for term in terms]] * 2, float)
         for block, part in self.terms:
-            edf[position[id(block.term)]] -= lost[part.weights].sum()
-            reference[position[id(block.term)]] -= lost_twice[part.weights].sum()
-        return np.maximum(edf, 0.0), np.maximum(reference, 0.0)
+            traces[:, terms.index(block.term)] -= lost[:, part.weights].sum(axis=1)
+        edf, reference = np.maximum(traces, 0.0)
+        return edf, reference

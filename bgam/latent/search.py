@@ -14,7 +14,7 @@ from bgam.errors import BgamError
 from bgam.latent.criterion import Criterion
 from bgam.latent.likelihood import NormalLikelihood
 from bgam.latent.serial_derivatives import DIFFERENCE
-from bgam.latent.state import State
+from bgam.latent.state import Differentiated, State
 
 LONGEST_STEP = 2.5
 # How far an unconstrained hyperparameter may move from its start: a factor of 1e9.
@@ -22,7 +22,7 @@ REACH = 21.0
 SHIFTS = np.arange(-16, 16.1, 0.5)
 
 
-def minimise(criterion: Criterion, tolerance: float = 1e-9) -> tuple[State, bool]:
+def minimise(criterion: Criterion, tolerance: float = 1e-9) -> tuple[Differentiated, bool]:
     """Return the best state found, and whether Newton's method converged there.
 
     `tolerance` bounds the decrease that a further step is predicted to bring.
@@ -76,7 +76,7 @@ def _without_constant_process(criterion: Criterion, state: State) -> Floats | No
     return criterion.model.unconstrain({**hyper, "sigma": noise, "range": span, "nugget": 1 - 1e-8})
 
 
-def _from_inside(criterion: Criterion, start: State) -> State:
+def _from_inside(criterion: Criterion, start: Differentiated) -> Differentiated:
     """Approach the optimum behind a barrier that fades.
 
     Once an effect's SD nears zero its correlations stop mattering, so a search that gets there
@@ -128,14 +128,12 @@ def _direction(gradient: Floats, hessian: Floats, free: Bools) -> Floats:
 
 
 def descend(
-    criterion: Criterion, state: State, centre: Floats, tolerance: float
-) -> tuple[State, bool]:
-    """Take Newton steps from a differentiated state, staying within REACH of `centre`."""
+    criterion: Criterion, state: Differentiated, centre: Floats, tolerance: float
+) -> tuple[Differentiated, bool]:
+    """Take Newton steps from a state, staying within REACH of `centre`."""
     correction, measured_at, age = None, state.z, 0
     for _ in range(200):
         gradient, hessian = state.gradient, state.hessian
-        assert gradient is not None
-        assert hessian is not None
         scale = np.sqrt(np.abs(hessian.diagonal()))
         age += 1
         if age > 6:
@@ -175,27 +173,27 @@ def descend(
     return state, False
 
 
-def _line_search(criterion: Criterion, state: State, step: Floats) -> State | None:
+def _line_search(
+    criterion: Criterion, state: Differentiated, step: Floats
+) -> Differentiated | None:
     for shrinkages in range(14):
         with suppress(np.linalg.LinAlgError):
             trial = criterion.at(state.z + step * 0.4**shrinkages, state)
             if trial.value < state.value:
                 return criterion.differentiate(trial)
-        if state.gradient is not None and -step @ state.gradient * 0.4**shrinkages < 1e-7:
+        if -step @ state.gradient * 0.4**shrinkages < 1e-7:
             break
     return None
 
 
-def _correction(criterion: Criterion, state: State, scale: Floats) -> Floats:
+def _correction(criterion: Criterion, state: Differentiated, scale: Floats) -> Floats:
     """Measure what the analytic Hessian leaves out, relative to its diagonal."""
-    assert state.gradient is not None
-    assert state.hessian is not None
     measured = state.hessian.copy()
     for j in np.flatnonzero(scale > 1e-2):
         with suppress(np.linalg.LinAlgError):
             z = state.z + DIFFERENCE * (np.arange(len(scale)) == j)
             ahead = criterion.differentiate(criterion.at(z, state))
-            measured[j] = (np.asarray(ahead.gradient) - state.gradient) / DIFFERENCE
+            measured[j] = (ahead.gradient - state.gradient) / DIFFERENCE
     scale = np.maximum(scale, 1e-2)
     return ((measured + measured.T) / 2 - state.hessian) / np.outer(scale, scale)
 
@@ -243,16 +241,16 @@ def _line(criterion: Criterion, state: State, own: Bools) -> Floats:
 
     With the working weights held still, one eigendecomposition gives it along the whole line.
     """
-    components, mode = criterion.model.components, state.mode
+    layout, components, mode = criterion.model.layout, criterion.model.components, state.mode
     penalty = state.weights[own] @ components.diagonals[own]
     support = np.flatnonzero(penalty)
     ratios = np.exp(-2 * SHIFTS)[:, None]
     # The eliminated subjects are taken one by one, as if independent.
-    local = support[0] >= criterion.model.layout.border
-    index = support.reshape(criterion.model.layout.subjects if local else 1, -1)
+    local = support[0] >= layout.border
+    index = support.reshape(layout.subjects if local else 1, -1)
     root = mode.factor.root[index]
     if local:
-        rows = index[0] - criterion.model.layout.border
+        rows = index[0] - layout.border
         root = np.concatenate([root, mode.factor.local_roots[:, rows]], axis=2)
     sizes = np.sqrt(penalty[index])
     root = root * sizes[..., None]

@@ -29,17 +29,16 @@ def separation(model: LatentModel, at: Conditional) -> tuple[Problem, ...]:
             weights = np.append(at.weights[:-1], FLAT)
             mode = model.likelihood.mode(at.hyper, at.scalars, weights, mode)
     root = model.coordinates.change(mode.factor.root[model.layout.place].T).T
-    labels = []
+    terms = []
     for term, where, values in zip(design.terms, design.slices, design.training, strict=True):
         if term.grouping is None:
             centred = values if term.kind == "intercept" else values - values.mean(axis=0)
             variance = np.sum((centred.T @ centred @ root[where]) * root[where]) / len(values)
             if variance > (UNBOUNDED_SD * spec.scale_of(term.predictor)) ** 2:
-                labels.append(term)
-    named = [term.label for term in labels if term.kind != "intercept"]
-    named = named or [term.label for term in labels]
-    if not labels:
+                terms.append(term)
+    if not terms:
         return ()
+    named = [t.label for t in terms if t.kind != "intercept"] or [t.label for t in terms]
     message = (
         f"Separation in {listing(named)}: some rows are "
         "predicted perfectly (a group with no events, for example), so the data bound this "

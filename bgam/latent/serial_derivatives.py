@@ -14,7 +14,7 @@ import numpy as np
 from bgam import symbolic as sym
 from bgam.arrays import Floats, Ints
 from bgam.latent.model import LatentModel
-from bgam.latent.state import State
+from bgam.latent.state import Differentiated, State
 
 # Steps for central differences of the criterion, and for forward ones of its exact gradient.
 DIFFERENCE, NUDGE = 1e-3, 1e-6
@@ -22,31 +22,28 @@ DIFFERENCE, NUDGE = 1e-3, 1e-6
 FEW = 6
 
 type Evaluate = Callable[[Floats, State], State]
+type Analytic = Callable[[State], Differentiated]
 
 
-def complete(
-    model: LatentModel, state: State, at: Evaluate, analytic: Callable[[State], State]
-) -> State:
-    """Complete a state that has its `analytic` derivatives. `at` evaluates the criterion nearby."""
-    own = np.flatnonzero(model.serial)
-    if not len(own):
-        return state
+def complete(model: LatentModel, state: State, at: Evaluate, analytic: Analytic) -> Differentiated:
+    """Add these derivatives to the `analytic` ones. `at` evaluates the criterion nearby."""
+    own, found = np.flatnonzero(model.serial), analytic(state)
     if len(own) > FEW:
-        return _by_gradients(model, own, state, at)
-    return _by_differences(own, state, at, analytic)
+        return _by_gradients(model, own, found, at)
+    return _by_differences(own, found, at, analytic) if len(own) else found
 
 
 def _by_differences(
-    own: Ints, state: State, at: Evaluate, analytic: Callable[[State], State]
-) -> State:
+    own: Ints, state: Differentiated, at: Evaluate, analytic: Analytic
+) -> Differentiated:
     """Evaluate the criterion about once for each pair of the parameters."""
-    gradient, hessian, movement = map(np.copy, state.derivatives)
+    gradient, hessian, movement = map(np.copy, (state.gradient, state.hessian, state.movement))
     steps = DIFFERENCE * np.eye(len(state.z))
     ahead, curvature = {}, {}
     for j in own:
         sides = (at(state.z + h, state) for h in (steps[j], -steps[j]))
         up, down = map(analytic, sides)
-        hessian[j] = hessian[:, j] = (up.derivatives[0] - down.derivatives[0]) / (2 * DIFFERENCE)
+        hessian[j] = hessian[:, j] = (up.gradient - down.gradient) / (2 * DIFFERENCE)
         movement[:, j] = (up.mode.delta - down.mode.delta) / (2 * DIFFERENCE)
         gradient[j] = (up.value - down.value) / (2 * DIFFERENCE)
         ahead[j], curvature[j] = up.value, up.value + down.value - 2 * state.value
@@ -59,9 +56,11 @@ def _by_differences(
     return replace(state, gradient=gradient, hessian=hessian, movement=movement)
 
 
-def _by_gradients(model: LatentModel, own: Ints, state: State, at: Evaluate) -> State:
+def _by_gradients(
+    model: LatentModel, own: Ints, state: Differentiated, at: Evaluate
+) -> Differentiated:
     """Evaluate the exact gradient once for each hyperparameter."""
-    gradient, hessian, movement = map(np.copy, state.derivatives)
+    gradient, hessian, movement = map(np.copy, (state.gradient, state.hessian, state.movement))
     series = model.spec.series
     assert series is not None
     points = state.z + NUDGE * np.eye(len(state.z) + 1, len(state.z))
@@ -72,9 +71,8 @@ def _by_gradients(model: LatentModel, own: Ints, state: State, at: Evaluate) -> 
         if j in own:
             movement[:, j] = (near.mode.delta - state.mode.delta) / NUDGE
 
-    zs = [sym.symbol(p.key) for p in series.parameters]
-    values = {p.key: p.constrain(z) for p, z in zip(series.parameters, zs, strict=True)}
-    weighted = {sym.symbol(f"slope {i}"): value for i, value in enumerate(series.natural(values))}
+    zs, natural = [model.zs[j] for j in own], series.natural(model.hyper)
+    weighted = {sym.symbol(f"slope {i}"): value for i, value in enumerate(natural)}
     total = sum(slope * value for slope, value in weighted.items())
     chain = sym.evaluator(sym.gradient(total, zs), [*zs, *weighted])
     exact = np.array(chain(*points[:, own].T, *np.transpose(slopes)))

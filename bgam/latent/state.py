@@ -15,25 +15,27 @@ class State(Conditional):
     ----------
     factor
         The factorisation whose determinant enters the criterion.
+    """
+
+    factor: Factorisation
+    value: float
+
+
+@dataclass(frozen=True, eq=False)
+class Differentiated(State):
+    """A state with the criterion's derivatives in `z`.
+
+    Attributes
+    ----------
     movement, weight_slopes
-        The derivatives in `z` of the coefficients and of the weights.
+        The derivatives of the coefficients and of the weights.
     neglected
         The size of the gradient's part that comes from moving working weights. The Hessian
         leaves out that part's own derivative, which is of the same order.
     """
 
-    factor: Factorisation
-    value: float
-    gradient: Floats | None = None
-    hessian: Floats | None = None
-    movement: Floats | None = None
-    weight_slopes: Floats | None = None
-    neglected: Floats | float = 0.0
-
-    @property
-    def derivatives(self) -> tuple[Floats, Floats, Floats]:
-        """The gradient, the Hessian and the movement, of a state that has them."""
-        assert self.gradient is not None
-        assert self.hessian is not None
-        assert self.movement is not None
-        return self.gradient, self.hessian, self.movement
+    gradient: Floats
+    hessian: Floats
+    movement: Floats
+    weight_slopes: Floats
+    neglected: Floats

@@ -35,7 +35,8 @@ def sampler_target(model, staged):
     criterion = Criterion(model.specification, "posterior", small=4)
     # Any anchor will do, and a fixed one does not depend on where a search stops.
     z = criterion.model.unconstrain({p.key: p.start for p in model.specification.parameters})
-    anchor = anchor_at_mode(criterion.model, replace(criterion.at(z), hessian=9 * np.eye(len(z))))
+    state = criterion.differentiate(criterion.at(z))
+    anchor = anchor_at_mode(criterion.model, replace(state, hessian=9 * np.eye(len(z))))
     with (
         mock.patch.object(stages, "MANY_LEVELS", 4),
         mock.patch.object(target, "worth_dividing", lambda *_: staged),

@@ -80,7 +80,6 @@ def _fit(
 
     df, intervals, loadings, directions = edf.sum(), {}, {}, np.empty((0, 0))
     if method != "gcv":
-        assert state.hessian is not None
         widened = widen(model, state, system, factor, inflation)
         if widened.confounded and not problems:
             problems = (_confounding(spec, widened.confounded),)

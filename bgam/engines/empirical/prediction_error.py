@@ -26,7 +26,7 @@ class PredictionError(Criterion):
 
     def __init__(self, spec: Specification) -> None:
         super().__init__(spec, "gcv", small=spec.design.size)
-        self.held = np.isin(self.model.keys, spec.family_keys)
+        self.held = self.model.familial.copy()
         self._rows = float(spec.copies.sum())
 
     def score(self, state: State) -> float:

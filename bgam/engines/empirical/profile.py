@@ -32,7 +32,7 @@ def profile(spec: Specification, posterior: Posterior, label: str) -> tuple[Floa
     usual = np.log(criterion.spec.parameters[j].start)
     grid = np.linspace(min(max(z[j], usual - 5), usual) - 4, max(z[j], usual) + 3, 61)
     scores, state = np.full(len(grid), np.nan), None
-    criterion.held |= ~np.isin(criterion.model.keys, spec.family_keys)
+    criterion.held |= ~criterion.model.familial
     for i, z[j] in enumerate(grid):
         with suppress(np.linalg.LinAlgError), np.errstate(all="ignore"):
             state = criterion.at(z.copy(), state)

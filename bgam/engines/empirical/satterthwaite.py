@@ -16,7 +16,7 @@ from bgam.latent.criterion import Criterion
 from bgam.latent.likelihood import NormalLikelihood
 from bgam.latent.model import LatentModel
 from bgam.latent.search import minimise
-from bgam.latent.state import State
+from bgam.latent.state import Differentiated, State
 from bgam.posterior import SmallSample
 from bgam.specification import Specification
 
@@ -56,7 +56,11 @@ def smoothing_parameters(spec: Specification) -> Bools:
 
 
 def small_sample(
-    criterion: Criterion, state: State, root: Floats, edf: float, smoothing_uncertainty: bool
+    criterion: Criterion,
+    state: Differentiated,
+    root: Floats,
+    edf: float,
+    smoothing_uncertainty: bool,
 ) -> SmallSample | None:
     """Describe a fit whose covariance has the factor `root`, in layout order.
 
@@ -74,9 +78,7 @@ def small_sample(
             excess=np.empty((1, 0, 0)),
             powers=power,
         )
-    axes, triangle = _triangular(
-        root[criterion.model.layout.place[criterion.model.coordinates.ungrouped]]
-    )
+    axes, triangle = _triangular(root[criterion.model.layout.ungrouped])
     if criterion.method == "gcv":
         # GCV says nothing of how well the variances are known, so REML's answer stands in.
         criterion = Criterion(spec, "reml")
@@ -118,7 +120,7 @@ def _triangular(rows: Floats) -> tuple[Floats, Floats]:
     return axes * signs, upper.T * signs
 
 
-def _off_singular(criterion: Criterion, state: State) -> tuple[State, Bools]:
+def _off_singular(criterion: Criterion, state: Differentiated) -> tuple[Differentiated, Bools]:
     """Step back from correlations of 1, where rounding spoils the Hessian, and mark them."""
     correlations = np.isin(criterion.model.keys, list(criterion.spec.joint_keys))
     held = correlations & (np.abs(state.z) > SINGULAR)
@@ -128,9 +130,8 @@ def _off_singular(criterion: Criterion, state: State) -> tuple[State, Bools]:
     return state, held
 
 
-def _directions(criterion: Criterion, state: State, held: Bools) -> Floats:
+def _directions(criterion: Criterion, state: Differentiated, held: Bools) -> Floats:
     """Return, as rows, independent changes of the hyperparameters that make up their errors."""
-    assert state.hessian is not None
     free = (state.hessian.diagonal() > AT_BOUND) & ~held
     size = np.sqrt(state.hessian.diagonal()[free])
     values, vectors = np.linalg.eigh(state.hessian[np.ix_(free, free)] / np.outer(size, size))
@@ -162,4 +163,4 @@ def _fixed_root(model: LatentModel, state: State, z: Floats) -> tuple[Floats, fl
         assert isinstance(likelihood, NormalLikelihood)
         system = likelihood.cross_products(hyper).system.scaled(1 / fitted)
     root = model.algebra.factorise(system, weights).root
-    return root[model.layout.place[model.coordinates.ungrouped]], float(np.log(scale))
+    return root[model.layout.ungrouped], float(np.log(scale))

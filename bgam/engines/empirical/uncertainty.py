@@ -21,7 +21,7 @@ from bgam.engines.empirical.satterthwaite import has_strata, smoothing_parameter
 from bgam.latent.arrangement import Arrangement
 from bgam.latent.factorisation import Factorisation, System
 from bgam.latent.model import LatentModel
-from bgam.latent.state import State
+from bgam.latent.state import Differentiated
 from bgam.posterior import Covariance
 
 # The precision of a prior on each log smoothing parameter. Without it, the expansion of the
@@ -68,13 +68,17 @@ def covariance_root(hessian: Floats, ridge: float = 0.0) -> Floats:
 
 
 def widen(
-    model: LatentModel, state: State, system: System, factor: Factorisation, inflation: float
+    model: LatentModel,
+    state: Differentiated,
+    system: System,
+    factor: Factorisation,
+    inflation: float,
 ) -> Widened:
     """Correct the covariance ``inflation * factor^-1``, where `factor` is of ``system + Q``.
 
     The last columns of the result's root go with those of ``covariance_root(state.hessian)``.
     """
-    _, hessian, movement = state.derivatives
+    hessian, movement = state.hessian, state.movement
     layout, components = model.layout, model.components
     curvatures, axes = np.linalg.eigh(hessian)
     moves = movement @ axes
@@ -90,7 +94,7 @@ def widen(
         for block, part in components.terms:
             counted[part.weights] *= block.term.grouping is None
         if not smoothing_parameters(model.spec).any():
-            shifts[layout.place[model.coordinates.ungrouped]] = 0.0
+            shifts[layout.ungrouped] = 0.0
     root, local_roots = factor.root, factor.local_roots
     if layout.border:
         # The Cholesky factor meant is that of the users' coefficients, in their order.
@@ -126,12 +130,11 @@ def _blocks(layout: Arrangement) -> Ints:
     return np.unique(firsts[layout.order[: layout.border]], return_inverse=True)[1]
 
 
-def _weight_directions(model: LatentModel, state: State) -> Floats:
+def _weight_directions(model: LatentModel, state: Differentiated) -> Floats:
     """Return independent changes of the weights that make up their uncertainty.
 
     A smoothing parameter is the dispersion over ``tau**2``, and the dispersion is held still.
     """
-    assert state.hessian is not None and state.weight_slopes is not None
     family, keys = model.spec.family, model.keys
     taus = np.array([parameter.name == "tau" for parameter in model.spec.parameters], bool)
     to_z = np.diag(np.where(taus, -0.5, 1.0))

@@ -15,7 +15,7 @@ from bgam.latent.arrangement import diagonal_blocks
 from bgam.latent.factorisation import System
 from bgam.latent.likelihood import GeneralLikelihood, NormalLikelihood
 from bgam.latent.model import LatentModel
-from bgam.latent.state import State
+from bgam.latent.state import Differentiated, State
 from bgam.specification import LATENT_SD
 
 # No hyperparameter starts with a wider spread than this, on its unconstrained scale.
@@ -49,9 +49,8 @@ class Anchor:
     working: Floats | None = None
 
 
-def anchor_at_mode(model: LatentModel, state: State) -> Anchor:
+def anchor_at_mode(model: LatentModel, state: Differentiated) -> Anchor:
     """Anchor at the mode of the posterior."""
-    assert state.hessian is not None
     values, vectors = np.linalg.eigh(state.hessian + np.diag(model.unseen * 25.0))
     root = (vectors / np.sqrt(np.maximum(values, WIDEST**-2))) @ vectors.T
     etas = state.mode.etas
@@ -84,21 +83,16 @@ def _normal(model: LatentModel, centre: Floats, root: Floats) -> Anchor:
 
 
 def _general(
-    model: LatentModel,
-    likelihood: GeneralLikelihood,
-    centre: Floats,
-    root: Floats,
-    etas: Floats,
+    model: LatentModel, likelihood: GeneralLikelihood, centre: Floats, root: Floats, etas: Floats
 ) -> Anchor:
     """Linearise the scores about some draws of the predictors, at the central hyperparameters."""
-    layout = model.layout
-    own = [model.keys.index(parameter.key) for parameter in likelihood.density.parameters]
+    layout, own = model.layout, model.familial
     with np.errstate(all="ignore"):
         pairs = (likelihood.linearise(eta, centre[own]) for eta in etas)
         weights, scores = np.nan_to_num(sum(pairs) / len(etas), posinf=0.0, neginf=0.0)
         middle = etas.mean(axis=0)
         right = weights * (middle - layout.offsets) + scores
-        rates = np.zeros(len(own))
+        rates = np.zeros(own.sum())
         if len(middle) == 1:
             for j, step in enumerate(np.diag(2 * np.linalg.norm(root[own], axis=1))):
                 low, mid, high = (

@@ -25,7 +25,6 @@ def edf_draws(spec: Specification, posterior: Posterior, count: int = 100) -> Fl
         # Under a log link the weights have no prior mean, so they are taken at the prior's centre.
         delta, process = np.zeros_like(delta), None
     anchor = anchor_at_draws(model, z, delta, process)
-    own = [model.keys.index(key) for key in spec.family_keys]
     edf = np.empty((len(some), len(spec.design.terms)))
     for i, point in enumerate(z):
         hyper, weights, _ = model.constrain(point)
@@ -33,7 +32,7 @@ def edf_draws(spec: Specification, posterior: Posterior, count: int = 100) -> Fl
         if anchor.rates is None:
             scale = hyper["sigma"] ** -2
         elif not spec.latent:
-            scale = float(np.exp(anchor.rates @ (point - anchor.centre)[own]))
+            scale = float(np.exp(anchor.rates @ (point - anchor.centre)[model.familial]))
         factor = model.algebra.factorise(anchor.system.scaled(scale), weights)
         edf[i] = model.components.degrees_of_freedom(factor, weights)[0]
     return edf
