@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 
 from bgam.arrays import Floats, Ints
+from bgam.posterior import SampledPosterior
 
 R_HAT = 1.01
 # Beyond this many coefficients, their limit allows for the largest exceeding it by chance.
@@ -14,6 +16,12 @@ MANY = 500
 # Of the coefficients, this many of the worst by each quick screen get ArviZ's full diagnostics:
 # a few, then many more if those pass only narrowly.
 SUSPECTS = (2, 20)
+
+
+def diagnosed(run: SampledPosterior) -> SampledPosterior:
+    """Fill in the `convergence` of a sampler's draws."""
+    hyper = np.reshape(list(run.hyper.values()), (-1, run.size)).T
+    return replace(run, convergence=diagnose(hyper, run.beta, run.stats["diverging"], run.chains))
 
 
 def diagnose(hyper: Floats, beta: Floats, diverging: np.ndarray, chains: int) -> dict[str, float]:
@@ -69,13 +77,12 @@ def _ranking(beta: Floats, chains: int) -> Ints:
     return np.argsort(scores)
 
 
-def shortfalls(convergence: Mapping[str, float], draws: int, chains: int) -> dict[str, str]:
-    """Describe each diagnostic that fails, by its key.
+def shortfalls(convergence: Mapping[str, float], total: int) -> dict[str, str]:
+    """Describe each diagnostic that fails, by its key, for a `total` of draws.
 
     The limits are R-hat 1.01 and an ESS of 400. They ease for runs shorter than the default,
     in which even perfect chains would miss them.
     """
-    total = draws * chains
     faults = {}
     if count := int(convergence["divergences"]):
         faults["divergences"] = f"{count} divergence{'s' * (count > 1)}"

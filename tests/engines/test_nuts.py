@@ -127,12 +127,12 @@ def test_a_fit_warns_when_no_repair_works(monkeypatch):
 def test_one_bad_coefficient_among_many_is_found(fault):
     rng = np.random.default_rng(0)
     hyper, beta = rng.normal(size=(4000, 2)), rng.normal(size=(4000, 500))
-    assert not shortfalls(diagnose(hyper, beta, np.zeros(4000), 4), 1000, 4)
+    assert not shortfalls(diagnose(hyper, beta, np.zeros(4000), 4), 4000)
     if fault == "slow":
         beta[:, 321] = np.repeat(beta[:200, 321], 20)
     else:
         beta[:1000, 321] += 0.6 if fault == "shifted" else beta[:1000, 321]
-    assert shortfalls(diagnose(hyper, beta, np.zeros(4000), 4), 1000, 4)
+    assert shortfalls(diagnose(hyper, beta, np.zeros(4000), 4), 4000)
 
 
 @pytest.mark.parametrize("method", ["nuts", "reml"])
@@ -192,4 +192,4 @@ def test_only_the_largest_of_very_many_coefficients_may_pass_1_01(coefficients, 
     draws[where][:, 0] = halves.ravel()
     convergence = diagnose(draws["hyper"], draws["beta"], np.zeros(4000), 4)
     assert 1.01 < convergence["r_hat"] < 1.014
-    assert ("r_hat" in shortfalls(convergence, 1000, 4)) == fails
+    assert ("r_hat" in shortfalls(convergence, 4000)) == fails

@@ -104,11 +104,10 @@ def _fitting_findings(posterior: Posterior) -> list[Finding]:
         for problem in posterior.problems
     ]
     warned = any(finding.kind == "convergence" for finding in findings)
-    if posterior.convergence and not warned:
-        draws = posterior.size // posterior.chains
-        if faults := shortfalls(posterior.convergence, draws, posterior.chains):
-            message = f"The chains have {' and '.join(faults.values())}. Try more draws."
-            findings.append(Finding("convergence", WHOLE_MODEL, message))
+    faults = shortfalls(posterior.convergence, posterior.size) if posterior.convergence else {}
+    if faults and not warned:
+        message = f"The chains have {' and '.join(faults.values())}. Try more draws."
+        findings.append(Finding("convergence", WHOLE_MODEL, message))
     return findings
 
 

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
 
 import numpy as np
 
 from bgam import limits
 from bgam.arrays import Floats
 from bgam.compiling import announce
-from bgam.engines.convergence import diagnose, shortfalls
+from bgam.engines.convergence import diagnosed, shortfalls
 from bgam.engines.nuts.anchor import anchor_at_draws, anchor_at_mode
 from bgam.errors import BgamError, Problem
 from bgam.latent.criterion import Criterion
@@ -35,30 +34,6 @@ CAUTION = (0.95, 0.99, 0.999)
 AFFORDABLE = 150_000
 # Draws are mapped to coefficients in batches of about this many numbers.
 BATCH = 500_000
-
-
-@dataclass(frozen=True, eq=False)
-class _Run:
-    z: Floats
-    beta: Floats
-    process: Floats | None
-    stats: dict[str, np.ndarray]
-    spec: Specification
-    chains: int
-
-    @cached_property
-    def hyper(self) -> dict[str, Floats]:
-        columns = zip(self.spec.parameters, self.z.T.copy(), strict=True)
-        return {parameter.key: parameter.constrain(z) for parameter, z in columns}
-
-    @cached_property
-    def convergence(self) -> dict[str, float]:
-        columns = np.reshape(list(self.hyper.values()), self.z.T.shape).T
-        return diagnose(columns, self.beta, self.stats["diverging"], self.chains)
-
-    @property
-    def faults(self) -> dict[str, str]:
-        return shortfalls(self.convergence, len(self.z) // self.chains, self.chains)
 
 
 def sample(
@@ -87,47 +62,39 @@ def sample(
         if spec.latent:
             # The mode knows nothing of the process's parameters, so a short run finds them.
             pilot = replace(settings, draws=100, tune=150)
-            target = _refreshed(target, _run(target, pilot, rng, "Exploring"))
-        run, notes = _run_and_repair(target, settings, rng)
-    if run.faults:
+            target = _refreshed(target, *_run(target, pilot, rng, "Exploring"))
+        run = _run_and_repair(target, settings, rng)
+    if faults := shortfalls(run.convergence, run.size):
         message = (
-            f"The chains have {' and '.join(run.faults.values())}, even after "
-            f"{len(notes)} repair{'s' * (len(notes) > 1)}, "
+            f"The chains have {' and '.join(faults.values())}, even after "
+            f"{len(run.notes)} repair{'s' * (len(run.notes) > 1)}, "
             "so the results may be biased. Try more draws, a simpler model, or tighter priors "
             "on what the data say little about."
         )
         problems += (Problem(message),)
-    return SampledPosterior(
-        method="nuts",
-        chains=chains,
-        beta=run.beta,
-        hyper=run.hyper,
-        latent=run.process,
-        stats=run.stats,
-        convergence=run.convergence,
-        notes=tuple(notes),
-        problems=problems,
-    )
+    return replace(run, problems=problems)
 
 
 def _run_and_repair(
     target: Target, settings: Settings, rng: np.random.Generator
-) -> tuple[_Run, list[str]]:
-    """Run until the chains pass or no repair is left. Return the last run, and what was redone."""
-    run = _run(target, settings, rng, "Sampling")
+) -> SampledPosterior:
+    """Run until the chains pass or no repair is left. The last run's notes say what was redone."""
+    z, run = _run(target, settings, rng, "Sampling")
+    run = diagnosed(run)
     notes: list[str] = []
-    while run.faults and len(notes) < len(CAUTION):
+    while (faults := shortfalls(run.convergence, run.size)) and len(notes) < len(CAUTION):
         before = run.convergence["divergences"]
-        ess = run.convergence["ess_bulk"] / len(run.z)
-        settings, remedy = _cautious(settings, run.faults, len(notes), ess, _work(target, run))
-        notes.append(f"A run had {' and '.join(run.faults.values())}; it was redone {remedy}.")
-        target = _refreshed(target, run)
+        ess = run.convergence["ess_bulk"] / run.size
+        settings, remedy = _cautious(settings, faults, len(notes), ess, _work(target, run))
+        notes.append(f"A run had {' and '.join(faults.values())}; it was redone {remedy}.")
+        target = _refreshed(target, z, run)
         del run  # or two sets of draws are held at once
-        run = _run(target, settings, rng, "Sampling again")
+        z, run = _run(target, settings, rng, "Sampling again")
+        run = diagnosed(run)
         # Many divergences that smaller steps do not cure mark a wall, such as a link's limit.
-        if run.convergence["divergences"] > max(before / 2, len(run.z) / 20):
+        if run.convergence["divergences"] > max(before / 2, run.size / 20):
             break
-    return run, notes
+    return replace(run, notes=tuple(notes))
 
 
 def _check_size(spec: Specification, draws: int, chains: int, tune: int) -> None:
@@ -163,22 +130,24 @@ def _cautious(
     return settings, " and ".join(changes)
 
 
-def _work(target: Target, run: _Run) -> float:
+def _work(target: Target, run: SampledPosterior) -> float:
     """Count the cost of one transition. Timing it would make the draws depend on the machine."""
     rows = 0 if target.integrated else len(target.model.spec.response.y)
     return float(run.stats["n_steps"].mean() * (target.dimension + rows / 10 + 100))
 
 
-def _refreshed(target: Target, run: _Run) -> Target:
+def _refreshed(target: Target, z: Floats, run: SampledPosterior) -> Target:
     model = target.model
-    some = slice(None, None, max(len(run.z) // 400, 1))
+    some = slice(None, None, max(run.size // 400, 1))
     delta = model.to_delta(run.beta[some])
-    process = None if run.process is None else run.process[some]
-    return Target(model, anchor_at_draws(model, run.z[some], delta, process))
+    process = None if run.latent is None else run.latent[some]
+    return Target(model, anchor_at_draws(model, z[some], delta, process))
 
 
-def _run(target: Target, settings: Settings, rng: np.random.Generator, title: str) -> _Run:
-    """Run the chains and map their points to the users' coefficients."""
+def _run(
+    target: Target, settings: Settings, rng: np.random.Generator, title: str
+) -> tuple[Floats, SampledPosterior]:
+    """Run the chains. Return the unconstrained hyperparameters, and the draws in users' units."""
     points, stats = run_chains(target, settings, int(rng.integers(2**63)), title)
     model, total = target.model, settings.chains * settings.draws
     layout = model.layout
@@ -199,4 +168,9 @@ def _run(target: Target, settings: Settings, rng: np.random.Generator, title: st
 
     with ThreadPoolExecutor(settings.cores) as pool:
         list(pool.map(convert, range(settings.chains), rng.spawn(settings.chains)))
-    return _Run(z, beta, process, stats, model.spec, settings.chains)
+    hyper = {
+        p.key: p.constrain(own) for p, own in zip(model.spec.parameters, z.T.copy(), strict=True)
+    }
+    return z, SampledPosterior(
+        method="nuts", chains=settings.chains, beta=beta, hyper=hyper, latent=process, stats=stats
+    )

@@ -3,20 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
 from bgam.arrays import Floats
-from bgam.engines.convergence import diagnose, shortfalls
+from bgam.engines.convergence import diagnosed, shortfalls
 from bgam.engines.names import SAMPLE_DIMS, dimension_of
-from bgam.engines.pymc.definition import (
-    MODEL_ID,
-    model_id,
-    predictor_name,
-    variable_name,
-)
+from bgam.engines.pymc.definition import MODEL_ID, model_id, predictor_name, variable_name
 from bgam.errors import BgamError, Problem, listing, warn
 from bgam.posterior import SampledPosterior
 from bgam.priors import Parameter
@@ -51,28 +47,19 @@ def read_draws(spec: Specification, idata: Any) -> SampledPosterior:
     latent = _values(draws, "latent", len(spec.response.y)) if spec.latent else None
     _check_predictors(spec, draws, beta, latent)
 
-    chains = draws.sizes["chain"]
-    stats = _statistics(idata, draws)
-    columns = np.reshape(list(hyper.values()), (-1, len(beta))).T
-    convergence = diagnose(columns, beta, stats["diverging"], chains)
-    problems = []
-    if faults := shortfalls(convergence, draws.sizes["draw"], chains):
+    chains, stats = draws.sizes["chain"], _statistics(idata, draws)
+    run = SampledPosterior(
+        method="nuts", chains=chains, beta=beta, hyper=hyper, latent=latent, stats=stats
+    )
+    run = diagnosed(run)
+    if faults := shortfalls(run.convergence, run.size):
         message = (
             f"The chains have {' and '.join(faults.values())}, so the results may be biased. "
             "Sample for longer or with a higher target_accept; model.fit() usually mixes better."
         )
-        problems.append(Problem(message))
         warn(message)
-    return SampledPosterior(
-        method="nuts",
-        chains=chains,
-        beta=beta,
-        hyper=hyper,
-        latent=latent,
-        stats=stats,
-        convergence=convergence,
-        problems=tuple(problems),
-    )
+        return replace(run, problems=(Problem(message),))
+    return run
 
 
 def _values(draws: xr.Dataset, name: str, *shape: int) -> Floats:
@@ -158,7 +145,6 @@ def _statistics(idata: xr.DataTree, draws: xr.Dataset) -> dict[str, np.ndarray]:
     kept = {dim: draws[dim] for dim in SAMPLE_DIMS if dim in group.indexes}
     for name, variable in group.reindex(kept, fill_value=0).items():
         if set(variable.dims) == set(SAMPLE_DIMS) and variable.dtype.kind in "biuf":
-            stats[_STATS.get(str(name), str(name))] = variable.transpose(
-                *SAMPLE_DIMS
-            ).values.flatten()
+            values = variable.transpose(*SAMPLE_DIMS).values.flatten()
+            stats[_STATS.get(str(name), str(name))] = values
     return stats
