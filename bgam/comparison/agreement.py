@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -261,7 +261,8 @@ def _smooth(fits: Sequence[FitLike], number: int, prob: float) -> tuple[list[Flo
     summaries = [_summary(estimate._covered(), prob) for estimate in estimates]
     points: slice | Ints
     if is_curve:
-        points, x, x_label = slice(None), _axis(estimates[0]), layout.x[0]
+        column, along, _ = layout.lines("agreement")
+        points, x, x_label = slice(None), column.on_axis(along), layout.x[0]
     else:
         order = np.argsort(summaries[0][0])
         x = np.linspace(0, 100, RANKED_POINTS)
@@ -274,21 +275,16 @@ def _smooth(fits: Sequence[FitLike], number: int, prob: float) -> tuple[list[Flo
     )
 
 
-def _axis(estimate: Estimate) -> Any:
-    column, x, _ = estimate._layout.lines("agreement")
-    return column.on_axis(x)
-
-
 def _estimates(fits: Sequence[FitLike], question: Question | None) -> Iterator[list[Estimate]]:
     """Yield each quantity whose regions are compared, as both fits estimate it."""
     if question is not None:
-        pair = [question(fit) for fit in fits] if callable(question) else [None]
-        if not all(isinstance(estimate, Estimate) for estimate in pair):
+        pair = [question(fit) for fit in fits] if callable(question) else []
+        if not pair or not all(isinstance(estimate, Estimate) for estimate in pair):
             raise BgamError(
                 "question must be a function from a fit to an Estimate, such as "
                 "lambda fit: fit.curve('Day', by='Group').difference('Group')."
             )
-        yield [estimate for estimate in pair if estimate is not None]
+        yield pair
         return
     design = fits[0].specification.design
     contrasts = {
@@ -329,7 +325,7 @@ def _answers(pair: Sequence[Estimate], threshold: float | None, prob: float) -> 
         title = title if len(curves) > 1 else ""
         bayes, eb = ((band[0, rows], band[2, rows], band[3, rows]) for band in bands)
         panel = Panel(
-            x=_axis(first)[rows],
+            x=column.on_axis(x)[rows],
             bayes=bayes,
             empirical=eb,
             x_label=column.name,

@@ -7,7 +7,8 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from concurrent.futures import Executor
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import partial
 from numbers import Integral
 from typing import Any
 
@@ -41,18 +42,6 @@ NORMAL_SAMPLE = 4000
 
 type Fold = tuple[Ints, Floats]
 """Some sorted units, and how many copies of each are left out."""
-
-
-@dataclass(frozen=True, eq=False)
-class Refit:
-    """A fit to repeat without so many copies of some units, by the first's method and settings."""
-
-    held: HeldOut
-    left_out: Ints
-    copies: Floats
-    method: str
-    settings: Mapping[str, Any]
-    uses_priors: bool
 
 
 def loo(
@@ -159,9 +148,8 @@ def kfold(
     order = units.by_label if order is None else order
     folds = _deal(units.copies, order, int(k), np.random.default_rng(seed))
     found = _refits(held, posterior, folds, seed, executor, progressbar)
-    unit, copies, elpd = map(
-        np.concatenate, zip(*((*folds[n], found[n]) for n in folds), strict=True)
-    )
+    unit, copies = map(np.concatenate, zip(*folds.values(), strict=True))
+    elpd = np.concatenate([found[number] for number in folds])
     rising = np.argsort(unit, kind="stable")
     scores = Scores(units, unit[rising], copies[rising], elpd[rising], fitted[unit[rising]])
     result = ELPDDataLOOKFold(
@@ -222,9 +210,8 @@ def _sampled(spec: Specification, posterior: NormalPosterior) -> SampledPosterio
                     sd = (upper - lower) / (2 * 1.96)
                 # An estimate at the edge of its range is far from normal, and stays where it is.
                 if sd < 1:
-                    hyper[key] = np.asarray(
-                        parameter.constrain(centre + sd * normals[:, keys.index(key)])
-                    )
+                    z = centre + sd * normals[:, keys.index(key)]
+                    hyper[key] = np.asarray(parameter.constrain(z))
     beta = first_draws(spec, posterior, NORMAL_SAMPLE)
     return SampledPosterior(method=posterior.method, chains=1, beta=beta, hyper=hyper)
 
@@ -269,13 +256,10 @@ def _refits(
     """Return the log densities of each fold's units, from the refit without it."""
     # An executor's workers are the parallelism.
     settings = posterior.options | {"progressbar": False, "cores": None if executor is None else 1}
-    tasks = {
-        n: Refit(held, *fold, posterior.method, settings, posterior.is_bayesian)
-        for n, fold in folds.items()
-    }
+    refit = partial(_refit, held, posterior.method, settings, posterior.is_bayesian)
     elpd, problems = {}, {}
     for number, (values, found) in run_tasks(
-        _refit, tasks, seed=seed, executor=executor, progressbar=progressbar, title="Refitting"
+        refit, folds, seed=seed, executor=executor, progressbar=progressbar, title="Refitting"
     ):
         elpd[number] = values
         if found:
@@ -288,22 +272,24 @@ def _refits(
     return elpd
 
 
-def _refit(task: Refit, seed: int) -> tuple[Floats, tuple[str, ...]]:
-    spec, units = task.held.spec, task.held.units
+def _refit(
+    held: HeldOut, method: str, settings: dict[str, Any], uses_priors: bool, fold: Fold, seed: int
+) -> tuple[Floats, tuple[str, ...]]:
+    spec, units, (left_out, copies) = held.spec, held.units, fold
     remaining = np.ones(len(units))
-    remaining[task.left_out] -= task.copies / units.copies[task.left_out]
+    remaining[left_out] -= copies / units.copies[left_out]
     kept = np.flatnonzero(remaining[units.codes] > 1e-14)
     rest = spec.subset(kept, (spec.copies * remaining[units.codes])[kept])
-    without = f"without the {units.dimension}s {listing(units.labels[task.left_out], 5)}"
+    without = f"without the {units.dimension}s {listing(units.labels[left_out], 5)}"
     problems: tuple[str, ...] = ()
     if (lost := _lost_term(spec, kept)) is not None:
         reason = f"The data {without} cannot estimate all of {lost!r}"
         remedy = "Merge its rare levels, or make it a random effect."
-        if not task.uses_priors:
+        if not uses_priors:
             raise BgamError(f"{reason}, so they cannot be predicted. {remedy}")
         problems = (f"{reason}, so their score rests on its prior. {remedy}",)
     try:
-        posterior = ENGINES[task.method].fit(rest, seed, **task.settings)
+        posterior = ENGINES[method].fit(rest, seed, **settings)
     except (BgamError, np.linalg.LinAlgError) as error:
         raise BgamError(f"The model cannot be refitted {without}: {error}") from error
     if posterior.sampled and posterior.latent is not None:
@@ -312,7 +298,7 @@ def _refit(task: Refit, seed: int) -> tuple[Floats, tuple[str, ...]]:
         latent[:, kept] = posterior.latent
         posterior = replace(posterior.sampled, latent=latent)
     problems += tuple(problem.message for problem in posterior.problems)
-    return _log_predictive(task.held, posterior, task.left_out), problems
+    return _log_predictive(held, posterior, left_out), problems
 
 
 def _lost_term(spec: Specification, kept: Ints) -> str | None:

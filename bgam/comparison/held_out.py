@@ -220,11 +220,8 @@ class _Part:
             centres = {name: eta[:, rows] for name, eta in etas.items()}
             block = loadings[:, rows]
             used = block.any(axis=(0, 1, 2))
-            split = {
-                name: block[..., used] * (reached[used] == name)
-                for name in etas
-                if name in reached[used].tolist()
-            }
+            names = [name for name in etas if name in reached[used].tolist()]
+            split = {name: block[..., used] * (reached[used] == name) for name in names}
             if split:
                 scales = {name: spec.scale_of(name) for name in split}
                 density[:, units] = adaptive_integral(likelihood, centres, split, scales)

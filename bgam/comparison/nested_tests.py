@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations
 
-import numpy as np
 import pandas as pd
 from scipy import special
 
@@ -78,27 +77,23 @@ class Ladder:
         ]
         names = [name for name in fits if any(name in pair for pair in pairs)]
         plain = all(fits[name].plain for name in names)
-        deviance = {
-            name: criteria["deviance"] if plain else -2 * criteria["loglik"]
-            for name in names
-            for criteria in [fits[name].posterior.criteria]
+        criteria = {name: fits[name].posterior.criteria for name in names}
+        deviance = {n: c["deviance"] if plain else -2 * c["loglik"] for n, c in criteria.items()}
+        rows: dict[str, dict[str, object]] = {
+            name: {"resid_df": fits[name].residual_df, "deviance": deviance[name]} for name in names
         }
-        rows = {n: {"resid_df": fits[n].residual_df, "deviance": deviance[n]} for n in names}
-        tests = {}
         for b, a in {b: a for a, b in pairs}.items():
             df, change = fits[a].residual_df - fits[b].residual_df, deviance[a] - deviance[b]
-            test = {"against": a, "df": df, "change": change}
+            rows[b] |= {"against": a, "df": df, "change": change}
             if df >= LEAST_DF and plain and fits[b].spec.family.dispersion:
                 # The scale comes from the fullest model that holds both.
                 holders = [fits[b], *(fits[c] for inner, c in pairs if inner == b)]
                 fullest = min(holders, key=lambda fit: fit.residual_df)
                 ratio = max(change, 0.0) / df / fullest.posterior.criteria["scale"]
-                test |= {"F": ratio, "p_value": special.fdtrc(df, fullest.residual_df, ratio)}
+                rows[b] |= {"F": ratio, "p_value": special.fdtrc(df, fullest.residual_df, ratio)}
             elif df >= LEAST_DF:
-                test["p_value"] = special.chdtrc(df, max(change, 0.0))
-            tests[b] = test
-        columns = ["resid_df", "deviance", "against", "df", "change", "F", "p_value"]
-        table = _frame({name: rows[name] | tests.get(name, {}) for name in names}, columns)
+                rows[b]["p_value"] = special.chdtrc(df, max(change, 0.0))
+        table = _frame(rows, ["resid_df", "deviance", "against", "df", "change", "F", "p_value"])
         return table if table["F"].notna().any() else table.drop(columns="F")
 
     def likelihood_ratios(self) -> pd.DataFrame:
@@ -117,5 +112,5 @@ class Ladder:
 
 
 def _frame(rows: Mapping[str, Mapping[str, object]], columns: list[str]) -> pd.DataFrame:
-    values = [[row.get(column, np.nan) for column in columns] for row in rows.values()]
-    return pd.DataFrame(values, index=pd.Index(list(rows), name="model"), columns=columns)
+    index = pd.Index(list(rows), name="model")
+    return pd.DataFrame(list(rows.values()), index=index, columns=columns)

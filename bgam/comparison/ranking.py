@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from bgam.arguments import read_seed
 from bgam.arrays import Ints
 from bgam.comparison.comparable import matching_rows
 from bgam.comparison.fit_like import FitLike, require_fit
@@ -114,7 +115,8 @@ def compare(
     if k is not None and refit is not None:
         raise BgamError("refit= is for leave-one-out; with k= every fold is refitted. Drop it.")
     if k is not None or fits[first].posterior.is_bayesian:
-        return _by_prediction(fits, orders, group, k, refit, executor, seed, progressbar)
+        options = {"executor": executor, "progressbar": progressbar, "seed": read_seed(seed)}
+        return _by_prediction(fits, orders, group, k, refit, options)
     for name, value in {"group": group, "refit": refit, "executor": executor}.items():
         if value is not None:
             raise BgamError(
@@ -154,16 +156,11 @@ def _by_prediction(
     group: Any,
     k: int | None,
     refit: bool | None,
-    executor: Executor | None,
-    seed: int | None,
-    progressbar: bool,
+    options: Mapping[str, Any],
 ) -> Comparison:
-    from bgam.arguments import read_seed
     from bgam.comparison.cross_validation import kfold, loo
     from bgam.comparison.scores import stacking_weights
 
-    options: dict[str, Any] = {"executor": executor, "progressbar": progressbar}
-    options["seed"] = read_seed(seed)
     labels = None if group is None else _shared_labels(fits, orders, group)
     dealt = read_units(next(iter(fits.values())).specification, None).by_label
     totals, pointwise = {}, {}

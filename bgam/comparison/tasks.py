@@ -39,7 +39,6 @@ def run_tasks[Task, Result](
     Without an executor they run in this process, one after the other. If a task raises, or the
     caller stops, those that have not started are cancelled. The executor is left running.
     """
-    check_executor(executor)
     quiet = not (progressbar and tasks)
     with progress_bar(total=len(tasks), desc=title, unit="fit", disable=quiet) as bar:
         if executor is None:

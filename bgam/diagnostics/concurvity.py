@@ -105,10 +105,10 @@ def _gram(
     """Return the cross-products of some terms' columns, their places, and their coefficients."""
     design, counts = fitted.spec.design, fitted.spec.counts
     n, roots = len(counts), np.sqrt(counts)[:, None]
-    dense, effects, order = [np.empty((n, 0))], [sparse.csr_array((n, 0))], []
-    for number in sorted(numbers, key=lambda i: design.terms[i].grouping is not None):
+    dense, effects = [np.empty((n, 0))], [sparse.csr_array((n, 0))]
+    order = sorted(numbers, key=lambda i: design.terms[i].grouping is not None)
+    for number in order:
         grouping, values = design.terms[number].grouping, design.training[number]
-        order.append(number)
         if grouping is None:
             dense.append(roots * (values - counts @ values / counts.sum() if centred else values))
         else:

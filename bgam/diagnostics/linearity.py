@@ -22,12 +22,11 @@ from bgam.arrays import Floats
 from bgam.design.data.covariate import Factor, Numeric
 from bgam.design.smooths.smooth_term import SmoothTerm
 from bgam.design.term_priors import prior_of
-from bgam.diagnostics.residuals import Fitted
+from bgam.engines.empirical.satterthwaite import residual_df
 from bgam.engines.empirical.uncertainty import in_user_units
 from bgam.errors import BgamError
 from bgam.latent.model import LatentModel
 from bgam.posterior import Posterior
-from bgam.results.estimates.linear_forms import Draws
 from bgam.results.reports.tables import has_scale
 from bgam.specification import Specification
 
@@ -64,18 +63,17 @@ def linearity(spec: Specification, posterior: Posterior, edf: pd.Series) -> pd.D
     }
     # A GEE has no likelihood, and a latent process is not in the normal approximation.
     working = _Working(spec, posterior) if posterior.has_likelihood and not spec.latent else None
-    residual_df = max(spec.copies.sum() - edf.sum(), 1.0) if has_scale(spec) else None
-    table = {}
+    scale_df = residual_df(spec, edf.sum()) if has_scale(spec) else None
+    table, beta = {}, posterior.centre()
     for number, term in smooths.items():
         where, split = design.slices[number], _split(spec, number, term)
-        fitted = Draws(posterior, None).coefficients(np.arange(design.size)[where])[:, 0]
-        departure = split.measure @ fitted
+        departure = split.measure @ beta[where]
         if not len(departure):
             outcome = (0.0, 1.0)
         elif working is None:
             outcome = _wald(posterior, where, split, departure)
         else:
-            outcome = _likelihood_ratio(*working.spectrum(term, where, split), residual_df)
+            outcome = _likelihood_ratio(*working.spectrum(term, where, split), scale_df)
         table[term.label] = (edf[term.label], np.linalg.norm(departure), *outcome)
     return pd.DataFrame(
         np.reshape(list(table.values()), (-1, 4)),
@@ -124,7 +122,7 @@ class _Working:
 
     def __init__(self, spec: Specification, posterior: Posterior) -> None:
         spec = spec.without_priors()
-        hyper = dict(Fitted(spec, posterior).hyper)
+        hyper = dict(posterior.typical())
         # The penalty is subtracted again, which needs a tau that leaves the data some say.
         for term in spec.design.terms:
             floor = spec.scale_of(term.predictor) / np.sqrt(spec.counts.sum())
@@ -140,8 +138,7 @@ class _Working:
         """Return independent scores, standard normal under a line, and their signal-to-noise."""
         basis = np.hstack([split.lines, split.curves])
         whitened = np.linalg.solve(
-            self.covariance.root(where),
-            np.column_stack([basis, self.mean[where]]),
+            self.covariance.root(where), np.column_stack([basis, self.mean[where]])
         )
         # What the data say about this term, with all the others integrated out.
         information, score = np.hsplit(whitened[:, :-1].T @ whitened, [-1])
@@ -174,7 +171,7 @@ def _alternative(term: SmoothTerm, split: _Split) -> Floats:
 
 
 def _likelihood_ratio(
-    scores: Floats, ratios: Floats, residual_df: float | None
+    scores: Floats, ratios: Floats, scale_df: float | None
 ) -> tuple[float, float]:
     if not len(scores):
         return 0.0, 1.0
@@ -188,14 +185,14 @@ def _likelihood_ratio(
         return best
 
     def tail(value: float) -> float:
-        if residual_df is None:
+        if scale_df is None:
             return special.chdtrc(1, value)
-        return special.fdtrc(1, residual_df, value)
+        return special.fdtrc(1, scale_df, value)
 
     rng = np.random.default_rng(0)
     squares = np.square(rng.standard_normal((len(scores), SIMULATIONS)))
-    if residual_df is not None:
-        squares /= rng.chisquare(residual_df, SIMULATIONS) / residual_df
+    if scale_df is not None:
+        squares /= rng.chisquare(scale_df, SIMULATIONS) / scale_df
     observed, null = float(statistic(scores**2)), np.sort(statistic(squares))
     if observed <= null[-FAR]:
         return observed, float(np.mean(null >= observed))

@@ -75,11 +75,6 @@ class Fitted:
         copies = self.spec.copies
         return np.rint(copies) if np.allclose(copies, np.rint(copies), 1e-9, 0) else copies**0
 
-    @cached_property
-    def cdf(self) -> tuple[Floats, Floats]:
-        """The probabilities of a response below each row's, and up to it."""
-        return self.spec.family.cdf(self.spec.response.rows, self.etas["mu"], self.extras)
-
     @property
     def has_correlated_errors(self) -> bool:
         """Whether `whiten` does anything."""
@@ -122,11 +117,6 @@ class Fitted:
         """The root mean square of each row's whitened residual."""
         return np.sqrt(np.maximum(self.moments_at(self.etas["mu"])[1], 0.0))
 
-    @cached_property
-    def whitened(self) -> Floats:
-        """Residuals that are independent standard normals if the model is right."""
-        return self.whiten(self.quantile_at(self.etas["mu"]))
-
     def kind_of(self, kind: str | None) -> str:
         """Check a kind of residual, or choose the one that should look like white noise."""
         if kind is None:
@@ -151,7 +141,7 @@ class Fitted:
     def _values(self, kind: str) -> Floats:
         spec, family, eta = self.spec, self.spec.family, self.etas["mu"]
         if kind == "whitened":
-            return self.whitened
+            return self.whiten(self.quantile_at(eta))
         if kind == "quantile":
             return self.quantile_at(eta)
         if kind == "deviance":

@@ -16,11 +16,11 @@ from bgam.correlation.series.timeline import Group, group_columns, series_codes
 from bgam.design.build import build_design
 from bgam.design.data.frames import Frame
 from bgam.design.design import Design
+from bgam.design.terms.grouping import by_level
 from bgam.errors import BgamError, Problem, listing, warn
 from bgam.estimating_equations.terms import unpenalised
 from bgam.estimating_equations.working import WORKING, Working
-from bgam.families import Family, get_family
-from bgam.families.response import RawResponse
+from bgam.families import get_family
 from bgam.fit import Fit
 from bgam.latent.separation import UNBOUNDED_SD
 from bgam.posterior import Covariance, NormalPosterior
@@ -96,7 +96,13 @@ def gee(
 
     subject = _checked_group(group, time, working, dropout, seed)
     kind = get_family(family, link)
-    design, raw = _design(formula, data, kind, subject, time, weights, knots)
+    factors, numerics = list(group_columns(subject)), list[str]()
+    if time is not None:
+        labelled = isinstance(Frame(data).series(time).dtype, pd.CategoricalDtype)
+        (factors if labelled else numerics).append(time)
+    design, raw = build_design(
+        formula, data, family=kind, weights=weights, knots=knots, factors=factors, numerics=numerics
+    )
     design, x = unpenalised(design)
     if kind.quasi is None or raw.status is not None:
         what = f"the {kind.name} family" if raw.status is None else "a censored response"
@@ -198,30 +204,6 @@ def _checked_group(group: Any, time: Any, working: Any, dropout: Any, seed: Any)
     return group if isinstance(group, str) else names
 
 
-def _design(
-    formula: str,
-    data: Any,
-    family: Family,
-    group: Group,
-    time: str | None,
-    weights: str | None,
-    knots: Mapping[str, Any] | None,
-) -> tuple[Design, RawResponse]:
-    factors, numerics = list(group_columns(group)), list[str]()
-    if time is not None:
-        labelled = isinstance(Frame(data).series(time).dtype, pd.CategoricalDtype)
-        (factors if labelled else numerics).append(time)
-    return build_design(
-        formula,
-        data,
-        family=family,
-        weights=weights,
-        knots=knots,
-        factors=factors,
-        numerics=numerics,
-    )
-
-
 def _times(design: Design, time: str | None) -> Floats | None:
     if time is None:
         return None
@@ -233,16 +215,11 @@ def _times(design: Design, time: str | None) -> Floats | None:
 
 def _sandwich_root(influence: Floats, codes: Ints, leaving: Dropout | None) -> Floats:
     """Return a square root of the sandwich covariance, from each row's influence."""
-
-    def by_subject(values: Floats, rows: Ints | slice) -> Floats:
-        totals = np.zeros((codes.max() + 1, values.shape[1]))
-        np.add.at(totals, codes[rows], values)
-        return totals
-
-    totals = by_subject(influence, slice(None))
+    by_subject = by_level(np.ones((len(codes), 1)), codes, int(codes.max()) + 1).T
+    totals = by_subject @ influence
     if leaving is not None and leaving.scores.size:
         # Estimated weights take up the part of the error that the dropout model's score explains.
-        scores = by_subject(leaving.scores, leaving.rows)
+        scores = by_subject[:, leaving.rows] @ leaving.scores
         totals -= scores @ np.linalg.lstsq(scores, totals, rcond=1e-6)[0]
     root = np.zeros((totals.shape[1],) * 2)
     root[: len(totals)] = np.linalg.qr(totals, mode="r")
@@ -250,10 +227,7 @@ def _sandwich_root(influence: Floats, codes: Ints, leaving: Dropout | None) -> F
 
 
 def _problems(
-    spec: Specification,
-    solution: Solution,
-    correlation: Working | None,
-    subjects: int,
+    spec: Specification, solution: Solution, correlation: Working | None, subjects: int
 ) -> list[Problem]:
     design, problems = spec.design, []
     unbounded = []

@@ -89,9 +89,8 @@ def _survives(
 
 def _finding(model: Linearised, ordering: Ordering, correlation: float) -> Finding:
     spec, time, subjects = model.fitted.spec, ordering.time, ordering.subjects
-    grouped = subjects is not None and bool(subjects.columns)
     where = "in the order of the rows" if time is None else f"along {time}"
-    where += f" within {subjects.label}" if subjects is not None and grouped else ""
+    where += f" within {subjects.label}" if subjects.columns else ""
     which = "Neighbouring residuals" if ordering.lag == 1 else "Residuals two steps apart"
     seen = f"{which} {where} have a correlation of about {min(correlation, 0.99):.2f}"
     reading = [t for t in spec.design.terms if time in t.columns]
@@ -106,10 +105,10 @@ def _finding(model: Linearised, ordering: Ordering, correlation: float) -> Findi
     steps = gaps / max(gaps.min(), 1e-300)
     regular = gaps.min() > 0 and steps.max() < 1e3 and np.allclose(steps, np.rint(steps))
     arguments = [f"time={time!r}" if time else "time=<the column of times>"]
-    arguments += [f"group={subjects.argument}"] if subjects is not None and grouped else []
+    arguments += [f"group={subjects.argument}"] if subjects.columns else []
     arguments += ["nugget=True"] * bool(gaps.min() == 0)
     structure = f"{'ARMA' if regular else 'Exponential'}({', '.join(arguments)})"
-    other = "a random slope or smooth" if grouped else "a missing term or random effect"
+    other = "a random slope or smooth" if subjects.columns else "a missing term or random effect"
     message = (
         f"{seen}, so the intervals are wrong and smooths may be following the noise. Try "
         f"correlation=bgam.correlation.{structure}, or look for {other}."

@@ -67,10 +67,6 @@ class Pattern:
     gain: float
     crowded: bool
 
-    def removed_from(self, residuals: Floats) -> Floats:
-        """Return what some residuals would be if the model had these functions too."""
-        return residuals - self.unexplained @ (self.columns.T @ residuals)
-
     def finding(self) -> Finding:
         """Say what was found and what to try."""
         term = self.term
@@ -113,9 +109,9 @@ def find_patterns(model: Linearised, predictor: str, clusters: Ints | None) -> l
 
 
 def without(patterns: list[Pattern], residuals: Floats) -> Floats:
-    """Remove patterns from residuals, in the order in which they were found."""
+    """Return what residuals would be if the model had the patterns too, added in this order."""
     for pattern in patterns:
-        residuals = pattern.removed_from(residuals)
+        residuals = residuals - pattern.unexplained @ (pattern.columns.T @ residuals)
     return residuals
 
 

@@ -110,12 +110,12 @@ def _noisy(model: Linearised, codes: Ints, level: float) -> Ints:
 
 def _wild_rows(model: Linearised) -> Bools:
     """Find rows too far out for the family, or far out and with a large Cook's distance."""
-    fitted = model.fitted
-    if fitted.spec.family.normal_response(fitted.spec.response) is not None:
+    fitted, spec = model.fitted, model.fitted.spec
+    if spec.family.normal_response(spec.response) is not None:
         size = fitted.sizes
     else:
         # Without randomisation, so that no row is named by chance.
-        below, at = fitted.cdf
+        below, at = spec.family.cdf(spec.response.rows, fitted.etas["mu"], fitted.extras)
         size = -special.ndtri(np.clip(np.minimum(at, 1 - below), 1e-300, 0.5))
     repeats = fitted.repeats
     leverage = np.minimum(model.leverage / repeats, 1 - 1e-6)

@@ -28,6 +28,8 @@ class Ordering:
 
     Attributes
     ----------
+    subjects
+        What tells the series apart. It has no columns if all rows form one.
     centred
         Whether each series is a cell of a table, whose own level is no serial correlation.
     alternates
@@ -36,7 +38,7 @@ class Ordering:
 
     timeline: Timeline
     time: str | None
-    subjects: Subjects | None
+    subjects: Subjects
     lag: int = 1
     centred: bool = False
     alternates: bool = False
@@ -95,7 +97,7 @@ def _candidates(fitted: Fitted, subjects: list[Subjects]) -> Iterator[Ordering]:
         return
     read = tuple(dict.fromkeys(name for term in design.terms for name in term.columns))
     factors = tuple(name for name in read if design.columns[name].levels is not None)
-    groups: list[Subjects | None] = [*subjects] or [None]
+    groups = subjects or [Subjects((), np.zeros(len(design.data), np.int64))]
     if factors and not subjects:
         # Without random effects, each cell of the factors may hold one series.
         groups.append(Subjects(factors, series_codes(design.data, factors)))
@@ -104,14 +106,13 @@ def _candidates(fitted: Fitted, subjects: list[Subjects]) -> Iterator[Ordering]:
     naming = {name for each in subjects for name in each.columns}
     cells = _cells(spec, tuple(name for name in read if name not in naming))
     for group in groups:
-        codes = np.zeros(len(keys), np.int64) if group is None else group.codes
         for name in (name for name in read if name in design.table.numbers):
             # Rows at one time are shuffled by their content, so that their order cannot matter.
             times = design.table.numbers[name]
-            order = np.lexsort((keys, times, codes))
-            yield Ordering(Timeline(codes, order, times[order]), name, group)
-        if group is None or subjects:
-            yield from _as_listed(spec, group, codes, keys, cells)
+            order = np.lexsort((keys, times, group.codes))
+            yield Ordering(Timeline(group.codes, order, times[order]), name, group)
+        if subjects or not group.columns:
+            yield from _as_listed(spec, group, keys, cells)
 
 
 def _cells(spec: Specification, columns: tuple[str, ...]) -> Ints | None:
@@ -124,11 +125,11 @@ def _cells(spec: Specification, columns: tuple[str, ...]) -> Ints | None:
 
 
 def _as_listed(
-    spec: Specification, group: Subjects | None, codes: Ints, keys: np.ndarray, cells: Ints | None
+    spec: Specification, group: Subjects, keys: np.ndarray, cells: Ints | None
 ) -> Iterator[Ordering]:
     """Yield the order of the rows, as far as it is not that of a table or of the response."""
-    order = np.argsort(codes, kind="stable")
-    same, table = np.diff(codes[order]) == 0, False
+    order = np.argsort(group.codes, kind="stable")
+    same, table = np.diff(group.codes[order]) == 0, False
     if cells is not None:
         # In a table each cell has about one successor; in a randomised order it has many.
         before, after = cells[order[:-1]], cells[order[1:]]
@@ -140,7 +141,7 @@ def _as_listed(
     steps = np.sign(np.diff(spec.response.y[order]))[same]
     if abs(steps.sum()) >= (2 * SORTED - 1) * np.count_nonzero(steps):
         return
-    series = np.empty_like(codes)
+    series = np.empty_like(order)
     series[order] = np.append(0, np.cumsum(~same))
     timeline = Timeline(series, order, np.append(0.0, np.cumsum(fresh)))
     tied = (spec.copies != 1).any() or not fresh[same].all()

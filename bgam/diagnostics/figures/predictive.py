@@ -81,8 +81,7 @@ def predictive_figure(
     for ax, code in zip(axes, present, strict=True):
         own = found.take(codes == code) if len(present) > 1 else found
         draw(ax, censor(own, spec.response, along, rng))
-    caption = "Prior" if posterior.is_prior else "Posterior"
-    caption += " predictive check"
+    caption = f"{'Prior' if posterior.is_prior else 'Posterior'} predictive check"
     if spec.latent or any(term.grouping for term in spec.design.terms):
         caption += ", new subjects" if random == "new" else ", same subjects"
     if spec.response.status is not None:
@@ -158,10 +157,8 @@ def _densities(ax: Axes, spec: Specification, found: Replicates) -> None:
     y, n = found.y, found.weights.sum()
     low, high = _extent(found, 0.002)
     reach = np.ptp(spec.response.y)
-    low, high = (
-        np.clip(low, y.min() - 2 * reach, y.min()),
-        np.clip(high, y.max(), y.max() + 2 * reach),
-    )
+    low = np.clip(low, y.min() - 2 * reach, y.min())
+    high = np.clip(high, y.max(), y.max() + 2 * reach)
     if low == high:
         low, high = low - reach / 2, high + reach / 2
     spread = np.subtract(*quantiles(y, found.weights, [0.75, 0.25])) / 1.34
@@ -200,10 +197,8 @@ def _frequencies(ax: Axes, spec: Specification, found: Replicates, root: bool) -
         drawing.rootogram(ax, x, counts[:, 0], _limits(counts[:, 1:]))
     else:
         drawing.frequencies(ax, x, counts[:, 0], _limits(counts[:, 1:]), response.levels)
-    ax.set_xlabel(
-        escape(label + (f", in bins of {width:,}" if width > 1 else ""))
-        + _off_axis(counts, found.weights.sum())
-    )
+    label += f", in bins of {width:,}" if width > 1 else ""
+    ax.set_xlabel(escape(label) + _off_axis(counts, found.weights.sum()))
 
 
 def _off_axis(counts: Floats, total: float) -> str:
