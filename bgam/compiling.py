@@ -16,6 +16,7 @@ from bgam.progress import progress_bar
 PACKAGE = Path(__file__).parent
 
 _redirecting = threading.RLock()
+_ticking = threading.Lock()  # One clock serves nested blocks and other threads.
 
 
 def cached(compiler: Callable[..., Any], function: Callable[..., Any], *sources: str) -> Any:
@@ -72,7 +73,7 @@ def announce() -> Iterator[None]:
 
     class Listener(event.Listener):
         def on_start(self, _: event.Event) -> None:
-            if clock.ident is None:
+            if clock.ident is None and _ticking.acquire(blocking=False):
                 clock.start()
 
         def on_end(self, _: event.Event) -> None:
@@ -84,4 +85,5 @@ def announce() -> Iterator[None]:
     finally:
         done.set()
         if clock.ident is not None:
+            _ticking.release()
             clock.join()

@@ -7,6 +7,8 @@ import sys
 import tempfile
 from pathlib import Path
 
+import numba
+
 from bgam import compiling
 
 PROGRAM = """
@@ -55,3 +57,11 @@ def test_folders_that_refuse_are_passed_over_without_tempfile(tmp_path, monkeypa
     assert Path(find(str(tmp_path / "chosen"), ("symbolic",))).parent == allowed[0]
     allowed.clear()
     assert find("", ("symbolic",)) == ""
+
+
+def test_nested_blocks_show_one_clock(capsys):
+    for _ in range(2):
+        with compiling.announce(), compiling.announce():
+            numba.njit(lambda x: x + 1)(1.0)
+        shown = capsys.readouterr().err
+        assert "compiling" in shown and "\n" not in shown

@@ -43,7 +43,7 @@ def literal(node: Node) -> Any:
         if node.keywords:
             return {key: literal(value) for key, value in node.keywords.items()}
         values = [literal(arg) for arg in node.args]
-        if node.function == "c" and node.label.startswith("c("):  # R's c() joins vectors
+        if node.function == "c":  # R's c() joins vectors
             return tuple(v for value in values for v in as_tuple(value))
         return tuple(values)
     if node.function in ("+", "-", ":", *_ARITHMETIC):

@@ -134,13 +134,13 @@ class _Reader:
             function = token.literal.rpartition("::")[2].removeprefix("np.").removeprefix("numpy.")
             return self._since(token, "call", function, self._arguments(")"))
         if self.take("["):
-            return self._since(token, "call", "c", self._arguments("]"))
+            return self._since(token, "call", "list", self._arguments("]"))
         if self.take("{"):
             return self._since(token, "call", "list", self._arguments("}"))
         if self.take("("):
             args = self._arguments(")")
             grouped = len(args) == 1 and args[0].kind != "keyword"
-            return self._since(token, "call", "(" if grouped else "c", args)
+            return self._since(token, "call", "(" if grouped else "list", args)
         raise self.unexpected("a column, a number or a function")
 
     def _arguments(self, closing: str) -> tuple[Node, ...]:

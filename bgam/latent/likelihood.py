@@ -12,7 +12,7 @@ import numpy as np
 
 from bgam import symbolic as sym
 from bgam.arrays import Floats
-from bgam.design.term_priors.base import Hyper
+from bgam.design.term_priors.base import HyperValues
 from bgam.latent.arrangement import CHUNK, Piece, diagonal_blocks, transform_pieces
 from bgam.latent.factorisation import Algebra, Factorisation, System
 from bgam.latent.precision import Components
@@ -92,7 +92,7 @@ class NormalLikelihood:
         self._keys = [p.key for p in spec.series.parameters] if spec.series else []
         self._cache: dict[tuple[float, ...], CrossProducts] = {}
 
-    def variables(self, hyper: Hyper, _: Hyper) -> list[Any]:
+    def variables(self, hyper: HyperValues, _: HyperValues) -> list[Any]:
         """Return the scalars in which `sensitivity` differentiates."""
         return [sym.log(hyper["sigma"])]
 
@@ -107,7 +107,7 @@ class NormalLikelihood:
     def _pieces(self) -> list[Piece]:
         return self._weighted(slice(None))
 
-    def cross_products(self, hyper: Hyper) -> CrossProducts:
+    def cross_products(self, hyper: HyperValues) -> CrossProducts:
         """Return the cross-products, whitened for the correlation parameters in `hyper`."""
         key = tuple(hyper[name] for name in self._keys)
         if key not in self._cache:
@@ -126,7 +126,7 @@ class NormalLikelihood:
         system, right, total = reduce(lambda a, b: tuple(map(add, a, b)), sums)
         return CrossProducts(system, right, total, self.constant)
 
-    def _whitened(self, hyper: Hyper) -> CrossProducts:
+    def _whitened(self, hyper: HyperValues) -> CrossProducts:
         series = self.layout.spec.series
         assert series is not None
         log_det = 0.0
@@ -139,13 +139,15 @@ class NormalLikelihood:
         sums = self._sum(*transform_pieces(self._pieces, self.residuals, whiten))
         return CrossProducts(*sums, self.constant - log_det / 2)
 
-    def squares(self, hyper: Hyper, delta: Floats) -> float:
+    def squares(self, hyper: HyperValues, delta: Floats) -> float:
         """Return the weighted and whitened residual sum of squares."""
         data = self.cross_products(hyper)
         squares = data.total + delta @ (data.system @ delta - 2 * data.right)
         return max(float(squares), RESOLUTION * data.total / 2)
 
-    def mode(self, hyper: Hyper, scalars: Floats, weights: Floats, start: Mode | None) -> Mode:
+    def mode(
+        self, hyper: HyperValues, scalars: Floats, weights: Floats, start: Mode | None
+    ) -> Mode:
         """Solve for the mode."""
         data, precision = self.cross_products(hyper), np.exp(-2 * scalars[0])
         system = data.system.scaled(precision)
@@ -155,7 +157,7 @@ class NormalLikelihood:
         return Mode(delta, data.constant - self.rows * scalars[0] - misfit / 2, system, factor)
 
     def sensitivity(
-        self, hyper: Hyper, scalars: Floats, mode: Mode, factor: Factorisation, edf: float
+        self, hyper: HyperValues, scalars: Floats, mode: Mode, factor: Factorisation, edf: float
     ) -> Sensitivity:
         """Differentiate in ``log(sigma)``."""
         precision = np.exp(-2 * scalars[0])
@@ -180,7 +182,7 @@ class GeneralLikelihood:
         self._second = density.evaluator([w for row in density.curvature for w in row])
         self.stable_weights = density.evaluator(density.stable_curvature)
 
-    def variables(self, _: Hyper, unconstrained: Hyper) -> list[Any]:
+    def variables(self, _: HyperValues, unconstrained: HyperValues) -> list[Any]:
         """Return the scalars in which `sensitivity` differentiates."""
         return [unconstrained[parameter.key] for parameter in self.density.parameters]
 
@@ -218,7 +220,9 @@ class GeneralLikelihood:
         values = [self._point(delta, scalars, weights)[0] for delta in candidates]
         return candidates[int(np.argmax(np.nan_to_num(values, nan=-np.inf)))]
 
-    def mode(self, hyper: Hyper, scalars: Floats, weights: Floats, start: Mode | None) -> Mode:
+    def mode(
+        self, hyper: HyperValues, scalars: Floats, weights: Floats, start: Mode | None
+    ) -> Mode:
         """Climb to the mode, from an earlier one if there is any.
 
         The information costs far more than a gradient, so an outdated one serves for as long
@@ -280,7 +284,7 @@ class GeneralLikelihood:
         return density.evaluator([*sym.gradient(trace, both), *scores, *second], leverages)
 
     def sensitivity(
-        self, hyper: Hyper, scalars: Floats, mode: Mode, factor: Factorisation, edf: float
+        self, hyper: HyperValues, scalars: Floats, mode: Mode, factor: Factorisation, edf: float
     ) -> Sensitivity:
         """Differentiate in the family's unconstrained parameters and through the weights."""
         assert mode.etas is not None

@@ -23,7 +23,7 @@ from bgam.specification import Specification
 type Fields = dict[str, Any]
 
 
-class Record(NamedTuple):
+class Entry(NamedTuple):
     """How a dataclass is stored.
 
     Attributes
@@ -63,58 +63,58 @@ def _unpack_roots(dense: Any, starts: Any, rows: Any, values: Any) -> Fields:
 _TERM = "label parent kind predictor columns names penalties grouping correlated distribution"
 
 RECORDS = {
-    "model": Record(
+    "model": Entry(
         Specification,
         "design family response structure series latent parameters modelled prior_scale "
         "named_priors correlation_priors custom_priors",
     ),
-    "design": Record(
+    "design": Entry(
         design.Design,
         "formulas terms predictors outcome offsets data columns weights dropped dropped_rows notes",
     ),
-    "column": Record(column.Column, "name kind levels ordered origin dropped guarded"),
-    "expression": Record(nodes.Node, "kind value args label =place"),
-    "numeric": Record(covariate.Numeric, "label expression"),
-    "factor": Record(covariate.Factor, "label expression levels ordered"),
-    "outcome": Record(outcome.Outcome, "label variable failures status"),
-    "response": Record(response.Response, "label y weights trials status levels counted"),
-    "linear_term": Record(linear.LinearTerm, f"{_TERM} products origins"),
-    "interaction": Record(linear.Product, "parts omitted"),
-    "indicators": Record(linear.Indicators, "factor first"),
-    "polynomial": Record(polynomial.Polynomial, "label covariate centre spread shift lag divisor"),
-    "regression_spline": Record(
+    "column": Entry(column.Column, "name kind levels ordered origin dropped guarded"),
+    "expression": Entry(nodes.Node, "kind value args label =place"),
+    "numeric": Entry(covariate.Numeric, "label expression"),
+    "factor": Entry(covariate.Factor, "label expression levels ordered"),
+    "outcome": Entry(outcome.Outcome, "label variable failures status"),
+    "response": Entry(response.Response, "label y weights trials status levels counted"),
+    "linear_term": Entry(linear.LinearTerm, f"{_TERM} products origins"),
+    "interaction": Entry(linear.Product, "parts omitted"),
+    "indicators": Entry(linear.Indicators, "factor first"),
+    "polynomial": Entry(polynomial.Polynomial, "label covariate centre spread shift lag divisor"),
+    "regression_spline": Entry(
         regression_spline.RegressionSpline, "label covariate knots weights degree natural"
     ),
-    "smooth_term": Record(
+    "smooth_term": Entry(
         smooth_term.SmoothTerm, f"{_TERM} covariates by level basis transform null_dimension"
     ),
-    "grouping": Record(grouping.Grouping, "label factors levels"),
-    "penalty": Record(term.Penalty, "matrix rank label unit fixed"),
-    "basis": Record(basis.StoredBasis, "functions matrices ranks"),
-    "combination": Record(basis.Combination, "inner matrix"),
-    "lookup": Record(lookup.Lookup, "table"),
-    "piecewise": Record(piecewise.Piecewise, "breaks coefficients scale cyclic"),
-    "tensor": Record(product.TensorProduct, "margins dimensions"),
-    "radial": Record(radial.Radial, "centre scale knots kernel exponents weights"),
-    "radial_kernel": Record(radial.Kernel, "terms decay compact"),
-    "series": Record(correlation.Series, "structure rows=timeline parameters prefix"),
-    "series_rows": Record(timeline.Timeline, "codes order times"),
-    "lattice": Record(lattice.Lattice, "step slack unit"),
-    "parameter": Record(priors.Parameter, "name label lower upper prior start"),
-    "prior": Record(priors.Prior, "name on parameters"),
-    "draws": Record(
+    "grouping": Entry(grouping.Grouping, "label factors levels"),
+    "penalty": Entry(term.Penalty, "matrix rank label unit fixed"),
+    "basis": Entry(basis.StoredBasis, "functions matrices ranks"),
+    "combination": Entry(basis.Combination, "inner matrix"),
+    "lookup": Entry(lookup.Lookup, "table"),
+    "piecewise": Entry(piecewise.Piecewise, "breaks coefficients scale cyclic"),
+    "tensor": Entry(product.TensorProduct, "margins dimensions"),
+    "radial": Entry(radial.Radial, "centre scale knots kernel exponents weights"),
+    "radial_kernel": Entry(radial.Kernel, "terms decay compact"),
+    "series": Entry(correlation.Series, "structure rows=timeline parameters prefix"),
+    "series_rows": Entry(timeline.Timeline, "codes order times"),
+    "lattice": Entry(lattice.Lattice, "step slack unit"),
+    "parameter": Entry(priors.Parameter, "name label lower upper prior start"),
+    "prior": Entry(priors.Prior, "name on parameters"),
+    "draws": Entry(
         SampledPosterior, "method chains beta hyper latent stats convergence notes problems"
     ),
-    "approximation": Record(
+    "approximation": Entry(
         NormalPosterior,
         "method mean covariance conditional point intervals correlations loadings small_sample "
         "edf reference_df criteria smoothing_uncertainty seed notes problems",
     ),
-    "covariance": Record(
+    "covariance": Entry(
         Covariance, "dense=factor index=local_index roots=local_roots", _pack_roots, _unpack_roots
     ),
-    "problem": Record(Problem, "message kind terms"),
-    "small_sample": Record(SmallSample, "scale axes excess powers effects"),
+    "problem": Entry(Problem, "message kind terms"),
+    "small_sample": Entry(SmallSample, "scale axes excess powers effects"),
 }
 
 
@@ -160,9 +160,9 @@ class Schema:
         return built
 
 
-def _inherited(kind: Any) -> Record:
+def _inherited(kind: Any) -> Entry:
     """Store each field under its own name, unless the record of a base class gives it another."""
     parent = next((r.names for r in RECORDS.values() if issubclass(kind, r.kind)), {})
     # A field that the constructor does not take is a cache.
     names = [field.name for field in fields(kind) if field.init]
-    return Record(kind, " ".join(f"{parent.get(name, name)}={name}" for name in names))
+    return Entry(kind, " ".join(f"{parent.get(name, name)}={name}" for name in names))

@@ -104,5 +104,6 @@ def test_a_label_says_what_is_held_and_averaged():
     curve = fitted("y ~ x + z + sex + (1 | id)").curve("x")
     held = f"at z = {panel().z.median():.4g}"
     assert curve.label == f"mean y (population average; {held}; averaged over sex)"
-    assert held in " ".join(curve.plot().get_ylabel().split())
+    label = curve.plot().get_ylabel()
+    assert held in label and "averaged over sex" in label and "\n" in label
     plt.close("all")

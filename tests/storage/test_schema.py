@@ -49,7 +49,7 @@ def test_a_renamed_class_needs_only_its_entry(monkeypatch):
         fixed: None
 
     document, _ = encode(Penalty(None, 3, "s(x)"))
-    entry = schema.Record(Roughness, "matrix rank=dimension label unit fixed")
+    entry = schema.Entry(Roughness, "matrix rank=dimension label unit fixed")
     monkeypatch.setitem(schema.RECORDS, "penalty", entry)
     assert decode(document, b"") == Roughness(None, 3, "s(x)", 1.0, None)
     assert encode(decode(document, b""))[0] == document

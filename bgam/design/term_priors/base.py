@@ -14,7 +14,7 @@ from bgam.design.terms.term import Term
 from bgam.errors import BgamError
 from bgam.priors import Parameter, Prior
 
-type Hyper = Mapping[str, Any]
+type HyperValues = Mapping[str, Any]
 """Each hyperparameter by key: a number, an array of draws, an expression or a tensor."""
 
 
@@ -67,11 +67,11 @@ class TermPrior:
         """Return `joint` with the user's prior in place of `joint_prior`."""
         return ()
 
-    def taus(self, hyper: Hyper) -> list[Any]:
+    def taus(self, hyper: HyperValues) -> list[Any]:
         """Return each penalty's ``tau``, the fixed ones too."""
         return [hyper[p.key] if p.fixed is None else p.fixed for p in self.term.penalties]
 
-    def report(self, hyper: Hyper) -> dict[str, dict[str, Any]]:
+    def report(self, hyper: HyperValues) -> dict[str, dict[str, Any]]:
         """Return the values that users see, by variable and label."""
         labels = (penalty.label for penalty in self.term.penalties)
         return {"tau": dict(zip(labels, self.taus(hyper), strict=True))}
@@ -86,7 +86,7 @@ class TermPrior:
         """The `rotation`, `matrices` and `diagonal` of the term's `TermBlock`."""
         return _simplify(self.components, [penalty.rank for penalty in self.term.penalties])
 
-    def weights(self, hyper: Hyper) -> list[Any]:
+    def weights(self, hyper: HyperValues) -> list[Any]:
         """Return the weight of each of `components`."""
         return [1.0 / (tau * tau) for tau in self.taus(hyper)]
 
@@ -94,12 +94,12 @@ class TermPrior:
         """Return the part of the weights' derivatives along which an expansion is safe."""
         return slopes
 
-    def precision(self, hyper: Hyper) -> Floats:
+    def precision(self, hyper: HyperValues) -> Floats:
         """Return one level's precision, ``(..., width, width)``."""
         self.require_gaussian("This test")
         return _weighted_sum(self.weights(hyper), self.components)
 
-    def precision_root(self, hyper: Hyper, most: float) -> Floats:
+    def precision_root(self, hyper: HyperValues, most: float) -> Floats:
         """Return a root of a smooth's precision, with no penalty's eigenvalues above `most`."""
         self.require_gaussian("A check")
         roots = []
@@ -109,12 +109,12 @@ class TermPrior:
             roots.append(vectors * np.sqrt(np.clip(values / max(tau, 1e-150) ** 2, 0.0, most)))
         return np.hstack(roots)
 
-    def root(self, hyper: Hyper) -> Floats:
+    def root(self, hyper: HyperValues) -> Floats:
         """Return a square root of a random effect's covariance, ``(..., width, width)``."""
         self.require_gaussian("An average over subjects, a forecast or a check")
         return self._root(hyper)
 
-    def _root(self, hyper: Hyper) -> Floats:
+    def _root(self, hyper: HyperValues) -> Floats:
         precision = _weighted_sum(self.weights(hyper), self.components)
         # Equilibrating keeps the factorisation accurate when the SDs differ by many orders.
         unit = np.diagonal(precision, axis1=-2, axis2=-1)[..., None] ** -0.5
@@ -123,15 +123,15 @@ class TermPrior:
         values, vectors = np.linalg.eigh(unit * precision * unit.mT)
         return unit * vectors / np.sqrt(np.maximum(values, 1e-15))[..., None, :]
 
-    def standard(self, rng: np.random.Generator, hyper: Hyper, normals: Floats) -> Floats:
+    def standard(self, rng: np.random.Generator, hyper: HyperValues, normals: Floats) -> Floats:
         """Turn standard normals, draws by levels by columns, into the standard variates."""
         return normals
 
-    def log_ratio(self, hyper: Hyper, levels: list[list[Any]]) -> Any:
+    def log_ratio(self, hyper: HyperValues, levels: list[list[Any]]) -> Any:
         """Return the log density of the levels' penalised coordinates, less the stand-in's."""
         return 0.0
 
-    def draw(self, rng: np.random.Generator, hyper: Hyper, normals: Floats) -> Floats:
+    def draw(self, rng: np.random.Generator, hyper: HyperValues, normals: Floats) -> Floats:
         """Draw the penalised coordinates, from standard normals of their shape."""
         _, matrices, diagonal = self.simplified
         z, weights = self.standard(rng, hyper, normals), self.weights(hyper)
@@ -140,7 +140,7 @@ class TermPrior:
             return z / np.sqrt(_weighted_sum(weights, entries))[..., None, :]
         return np.linalg.solve(np.linalg.cholesky(_weighted_sum(weights, matrices)).mT, z.mT).mT
 
-    def new_levels(self, hyper: Hyper, size: int) -> Callable[[np.random.Generator], Floats]:
+    def new_levels(self, hyper: HyperValues, size: int) -> Callable[[np.random.Generator], Floats]:
         """Return a function that draws a new level's effects, columns by `size` draws."""
         width = self.term.width
         root = np.broadcast_to(self._root(hyper), (size, width, width))
@@ -151,13 +151,13 @@ class TermPrior:
 
         return draw
 
-    def pymc_standard(self, name: str, hyper: Hyper, shape: tuple[int, ...]) -> Any:
+    def pymc_standard(self, name: str, hyper: HyperValues, shape: tuple[int, ...]) -> Any:
         """Add the standard variates, levels by columns, to the current PyMC model."""
         import pymc as pm
 
         return pm.Normal(name, shape=shape)
 
-    def pymc_scaled(self, z: Any, hyper: Hyper) -> Any:
+    def pymc_scaled(self, z: Any, hyper: HyperValues) -> Any:
         """Return the penalised coordinates, given the tensor of `pymc_standard`."""
         import pytensor.tensor as pt
 

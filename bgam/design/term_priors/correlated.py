@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from bgam.arrays import Floats
-from bgam.design.term_priors.base import Hyper, TermPrior
+from bgam.design.term_priors.base import HyperValues, TermPrior
 from bgam.design.terms.term import Term
 from bgam.priors import Parameter, Prior, correlation_root, partial_correlations
 
@@ -29,11 +29,11 @@ class Correlated(TermPrior):
         term, eta = self.term, prior.parameters["eta"]
         return partial_correlations("partial_corr", term.names, f"{term.label}:", eta)
 
-    def _lower(self, hyper: Hyper) -> list[list[Any]]:
+    def _lower(self, hyper: HyperValues) -> list[list[Any]]:
         """Return the Cholesky factor of the correlations, as rows."""
         return correlation_root([hyper[p.key] for p in self.joint], self.term.width)
 
-    def report(self, hyper: Hyper) -> dict[str, dict[str, Any]]:
+    def report(self, hyper: HyperValues) -> dict[str, dict[str, Any]]:
         """Report the correlations themselves, beside the SDs."""
         lower = self._lower(hyper)
         pairs = zip(self.joint, *np.tril_indices(len(lower), -1), strict=True)
@@ -53,7 +53,7 @@ class Correlated(TermPrior):
         """No rotation makes the components simpler."""
         return np.eye(self.term.width), self.components, False
 
-    def weights(self, hyper: Hyper) -> list[Any]:
+    def weights(self, hyper: HyperValues) -> list[Any]:
         """Return the lower triangle of the precision."""
         sds, inverse = self.taus(hyper), _invert_lower(self._lower(hyper))
         return [
@@ -72,12 +72,12 @@ class Correlated(TermPrior):
         shares = np.tensordot(self.components, scaled @ covariance) / scaled.trace()
         return np.outer(weights, shares @ slopes)
 
-    def _root(self, hyper: Hyper) -> Floats:
+    def _root(self, hyper: HyperValues) -> Floats:
         rows = zip(self.taus(hyper), self._lower(hyper), strict=True)
         flat = np.stack(np.broadcast_arrays(*(sd * x for sd, row in rows for x in row)), axis=-1)
         return flat.reshape(*flat.shape[:-1], self.term.width, self.term.width)
 
-    def pymc_scaled(self, z: Any, hyper: Hyper) -> Any:
+    def pymc_scaled(self, z: Any, hyper: HyperValues) -> Any:
         """Multiply by the Cholesky factor, which needs no factorisation."""
         import pytensor.tensor as pt
 

@@ -22,10 +22,11 @@ from bgam.formula.nodes import Node
 from bgam.results.curves import offsets, ties
 from bgam.results.curves.mixture import Levels, mixture_of
 from bgam.results.curves.request import Request, as_read
+from bgam.results.curves.running import Run, observed_axis, running_axis
 from bgam.results.curves.support import Support
 from bgam.results.curves.ties import FEW_VALUES
-from bgam.results.estimates.axis import Axis, Run, observed_axis, running_axis
-from bgam.results.estimates.layout import Layout, check_rows, distinct, position, shown
+from bgam.results.estimates.axis import Axis
+from bgam.results.estimates.layout import Layout, check_rows, position, shown
 from bgam.results.means.estimand import Estimand
 from bgam.results.means.processes import refuse_unseen
 from bgam.results.means.shares import row_shares
@@ -89,7 +90,7 @@ class Plan:
         self._settle_offsets(free)
         self._describe(medians, formulas)
         self.held |= medians
-        self._learn_support()
+        self.support = self._support()
 
     def _lay_axes(self, given: Mapping[str, pd.Index], medians: Mapping[str, pd.Index]) -> None:
         request = self.request
@@ -261,27 +262,19 @@ class Plan:
             notes.append(f"Offsets that are zero: {', '.join(o.label for o in self.without)}.")
             self.qualifiers.append("offset 0")
 
-    def _learn_support(self) -> None:
+    def _support(self) -> Support | None:
         """Find where each group of a curve has data, unless `at` chose the points."""
-        self.support, self.groups = None, []
         if self.run is None:
-            return
+            return None
         read = {c for each in self.estimand.variables for c in each.columns}
-        self.groups = [
+        groups = [
             name
             for name in self.request.names
             if name in read and name not in self.request.x
-            if self.estimand.is_factor(name) or self._is_few(name)
+            if self.estimand.is_factor(name) or ties.is_few(self.design.table.numbers[name])
         ]
-        if self.groups or len(self.run.variable.columns) > 1:
-            groups, self._firsts = self.levels.joint(self.groups)
-            self.support = Support.of(
-                self.run.variable.values(self.design.table), groups, self.shares
-            )
-
-    def _is_few(self, name: str) -> bool:
-        values = self.design.table.numbers[name]
-        return all(len(pd.unique(some)) <= FEW_VALUES for some in (values[:100], values))
+        whole = not groups and len(self.run.variable.columns) < 2
+        return None if whole else Support(self.run, self.levels, groups, self.shares)
 
     # The rows
 
@@ -298,7 +291,7 @@ class Plan:
         values = axes | self.held
         codes = {
             name: self.levels.find(name, values[name])[places[name]]
-            for name in (*self.stepped, *self.groups)
+            for name in (*self.stepped, *(self.support.codes if self.support else ()))
             if name in values
         }
         rows, shares, others = self.mixture.cells(codes, count)
@@ -309,7 +302,10 @@ class Plan:
             rows, shares, table = rows[own], shares[own], table.take(own)
             cells = cells[own].reset_index(drop=True)
         kept, first, targets = np.unique(rows, return_index=True, return_inverse=True)
-        covered, ends = self._covered(table.take(first), {c: codes[c][kept] for c in self.groups})
+        covered, ends = None, np.empty(0)
+        if self.support:
+            groups = {name: codes[name][kept] for name in self.support.codes}
+            covered, ends = self.support.covered(table.take(first), groups)
         layout = Layout(
             grid=cells[[*request.x, *request.by]].take(first).reset_index(drop=True),
             columns=self.design.columns,
@@ -336,20 +332,6 @@ class Plan:
         own = np.isin(found, [term.level for term in terms if term.level is not None])
         asked = set(by.columns) <= set(self.request.at)
         return own if own.any() and not asked else np.ones(len(table), bool)
-
-    def _covered(self, table: Table, codes: Mapping[str, Ints]) -> tuple[Bools | None, Floats]:
-        """Mark the rows at which their group has data, and list the points where that changes."""
-        if self.support is None:
-            return None, np.empty(0)
-        assert self.run is not None
-        count = len(self._firsts)
-        both = (np.r_[self.levels.codes(c)[self._firsts], codes[c]] for c in self.groups)
-        groups = distinct(both, count + len(table))[0][count:]
-        groups[groups >= count] = -1
-        values = self.run.variable.values(table)
-        if (covered := self.support.holds(values, groups)).all():
-            return None, np.empty(0)
-        return covered, self.run.places(self.support.ends(np.unique(groups)))
 
 
 def _brief(items: list[str]) -> str:

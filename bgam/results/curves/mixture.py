@@ -165,19 +165,8 @@ def mixture_of(
     coded = [
         c for c in (*named, *free) if c in factors or any(levels.settle([f], c) for f in factors)
     ]
-    followers: dict[str, Follower] = {}
-    for name in reversed(free):
-        if name in (each.source for each in followers.values()):
-            continue
-        for other in coded if name in coded else ():
-            able = other in factors or (name in factors and other in named)
-            if able and other != name and other not in followers and levels.settle([other], name):
-                followers.setdefault(name, Follower(other, levels.first(other)))
-        # A number takes its median within each of the intervals of it that are named.
-        for other in named if name not in (*discrete, *followers) else ():
-            if intervals(table, name, other):
-                rows = _middle_rows(table.numbers[name], levels.codes(other), shares)
-                followers[name] = Follower(other, rows)
+    numbers = [name for name in free if name not in discrete]
+    followers = _followers(levels, shares, free, named, factors, coded, numbers)
     rest = [name for name in discrete if name not in followers]
     # A factor that is finer than a named one is averaged within that one's level.
     finer = [(c, n) for c in rest for n in named if c in factors and n in coded]
@@ -188,6 +177,32 @@ def mixture_of(
         keys += pair if levels.settle(pair[:1], pair[1]) else ()
     untied = [name for name in rest if name not in tied]
     return Mixture.of(levels, shares, list(dict.fromkeys(keys)), tied, untied, followers)
+
+
+def _followers(
+    levels: Levels,
+    shares: Floats,
+    free: list[str],
+    named: list[str],
+    factors: list[str],
+    coded: list[str],
+    numbers: list[str],
+) -> dict[str, Follower]:
+    """Find the `free` columns that one other column settles. No source follows in its turn."""
+    followers: dict[str, Follower] = {}
+    for name in reversed(free):
+        if name in (each.source for each in followers.values()):
+            continue
+        for other in coded if name in coded else ():
+            able = other in factors or (name in factors and other in named)
+            if able and other != name and other not in followers and levels.settle([other], name):
+                followers.setdefault(name, Follower(other, levels.first(other)))
+        # A number takes its median within each of the intervals of it that are named.
+        for other in named if name in numbers and name not in followers else ():
+            if intervals(levels.design.table, name, other):
+                rows = _middle_rows(levels.design.table.numbers[name], levels.codes(other), shares)
+                followers[name] = Follower(other, rows)
+    return followers
 
 
 def _middle_rows(x: Floats, codes: Ints, shares: Floats) -> Ints:

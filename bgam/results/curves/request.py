@@ -15,9 +15,10 @@ from bgam.design.smooths.smooth_term import SmoothTerm
 from bgam.errors import BgamError, listing, unknown, warn
 from bgam.formula.nodes import Node
 from bgam.results.curves import ties
-from bgam.results.estimates.axis import observed_axis
+from bgam.results.curves.running import observed_axis
 from bgam.results.estimates.layout import free_name
 from bgam.results.means.estimand import Estimand
+from bgam.results.means.processes import series_columns
 
 
 @dataclass(frozen=True, eq=False)
@@ -150,12 +151,10 @@ def as_read(estimand: Estimand, names: Sequence[str]) -> tuple[Estimand, dict[st
 
 def _with_named(estimand: Estimand, name: str) -> Estimand:
     """Check a name, and make a column of the formula's expression if it is one."""
-    design, structure = estimand.spec.design, estimand.spec.structure
+    design = estimand.spec.design
     valid = [c for term in design.terms for c in term.columns]
     valid += [c for predictor in design.predictors for c in design.offset_columns(predictor)]
-    valid += [
-        *(structure.factors + structure.numerics if estimand.spec.latent and structure else ())
-    ]
+    valid += series_columns(estimand.spec) if estimand.spec.latent else ()
     if name in (*valid, estimand.weight_column):
         return estimand
     expressions = [each for each in estimand.variables if each.expression.kind != "name"]

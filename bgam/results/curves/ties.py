@@ -24,18 +24,33 @@ from bgam.specification import Specification
 
 FEW_VALUES = 10  # A number with no more distinct values than this can serve as a factor.
 SCREENED = 48  # So many rows rule out nearly every pair of columns.
+# How far a computed column may be from its formula, as a share of its range: in full precision,
+# and after a file has rounded it. The latter needs this many values beyond those that were fitted.
+EXACT, ROUNDED, SPARE = 1e-7, 2e-3, 4
+# The chance that groups lie in separate stretches of a number, below which they were cut from it.
+# The second is for groups with gaps between them, of which there must be at least `VISITS`.
+CHANCE, CHANCE_APART, VISITS = 1e-3, 1e-4, 4
+
+
+def is_few(values: Floats, most: int = FEW_VALUES) -> bool:
+    """Tell whether numbers take few values. The first rows mostly settle that they do not."""
+    return all(len(pd.unique(some)) <= most for some in (values[:SCREENED], values))
 
 
 def is_binary(values: Floats) -> bool:
     """Tell whether numbers take two values, and so code a factor."""
-    return len(pd.unique(values[:100])) <= 2 and len(pd.unique(values)) == 2
+    return is_few(values, 2) and not is_few(values, 1)
+
+
+def _screened(table: Table) -> Table:
+    return table.take(slice(None, None, len(table) // SCREENED + 1))
 
 
 def formulas(
     table: Table, numeric: Sequence[str], factors: Sequence[str], free: Sequence[str]
 ) -> dict[str, Node]:
     """Write those of the `free` columns that can be as expressions of the other columns."""
-    some = table.take(slice(None, None, len(table) // SCREENED + 1))
+    some = _screened(table)
     found: dict[str, Node] = {}
 
     def add(name: str, node: Node | None) -> None:
@@ -78,11 +93,7 @@ def excluded(spec: Specification, named: Sequence[str], free: Sequence[str]) -> 
     def dummy(name: str) -> Bools | None:
         if name in table.numbers:
             values = table.numbers[name]
-            return (
-                values == 1
-                if all(np.isin(x, (0, 1)).all() for x in (values[:100], values))
-                else None
-            )
+            return values == 1 if is_few(values, 2) and np.isin(values, (0, 1)).all() else None
         return table.labels[name].codes == 1 if table.labels[name].names == TRUTH else None
 
     ons = [on for name in named if (on := dummy(name)) is not None]
@@ -123,13 +134,12 @@ def _curve(table: Table, root: str, name: str) -> Node | None:
         node = constant(float(weights[-1]))
         for weight in weights[-2::-1]:
             node = call("+", call("*", node, unit), float(weight))
-        if np.abs(evaluated(node, root, x[chosen]) - z[chosen]).max() > 2e-3 * np.ptp(z):
+        if np.abs(evaluated(node, root, x[chosen]) - z[chosen]).max() > ROUNDED * np.ptp(z):
             continue
         miss = np.abs(evaluated(node, root, x) - z).max() / np.ptp(z)
-        if miss < 1e-7 and len(x) > len(chosen) * (spare < 1):
+        if miss < EXACT and len(x) > len(chosen) * (spare < 1):
             return node
-        # A file may have rounded the column.
-        if miss < 2e-3 and spare >= 4 and (fallback is None or miss < fallback[0] / 2):
+        if miss < ROUNDED and spare >= SPARE and (fallback is None or miss < fallback[0] / 2):
             fallback = miss, node
     return fallback and fallback[1]
 
@@ -153,7 +163,7 @@ def intervals(table: Table, root: str, name: str) -> Node | None:
     """Write a column of few values as intervals of a number."""
     is_number = name in table.numbers
     most = FEW_VALUES if is_number else SCREENED // 2
-    if len(_changes(table.take(slice(None, None, len(table) // SCREENED + 1)), root, name)) > most:
+    if len(_changes(_screened(table), root, name)) > most:
         return None
     codes, values = pd.factorize(table.numbers[name] if is_number else table.labels[name].codes)
     x, first, places = np.unique(table.numbers[root], return_index=True, return_inverse=True)
@@ -172,12 +182,11 @@ def intervals(table: Table, root: str, name: str) -> Node | None:
     any_or_none = count == 2 and cuts[0] and x[0] == 0 and np.count_nonzero(places == 0) > 2
     designed = any_or_none or (repeated and (count == 2 or len(x) >= 2 * count))
     closed = gaps[cuts & (x[:-1] != 0)].max(initial=0) <= 2 * gaps[~cuts].max()
-    if not ((closed and (designed or chance < 1e-3)) or (count >= 4 and chance < 1e-4)):
+    visits = count >= VISITS and chance < CHANCE_APART
+    if not (visits or (closed and (designed or chance < CHANCE))):
         return None
-    breaks, levels = (
-        (x[:-1] + gaps / 2 * (x[:-1] != 0))[cuts].tolist(),
-        values[own[np.r_[True, cuts]]],
-    )
+    breaks = (x[:-1] + gaps / 2 * (x[:-1] != 0))[cuts].tolist()
+    levels = values[own[np.r_[True, cuts]]]
     column = Node("name", root)
     if is_number:
         node = constant(float(levels[-1]))
@@ -202,10 +211,8 @@ def _product(
 
     if len(others) < 2 or (name not in table.numbers and table.labels[name].names != TRUTH):
         return None
-    target, nodes = (
-        parts(name)[name not in table.numbers],
-        [node for column in others for node in parts(column)],
-    )
+    target = parts(name)[name not in table.numbers]
+    nodes = [node for column in others for node in parts(column)]
     wanted = numbers(target, some)
     # A factor of the product is not zero wherever the product is not.
     known = {n: v for n in nodes if ((v := numbers(n, some)) != 0)[wanted != 0].all()}

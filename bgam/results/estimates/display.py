@@ -25,6 +25,7 @@ from bgam.results.estimates.layout import distinct_rows, free_name, members, sho
 from bgam.results.estimates.recipe import Recipe
 
 MOST_RUG = 2000
+WIDTH = 40  # Characters that fit beside an axis.
 
 
 @dataclass(frozen=True)
@@ -170,9 +171,11 @@ class _Plan:
         label, remarks = self.meaning.label, self.meaning.qualifiers
         if self.estimate._centre(self.options.prob) == "median":
             remarks = ("posterior median", *remarks)
-        lines = textwrap.wrap(label, 44, break_long_words=False)
-        lines += textwrap.wrap(f"({'; '.join(remarks)})", 44) if remarks else []
-        return escape("\n".join(lines))
+        # A remark stays on one line if it fits on one.
+        whole = (each.replace(" ", "\0") if len(each) < WIDTH - 1 else each for each in remarks)
+        parts = [label, f"({'; '.join(whole)})" if remarks else ""]
+        wrapper = textwrap.TextWrapper(WIDTH, break_long_words=False, break_on_hyphens=False)
+        return escape("\n".join(filter(None, map(wrapper.fill, parts))).replace("\0", " "))
 
     def _axis_label(self, name: str) -> str:
         return escape(name + " (days)" * (self.layout.columns[name].kind == "duration"))
