@@ -14,7 +14,6 @@ from functools import cached_property
 
 import numpy as np
 from scipy import linalg, sparse
-from scipy.sparse.linalg import splu
 
 from bgam.arrays import Floats, Ints
 from bgam.design.term_priors import prior_of
@@ -67,7 +66,8 @@ class Linearised:
         self._prior_root = linalg.block_diag(*roots)
         identity = sparse.eye_array(self.effects.shape[1])
         precision = (self.effects.T @ self.effects + identity).tocsc()
-        self._solver: Solver = splu(precision, permc_spec="MMD_AT_PLUS_A", diag_pivot_thresh=0.0)
+        # SciPy loads this submodule at first use, which keeps it out of `import bgam`.
+        self._solver: Solver = sparse.linalg.splu(precision, "MMD_AT_PLUS_A", diag_pivot_thresh=0.0)
         # The fixed columns, less what the random effects can take over from them.
         self._shared = self._solver.solve(self.effects.T @ self.fixed)
         self._free = self.fixed - self.effects @ self._shared
