@@ -20,7 +20,8 @@ from bgam.threads import in_threads
 THREADED_FROM = 32  # Chunks.
 HEAVY = 2.0  # An SD of this many widths of the 95% interval marks a tail too heavy for a mean.
 # A row's own tail takes over from the curve's usual one at this many Monte Carlo errors from it.
-OWN_TAIL = 4.0
+# More would steady the edges further, but hide skew and so cost coverage.
+OWN_TAIL = 2.0
 _LEVELS = (0.025, 0.158655, 0.5, 0.841345, 0.975)
 
 
