@@ -14,6 +14,7 @@ from scipy import sparse, special
 
 from bgam.arrays import Floats, Ints
 from bgam.errors import Problem
+from bgam.priors import Parameter
 
 NORMAL_DRAWS = 10_000
 # Beyond this many degrees of freedom a variance is as good as known.
@@ -269,6 +270,56 @@ def _df(changes: Floats) -> Floats:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
+class Extra:
+    """A parameter of the family that is drawn jointly with the coefficients.
+
+    They are taken to be linear in its distance from a limit: a gap between cutpoints itself,
+    ``-log(1 - zi)``, or ``1 / theta``. Unlike a logarithm, that stays regular at the limit.
+
+    Attributes
+    ----------
+    from_above
+        Whether the limit is the upper one.
+    loading
+        The distance's change for a unit of each of the last columns of the covariance's factor.
+    """
+
+    parameter: Parameter
+    from_above: bool
+    loading: Floats = field(default_factory=lambda: np.empty(0))
+
+    def distance(self, z: Any) -> Any:
+        """Return the distance, given the unconstrained value."""
+        z = -z if self.from_above else z
+        return np.logaddexp(0.0, z) if self.parameter.upper < np.inf else np.exp(z)
+
+    def unconstrained(self, distance: Any) -> Any:
+        """Invert `distance`."""
+        bounded = self.parameter.upper < np.inf
+        z = distance + np.log(-np.expm1(-distance)) if bounded else np.log(distance)
+        return -z if self.from_above else z
+
+    def draw(self, estimate: float, normals: Floats) -> tuple[Floats, Floats]:
+        """Return draws of the parameter, and their distances less the estimate's.
+
+        The distance is gamma, with the mean and SD of its normal approximation. Next to the limit
+        that would be a spike with a long tail, so there the normal is cut at the limit instead.
+        """
+        centre = self.distance(self.parameter.unconstrain(estimate))
+        sd, nodes = np.linalg.norm(self.loading), np.linspace(-6.0, 6.0, 241)
+        if sd < 1.5 * centre:
+            shape = (centre / sd) ** 2
+            quantiles = special.gammaincinv(shape, special.ndtr(nodes)) * centre / shape
+        else:
+            quantiles = centre - sd * special.ndtri(
+                special.ndtr(-nodes) * special.ndtr(centre / sd)
+            )
+        distances = np.interp(self.loading @ normals / sd, nodes, np.maximum(quantiles, 1e-6 * sd))
+        values = self.parameter.constrain(self.unconstrained(distances))
+        return np.asarray(values), distances - centre
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
 class NormalPosterior(Posterior):
     """The normal approximation of empirical Bayes or GEE, with draws made on demand.
 
@@ -281,7 +332,7 @@ class NormalPosterior(Posterior):
     covariance
         The covariance behind every interval, with smoothing uncertainty if that was asked for.
     conditional
-        The covariance given the hyperparameters, which tests of terms use.
+        The covariance given the smoothing parameters, which tests of terms use.
     point
         The estimate of each of the specification's parameters, by key.
     intervals
@@ -289,8 +340,12 @@ class NormalPosterior(Posterior):
     correlations
         Of the estimates that have `intervals`, in that order.
     loadings
-        For the parameters that vary from draw to draw, their change for a unit of each of the
-        last columns of the covariance's factor.
+        For the SDs that vary from draw to draw, their change for a unit of each of the last
+        columns of the covariance's factor.
+    extras
+        The family's parameters that are drawn with the coefficients.
+    varying
+        The keys of those, and of a scale whose own draws enter the means that depend on it.
     small_sample
         The uncertainty of `covariance` itself; None if it is taken as known.
     edf, reference_df
@@ -308,6 +363,8 @@ class NormalPosterior(Posterior):
     intervals: Mapping[str, tuple[float, float, float]] = field(default_factory=dict)
     correlations: Floats = field(default_factory=lambda: np.empty((0, 0)))
     loadings: Mapping[str, Floats] = field(default_factory=dict)
+    extras: tuple[Extra, ...] = ()
+    varying: tuple[str, ...] = ()
     small_sample: SmallSample | None = None
     edf: Floats
     reference_df: Floats
@@ -361,8 +418,24 @@ class NormalPosterior(Posterior):
         return np.concatenate([half, -half], axis=1)
 
     @cached_property
+    def _joint(self) -> tuple[Floats, dict[str, Floats]]:
+        """The normals for the covariance's factor, and the draws of `extras`."""
+        normals, draws = self._normals(0, self.covariance.factor.shape[1]), {}
+        if self.extras:
+            loadings, changes = np.array([extra.loading for extra in self.extras]), []
+            last = normals[-loadings.shape[1] :]
+            for extra in self.extras:
+                key = extra.parameter.key
+                draws[key], change = extra.draw(self.point[key], last)
+                changes.append(change)
+            # Bounds skew these draws, and all else follows them by its regression on them.
+            sds = np.linalg.norm(loadings, axis=1, keepdims=True)
+            last += np.linalg.pinv(loadings / sds, 0.03) @ ((changes - loadings @ last) / sds)
+        return normals, draws
+
+    @property
     def _shared_normals(self) -> Floats:
-        return self._normals(0, self.covariance.factor.shape[1])
+        return self._joint[0]
 
     @cached_property
     def _errors(self) -> Floats:
@@ -404,10 +477,13 @@ class NormalPosterior(Posterior):
         for key, loading in self.loadings.items():
             # Only standard deviations vary, and their sign has no meaning.
             draws[key] = np.abs(draws[key] + loading @ self._shared_normals[-len(loading) :])
+        drawn = self._joint[1] if self.extras else {}
+        draws |= drawn
         if (small := self.small_sample) is None:
             return draws
         for key, power in small.powers.items():
-            draws[key] = self.point[key] * self._scale_stretch**power
+            if key not in drawn:
+                draws[key] = self.point[key] * self._scale_stretch**power
         for key, (change, most) in small.effects.items():
             if key in self.loadings:
                 # The variance is a mean square less a part that is far better known.

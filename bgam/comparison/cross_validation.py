@@ -195,8 +195,8 @@ def _sampled(spec: Specification, posterior: NormalPosterior) -> SampledPosterio
     Held at their estimates they would have seen the left-out unit, and flatter its score.
     """
     hyper = {key: values[:NORMAL_SAMPLE] for key, values in posterior.hyper.items()}
-    # The scale's draws already vary, together with the coefficients' that it stretches.
-    drawn = {} if posterior.small_sample is None else posterior.small_sample.powers
+    # These draws already vary, together with the coefficients'.
+    drawn = {*posterior.varying, *(posterior.small_sample.powers if posterior.small_sample else ())}
     if keys := list(posterior.intervals):
         normals = np.random.default_rng(posterior.seed).multivariate_normal(
             np.zeros(len(keys)), posterior.correlations, NORMAL_SAMPLE, check_valid="ignore"

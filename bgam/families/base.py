@@ -65,6 +65,8 @@ class Family(ABC):
     mass_at_zero: ClassVar[bool] = False
     #: The extras whose random effects make the population's mean infinite.
     explosive: ClassVar[tuple[str, ...]] = ()
+    #: The extras at whose upper limit, finite or not, the family is still a distribution.
+    limiting: ClassVar[tuple[str, ...]] = ()
     #: The exponential family whose variance function estimating equations may use for it.
     quasi: ClassVar[str | None] = None
     remedies: ClassVar[Remedies] = Remedies()

@@ -26,6 +26,7 @@ class NegativeBinomial(Counts):
     name = "negative_binomial"
     remedies = Remedies(excess_zeros="family='zero_inflated_negative_binomial'")
     predictable = ("theta",)
+    limiting = ("theta",)
     censorable = True
 
     @override

@@ -22,6 +22,7 @@ class StudentT(LocationScale):
 
     name = "student_t"
     predictable = ("sigma", "nu")
+    limiting = ("nu",)
 
     @override
     def parameters(self, response: Response) -> tuple[Parameter, ...]:

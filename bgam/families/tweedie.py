@@ -29,6 +29,7 @@ class Tweedie(Family):
     name = "tweedie"
     links = ("log", "identity", "inverse", "sqrt")
     dispersion = "relative_phi"
+    limiting = ("power",)
     mass_at_zero = True
 
     @override

@@ -108,4 +108,5 @@ class ZeroInflatedNegativeBinomial(ZeroInflated):
     name = "zero_inflated_negative_binomial"
     remedies = Remedies(excess_zeros="a formula for zi")
     predictable = ("theta", "zi")
+    limiting = ("theta",)
     count_family = NegativeBinomial

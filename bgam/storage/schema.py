@@ -17,7 +17,7 @@ from bgam.design.terms import grouping, linear, polynomial, regression_spline, t
 from bgam.errors import BgamError, Problem, listing
 from bgam.families import links, registry, response
 from bgam.formula import nodes
-from bgam.posterior import Covariance, NormalPosterior, SampledPosterior, SmallSample
+from bgam.posterior import Covariance, Extra, NormalPosterior, SampledPosterior, SmallSample
 from bgam.specification import Specification
 
 type Fields = dict[str, Any]
@@ -108,8 +108,9 @@ RECORDS = {
     "approximation": Entry(
         NormalPosterior,
         "method mean covariance conditional point intervals correlations loadings small_sample "
-        "edf reference_df criteria smoothing_uncertainty seed notes problems",
+        "edf reference_df criteria smoothing_uncertainty seed notes problems extras varying",
     ),
+    "extra": Entry(Extra, "parameter from_above loading"),
     "covariance": Entry(
         Covariance, "dense=factor index=local_index roots=local_roots", _pack_roots, _unpack_roots
     ),

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from contextlib import nullcontext
+from dataclasses import replace
 
 import numpy as np
 
 from bgam import limits
 from bgam.arrays import Floats
+from bgam.engines.empirical.extras import extras_of
 from bgam.engines.empirical.prediction_error import criterion_for
 from bgam.engines.empirical.satterthwaite import small_sample
 from bgam.engines.empirical.uncertainty import covariance_root, in_user_units, widen
@@ -79,7 +81,10 @@ def _fit(
     covariance = conditional = in_user_units(layout, shared, factor.local_roots * scale)
 
     df, intervals, loadings, directions = edf.sum(), {}, {}, np.empty((0, 0))
+    extras, varying = None, []
     if method != "gcv":
+        if smoothing_uncertainty:
+            extras = extras_of(criterion, state, sound=not problems)
         widened = widen(model, state, system, factor, inflation)
         if widened.confounded and not problems:
             problems = (_confounding(spec, widened.confounded),)
@@ -87,11 +92,25 @@ def _fit(
         root = covariance_root(state.hessian)
         for parameter, row in zip(spec.parameters, root, strict=True):
             intervals[parameter.key] = _interval(parameter, point[parameter.key], row)
-        directions = root / np.maximum(np.linalg.norm(root, axis=1, keepdims=True), 1e-300)
+        directions = _unit_rows(root)
+        if extras is not None:
+            given = np.hstack([shared, extras.given_smoothness(spec)])
+            conditional = in_user_units(layout, given, factor.local_roots * scale)
+            varying = [extra.parameter.key for extra in extras.drawn]
+            if extras.shifts.size:
+                widened = widen(model, extras.state, system, factor, inflation)
+                root = covariance_root(extras.state.hessian)
+                parts = widened.root[:, : -len(root)], extras.shifts, widened.root[:, -len(root) :]
+                widened = replace(widened, root=np.hstack(parts))
+            for key, end in extras.limits.items():
+                sd, lower, upper = intervals[key]
+                lower, upper = (end, upper) if end < point[key] else (lower, end)
+                intervals[key] = min(sd, (upper - lower) / (2 * 1.959964)), lower, upper
         if smoothing_uncertainty:
+            varying += [key for key in spec.family_keys if key == spec.family.dispersion]
             shared = widened.root
             covariance = in_user_units(layout, shared, widened.local_roots)
-            for parameter, row in zip(spec.parameters, directions, strict=True):
+            for parameter, row in zip(spec.parameters, _unit_rows(root), strict=True):
                 if parameter.name == "tau":
                     # Where the data say nothing of an SD, as under separation, its own SD is
                     # unbounded. Its draws then spread no further than its default prior's scale.
@@ -107,6 +126,8 @@ def _fit(
         intervals=intervals,
         correlations=directions @ directions.T,
         loadings=loadings,
+        extras=extras.drawn if extras else (),
+        varying=tuple(dict.fromkeys(varying)),
         small_sample=small_sample(
             criterion, state, shared / scale, edf.sum(), smoothing_uncertainty
         ),
@@ -118,6 +139,10 @@ def _fit(
         notes=tuple(notes),
         problems=problems,
     )
+
+
+def _unit_rows(root: Floats) -> Floats:
+    return root / np.maximum(np.linalg.norm(root, axis=1, keepdims=True), 1e-300)
 
 
 def _rough_laplace(spec: Specification, state: State, edf: Floats) -> list[str]:

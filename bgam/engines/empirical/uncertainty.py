@@ -16,13 +16,14 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import linalg
 
-from bgam.arrays import Floats, Ints
+from bgam.arrays import Bools, Floats, Ints
 from bgam.engines.empirical.satterthwaite import has_strata, smoothing_parameters
 from bgam.latent.arrangement import Arrangement
 from bgam.latent.factorisation import Factorisation, System
 from bgam.latent.model import LatentModel
 from bgam.latent.state import Differentiated
 from bgam.posterior import Covariance
+from bgam.specification import Specification
 
 # The precision of a prior on each log smoothing parameter. Without it, the expansion of the
 # Cholesky factor would be unbounded for a term that is shrunk to nothing.
@@ -67,6 +68,17 @@ def covariance_root(hessian: Floats, ridge: float = 0.0) -> Floats:
     return vectors / np.sqrt(np.maximum(np.abs(values), 1e-6)) / scale[:, None]
 
 
+def jointly_drawn(spec: Specification) -> Bools:
+    """Mark the family's parameters, but for a scale whose draws are Student's own.
+
+    Censoring ties a scale to the coefficients, which matters if the mean depends on both.
+    """
+    family, keys = spec.family, set(spec.family_keys)
+    if spec.response.status is None or not family.transformed:
+        keys.discard(family.dispersion or "")
+    return np.array([parameter.key in keys for parameter in spec.parameters], bool)
+
+
 def widen(
     model: LatentModel,
     state: Differentiated,
@@ -81,7 +93,10 @@ def widen(
     hessian, movement = state.hessian, state.movement
     layout, components = model.layout, model.components
     curvatures, axes = np.linalg.eigh(hessian)
-    moves = movement @ axes
+    # The likelihood may tie the coefficients to the family's parameters as tightly as it likes,
+    # as it does a steep slope to the cutpoints, and that is no ridge.
+    tied = jointly_drawn(model.spec)
+    moves = (movement * ~tied) @ axes
     gains = (moves * (system @ moves)).sum(axis=0) / inflation
     ridges = gains > RIDGE_DF * np.maximum(np.abs(curvatures), 1e-4)
     confounded = np.compress((np.abs(axes[:, ridges]) > 0.02).any(axis=1), model.keys)
@@ -93,7 +108,8 @@ def widen(
     if stratified:
         for block, part in components.terms:
             counted[part.weights] *= block.term.grouping is None
-        if not smoothing_parameters(model.spec).any():
+        scale_is_tied = tied[model.keys.index(model.spec.family.dispersion or "")]
+        if not smoothing_parameters(model.spec).any() and not scale_is_tied:
             shifts[layout.ungrouped] = 0.0
     root, local_roots = factor.root, factor.local_roots
     if layout.border:

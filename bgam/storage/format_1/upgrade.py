@@ -79,7 +79,7 @@ ADDED: dict[str, Fields] = {
     "family:ordinal": {"ratings": ()},
     "linear_term": {"distribution": "gaussian"},
     "smooth_term": {"distribution": "gaussian"},
-    "approximation": {"small_sample": None},
+    "approximation": {"small_sample": None, "extras": (), "varying": ()},
 }
 
 _NOT_RANDOM = (
