@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy import stats
+from scipy import special, stats
 
 import bgam
 
@@ -107,3 +107,16 @@ def test_the_draws_survive_saving_and_can_be_turned_off(family, tmp_path):
     assert_array_equal(*curves)
     plain = model.fit("reml", smoothing_uncertainty=False).posterior
     assert not plain.extras and not plain.varying
+
+
+@pytest.mark.parametrize("shape", [0.1, 0.3, 2.0])
+def test_a_gamma_shape_has_the_interval_of_its_likelihood(shape, tmp_path):
+    y = np.random.default_rng(5).gamma(shape, 1 / shape, 500)
+    bgam.Model("y ~ 1", {"y": y}, "gamma").fit("ml").save(tmp_path / "fit.nc")
+    fit = bgam.load(tmp_path / "fit.nc")
+    best, pearson = stats.gamma.fit(y, floc=0)[0], y.mean() ** 2 / y.var(ddof=1)
+    reach = np.exp(1.96 * (500 * best * (best * special.polygamma(1, best) - 1)) ** -0.5)
+    found = fit.hyperparameters.loc["shape", ["lower", "estimate", "upper"]]
+    expected = min(best / reach, pearson), pearson, max(best * reach, pearson)
+    assert_allclose(found, expected, rtol=1e-3)
+    assert np.median(fit.posterior.hyper["shape"]) == pytest.approx(best, rel=0.005)

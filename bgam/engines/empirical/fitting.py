@@ -81,17 +81,23 @@ def _fit(
     covariance = conditional = in_user_units(layout, shared, factor.local_roots * scale)
 
     df, intervals, loadings, directions = edf.sum(), {}, {}, np.empty((0, 0))
-    extras, varying = None, []
+    extras, varying, centres = None, [], {}
     if method != "gcv":
         if smoothing_uncertainty:
             extras = extras_of(criterion, state, sound=not problems)
+            if not spec.family.normal_errors:
+                # For skewed errors Pearson's estimate is far noisier than the criterion's, whose
+                # curvature gives the interval. So the interval and the draws lie about the latter.
+                centres = {key: v for key, v in state.hyper.items() if v != point[key]}
         widened = widen(model, state, system, factor, inflation)
         if widened.confounded and not problems:
             problems = (_confounding(spec, widened.confounded),)
         df = min(df + widened.extra_df, reference_df.sum())
         root = covariance_root(state.hessian)
         for parameter, row in zip(spec.parameters, root, strict=True):
-            intervals[parameter.key] = _interval(parameter, point[parameter.key], row)
+            key = parameter.key
+            sd, lower, upper = _interval(parameter, centres.get(key, point[key]), row)
+            intervals[key] = sd, min(lower, point[key]), max(upper, point[key])
         directions = _unit_rows(root)
         if extras is not None:
             given = np.hstack([shared, extras.given_smoothness(spec)])
@@ -128,6 +134,7 @@ def _fit(
         loadings=loadings,
         extras=extras.drawn if extras else (),
         varying=tuple(dict.fromkeys(varying)),
+        centres=centres,
         small_sample=small_sample(
             criterion, state, shared / scale, edf.sum(), smoothing_uncertainty
         ),

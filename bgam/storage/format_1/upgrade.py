@@ -79,7 +79,7 @@ ADDED: dict[str, Fields] = {
     "family:ordinal": {"ratings": ()},
     "linear_term": {"distribution": "gaussian"},
     "smooth_term": {"distribution": "gaussian"},
-    "approximation": {"small_sample": None, "extras": (), "varying": ()},
+    "approximation": {"small_sample": None, "extras": (), "varying": (), "centres": {}},
 }
 
 _NOT_RANDOM = (
