@@ -25,7 +25,7 @@ from bgam.design.term_priors import prior_of
 from bgam.engines.empirical.satterthwaite import residual_df
 from bgam.engines.empirical.uncertainty import in_user_units
 from bgam.errors import BgamError
-from bgam.latent.model import LatentModel
+from bgam.latent.heteroscedastic import marginal_criterion
 from bgam.posterior import Posterior
 from bgam.results.reports.tables import has_scale
 from bgam.specification import Specification
@@ -129,7 +129,7 @@ class _Working:
             for penalty in term.penalties:
                 if term.kind == "smooth" and penalty.fixed is None:
                     hyper[penalty.key] = max(hyper[penalty.key], 0.1 * floor * penalty.unit)
-        model = LatentModel(spec)
+        model = marginal_criterion(spec, "reml").model
         mode = model.at(model.unconstrain(hyper)).mode
         self.hyper, self.mean = hyper, model.to_beta(mode.delta)
         self.covariance = in_user_units(model.layout, mode.factor.root, mode.factor.local_roots)

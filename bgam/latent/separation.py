@@ -7,18 +7,23 @@ from contextlib import suppress
 import numpy as np
 
 from bgam.errors import Problem, listing
+from bgam.latent.heteroscedastic import HeteroscedasticLikelihood
 from bgam.latent.likelihood import NormalLikelihood
 from bgam.latent.model import FLAT, Conditional, LatentModel
 
 # Without its prior, a separated effect has an SD of thousands on the link scale, and one that
 # only a penalty holds back has an SD of about a hundred.
 UNBOUNDED_SD = 30.0
+# With this SD of its logarithm, a sigma's interval spans more than eight orders of magnitude.
+UNBOUNDED_LOG_SD = 5.0
 
 
 def separation(model: LatentModel, at: Conditional) -> tuple[Problem, ...]:
     """Describe the separation in the data, if there is any."""
     if isinstance(model.likelihood, NormalLikelihood):
         return ()
+    if isinstance(model.likelihood, HeteroscedasticLikelihood):
+        return _vanishing_sigma(model, at)
     spec, design, mode = model.spec, model.spec.design, at.mode
     flat = model.components.unpenalised
     variances = np.square(mode.factor.root[flat]).sum(axis=1)
@@ -46,3 +51,18 @@ def separation(model: LatentModel, at: Conditional) -> tuple[Problem, ...]:
         "under empirical Bayes. Merge sparse levels, or choose its prior with priors=."
     )
     return (Problem(message, "separation", tuple(named)),)
+
+
+def _vanishing_sigma(model: LatentModel, at: Conditional) -> tuple[Problem, ...]:
+    """Describe rows whose noise the random effects can take over, unless a prior bounds it."""
+    if at.weights[-1] > FLAT:
+        return ()
+    count = np.count_nonzero(model.expected(at)[1].leverages()[1, 1] > UNBOUNDED_LOG_SD**2)
+    if not count:
+        return ()
+    message = (
+        f"The data cannot tell sigma from zero in {count:,} rows, as the random effects can "
+        "account for those alone. Its interval there means nothing, nor do the AIC and prediction "
+        "intervals. Simplify the formula for sigma, or fit it by NUTS."
+    )
+    return (Problem(message),)

@@ -11,6 +11,7 @@ from bgam import symbolic as sym
 from bgam.arrays import Floats
 from bgam.latent.criterion import Criterion
 from bgam.latent.factorisation import Factorisation
+from bgam.latent.heteroscedastic import marginal_criterion
 from bgam.latent.likelihood import GeneralLikelihood, Mode, NormalLikelihood
 from bgam.latent.model import Conditional
 from bgam.latent.state import State
@@ -95,4 +96,4 @@ class PredictionError(Criterion):
 
 def criterion_for(spec: Specification, method: str) -> Criterion:
     """Return the criterion of a method of empirical Bayes."""
-    return PredictionError(spec) if method == "gcv" else Criterion(spec, method)
+    return PredictionError(spec) if method == "gcv" else marginal_criterion(spec, method)

@@ -13,7 +13,7 @@ from bgam.compiling import announce
 from bgam.engines.convergence import diagnosed, shortfalls
 from bgam.engines.nuts.anchor import anchor_at_draws, anchor_at_mode
 from bgam.errors import BgamError, Problem
-from bgam.latent.criterion import Criterion
+from bgam.latent.heteroscedastic import marginal_criterion
 from bgam.latent.search import minimise
 from bgam.latent.separation import separation
 from bgam.posterior import SampledPosterior
@@ -55,7 +55,7 @@ def sample(
     settings = Settings(draws, tune, chains, cores, accept, progressbar)
     # The chains are the parallelism: BLAS threads would only fight them for the cores.
     with one_blas_thread(), announce():
-        criterion = Criterion(spec, "posterior", small=24)
+        criterion = marginal_criterion(spec, "posterior", small=24)
         state, _ = minimise(criterion, tolerance=0.01)
         problems = separation(criterion.model, state)
         target = Target(criterion.model, anchor_at_mode(criterion.model, state))
