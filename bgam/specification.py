@@ -190,11 +190,37 @@ class Specification:
         return replace(self, design=design, response=response, series=series)
 
 
+def prior_scale(design: Design, family: Family, response: Response) -> float:
+    """Return the size of a large effect on the main linear predictor.
+
+    Without an intercept, the terms may have to account for the response's level too. The scale is
+    then at least the response's distance from the flattest predictor that they can make.
+    """
+    scale = family.prior_scale(response)
+    own = [
+        pair
+        for pair in zip(design.terms, design.training, strict=True)
+        if pair[0].predictor == "mu"
+    ]
+    if family.link.unitless or any(term.kind == "intercept" for term, _ in own):
+        return scale
+    frequencies, start = family.frequencies(response), family.start(response)
+    ones = np.ones(len(start))
+    columns = np.column_stack([0 * ones, *(values for term, values in own if not term.grouping)])
+    columns /= np.maximum(np.abs(columns).max(axis=0), np.finfo(float).tiny)
+    flattest = (
+        columns @ np.linalg.lstsq(frequencies.weighted(columns), frequencies.weighted(ones))[0]
+    )
+    level = frequencies.mean(start - design.offset(design.table))
+    distance = start - frequencies.mean(start) + level * (1 - flattest)
+    return max(scale, float(np.sqrt(frequencies.mean(distance**2))))
+
+
 def default_parameters(
     design: Design, family: Family, response: Response, series: Series | None
 ) -> tuple[Parameter, ...]:
     """Return a model's scalar hyperparameters with their default priors."""
-    scale = family.prior_scale(response)
+    scale = prior_scale(design, family, response)
     shared: dict[str, Parameter] = {}
     for term in design.terms:
         if term.penalties:

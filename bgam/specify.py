@@ -14,7 +14,7 @@ from bgam.design.term_priors import prior_of
 from bgam.errors import BgamError, listing, unknown
 from bgam.families import Family, get_family
 from bgam.priors import Parameter, Prior
-from bgam.specification import Specification, default_parameters, times
+from bgam.specification import Specification, default_parameters, prior_scale, times
 from bgam.threads import one_blas_thread
 
 
@@ -78,7 +78,7 @@ def specify(
         latent=latent,
         parameters=tuple(chosen.parameters.values()),
         modelled=modelled,
-        prior_scale=family.prior_scale(response),
+        prior_scale=prior_scale(design, family, response),
         named_priors=chosen.coefficients,
         correlation_priors=chosen.correlations,
         custom_priors=tuple(priors or ()),
