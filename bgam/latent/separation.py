@@ -6,6 +6,7 @@ from contextlib import suppress
 
 import numpy as np
 
+from bgam.arrays import Floats
 from bgam.errors import Problem, listing
 from bgam.latent.heteroscedastic import HeteroscedasticLikelihood
 from bgam.latent.likelihood import NormalLikelihood
@@ -14,6 +15,8 @@ from bgam.latent.model import FLAT, Conditional, LatentModel
 # Without its prior, a separated effect has an SD of thousands on the link scale, and one that
 # only a penalty holds back has an SD of about a hundred.
 UNBOUNDED_SD = 30.0
+# No row counts as further from a term's median than this many times the usual distance.
+OUTLYING = 10.0
 # With this SD of its logarithm, a sigma's interval spans more than eight orders of magnitude.
 UNBOUNDED_LOG_SD = 5.0
 
@@ -34,13 +37,22 @@ def separation(model: LatentModel, at: Conditional) -> tuple[Problem, ...]:
             weights = np.append(at.weights[:-1], FLAT)
             mode = model.likelihood.mode(at.hyper, at.scalars, weights, mode)
     root = model.coordinates.change(mode.factor.root[model.layout.place].T).T
+    parts = [
+        (term, _reined_in(values), root[where])
+        for term, where, values in zip(design.terms, design.slices, design.training, strict=True)
+        if term.grouping is None
+    ]
     terms = []
-    for term, where, values in zip(design.terms, design.slices, design.training, strict=True):
-        if term.grouping is None:
-            centred = values if term.kind == "intercept" else values - values.mean(axis=0)
-            variance = np.sum((centred.T @ centred @ root[where]) * root[where]) / len(values)
-            if variance > (UNBOUNDED_SD * spec.scale_of(term.predictor)) ** 2:
-                terms.append(term)
+    for term, values, own in parts:
+        if term.kind == "intercept":
+            # The level is judged amid the data, which may be far from where the columns are zero.
+            same = (v.mean(axis=0) @ r for t, v, r in parts if t.predictor == term.predictor)
+            variance = np.sum(np.square(sum(same)))
+        else:
+            centred = values - values.mean(axis=0)
+            variance = np.sum((centred.T @ centred @ own) * own) / len(values)
+        if variance > (UNBOUNDED_SD * spec.scale_of(term.predictor)) ** 2:
+            terms.append(term)
     if not terms:
         return ()
     named = [t.label for t in terms if t.kind != "intercept"] or [t.label for t in terms]
@@ -51,6 +63,22 @@ def separation(model: LatentModel, at: Conditional) -> tuple[Problem, ...]:
         "under empirical Bayes. Merge sparse levels, or choose its prior with priors=."
     )
     return (Problem(message, "separation", tuple(named)),)
+
+
+def _reined_in(values: Floats) -> Floats:
+    """Pull a term's outlying rows towards its median row.
+
+    Far enough out, any slope has a huge SD. Rows at the median do not set the usual distance, so
+    a rare level is left as it is.
+    """
+    middle = np.median(values[:: len(values) // 2000 + 1], axis=0)
+    away = values - middle
+    distances = np.sqrt(np.einsum("ij,ij->i", away, away))
+    others = distances[distances > 1e-12 * distances.max()]
+    if not others.size:
+        return values
+    limit = OUTLYING * np.median(others)
+    return middle + away * (limit / np.maximum(distances, limit))[:, None]
 
 
 def _vanishing_sigma(model: LatentModel, at: Conditional) -> tuple[Problem, ...]:
