@@ -21,6 +21,12 @@ from bgam.errors import BgamError, listing
 from bgam.priors import Prior
 from bgam.specification import UNPENALISED_SD, Specification
 
+# A normal likelihood takes its squares about the centre, and rounding hides noise that is far
+# smaller. So where the unpenalised columns leave less than this share of the prior scale, their
+# fit is the centre. That is a tenth of a prior SD away. What is left below EXACT is only rounding.
+NEARLY_EXACT = 1e-4
+EXACT = 1e-12
+
 
 @dataclass(frozen=True, eq=False)
 class TermBlock:
@@ -132,7 +138,8 @@ class Coordinates:
         frequencies = spec.family.frequencies(spec.response)
         stacked, total = frequencies.weighted(stacked), frequencies.total(n)
         sizes = np.sqrt(np.einsum("ij,ij->j", stacked, stacked) / total)[:plain]
-        r = np.triu(linalg.lapack.dgeqrf(stacked, overwrite_a=True)[0][:plain]) / np.sqrt(total)
+        qr, reflectors = linalg.lapack.dgeqrf(stacked, overwrite_a=True)[:2]
+        r = np.triu(qr[:plain]) / np.sqrt(total)
         # A column that these rows leave empty or redundant keeps its prior. That happens in
         # refits without some rows; the design has refused it for the whole data.
         if len(r) < plain:
@@ -152,6 +159,12 @@ class Coordinates:
         mixing[:plain, plain:] = -overlap * spread
         mixing[plain:, plain:] = np.diag(spread)
         level = inverse @ r[:, -1] * self._level(predictor)
+        if plain and spec.normal_response is not None:
+            y = frequencies.weighted(spec.normal_response - design.offset(design.table))[:, None]
+            turned = linalg.lapack.dormqr("L", "T", qr[:, :plain], reflectors[:plain], y, 1)[0]
+            turned = turned[:, 0] / np.sqrt(total)
+            if EXACT < np.linalg.norm(turned[plain:]) / spec.prior_scale < NEARLY_EXACT:
+                level = inverse @ (turned[:plain] * np.sign(qr.diagonal()[:plain]))
         mean = np.concatenate([level - overlap @ given, given])
         local = np.searchsorted(self.ungrouped, index)
         self.centre[self.ungrouped] += self.transform[:, local] @ mean
