@@ -40,6 +40,11 @@ def marginal_criterion(spec: Specification, method: str, small: int = SMALL_FACT
     return kind(spec, method, small)
 
 
+def may_lack_mode(spec: Specification) -> bool:
+    """Tell whether random effects can fit some rows exactly while a formula takes their spread."""
+    return bool(spec.modelled and _subjects(spec)) and not spec.family.discrete
+
+
 def _subjects(spec: Specification) -> int:
     """Count the levels of the mean's largest grouping factor."""
     groupings = (term.grouping for term in spec.design.terms if term.predictor == "mu")

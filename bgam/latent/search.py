@@ -12,6 +12,7 @@ from bgam.arrays import Bools, Floats
 from bgam.correlation.series.distance import DistanceSeries
 from bgam.errors import BgamError
 from bgam.latent.criterion import Criterion
+from bgam.latent.heteroscedastic import may_lack_mode
 from bgam.latent.likelihood import NormalLikelihood
 from bgam.latent.serial_derivatives import DIFFERENCE
 from bgam.latent.state import Differentiated, State
@@ -32,10 +33,18 @@ def minimise(criterion: Criterion, tolerance: float = 1e-9) -> tuple[Differentia
             start = criterion.differentiate(criterion.at(_start(criterion)))
         except np.linalg.LinAlgError as error:
             family = criterion.spec.family
+            remedy = (
+                "If the link lets the mean leave its range, use the family's default link; "
+                "otherwise simplify the formula."
+            )
+            if criterion.method != "posterior" and may_lack_mode(criterion.spec):
+                remedy = (
+                    "The random effects can pass through some rows while another formula takes "
+                    "those rows' spread to zero, so there may be no mode. Use fit('nuts')."
+                )
             raise BgamError(
                 f"The {family.name} model with the {family.link.name} link could not be fitted "
-                f"from its starting values: {error}. If the link lets the mean leave its range, "
-                "use the family's default link; otherwise simplify the formula."
+                f"from its starting values: {error}. {remedy}"
             ) from None
         best = start
         if criterion.method != "posterior" and criterion.guarded:

@@ -71,3 +71,15 @@ def test_a_sigma_of_zero_is_reported():
     first = data.loc[data["t"] == 0, "y"]
     assert sigmas(fit, data[:1])["estimate"].iloc[0] < 0.02
     assert_allclose(fit.hyperparameters["estimate"].iloc[0], first.std(), rtol=0.02)
+
+
+def test_another_family_is_sampled_without_a_joint_mode():
+    data = trial(0, 60, [0.5, 0.75, 1.0, 1.25])
+    normal = sigmas(bgam.Model(VISITS, data).fit("reml"), data[:4])
+    # So many degrees of freedom make it the normal model.
+    priors = {"nu": bgam.Prior("Normal", mu=300, sigma=10)}
+    model = bgam.Model(VISITS, data, "student_t", priors=priors)
+    with pytest.raises(bgam.BgamError, match=r"no mode\. Use fit\('nuts'\)"):
+        model.fit("reml")
+    sampled = sigmas(model.fit(seed=1, progressbar=False), data[:4])
+    assert_allclose(sampled["estimate"], normal["estimate"], rtol=0.1)

@@ -11,15 +11,20 @@ import numpy as np
 from scipy import linalg
 
 from bgam.arrays import Floats
+from bgam.errors import BgamError
 from bgam.latent.arrangement import diagonal_blocks
 from bgam.latent.factorisation import System
+from bgam.latent.heteroscedastic import marginal_criterion, may_lack_mode
 from bgam.latent.likelihood import GeneralLikelihood, NormalLikelihood
 from bgam.latent.model import LatentModel
+from bgam.latent.search import minimise
 from bgam.latent.state import Differentiated, State
-from bgam.specification import LATENT_SD
+from bgam.specification import LATENT_SD, Specification
 
 # No hyperparameter starts with a wider spread than this, on its unconstrained scale.
 WIDEST = 1.5
+# The precision of each row's pull in `_Steadied`: twice what a normal row says of its log SD.
+STEADYING = 4.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +52,39 @@ class Anchor:
     total: float = 0.0
     rates: Floats | None = None
     working: Floats | None = None
+
+
+class _Steadied(GeneralLikelihood):
+    """A likelihood with a pull of every row's other predictors towards their start.
+
+    That gives it a mode, from which to anchor. Its `density` remains the true one.
+    """
+
+    def _point(
+        self, delta: Floats, scalars: Floats, weights: Floats
+    ) -> tuple[float, float, Floats, Floats]:
+        value, loglik, gradient, etas = super()._point(delta, scalars, weights)
+        away = etas - self.layout.offsets
+        away[0] = 0.0
+        loss = STEADYING * float(np.sum(away**2)) / 2
+        return value - loss, loglik - loss, gradient - self.layout.project(STEADYING * away), etas
+
+    def _observed(self, etas: Floats, scalars: Floats) -> System:
+        pulls = [np.full(len(eta), STEADYING * bool(k)) for k, eta in enumerate(etas)]
+        return super()._observed(etas, scalars) + self.diagonal_gram(pulls)
+
+
+def find_mode(spec: Specification) -> tuple[LatentModel, Differentiated, bool]:
+    """Return the model, the posterior's mode, and whether that is only a rough stand-in for one."""
+    criterion = marginal_criterion(spec, "posterior", small=24)
+    model = criterion.model
+    try:
+        return model, minimise(criterion, tolerance=0.01)[0], False
+    except BgamError:
+        if not may_lack_mode(spec):
+            raise
+    model.likelihood = _Steadied(model.components, model.algebra)
+    return model, minimise(criterion, tolerance=0.01)[0], True
 
 
 def anchor_at_mode(model: LatentModel, state: Differentiated) -> Anchor:

@@ -11,10 +11,8 @@ from bgam import limits
 from bgam.arrays import Floats
 from bgam.compiling import announce
 from bgam.engines.convergence import diagnosed, shortfalls
-from bgam.engines.nuts.anchor import anchor_at_draws, anchor_at_mode
+from bgam.engines.nuts.anchor import anchor_at_draws, anchor_at_mode, find_mode
 from bgam.errors import BgamError, Problem
-from bgam.latent.heteroscedastic import marginal_criterion
-from bgam.latent.search import minimise
 from bgam.latent.separation import separation
 from bgam.posterior import SampledPosterior
 from bgam.specification import Specification
@@ -55,12 +53,11 @@ def sample(
     settings = Settings(draws, tune, chains, cores, accept, progressbar)
     # The chains are the parallelism: BLAS threads would only fight them for the cores.
     with one_blas_thread(), announce():
-        criterion = marginal_criterion(spec, "posterior", small=24)
-        state, _ = minimise(criterion, tolerance=0.01)
-        problems = separation(criterion.model, state)
-        target = Target(criterion.model, anchor_at_mode(criterion.model, state))
-        if spec.latent:
-            # The mode knows nothing of the process's parameters, so a short run finds them.
+        model, state, rough = find_mode(spec)
+        problems = separation(model, state)
+        target = Target(model, anchor_at_mode(model, state))
+        if spec.latent or rough:
+            # Such a mode knows nothing of a process or of the spread, so a short run finds them.
             pilot = replace(settings, draws=100, tune=150)
             target = _refreshed(target, *_run(target, pilot, rng, "Exploring"))
         run = _run_and_repair(target, settings, rng)
