@@ -32,6 +32,16 @@ def test_a_steep_ordinal_regression_has_the_errors_of_polr():
     assert sixth.sd == pytest.approx(POLR["sixth_se"], rel=0.1)
 
 
+@pytest.mark.parametrize("right", ["x", "s(x, k=5)"])
+def test_a_cutpoint_that_the_data_do_not_bound_warns_and_is_not_certain(right):
+    x = pd.read_csv(Path(__file__).parents[1] / "reference/parity_data/birthwt.csv")["lwt"]
+    y = np.digitize(x + np.random.default_rng(2).normal(0, 0.5, len(x)), [110, 130, 160])
+    with pytest.warns(bgam.BgamWarning, match="cannot settle.*gap"):
+        fit = bgam.Model(f"y ~ {right}", {"x": x, "y": y}, "ordinal").fit("reml")
+    unseen = fit.predict({"x": [161.0]}).to_frame()
+    assert unseen.lower[0] < 2.98 < unseen.upper[0]
+
+
 def test_shares_of_categories_have_binomial_errors():
     counts = np.array([90, 40, 6, 64, 100])
     data = {"y": np.arange(5), "w": counts, "x": np.zeros(5)}
@@ -117,6 +127,6 @@ def test_a_gamma_shape_has_the_interval_of_its_likelihood(shape, tmp_path):
     best, pearson = stats.gamma.fit(y, floc=0)[0], y.mean() ** 2 / y.var(ddof=1)
     reach = np.exp(1.96 * (500 * best * (best * special.polygamma(1, best) - 1)) ** -0.5)
     found = fit.hyperparameters.loc["shape", ["lower", "estimate", "upper"]]
-    expected = min(best / reach, pearson), pearson, max(best * reach, pearson)
-    assert_allclose(found, expected, rtol=1e-3)
+    assert_allclose(found, [best / reach, pearson, best * reach], rtol=1e-3)
+    assert ("Pearson's" in repr(fit)) == (not best / reach < pearson < best * reach)
     assert np.median(fit.posterior.hyper["shape"]) == pytest.approx(best, rel=0.005)

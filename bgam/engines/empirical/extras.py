@@ -13,15 +13,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from bgam.arrays import Floats
-from bgam.engines.empirical.uncertainty import covariance_root, jointly_drawn
+from bgam.engines.empirical.uncertainty import covariance_root, jointly_drawn, unsettled
 from bgam.latent.criterion import Criterion
 from bgam.latent.search import descend
 from bgam.latent.state import Differentiated, State
 from bgam.posterior import Extra
 from bgam.specification import Specification
 
-# With a larger SD on its unconstrained scale, a parameter is as good as at a limit.
-NEAR_LIMIT = 1.5
 NORMAL_LIMIT = 1.959964
 
 
@@ -59,7 +57,7 @@ def extras_of(criterion: Criterion, state: Differentiated, sound: bool) -> Extra
     own = jointly_drawn(spec)
     if not own.any():
         return None
-    weak = own & (np.linalg.norm(covariance_root(state.hessian), axis=1) > NEAR_LIMIT)
+    weak = own & unsettled(state.hessian)
     extras = {
         int(j): Extra(
             parameter=spec.parameters[j],

@@ -83,21 +83,25 @@ def _fit(
     df, intervals, loadings, directions = edf.sum(), {}, {}, np.empty((0, 0))
     extras, varying, centres = None, [], {}
     if method != "gcv":
-        if smoothing_uncertainty:
+        widened = widen(model, state, system, factor, inflation)
+        if widened.confounded and not problems:
+            problems = (_confounding(spec, widened.confounded),)
+        if smoothing_uncertainty and set(widened.confounded).isdisjoint(spec.family_keys):
             extras = extras_of(criterion, state, sound=not problems)
             if not spec.family.normal_errors:
                 # For skewed errors Pearson's estimate is far noisier than the criterion's, whose
                 # curvature gives the interval. So the interval and the draws lie about the latter.
                 centres = {key: v for key, v in state.hyper.items() if v != point[key]}
-        widened = widen(model, state, system, factor, inflation)
-        if widened.confounded and not problems:
-            problems = (_confounding(spec, widened.confounded),)
         df = min(df + widened.extra_df, reference_df.sum())
         root = covariance_root(state.hessian)
         for parameter, row in zip(spec.parameters, root, strict=True):
             key = parameter.key
-            sd, lower, upper = _interval(parameter, centres.get(key, point[key]), row)
-            intervals[key] = sd, min(lower, point[key]), max(upper, point[key])
+            intervals[key] = _interval(parameter, centres.get(key, point[key]), row)
+            if not intervals[key][1] <= point[key] <= intervals[key][2] and key in centres:
+                notes.append(
+                    f"The estimate of {key} is Pearson's, as in mgcv, which outlying rows sway. "
+                    f"Its interval and draws lie about the likelihood's, {centres[key]:.4g}."
+                )
         directions = _unit_rows(root)
         if extras is not None:
             given = np.hstack([shared, extras.given_smoothness(spec)])

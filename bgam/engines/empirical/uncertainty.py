@@ -25,6 +25,8 @@ from bgam.latent.state import Differentiated
 from bgam.posterior import Covariance
 from bgam.specification import Specification
 
+# With a larger SD on its unconstrained scale, a parameter is as good as at a limit.
+NEAR_LIMIT = 1.5
 # The precision of a prior on each log smoothing parameter. Without it, the expansion of the
 # Cholesky factor would be unbounded for a term that is shrunk to nothing.
 STEADYING = 0.1
@@ -68,6 +70,11 @@ def covariance_root(hessian: Floats, ridge: float = 0.0) -> Floats:
     return vectors / np.sqrt(np.maximum(np.abs(values), 1e-6)) / scale[:, None]
 
 
+def unsettled(hessian: Floats) -> Bools:
+    """Mark the hyperparameters that are as good as at a limit, or have none."""
+    return np.linalg.norm(covariance_root(hessian), axis=1) > NEAR_LIMIT
+
+
 def jointly_drawn(spec: Specification) -> Bools:
     """Mark the family's parameters, but for a scale whose draws are Student's own.
 
@@ -94,9 +101,9 @@ def widen(
     layout, components = model.layout, model.components
     curvatures, axes = np.linalg.eigh(hessian)
     # The likelihood may tie the coefficients to the family's parameters as tightly as it likes,
-    # as it does a steep slope to the cutpoints, and that is no ridge.
+    # as it does a steep slope to the cutpoints, and that is no ridge while it settles them.
     tied = jointly_drawn(model.spec)
-    moves = (movement * ~tied) @ axes
+    moves = (movement * (~tied | unsettled(hessian))) @ axes
     gains = (moves * (system @ moves)).sum(axis=0) / inflation
     ridges = gains > RIDGE_DF * np.maximum(np.abs(curvatures), 1e-4)
     confounded = np.compress((np.abs(axes[:, ridges]) > 0.02).any(axis=1), model.keys)
