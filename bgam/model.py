@@ -134,9 +134,9 @@ class Model:
         cores
             How many chains run at once; by default as many as there are cores.
         smoothing_uncertainty
-            Whether empirical Bayes widens its intervals for having estimated the smoothness.
-            It is on by default for REML and ML, and not available for GCV. ``False`` gives
-            the covariance behind mgcv's ``se.fit``.
+            Whether empirical Bayes widens its intervals for having estimated the smoothness and
+            the family's parameters. It is on by default for REML and ML, and not available for
+            GCV. ``False`` gives the covariance behind mgcv's ``se.fit``.
 
         Warns
         -----

@@ -24,7 +24,7 @@ from bgam.families import get_family
 from bgam.fit import Fit
 from bgam.latent.separation import UNBOUNDED_SD
 from bgam.posterior import Covariance, NormalPosterior
-from bgam.specification import Specification, default_parameters
+from bgam.specification import Specification, default_parameters, prior_scale
 
 if TYPE_CHECKING:
     from bgam.estimating_equations.dropout import Dropout
@@ -147,7 +147,7 @@ def gee(
         family=kind,
         response=response,
         parameters=default_parameters(design, kind, response, None),
-        prior_scale=kind.prior_scale(response),
+        prior_scale=prior_scale(design, kind, response),
         named_priors={},
         correlation_priors={},
     )

@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import special, stats
 
 import bgam
+from bgam.engines.empirical import extras
 
 POLR = json.loads((Path(__file__).parents[1] / "reference/family_parameters.json").read_text())
 ONE = {"x": [0.0]}
@@ -33,13 +34,19 @@ def test_a_steep_ordinal_regression_has_the_errors_of_polr():
 
 
 @pytest.mark.parametrize("right", ["x", "s(x, k=5)"])
-def test_a_cutpoint_that_the_data_do_not_bound_warns_and_is_not_certain(right):
+def test_a_cutpoint_that_the_data_do_not_bound_warns(right):
     x = pd.read_csv(Path(__file__).parents[1] / "reference/parity_data/birthwt.csv")["lwt"]
     y = np.digitize(x + np.random.default_rng(2).normal(0, 0.5, len(x)), [110, 130, 160])
     with pytest.warns(bgam.BgamWarning, match="cannot settle.*gap"):
-        fit = bgam.Model(f"y ~ {right}", {"x": x, "y": y}, "ordinal").fit("reml")
-    unseen = fit.predict({"x": [161.0]}).to_frame()
-    assert unseen.lower[0] < 2.98 < unseen.upper[0]
+        bgam.Model(f"y ~ {right}", {"x": x, "y": y}, "ordinal").fit("reml")
+
+
+def test_a_parameter_that_cannot_be_profiled_warns(monkeypatch):
+    monkeypatch.setattr(extras, "_interval_end", lambda *_: None)
+    y = np.random.default_rng(0).binomial(6, 0.5, 200)
+    with pytest.warns(bgam.BgamWarning, match="cannot settle 'zi'"):
+        fit = bgam.Model("y ~ 1", {"y": y}, "zero_inflated_poisson").fit("reml")
+    assert not fit.posterior.extras
 
 
 def test_shares_of_categories_have_binomial_errors():

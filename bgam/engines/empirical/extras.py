@@ -52,7 +52,10 @@ class Extras:
 
 
 def extras_of(criterion: Criterion, state: Differentiated, sound: bool) -> Extras | None:
-    """Describe the family's parameters, if it has any. Only a `sound` fit is profiled."""
+    """Describe the family's parameters; None if it has none, or one near a limit has no profile.
+
+    Only a `sound` fit is profiled.
+    """
     spec = criterion.spec
     own = jointly_drawn(spec)
     if not own.any():
@@ -70,14 +73,17 @@ def extras_of(criterion: Criterion, state: Differentiated, sound: bool) -> Extra
     # Each is profiled with the earlier ones held, so that the columns are independent.
     profiled = copy(criterion)
     profiled.held = criterion.held | ~criterion.model.familial
-    for column, j in enumerate(np.flatnonzero(weak).tolist() if sound else ()):
+    for column, j in enumerate(np.flatnonzero(weak).tolist()):
         profiled.held[j] = True
-        if (end := _interval_end(profiled, state, j, extras[j])) is not None:
+        if not sound or (end := _interval_end(profiled, state, j, extras[j])) is None:
+            return None
+        # A profile that levels off lower gives no limit, so the Hessian's vast interval stands.
+        if end.value - state.value > (0.9 * NORMAL_LIMIT) ** 2 / 2:
             limits[spec.parameters[j].key] = end.hyper[spec.parameters[j].key]
-            shifts[:, column] = (end.mode.delta - state.mode.delta) / NORMAL_LIMIT
-            for i, extra in extras.items():
-                change = extra.distance(end.z[i]) - extra.distance(state.z[i])
-                loadings[i, column] = change / NORMAL_LIMIT
+        shifts[:, column] = (end.mode.delta - state.mode.delta) / NORMAL_LIMIT
+        for i, extra in extras.items():
+            change = extra.distance(end.z[i]) - extra.distance(state.z[i])
+            loadings[i, column] = change / NORMAL_LIMIT
     held = replace(
         state,
         hessian=np.where(weak | weak[:, None], np.eye(len(weak)), state.hessian),

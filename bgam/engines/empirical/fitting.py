@@ -9,10 +9,16 @@ import numpy as np
 
 from bgam import limits
 from bgam.arrays import Floats
-from bgam.engines.empirical.extras import extras_of
+from bgam.engines.empirical.extras import NORMAL_LIMIT, extras_of
 from bgam.engines.empirical.prediction_error import criterion_for
 from bgam.engines.empirical.satterthwaite import small_sample
-from bgam.engines.empirical.uncertainty import covariance_root, in_user_units, widen
+from bgam.engines.empirical.uncertainty import (
+    covariance_root,
+    in_user_units,
+    jointly_drawn,
+    unsettled,
+    widen,
+)
 from bgam.errors import BgamError, Problem, listing
 from bgam.latent.criterion import Criterion
 from bgam.latent.likelihood import NormalLikelihood
@@ -88,6 +94,9 @@ def _fit(
             problems = (_confounding(spec, widened.confounded),)
         if smoothing_uncertainty and set(widened.confounded).isdisjoint(spec.family_keys):
             extras = extras_of(criterion, state, sound=not problems)
+            weak = np.compress(jointly_drawn(spec) & unsettled(state.hessian), model.keys).tolist()
+            if extras is None and weak and not problems:
+                problems = (_confounding(spec, tuple(weak)),)
             if not spec.family.normal_errors:
                 # For skewed errors Pearson's estimate is far noisier than the criterion's, whose
                 # curvature gives the interval. So the interval and the draws lie about the latter.
@@ -115,7 +124,7 @@ def _fit(
             for key, end in extras.limits.items():
                 sd, lower, upper = intervals[key]
                 lower, upper = (end, upper) if end < point[key] else (lower, end)
-                intervals[key] = min(sd, (upper - lower) / (2 * 1.959964)), lower, upper
+                intervals[key] = min(sd, (upper - lower) / (2 * NORMAL_LIMIT)), lower, upper
         if smoothing_uncertainty:
             varying += [key for key in spec.family_keys if key == spec.family.dispersion]
             shared = widened.root
@@ -223,16 +232,16 @@ def _singular_errors(spec: Specification, hyper: dict[str, float]) -> tuple[Prob
 def _interval(parameter: Parameter, value: float, row: Floats) -> tuple[float, float, float]:
     """Return an SD and a 95% Wald interval, from the unconstrained scale and a covariance root."""
     z, spread = parameter.unconstrain(value), np.linalg.norm(row)
-    reach = min(1.959964 * spread, 25.0)
+    reach = min(NORMAL_LIMIT * spread, 25.0)
     lower, upper, near = (parameter.constrain(z + h) for h in (-reach, reach, 1e-6))
     sd = (near - parameter.constrain(z)) / 1e-6 * spread
     if parameter.name == "tau" and spread > 2:
         # The estimate is as good as zero. There the criterion grows as tau squared, not as the
         # square of its logarithm, and this is where it has risen by half of 1.96 squared.
-        upper = value + 1.959964 * np.sqrt(2) * sd
+        upper = value + NORMAL_LIMIT * np.sqrt(2) * sd
     elif spread > 2 and parameter.upper < np.inf:
         # At a bound the slope vanishes, and says nothing of the uncertainty.
-        sd = (upper - lower) / (2 * 1.959964)
+        sd = (upper - lower) / (2 * NORMAL_LIMIT)
     return float(sd), float(lower), float(upper)
 
 

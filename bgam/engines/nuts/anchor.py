@@ -13,6 +13,7 @@ from scipy import linalg
 from bgam.arrays import Floats
 from bgam.errors import BgamError
 from bgam.latent.arrangement import diagonal_blocks
+from bgam.latent.criterion import Criterion
 from bgam.latent.factorisation import System
 from bgam.latent.heteroscedastic import marginal_criterion, may_lack_mode
 from bgam.latent.likelihood import GeneralLikelihood, NormalLikelihood
@@ -77,12 +78,13 @@ class _Steadied(GeneralLikelihood):
 def find_mode(spec: Specification) -> tuple[LatentModel, Differentiated, bool]:
     """Return the model, the posterior's mode, and whether that is only a rough stand-in for one."""
     criterion = marginal_criterion(spec, "posterior", small=24)
-    model = criterion.model
     try:
-        return model, minimise(criterion, tolerance=0.01)[0], False
+        return criterion.model, minimise(criterion, tolerance=0.01)[0], False
     except BgamError:
         if not may_lack_mode(spec):
             raise
+    criterion = Criterion(spec, "posterior", small=24)
+    model = criterion.model
     model.likelihood = _Steadied(model.components, model.algebra)
     return model, minimise(criterion, tolerance=0.01)[0], True
 
