@@ -1,6 +1,7 @@
 """NUTS against quadrature, and its promises: seeds, repairs and interruption."""
 
 import _thread
+import signal
 import threading
 import time
 
@@ -145,7 +146,10 @@ def test_separation_is_finite_and_named(method):
     assert np.isfinite(fit.coefficients.to_numpy()).all()
 
 
-def test_ctrl_c_raises_and_stops_the_chains():
+def test_ctrl_c_raises_and_stops_the_chains(request):
+    # A shell starts a background job with interrupts ignored.
+    usual = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, usual))
     model = model_of("binary_trial")
     model.fit(seed=1, draws=10, tune=50, progressbar=False)
     threading.Timer(1.0, _thread.interrupt_main).start()
