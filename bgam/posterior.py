@@ -344,7 +344,7 @@ class NormalPosterior(Posterior):
         columns of the covariance's factor.
     extras
         The family's parameters that are drawn with the coefficients.
-    varying
+    drawn_keys
         The keys of those, and of a scale whose own draws enter the means that depend on it.
     centres
         Where a scale's draws are centred, if not at `point`.
@@ -366,7 +366,7 @@ class NormalPosterior(Posterior):
     correlations: Floats = field(default_factory=lambda: np.empty((0, 0)))
     loadings: Mapping[str, Floats] = field(default_factory=dict)
     extras: tuple[Extra, ...] = ()
-    varying: tuple[str, ...] = ()
+    drawn_keys: tuple[str, ...] = ()
     centres: Mapping[str, float] = field(default_factory=dict)
     small_sample: SmallSample | None = None
     edf: Floats

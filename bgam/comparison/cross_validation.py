@@ -196,7 +196,10 @@ def _sampled(spec: Specification, posterior: NormalPosterior) -> SampledPosterio
     """
     hyper = {key: values[:NORMAL_SAMPLE] for key, values in posterior.hyper.items()}
     # These draws already vary, together with the coefficients'.
-    drawn = {*posterior.varying, *(posterior.small_sample.powers if posterior.small_sample else ())}
+    drawn = {
+        *posterior.drawn_keys,
+        *(posterior.small_sample.powers if posterior.small_sample else ()),
+    }
     if keys := list(posterior.intervals):
         normals = np.random.default_rng(posterior.seed).multivariate_normal(
             np.zeros(len(keys)), posterior.correlations, NORMAL_SAMPLE, check_valid="ignore"

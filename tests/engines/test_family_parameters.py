@@ -123,7 +123,7 @@ def test_the_draws_survive_saving_and_can_be_turned_off(family, tmp_path):
     curves = [each.curve("x", n=5).to_frame() for each in (fit, bgam.load(tmp_path / "fit.nc"))]
     assert_array_equal(*curves)
     plain = model.fit("reml", smoothing_uncertainty=False).posterior
-    assert not plain.extras and not plain.varying
+    assert not plain.extras and not plain.drawn_keys
 
 
 @pytest.mark.parametrize("shape", [0.1, 0.3, 2.0])

@@ -86,8 +86,9 @@ def _fit(
     shared = factor.root * scale
     covariance = conditional = in_user_units(layout, shared, factor.local_roots * scale)
 
-    df, intervals, loadings, directions = edf.sum(), {}, {}, np.empty((0, 0))
-    extras, varying, centres = None, [], {}
+    intervals: dict[str, tuple[float, float, float]] = {}
+    df, loadings, directions = edf.sum(), {}, np.empty((0, 0))
+    extras, drawn_keys, centres = None, [], {}
     if method != "gcv":
         widened = widen(model, state, system, factor, inflation)
         if widened.confounded and not problems:
@@ -103,30 +104,20 @@ def _fit(
                 centres = {key: v for key, v in state.hyper.items() if v != point[key]}
         df = min(df + widened.extra_df, reference_df.sum())
         root = covariance_root(state.hessian)
-        for parameter, row in zip(spec.parameters, root, strict=True):
-            key = parameter.key
-            intervals[key] = _interval(parameter, centres.get(key, point[key]), row)
-            if not intervals[key][1] <= point[key] <= intervals[key][2] and key in centres:
-                notes.append(
-                    f"The estimate of {key} is Pearson's, as in mgcv, which outlying rows sway. "
-                    f"Its interval and draws lie about the likelihood's, {centres[key]:.4g}."
-                )
+        intervals, remarks = _intervals(spec, root, point, centres, extras.limits if extras else {})
+        notes += remarks
         directions = _unit_rows(root)
         if extras is not None:
             given = np.hstack([shared, extras.given_smoothness(spec)])
             conditional = in_user_units(layout, given, factor.local_roots * scale)
-            varying = [extra.parameter.key for extra in extras.drawn]
+            drawn_keys = [extra.parameter.key for extra in extras.drawn]
             if extras.shifts.size:
                 widened = widen(model, extras.state, system, factor, inflation)
                 root = covariance_root(extras.state.hessian)
                 parts = widened.root[:, : -len(root)], extras.shifts, widened.root[:, -len(root) :]
                 widened = replace(widened, root=np.hstack(parts))
-            for key, end in extras.limits.items():
-                sd, lower, upper = intervals[key]
-                lower, upper = (end, upper) if end < point[key] else (lower, end)
-                intervals[key] = min(sd, (upper - lower) / (2 * NORMAL_LIMIT)), lower, upper
         if smoothing_uncertainty:
-            varying += [key for key in spec.family_keys if key == spec.family.dispersion]
+            drawn_keys += [key for key in spec.family_keys if key == spec.family.dispersion]
             shared = widened.root
             covariance = in_user_units(layout, shared, widened.local_roots)
             for parameter, row in zip(spec.parameters, _unit_rows(root), strict=True):
@@ -146,7 +137,7 @@ def _fit(
         correlations=directions @ directions.T,
         loadings=loadings,
         extras=extras.drawn if extras else (),
-        varying=tuple(dict.fromkeys(varying)),
+        drawn_keys=tuple(dict.fromkeys(drawn_keys)),
         centres=centres,
         small_sample=small_sample(
             criterion, state, shared / scale, edf.sum(), smoothing_uncertainty
@@ -159,6 +150,33 @@ def _fit(
         notes=tuple(notes),
         problems=problems,
     )
+
+
+def _intervals(
+    spec: Specification,
+    root: Floats,
+    point: dict[str, float],
+    centres: dict[str, float],
+    ends: dict[str, float],
+) -> tuple[dict[str, tuple[float, float, float]], list[str]]:
+    """Return each hyperparameter's SD and interval, and notes on estimates that lie outside.
+
+    An interval lies about its entry in `centres`, and stops at its profiled end, if it has those.
+    """
+    intervals, notes = {}, []
+    for parameter, row in zip(spec.parameters, root, strict=True):
+        key = parameter.key
+        sd, lower, upper = _interval(parameter, centres.get(key, point[key]), row)
+        if key in centres and not lower <= point[key] <= upper:
+            notes.append(
+                f"The estimate of {key} is Pearson's, as in mgcv, which outlying rows sway. "
+                f"Its interval and draws lie about the likelihood's, {centres[key]:.4g}."
+            )
+        if key in ends:
+            lower, upper = (ends[key], upper) if ends[key] < point[key] else (lower, ends[key])
+            sd = min(sd, (upper - lower) / (2 * NORMAL_LIMIT))
+        intervals[key] = sd, lower, upper
+    return intervals, notes
 
 
 def _unit_rows(root: Floats) -> Floats:

@@ -293,7 +293,7 @@ class Estimand:
 
     def is_monotone(self, posterior: NormalPosterior) -> bool:
         """Tell whether the mean is one increasing function of its predictor in every draw."""
-        moving = [sym.symbol(key) for key in posterior.varying]
+        moving = [sym.symbol(key) for key in posterior.drawn_keys]
         return (
             self.scale == "response"
             and len(self.arguments) == 1
