@@ -1,7 +1,5 @@
 """A titled report of sentences and tables that reads well as text and in a notebook."""
 
-from __future__ import annotations
-
 import math
 import textwrap
 from collections.abc import Iterator, Sequence

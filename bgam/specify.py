@@ -1,7 +1,5 @@
 """Assemble a specification from what the user gave, with the default priors."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """What a basis is learned from: the covariates' distinct values and the term's arguments."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any

@@ -1,7 +1,5 @@
 """Natural cubic regression splines, whose coefficients are the values at the knots."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from typing import Self
 

@@ -1,7 +1,5 @@
 """Products of functions of different covariates."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Thin-plate regression splines (Wood 2003): the best low-rank form of the thin-plate spline."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import replace
 from typing import Self

@@ -1,7 +1,5 @@
 """Whether the likelihoods of two models are densities of the same observations."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from bgam.arrays import Floats, Ints

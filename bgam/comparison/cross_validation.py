@@ -3,8 +3,6 @@
 A row with a case weight stands for so many copies, which are left out one at a time.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from concurrent.futures import Executor
 from dataclasses import replace

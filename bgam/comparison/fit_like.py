@@ -1,7 +1,5 @@
 """What the comparisons need of a fit."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any, Protocol
 

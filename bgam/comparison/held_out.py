@@ -5,8 +5,6 @@ out, or a row-level effect when rows are. The data of the other units say nothin
 its prior can be integrated over. That is what keeps importance sampling stable.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial

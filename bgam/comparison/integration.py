@@ -4,8 +4,6 @@ Arrays have the axes draws, units, rows and, for loadings, effects. A linear pre
 ``eta + loadings @ u``.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from functools import cache
 from itertools import product

@@ -1,7 +1,5 @@
 """Whether one model is a special case of another. Their rows must be in the same order."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import replace
 

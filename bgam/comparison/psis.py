@@ -10,8 +10,6 @@ Zhang and Stephens (2009), "A new and efficient estimation method for the genera
 distribution", Technometrics 51, 316-325.
 """
 
-from __future__ import annotations
-
 import numpy as np
 from scipy import special
 

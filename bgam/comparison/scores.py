@@ -1,7 +1,5 @@
 """Out-of-sample scores of observations, of which one row may stand for many."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any
 

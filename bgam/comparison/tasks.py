@@ -1,7 +1,5 @@
 """Run seeded tasks, here or on an executor, so that the results depend on the seed alone."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Executor, as_completed
 

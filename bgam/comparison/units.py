@@ -1,7 +1,5 @@
 """What cross-validation leaves out at a time: single rows, or groups of rows."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The variables that a term reads, and a model in which they are written another way."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any

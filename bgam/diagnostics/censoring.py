@@ -8,8 +8,6 @@ References
 Davison and Hinkley (1997), "Bootstrap Methods and their Application", section 3.5.
 """
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Read the columns that a diagnostic is drawn along or split by."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

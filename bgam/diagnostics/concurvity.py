@@ -1,7 +1,5 @@
 """How much of each term the other terms could stand in for."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np

@@ -8,8 +8,6 @@ takes one predictor at a time, and a GEE's may be singular. Its sparse `Solver` 
 factors the cube of their levels.
 """
 
-from __future__ import annotations
-
 from functools import cached_property
 
 import numpy as np

@@ -10,8 +10,6 @@ Crainiceanu and Ruppert (2004), "Likelihood ratio tests in linear mixed models w
 component", Journal of the Royal Statistical Society B 66, 165-185.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

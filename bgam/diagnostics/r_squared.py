@@ -6,8 +6,6 @@ Gelman, Goodrich, Gabry and Vehtari (2019), "R-squared for Bayesian regression m
 American Statistician 73, 307-309.
 """
 
-from __future__ import annotations
-
 import numpy as np
 import pandas as pd
 

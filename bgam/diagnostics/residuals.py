@@ -1,7 +1,5 @@
 """Residuals, at the fitted values or the centre of the posterior."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any

@@ -1,7 +1,5 @@
 """Statistics of the data and of their replicates, and what they say of a prior."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The ways in which a model divides its rows among subjects."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from bgam.arrays import Ints

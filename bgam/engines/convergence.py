@@ -1,7 +1,5 @@
 """Whether a set of chains can be trusted."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import replace
 

@@ -1,7 +1,5 @@
 """Inverse-probability weights from a logistic model of leaving the study."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any
 

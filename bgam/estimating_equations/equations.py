@@ -7,8 +7,6 @@ gives the complete data's equations on average. The ``D' V^-1 W r`` of statsmode
 not, because ``V^-1`` of the rows seen depends on when the subject left.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any
 

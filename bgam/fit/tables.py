@@ -1,7 +1,5 @@
 """The tables and criteria of a fit."""
 
-from __future__ import annotations
-
 from functools import cached_property
 
 import pandas as pd

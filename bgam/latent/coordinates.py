@@ -5,8 +5,6 @@ the precision ``sum(weight * component.matrix)`` on the penalised coordinates. T
 ones are independent standard normals, but for those on which the user put another prior.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any

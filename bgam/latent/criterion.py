@@ -4,8 +4,6 @@ REML, ML and the posterior of the hyperparameters are Laplace approximations of 
 over the coefficients, exact for a normal response.
 """
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np

@@ -6,8 +6,6 @@ does exist, sigma is too small. But given sigma the integral over the mean is ex
 coefficients maximise that, as in a linear mixed model with a variance function.
 """
 
-from __future__ import annotations
-
 from collections import deque
 from dataclasses import dataclass, replace
 from typing import override

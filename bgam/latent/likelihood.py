@@ -1,7 +1,5 @@
 """The coefficients' mode for given hyperparameters, and how it responds to them."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cached_property, reduce
 from itertools import batched

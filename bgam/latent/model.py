@@ -1,7 +1,5 @@
 """The latent Gaussian model itself, and its coefficients' mode at given hyperparameters."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass
 

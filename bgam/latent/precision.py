@@ -1,7 +1,5 @@
 """The prior precision ``Q = sum(weight * S)``."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The log density of one row, as an expression that the two engines differentiate."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any

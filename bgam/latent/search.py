@@ -1,7 +1,5 @@
 """Find the minimum of a criterion: a start, Newton's method, and a look for better optima."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace

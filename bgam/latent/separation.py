@@ -1,7 +1,5 @@
 """Find terms whose effects the likelihood would send to infinity."""
 
-from __future__ import annotations
-
 from contextlib import suppress
 
 import numpy as np

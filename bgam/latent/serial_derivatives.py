@@ -3,8 +3,6 @@
 They change the whitened data, so the formulas for the other hyperparameters do not reach them.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import replace
 from itertools import combinations

@@ -1,7 +1,5 @@
 """Draw an estimate: curves with bands, point-ranges and surfaces."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any

@@ -1,7 +1,5 @@
 """Panels that set the data beside replicates of them."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Panels of residuals."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """How a smooth is built from its basis, and how its smoothness was chosen."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

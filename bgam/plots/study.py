@@ -1,7 +1,5 @@
 """Draw the measures of a simulation study over its grid."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 

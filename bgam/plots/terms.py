@@ -1,7 +1,5 @@
 """Panels for single terms that are not plots of an estimate."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The questions that a fit answers."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial

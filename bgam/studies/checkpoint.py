@@ -1,7 +1,5 @@
 """Keep finished replicates in a file of JSON lines, and tell whether it is this study's."""
 
-from __future__ import annotations
-
 import json
 import math
 from collections.abc import Iterable, Mapping

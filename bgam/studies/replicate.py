@@ -1,7 +1,5 @@
 """One replicate: make the data, fit the model, ask the question and score the answer."""
 
-from __future__ import annotations
-
 import hashlib
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager

@@ -1,7 +1,5 @@
 """Read the arguments of a study, and run whichever of its replicates are not yet done."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor

@@ -1,7 +1,5 @@
 """Score one replicate against the truth, and average the scores of many."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any
 

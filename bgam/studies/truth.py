@@ -4,8 +4,6 @@ Where the truth is a set of coefficients, they are wrapped as a fit with no unce
 question is put to that. Differences, derivatives and features then need no code of their own.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any

@@ -1,7 +1,5 @@
 """Send a study's functions to other processes, and start such processes on this machine."""
 
-from __future__ import annotations
-
 import os
 import pickle
 import signal

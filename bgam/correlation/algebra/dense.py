@@ -1,7 +1,5 @@
 """The engine for the other structures: one Cholesky factor for each distinct set of times."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property

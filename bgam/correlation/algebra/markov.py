@@ -7,8 +7,6 @@ autoregressive coefficients and a transition is a power of their companion matri
 time there is one state, and a transition is ``exp(-rate * gap)``.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cached_property
 from typing import ClassVar

@@ -1,7 +1,5 @@
 """What the structures in continuous time share: a range, and perhaps a nugget."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, replace

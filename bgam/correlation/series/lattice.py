@@ -1,7 +1,5 @@
 """Find the regular step on which times lie, for the structures that count lags."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 

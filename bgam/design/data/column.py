@@ -1,7 +1,5 @@
 """How one column of the data is read, at fitting and ever after."""
 
-from __future__ import annotations
-
 import datetime
 from collections.abc import Iterable
 from dataclasses import dataclass

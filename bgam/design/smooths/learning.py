@@ -1,7 +1,5 @@
 """From the smooths that a formula asks for to centred, scaled and identifiable terms."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace

@@ -1,7 +1,5 @@
 """Choosing a basis, checking the arguments meant for it, and learning it from the data."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any

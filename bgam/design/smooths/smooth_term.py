@@ -1,7 +1,5 @@
 """A smooth as a formula asks for it, and as a fitted term."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property

@@ -1,7 +1,5 @@
 """The interface of a term's prior, with the usual one: normal, from the term's penalties."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import Any

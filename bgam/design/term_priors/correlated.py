@@ -1,7 +1,5 @@
 """Normal effects with an SD each and free correlations, as in ``(1 + x | g)``."""
 
-from __future__ import annotations
-
 from functools import cached_property
 from typing import Any
 

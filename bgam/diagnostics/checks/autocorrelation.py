@@ -4,8 +4,6 @@ Both leave runs in the residuals. A missed curve is smooth, so that what is left
 is white noise. Serial correlation shows at every scale, down to the spacing of the rows.
 """
 
-from __future__ import annotations
-
 import numpy as np
 from scipy import special
 

@@ -5,8 +5,6 @@ columns already span. A score test then asks whether the residuals want them, on
 few wildest are set aside: enough functions can fit any outlier.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace

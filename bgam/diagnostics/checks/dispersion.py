@@ -1,7 +1,5 @@
 """Whether the response varies as much as its family says, and has as many zeros."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from bgam.diagnostics.checks.basis_size import Pattern, freedom_without, without

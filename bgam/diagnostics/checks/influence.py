@@ -1,7 +1,5 @@
 """Find subjects and rows that the rest of the data would not have predicted."""
 
-from __future__ import annotations
-
 import numpy as np
 from scipy import linalg, special
 

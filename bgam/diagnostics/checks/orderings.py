@@ -1,7 +1,5 @@
 """The ways in which a model's rows may form series, along which residuals can be correlated."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property

@@ -4,8 +4,6 @@ Raising a prior to the power ``a`` changes the posterior mean of any quantity, a
 rate of that quantity's covariance with the log prior. So no refit is needed.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 import numpy as np

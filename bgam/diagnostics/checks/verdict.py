@@ -1,7 +1,5 @@
 """Run every check that applies to a fit, and report on them together."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The correlation of residuals at real time lags, within series."""
 
-from __future__ import annotations
-
 import numpy as np
 import pandas as pd
 

@@ -4,8 +4,6 @@ The criterion's Hessian gives it where a parameter is well inside its range. At 
 as when there are no extra zeros, the curvature vanishes, and the criterion's profile stands in.
 """
 
-from __future__ import annotations
-
 from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass, replace

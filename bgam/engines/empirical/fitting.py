@@ -1,7 +1,5 @@
 """Empirical Bayes: estimate the hyperparameters, then take the coefficients to be normal."""
 
-from __future__ import annotations
-
 from contextlib import nullcontext
 from dataclasses import replace
 

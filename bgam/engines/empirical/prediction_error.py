@@ -1,7 +1,5 @@
 """GCV and UBRE: estimates of prediction error, in place of a marginal likelihood."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import cached_property
 

@@ -1,7 +1,5 @@
 """The criterion of empirical Bayes along one smoothing parameter."""
 
-from __future__ import annotations
-
 from contextlib import suppress
 
 import numpy as np

@@ -6,8 +6,6 @@ of freedom. With them, the covariance is differentiated along the uncertainty of
 `bgam.engines.empirical.uncertainty` allows for that.
 """
 
-from __future__ import annotations
-
 import numpy as np
 from scipy import linalg
 

@@ -9,8 +9,6 @@ errors, those are left out of the second part. Without smooths they are left out
 effects' first part too, whose standard errors are then the usual ones of a mixed model.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

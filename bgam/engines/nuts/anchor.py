@@ -3,8 +3,6 @@
 Any anchor gives the exact posterior. A good one makes that posterior nearly standard normal.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

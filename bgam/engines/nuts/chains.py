@@ -1,7 +1,5 @@
 """Run nutpie's NUTS on a target, without Python in the loop."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any
 

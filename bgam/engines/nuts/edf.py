@@ -1,7 +1,5 @@
 """The effective degrees of freedom of each term, draw by draw."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from bgam.arrays import Floats

@@ -1,7 +1,5 @@
 """Sample the posterior by NUTS, check the draws, and try again if they are not good enough."""
 
-from __future__ import annotations
-
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 

@@ -6,8 +6,6 @@ own, drawn given the stages before it. The earlier ones see it as it is at the a
 settle their variances, so that is close; and any such map leaves the posterior exact.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 
 import numpy as np

@@ -1,7 +1,5 @@
 """A model in the form that the kernel samples, and the way back from its draws."""
 
-from __future__ import annotations
-
 import ctypes
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The plain, non-centred PyMC model: the definition of the posterior that `fit` samples."""
 
-from __future__ import annotations
-
 import zlib
 from collections.abc import Mapping
 from typing import Any

@@ -1,7 +1,5 @@
 """A user's own draws of the PyMC model, checked and read back."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any

@@ -1,7 +1,5 @@
 """The grid of a curve: what runs, what is held and what is averaged."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any

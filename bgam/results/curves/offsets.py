@@ -1,7 +1,5 @@
 """Complete the offsets of which a curve is given only some columns."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterator, Sequence
 
 from bgam.design.data.covariate import Numeric

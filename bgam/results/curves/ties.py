@@ -3,8 +3,6 @@
 A curve that moved ``x`` and held ``x_squared`` would run through rows that cannot occur.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import combinations, product

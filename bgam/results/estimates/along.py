@@ -4,8 +4,6 @@ None depends on the grid that the curve was asked on. Each takes the curve afres
 `Source`, at points that follow it.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import partial
 from typing import Any

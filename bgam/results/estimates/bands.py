@@ -3,8 +3,6 @@
 A band is an array with those four rows: estimate, sd, lower, upper.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import NamedTuple
 

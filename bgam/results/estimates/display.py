@@ -1,7 +1,5 @@
 """Work out the panels, curves and observations that the plot of an estimate shows."""
 
-from __future__ import annotations
-
 import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass

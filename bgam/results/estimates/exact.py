@@ -4,8 +4,6 @@ They come from the covariance and not from draws, as four rows: estimate, sd, lo
 Where variances were estimated, each row's limits are Student's, with its own degrees of freedom.
 """
 
-from __future__ import annotations
-
 import numpy as np
 
 from bgam.arrays import Bools, Floats, Ints

@@ -1,7 +1,5 @@
 """Features of a curve: its peak, its crossings, its area, and where a band clears a threshold."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any

@@ -1,7 +1,5 @@
 """Evaluating a curve wherever its features need it, whatever grid it was asked on."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import numpy as np

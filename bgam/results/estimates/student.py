@@ -1,7 +1,5 @@
 """Limits and tests by Student's and Fisher's distributions, whose df may be infinite."""
 
-from __future__ import annotations
-
 import numpy as np
 from scipy import special
 

@@ -1,7 +1,5 @@
 """The log-likelihood of each row, draw by draw."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from bgam.arrays import Floats, Ints

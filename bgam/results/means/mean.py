@@ -1,7 +1,5 @@
 """The model's mean at some rows: the quantity from which all others are made."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
 from functools import cached_property

@@ -1,7 +1,5 @@
 """New data: taking the columns that a query needs, and checking them against the model's."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """How much each row of the data counts when a query holds or averages a covariate."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from bgam.arrays import Floats

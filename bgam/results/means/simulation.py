@@ -1,7 +1,5 @@
 """New observations: the mean's draws with the family's noise."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

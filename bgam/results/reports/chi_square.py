@@ -1,7 +1,5 @@
 """The tail of a weighted sum of chi-square variables."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

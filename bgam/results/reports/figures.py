@@ -1,7 +1,5 @@
 """Compute what a fit's own figures show, and hand it to `bgam.plots`."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import islice

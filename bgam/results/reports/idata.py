@@ -1,7 +1,5 @@
 """A fit as ArviZ's `DataTree`."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from typing import Any
 

@@ -5,8 +5,6 @@ factor's levels, and over the data's values of a covariate. For factors this is 
 A smooth's curve for each level is centred over the same values, so it adds nothing to the average.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace

@@ -7,8 +7,6 @@ Biometrika 100, 221-228, and "A simple test for random effects in regression mod
 Biometrika 100, 1005-1010.
 """
 
-from __future__ import annotations
-
 import math
 from functools import cached_property
 from typing import Any

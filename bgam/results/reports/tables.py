@@ -1,7 +1,5 @@
 """Tables of a fit's coefficients, hyperparameters and effective degrees of freedom."""
 
-from __future__ import annotations
-
 import numpy as np
 import pandas as pd
 from scipy import special

@@ -1,7 +1,5 @@
 """Decode the JSON and bytes of format 1 into plain values and named sets of fields."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any

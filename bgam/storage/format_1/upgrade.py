@@ -1,7 +1,5 @@
 """Turn the objects of format 1 into the records of format 2."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from functools import cache
 from typing import Any

@@ -1,7 +1,5 @@
 """How format 1 wrote pandas' frames, indexes, arrays and cell values: a tag and its parts."""
 
-from __future__ import annotations
-
 import datetime as dt
 from collections.abc import Callable
 from decimal import Decimal

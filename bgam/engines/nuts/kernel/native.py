@@ -3,8 +3,6 @@
 This is the one file that uses numba's internals, whose version is therefore bounded.
 """
 
-from __future__ import annotations
-
 from functools import cache
 from typing import Any
 

@@ -5,8 +5,6 @@ subjects' q by G: the subjects run along the last axis everywhere, so that each 
 is one SIMD loop over them.
 """
 
-from __future__ import annotations
-
 from typing import NamedTuple, get_type_hints
 
 import numpy as np
