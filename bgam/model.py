@@ -52,6 +52,10 @@ class Model:
         A `Prior` for some terms, coefficients or parameters, by label.
     select
         Whether to penalise each smooth's straight-line part too, so that it can vanish.
+    like
+        ``"mgcv"`` fits as mgcv would, to reproduce a published analysis: a default ``k`` never
+        grows, and empirical Bayes reports mgcv's estimates and intervals. Without it, bgam gives
+        its best answer.
 
     Examples
     --------
@@ -74,6 +78,7 @@ class Model:
         knots: Mapping[str, Any] | None = None,
         priors: Mapping[str, Prior] | None = None,
         select: bool = False,
+        like: str | None = None,
         **unknown_arguments: object,
     ) -> None:
         _refuse_extras("Model", unknown_arguments, Model.__init__)
@@ -87,6 +92,7 @@ class Model:
             knots=knots,
             priors=priors,
             select=select,
+            like=like,
         )
 
     def __setattr__(self, name: str, value: object) -> None:

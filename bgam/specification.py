@@ -50,6 +50,8 @@ class Specification:
         The LKJ prior of each correlated random effect, by term label.
     custom_priors
         The keys of ``priors=``.
+    like_mgcv
+        Whether to give mgcv's answer where bgam has a better one.
     """
 
     design: Design
@@ -64,6 +66,7 @@ class Specification:
     named_priors: Mapping[str, Prior]
     correlation_priors: Mapping[str, Prior]
     custom_priors: tuple[str, ...] = ()
+    like_mgcv: bool = False
 
     @cached_property
     def coefficient_priors(self) -> dict[int, Prior]:

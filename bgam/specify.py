@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from bgam.arguments import choice
 from bgam.correlation import Structure
 from bgam.design.build import build_design
 from bgam.design.design import Design
@@ -27,9 +28,12 @@ def specify(
     knots: Mapping[str, Any] | None,
     priors: Mapping[str, Prior] | None,
     select: bool,
+    like: str | None,
 ) -> Specification:
     """Read the arguments of `bgam.Model`."""
     family = get_family(family_name, link)
+    if like is not None:
+        choice("like", like, ("mgcv",))
     if correlation is not None and not isinstance(correlation, Structure):
         raise BgamError(
             f"correlation must be a structure from bgam.correlation, not {correlation!r}; for "
@@ -80,6 +84,7 @@ def specify(
         named_priors=chosen.coefficients,
         correlation_priors=chosen.correlations,
         custom_priors=tuple(priors or ()),
+        like_mgcv=like is not None,
     )
 
 

@@ -81,6 +81,8 @@ def describe_model(spec: Specification) -> list[str]:
         lines.append(f"Weights: {design.weights}")
     if spec.structure is not None:
         lines.append(f"{'Latent process' if spec.latent else 'Errors'}: {spec.series}")
+    if spec.like_mgcv:
+        lines.append("Like: mgcv")
     rows = f"Rows: {len(spec.response.y):,}"
     if design.dropped_rows:
         causes = ", ".join(f"{count:,} in {name}" for name, count in design.dropped.items())
