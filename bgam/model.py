@@ -142,7 +142,8 @@ class Model:
         smoothing_uncertainty
             Whether empirical Bayes widens its intervals for having estimated the smoothness and
             the family's parameters. It is on by default for REML and ML, and not available for
-            GCV. ``False`` gives the covariance behind mgcv's ``se.fit``.
+            GCV. Under ``like="mgcv"`` it is off by default, as in mgcv's ``se.fit``, and ``True``
+            gives mgcv's ``Vc``.
 
         Warns
         -----

@@ -346,8 +346,6 @@ class NormalPosterior(Posterior):
         The family's parameters that are drawn with the coefficients.
     drawn_keys
         The keys of those, and of a scale whose own draws enter the means that depend on it.
-    centres
-        Where a scale's draws are centred, if not at `point`.
     small_sample
         The uncertainty of `covariance` itself; None if it is taken as known.
     edf, reference_df
@@ -367,7 +365,6 @@ class NormalPosterior(Posterior):
     loadings: Mapping[str, Floats] = field(default_factory=dict)
     extras: tuple[Extra, ...] = ()
     drawn_keys: tuple[str, ...] = ()
-    centres: Mapping[str, float] = field(default_factory=dict)
     small_sample: SmallSample | None = None
     edf: Floats
     reference_df: Floats
@@ -486,7 +483,7 @@ class NormalPosterior(Posterior):
             return draws
         for key, power in small.powers.items():
             if key not in drawn:
-                draws[key] = self.centres.get(key, self.point[key]) * self._scale_stretch**power
+                draws[key] = self.point[key] * self._scale_stretch**power
         for key, (change, most) in small.effects.items():
             if key in self.loadings:
                 # The variance is a mean square less a part that is far better known.

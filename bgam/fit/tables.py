@@ -86,7 +86,7 @@ class TableMethods(Questions):
             return significance.marginal_tests(spec, posterior)
         if "marginal" not in self._term_tables:
             lacking = normal.small_sample is None and normal.has_likelihood
-            if lacking and has_strata(spec, normal.smoothing_uncertainty):
+            if lacking and has_strata(spec):
                 # A file without Satterthwaite's df has the data to find them from.
                 posterior = ENGINES[normal.method].fit(spec, None, **normal.options)
             self._term_tables["marginal"] = significance.marginal_tests(spec, posterior)

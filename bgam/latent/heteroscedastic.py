@@ -34,7 +34,8 @@ DIFFERENCE = 1e-3
 def marginal_criterion(spec: Specification, method: str, small: int = SMALL_FACTOR) -> Criterion:
     """Return the criterion for ``"reml"``, ``"ml"`` or ``"posterior"`` that suits a model."""
     normal = spec.modelled and spec.family.normal_response(spec.response) is not None
-    kind = HeteroscedasticCriterion if normal and _subjects(spec) else Criterion
+    joint = spec.like_mgcv and method != "posterior"
+    kind = HeteroscedasticCriterion if normal and _subjects(spec) and not joint else Criterion
     return kind(spec, method, small)
 
 

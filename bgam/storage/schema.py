@@ -108,7 +108,7 @@ RECORDS = {
     "approximation": Entry(
         NormalPosterior,
         "method mean covariance conditional point intervals correlations loadings small_sample "
-        "edf reference_df criteria smoothing_uncertainty seed notes problems extras centres "
+        "edf reference_df criteria smoothing_uncertainty seed notes problems extras "
         "varying=drawn_keys",
     ),
     "extra": Entry(Extra, "parameter from_above loading"),

@@ -31,7 +31,8 @@ def nuts(formula, shuffled=False):
 )
 def test_analysis_of_deviance_is_mgcv_s(case):
     data, formulas = bgam.datasets.load(case["data"]), case["formulas"]
-    fits = {f: bgam.Model(f, data, case["family"]).fit(case["method"]) for f in formulas[::-1]}
+    models = {f: bgam.Model(f, data, case["family"], like="mgcv") for f in formulas[::-1]}
+    fits = {f: model.fit(case["method"]) for f, model in models.items()}
     found = bgam.compare(fits)
     anova = found.anova
     assert list(anova.index) == formulas and list(anova["against"][1:]) == formulas[:-1]

@@ -18,7 +18,7 @@ DATA = pd.DataFrame(MGCV["data"])
 
 @pytest.mark.parametrize("case", MGCV["concurvity"], ids=lambda case: case["formula"])
 def test_concurvity_agrees_with_mgcv(case):
-    fit = bgam.Model(case["formula"], DATA).fit("reml")
+    fit = bgam.Model(case["formula"], DATA, like="mgcv").fit("reml")
     full, pairs = fit.concurvity(), fit.concurvity(full=False)
     np.testing.assert_allclose(full, list(case["full"].values()), atol=1e-4)
     for measure in ("worst", "estimate"):
@@ -35,7 +35,9 @@ def test_random_effects_reproduce_a_smooth_of_a_subjects_own_covariate():
 
 @pytest.mark.parametrize("case", MGCV["residuals"], ids=lambda case: case["family"])
 def test_residuals_agree_with_mgcv(case):
-    fit = bgam.Model(case["formula"], DATA, case["family"], weights="trials").fit("reml")
+    fit = bgam.Model(case["formula"], DATA, case["family"], weights="trials", like="mgcv").fit(
+        "reml"
+    )
     for kind in ("deviance", "pearson", "response"):
         np.testing.assert_allclose(fit.residuals(kind)[:20], case[kind], atol=1e-4)
 

@@ -33,7 +33,7 @@ def terms(right, data=DATA):
 
 @pytest.mark.parametrize("case", REFERENCE["cases"], ids=lambda case: case["formula"])
 def test_the_fit_is_mgcvs(case):
-    fit = bgam.Model(case["formula"], DATA, case["family"]).fit("reml", smoothing_uncertainty=False)
+    fit = bgam.Model(case["formula"], DATA, case["family"], like="mgcv").fit("reml")
     predicted = fit.predict(DATA[:20], scale="link", random="fitted").to_frame()
     assert_allclose(predicted["estimate"], case["eta"], atol=2e-3)
     assert_allclose(predicted["sd"], case["se"], rtol=2e-3)

@@ -134,6 +134,7 @@ def test_a_gamma_shape_has_the_interval_of_its_likelihood(shape, tmp_path):
     best, pearson = stats.gamma.fit(y, floc=0)[0], y.mean() ** 2 / y.var(ddof=1)
     reach = np.exp(1.96 * (500 * best * (best * special.polygamma(1, best) - 1)) ** -0.5)
     found = fit.hyperparameters.loc["shape", ["lower", "estimate", "upper"]]
-    assert_allclose(found, [best / reach, pearson, best * reach], rtol=1e-3)
-    assert ("Pearson's" in repr(fit)) == (not best / reach < pearson < best * reach)
+    assert_allclose(found, [best / reach, best, best * reach], rtol=1e-3)
+    plain = bgam.Model("y ~ 1", {"y": y}, "gamma", like="mgcv").fit("ml")
+    assert plain.hyperparameters.loc["shape", "estimate"] == pytest.approx(pearson, rel=1e-3)
     assert np.median(fit.posterior.hyper["shape"]) == pytest.approx(best, rel=0.005)

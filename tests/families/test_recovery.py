@@ -148,11 +148,6 @@ def assert_recovers(formula, columns, family, method, truth, rows=N, vague=()):
     best = maximum_likelihood(family, data, truth)
     assert ((best["estimate"] - pd.Series(truth)).abs() < 3.5 * best["sd"]).all(), best
 
-    if (formula, family, method) == ("y ~ x", "gamma", "reml"):
-        # As in mgcv, this shape comes from Pearson's statistic.
-        mu = np.exp(best["estimate"]["Intercept"] + best["estimate"]["x"] * X)
-        best.loc["shape", "estimate"] = (N - 2) / ((data["y"] / mu - 1) ** 2).sum()
-
     table = pd.concat([fit.coefficients, fit.hyperparameters]).loc[best.index]
     if vague:
         peak, found = (log_likelihood(family, data, dict(t["estimate"])) for t in (best, table))

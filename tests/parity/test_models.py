@@ -47,25 +47,25 @@ def gaps(case):
     """Measure how far bgam is from each of the reference's numbers."""
     data = read_data(case)
     options = {key: case[key] for key in ("link", "weights", "knots", "select") if key in case}
-    model = bgam.Model(case["formula"], data, case["family"], **options)
+    model = bgam.Model(case["formula"], data, case["family"], like="mgcv", **options)
     new = data.iloc[case["rows"]].assign(**case.get("at", {}))
 
-    plain = model.fit(case["method"], smoothing_uncertainty=False)
-    default = model.fit(case["method"])
+    plain = model.fit(case["method"])
+    widened = model.fit(case["method"], smoothing_uncertainty=case["method"] != "gcv")
     link = plain.predict(new, scale="link").to_frame()
     found = {
         "link prediction, in SEs": (link["estimate"] - case["eta"]) / case["se"],
         "SE, relative": link["sd"] / case["se"] - 1,
-        "total edf": default.edf.sum() - case["edf"],
+        "total edf": plain.edf.sum() - case["edf"],
     }
     if "corrected_se" in case:
-        corrected = default.predict(new, scale="link").to_frame()
+        corrected = widened.predict(new, scale="link").to_frame()
         found["corrected SE, relative"] = corrected["sd"] / case["corrected_se"] - 1
     if "aic" in case:
-        found["AIC"] = default.aic - case["aic"]
+        found["AIC"] = plain.aic - case["aic"]
     if "parameters" in case:
         found["parameters, relative"] = [
-            parameter_gap(default, *item) for item in case["parameters"].items()
+            parameter_gap(plain, *item) for item in case["parameters"].items()
         ]
     return {what: float(np.abs(np.asarray(gap)).max()) for what, gap in found.items()}
 

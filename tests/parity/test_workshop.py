@@ -6,7 +6,7 @@ import bgam
 
 
 def fit(formula, name, method="gcv", **options):
-    return bgam.Model(formula, bgam.datasets.load(name), **options).fit(method)
+    return bgam.Model(formula, bgam.datasets.load(name), like="mgcv", **options).fit(method)
 
 
 def smooth_edf(fitted):

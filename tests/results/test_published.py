@@ -20,8 +20,8 @@ def tumour():
 @pytest.fixture(scope="module")
 def co2():
     formula = "uptake ~ treatment * type + s(plant, bs='re') + s(conc, by=treatment, k=7)"
-    model = bgam.Model(formula, bgam.datasets.load("co2"), "gamma")
-    return model.fit("reml", smoothing_uncertainty=False)
+    model = bgam.Model(formula, bgam.datasets.load("co2"), "gamma", like="mgcv")
+    return model.fit("reml")
 
 
 def test_tumour_difference(tumour):

@@ -26,15 +26,10 @@ def test_tests_agree_with_mgcv(name):
     case = CASES[name]
     data = bgam.datasets.load(case["data"]).head(case["rows"])
     options = {"select": case["select"], "knots": case["knots"]}
-    model = bgam.Model(case["formula"], data, case["family"], **options)
-    fit = model.fit(case["method"], smoothing_uncertainty=False)
+    model = bgam.Model(case["formula"], data, case["family"], like="mgcv", **options)
+    fit = model.fit(case["method"])
     summary = fit.summary()
-    fixed = summary["Coefficients"]
-    found = fixed["p_value"]
-    if case["family"] == "gaussian" and "id" in fit.specification.design.columns:
-        # bgam has Satterthwaite's df here, and mgcv the residual df.
-        found = 2 * stats.t.sf(abs(fixed["estimate"] / fixed["sd"]), len(data) - fit.edf.sum())
-    assert_same_evidence(found, case["coefficients"])
+    assert_same_evidence(summary["Coefficients"]["p_value"], case["coefficients"])
     terms = fit.anova().drop(columns="den_df")
     # mgcv tests a term that is also in an interaction at the reference levels.
     highest = [sum(label in other.split(":") for other in terms.index) < 2 for label in terms.index]

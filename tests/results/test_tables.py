@@ -58,8 +58,8 @@ def test_tumour_coefficients_and_variance(tumour):
 
 
 def test_co2():
-    model = bgam.Model(CO2, bgam.datasets.load("co2"), "gamma")
-    fit = model.fit("reml", smoothing_uncertainty=False)
+    model = bgam.Model(CO2, bgam.datasets.load("co2"), "gamma", like="mgcv")
+    fit = model.fit("reml")
     table = fit.coefficients
     assert_digits(table["estimate"][:4], "3.51609", "-0.11321", "-0.31196", "-0.36041")
     assert_digits(table["sd"][:4], "0.06376", "0.09018", "0.09018", "0.12753")
@@ -68,8 +68,8 @@ def test_co2():
     assert fit.design_matrix().shape == (84, 28)
     link = fit.predict(scale="link").to_frame()["estimate"]
     np.testing.assert_allclose(fit.design_matrix() @ table["estimate"], link)
-    widened = model.fit("reml")
-    assert (widened.coefficients["sd"] > table["sd"]).all()
+    assert (model.fit("reml", smoothing_uncertainty=True).coefficients["sd"] > table["sd"]).all()
+    widened = bgam.Model(CO2, bgam.datasets.load("co2"), "gamma").fit("reml")
     lower, upper = widened.idata.posterior["beta"].quantile([0.025, 0.975], ["chain", "draw"])
     table = widened.coefficients
     ratio = (upper - lower).values / (table["upper"] - table["lower"])

@@ -37,8 +37,9 @@ def fit_empirical(
     smoothing_uncertainty: bool | None = None,
     seed: int | None = None,
 ) -> NormalPosterior:
-    """Fit by REML, ML or GCV, with smoothing uncertainty by default where there is any."""
-    widened = method != "gcv" if smoothing_uncertainty is None else smoothing_uncertainty
+    """Fit by REML, ML or GCV, by default with smoothing uncertainty but for GCV and mgcv's fits."""
+    usual = method != "gcv" and not spec.like_mgcv
+    widened = usual if smoothing_uncertainty is None else smoothing_uncertainty
     dense = sum(term.size for term in spec.design.terms if term.grouping is None)
     # NumPy's and SciPy's threads get in each other's way, but for very wide matrices.
     with one_blas_thread() if dense < THREADED_WIDTH else nullcontext():
@@ -86,24 +87,20 @@ def _fit(
 
     intervals: dict[str, tuple[float, float, float]] = {}
     df, loadings, directions = edf.sum(), {}, np.empty((0, 0))
-    extras, drawn_keys, centres = None, [], {}
+    extras, drawn_keys = None, []
     if method != "gcv":
         widened = widen(model, state, system, factor, inflation)
         if widened.confounded and not problems:
             problems = (_confounding(spec, widened.confounded),)
-        if smoothing_uncertainty and set(widened.confounded).isdisjoint(spec.family_keys):
+        varied = smoothing_uncertainty and not spec.like_mgcv
+        if varied and set(widened.confounded).isdisjoint(spec.family_keys):
             extras = extras_of(criterion, state, sound=not problems)
             weak = np.compress(jointly_drawn(spec) & unsettled(state.hessian), model.keys).tolist()
             if extras is None and weak and not problems:
                 problems = (_confounding(spec, tuple(weak)),)
-            if not spec.family.normal_errors:
-                # For skewed errors Pearson's estimate is far noisier than the criterion's, whose
-                # curvature gives the interval. So the interval and the draws lie about the latter.
-                centres = {key: v for key, v in state.hyper.items() if v != point[key]}
         df = min(df + widened.extra_df, reference_df.sum())
         root = covariance_root(state.hessian)
-        intervals, remarks = _intervals(spec, root, point, centres, extras.limits if extras else {})
-        notes += remarks
+        intervals = _intervals(spec, root, point, extras.limits if extras else {})
         directions = _unit_rows(root)
         if extras is not None:
             given = np.hstack([shared, extras.given_smoothness(spec)])
@@ -114,8 +111,9 @@ def _fit(
                 root = covariance_root(extras.state.hessian)
                 parts = widened.root[:, : -len(root)], extras.shifts, widened.root[:, -len(root) :]
                 widened = replace(widened, root=np.hstack(parts))
-        if smoothing_uncertainty:
+        if varied:
             drawn_keys += [key for key in spec.family_keys if key == spec.family.dispersion]
+        if smoothing_uncertainty:
             shared = widened.root
             covariance = in_user_units(layout, shared, widened.local_roots)
             for parameter, row in zip(spec.parameters, _unit_rows(root), strict=True):
@@ -136,10 +134,7 @@ def _fit(
         loadings=loadings,
         extras=extras.drawn if extras else (),
         drawn_keys=tuple(dict.fromkeys(drawn_keys)),
-        centres=centres,
-        small_sample=small_sample(
-            criterion, state, shared / scale, edf.sum(), smoothing_uncertainty
-        ),
+        small_sample=small_sample(criterion, state, shared / scale, edf.sum()),
         edf=edf,
         reference_df=reference_df,
         criteria=criteria,
@@ -151,30 +146,18 @@ def _fit(
 
 
 def _intervals(
-    spec: Specification,
-    root: Floats,
-    point: dict[str, float],
-    centres: dict[str, float],
-    ends: dict[str, float],
-) -> tuple[dict[str, tuple[float, float, float]], list[str]]:
-    """Return each hyperparameter's SD and interval, and notes on estimates that lie outside.
-
-    An interval lies about its entry in `centres`, and stops at its profiled end, if it has those.
-    """
-    intervals, notes = {}, []
+    spec: Specification, root: Floats, point: dict[str, float], ends: dict[str, float]
+) -> dict[str, tuple[float, float, float]]:
+    """Return each hyperparameter's SD and interval, which stops at any profiled end."""
+    intervals = {}
     for parameter, row in zip(spec.parameters, root, strict=True):
         key = parameter.key
-        sd, lower, upper = _interval(parameter, centres.get(key, point[key]), row)
-        if key in centres and not lower <= point[key] <= upper:
-            notes.append(
-                f"The estimate of {key} is Pearson's, as in mgcv, which outlying rows sway. "
-                f"Its interval and draws lie about the likelihood's, {centres[key]:.4g}."
-            )
+        sd, lower, upper = _interval(parameter, point[key], row)
         if key in ends:
             lower, upper = (ends[key], upper) if ends[key] < point[key] else (lower, ends[key])
             sd = min(sd, (upper - lower) / (2 * NORMAL_LIMIT))
         intervals[key] = sd, lower, upper
-    return intervals, notes
+    return intervals
 
 
 def _unit_rows(root: Floats) -> Floats:
@@ -297,13 +280,16 @@ def _final_dispersion(
 ) -> tuple[dict[str, float], float]:
     """Return the hyperparameters with Pearson's dispersion, and its ratio to the criterion's.
 
-    Fletcher's (2012, Biometrika 99, 230-237) correction removes its bias for skewed data.
+    Fletcher's (2012, Biometrika 99, 230-237) correction removes its bias for skewed data. It is
+    still far noisier there than the criterion's estimate, so only GCV and mgcv's fits use it.
     """
     spec, point = criterion.spec, dict(state.hyper)
     family, rows, eta = spec.family, spec.response.rows, etas["mu"]
     key, n = family.dispersion, spec.copies.sum()
     plain = spec.family_keys == (key,) and not spec.modelled and spec.response.status is None
     if not plain or key is None or spec.series is not None or n - edf < 0.5:
+        return point, 1.0
+    if not (family.normal_errors or spec.like_mgcv or criterion.method == "gcv"):
         return point, 1.0
     if isinstance(criterion.model.likelihood, NormalLikelihood):
         pearson = criterion.model.likelihood.squares(point, state.mode.delta)

@@ -33,17 +33,13 @@ def residual_df(spec: Specification, edf: float) -> float:
     return max(float(spec.copies.sum()) - edf, 1.0)
 
 
-def has_strata(spec: Specification, smoothing_uncertainty: bool) -> bool:
-    """Tell whether the degrees of freedom allow for other variances beside an estimated scale.
-
-    For a normal response they always do, as in lmerTest. For any other they do so as part of the
-    smoothing uncertainty, so that a fit without it is mgcv's.
-    """
+def has_strata(spec: Specification) -> bool:
+    """Tell whether the degrees of freedom allow for other variances beside an estimated scale."""
     grouped = any(term.grouping is not None for term in spec.design.terms)
     return (
         spec.family.dispersion in spec.family_keys
         and (grouped or spec.series is not None)
-        and (smoothing_uncertainty or spec.normal_response is not None)
+        and not spec.like_mgcv
     )
 
 
@@ -54,11 +50,7 @@ def smoothing_parameters(spec: Specification) -> Bools:
 
 
 def small_sample(
-    criterion: Criterion,
-    state: Differentiated,
-    root: Floats,
-    edf: float,
-    smoothing_uncertainty: bool,
+    criterion: Criterion, state: Differentiated, root: Floats, edf: float
 ) -> SmallSample | None:
     """Describe a fit whose covariance has the factor `root`, in layout order.
 
@@ -69,7 +61,7 @@ def small_sample(
     if key is None or key not in spec.family_keys:
         return None
     power = {key: float(np.log2(family.from_scale(4.0) / family.from_scale(1.0)))}
-    if not has_strata(spec, smoothing_uncertainty):
+    if not has_strata(spec):
         return SmallSample(
             scale=np.sqrt([2 / residual_df(spec, edf)]),
             axes=np.empty((root.shape[1], 0)),

@@ -109,7 +109,7 @@ def widen(
     extra_df = float((shifts * (system @ shifts)).sum()) / inflation
 
     directions = _weight_directions(model, state)
-    counted, stratified = directions.copy(), has_strata(model.spec, True)
+    counted, stratified = directions.copy(), has_strata(model.spec)
     if stratified:
         for block, part in components.terms:
             counted[part.weights] *= block.term.grouping is None

@@ -106,14 +106,15 @@ def _criteria(spec: Specification, posterior: NormalPosterior) -> list[str]:
     if posterior.smoothing_uncertainty:
         text = (
             "Intervals are 95%. The coefficients' table allows for the smoothing parameters' "
-            "uncertainty; the tests of smooths do not. smoothing_uncertainty=False gives mgcv's "
-            "standard errors."
+            "uncertainty; the tests of smooths do not."
         )
     else:
         text = "Intervals are 95%. They and the tests take the smoothing parameters as known."
     if posterior.small_sample is not None:
         df = "Satterthwaite's" if posterior.small_sample.axes.size else "the residual"
         text += f" Coefficients have Student's t distribution, with {df} degrees of freedom."
+    if not spec.like_mgcv:
+        text += ' Model(like="mgcv") gives mgcv\'s numbers.'
     return [*lines, text]
 
 

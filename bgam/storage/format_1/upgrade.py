@@ -78,7 +78,7 @@ ADDED: dict[str, Fields] = {
     "family:ordinal": {"ratings": ()},
     "linear_term": {"distribution": "gaussian"},
     "smooth_term": {"distribution": "gaussian"},
-    "approximation": {"small_sample": None, "extras": (), "varying": (), "centres": {}},
+    "approximation": {"small_sample": None, "extras": (), "varying": ()},
 }
 
 _NOT_RANDOM = (
