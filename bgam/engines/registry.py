@@ -43,7 +43,7 @@ def _nuts(spec: Specification, **options: Any) -> Posterior:
 
 def _empirical(method: str) -> Engine:
     title = f"Empirical-Bayes fit by {method.upper()}"
-    return Engine(title, partial(fit_empirical, method=method), ("smoothing_uncertainty",))
+    return Engine(title, partial(fit_empirical, method=method), ("smoothing_uncertainty", "pilot"))
 
 
 ENGINES = {

@@ -2,6 +2,7 @@
 
 from contextlib import nullcontext
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,7 +23,7 @@ from bgam.latent.criterion import Criterion
 from bgam.latent.likelihood import NormalLikelihood
 from bgam.latent.search import minimise
 from bgam.latent.separation import separation
-from bgam.latent.state import State
+from bgam.latent.state import Differentiated, State
 from bgam.posterior import NormalPosterior
 from bgam.priors import Parameter
 from bgam.specification import Specification
@@ -31,38 +32,55 @@ from bgam.threads import one_blas_thread
 THREADED_WIDTH = 1000
 
 
+class Optimum(NamedTuple):
+    """Where the search of a criterion ended. A `Model` sizes its bases by REML's."""
+
+    criterion: Criterion
+    state: Differentiated
+    converged: bool
+
+
+def optimum(spec: Specification, method: str) -> Optimum:
+    """Estimate the hyperparameters, without the user's priors."""
+    criterion = criterion_for(spec.without_priors(), method)
+    n, unpenalised = spec.copies.sum(), len(criterion.model.components.unpenalised)
+    if spec.family.dispersion and n <= unpenalised:
+        raise BgamError(
+            f"{n:g} rows leave nothing to estimate the scale from, beside "
+            f"{unpenalised} unpenalised coefficients. Remove terms or add data."
+        )
+    return Optimum(criterion, *minimise(criterion))
+
+
 def fit_empirical(
     spec: Specification,
     method: str,
     smoothing_uncertainty: bool | None = None,
     seed: int | None = None,
+    pilot: Optimum | None = None,
 ) -> NormalPosterior:
-    """Fit by REML, ML or GCV, by default with smoothing uncertainty but for GCV and mgcv's fits."""
+    """Fit by REML, ML or GCV, by default with smoothing uncertainty but for GCV and mgcv's fits.
+
+    `pilot` is an optimum of this very model, which spares the search if it is by this method.
+    """
     usual = method != "gcv" and not spec.like_mgcv
     widened = usual if smoothing_uncertainty is None else smoothing_uncertainty
     dense = sum(term.size for term in spec.design.terms if term.grouping is None)
     # NumPy's and SciPy's threads get in each other's way, but for very wide matrices.
     with one_blas_thread() if dense < THREADED_WIDTH else nullcontext():
-        return _fit(spec, method, widened, seed or 0)
+        check_method(spec, method, widened)
+        found = pilot if pilot and pilot.criterion.method == method else optimum(spec, method)
+        return _fit(spec, found, widened, seed or 0)
 
 
 def _fit(
-    spec: Specification, method: str, smoothing_uncertainty: bool, seed: int
+    spec: Specification, found: Optimum, smoothing_uncertainty: bool, seed: int
 ) -> NormalPosterior:
-    check_method(spec, method, smoothing_uncertainty)
-    notes = []
+    criterion, state, converged = found
+    model, method, notes = criterion.model, criterion.method, []
     if spec.custom_priors:
         notes.append(f"{method.upper()} does not use the priors given; NUTS does.")
-        spec = spec.without_priors()
-    criterion = criterion_for(spec, method)
-    model, n = criterion.model, spec.copies.sum()
-    layout, components = model.layout, model.components
-    if spec.family.dispersion and n <= len(components.unpenalised):
-        raise BgamError(
-            f"{n:g} rows leave nothing to estimate the scale from, beside "
-            f"{len(components.unpenalised)} unpenalised coefficients. Remove terms or add data."
-        )
-    state, converged = minimise(criterion)
+    spec, layout, components = criterion.spec, model.layout, model.components
     problems = (
         separation(model, state)
         or _exact_fit(spec, state.hyper)
