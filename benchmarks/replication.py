@@ -21,14 +21,20 @@ from tqdm import tqdm
 BATCH = 10
 
 
-def arguments(doc, cases, replicates):
-    """Read the command line that the simulations share."""
+def parser(doc):
+    """Make the command line that the simulations share."""
     cli = argparse.ArgumentParser(description=doc, formatter_class=argparse.RawTextHelpFormatter)
     cli.add_argument("folder", type=Path, help="where replicates are added to any already there")
-    cli.add_argument("--cases", nargs="+", choices=list(cases), default=list(cases))
-    cli.add_argument("--replicates", type=int, default=replicates)
     cli.add_argument("--workers", type=int, default=CORES)
     cli.add_argument("--report", action="store_true", help="only report on what is in the folder")
+    return cli
+
+
+def arguments(doc, cases, replicates):
+    """Read the command line of a simulation with named cases."""
+    cli = parser(doc)
+    cli.add_argument("--cases", nargs="+", choices=list(cases), default=list(cases))
+    cli.add_argument("--replicates", type=int, default=replicates)
     return cli.parse_args()
 
 
