@@ -248,7 +248,7 @@ def _is_heavy(estimand: Estimand, posterior: Posterior) -> bool:
     rows = np.unique([0, *(x.argmin() for x in numbers), *(x.argmax() for x in numbers)])
     weights = estimand.spec.response.weights[rows]
     mean = Mean(estimand=estimand, posterior=posterior, table=table.take(rows), weights=weights)
-    return bands.pointwise(mean, Draws(posterior), 0.95).robust
+    return bands.pointwise(mean, np.arange(len(rows)), Draws(posterior), 0.95).robust
 
 
 def checked_seed(seed: Any) -> int:

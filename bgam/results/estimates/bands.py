@@ -30,25 +30,27 @@ class Pointwise(NamedTuple):
     robust: bool
 
 
-def pointwise(quantity: Quantity, draws: Draws, prob: float, robust: bool = False) -> Pointwise:
-    """Summarise each row on its own, by equal-tailed intervals.
+def pointwise(
+    quantity: Quantity, asked: Ints, draws: Draws, prob: float, robust: bool = False
+) -> Pointwise:
+    """Summarise each of some rows on its own, by equal-tailed intervals.
 
     If one row has no mean to speak of, every row gets the robust summary.
     """
-    base, index = quantity.distinct()
-    rows = np.flatnonzero(np.bincount(index + 1)[1:])
-    summary = np.full((4, base.size + 1), np.nan)  # The spare column serves missing rows.
+    base, index = quantity.distinct(asked)
+    rows, size = np.flatnonzero(np.bincount(index + 1)[1:]), index.max(initial=-1) + 1
+    summary = np.full((4, size + 1), np.nan)  # The spare column serves missing rows.
     if exact.applies(base, draws):
         summary[:, rows] = exact.band(base, rows, draws, prob, jointly=False)
         return Pointwise(summary[:, index], False)
-    heavy = np.zeros(base.size, bool)
+    heavy = np.zeros(size, bool)
 
     def fill(part: Ints) -> None:
         summary[:, part], heavy[part] = _summarise(base.values(part, draws), (1 - prob) / 2, robust)
 
     in_threads(fill, list(chunks(rows, CHUNK // draws.size)), THREADED_FROM)
     if heavy.any() and not robust:
-        return pointwise(quantity, draws, prob, robust=True)
+        return pointwise(quantity, asked, draws, prob, robust=True)
     if draws.posterior.normal:
         summary[0, rows] = base.collect(rows, draws.point)[:, 0]
     return Pointwise(summary[:, index], robust)
@@ -58,7 +60,7 @@ def simultaneous(
     quantity: Quantity, draws: Draws, prob: float, curves: Sequence[Ints], inner: Floats
 ) -> Floats:
     """Widen the pointwise band `inner` until it holds `prob` of the draws of each whole curve."""
-    base, index = quantity.distinct()
+    base, index = quantity.distinct(np.arange(inner.shape[1]))
     summary = inner.copy()
     for curve in curves:
         curve = curve[index[curve] >= 0]

@@ -113,7 +113,8 @@ class Estimate(Recipe):
             targets, signs = np.tile(np.arange(len(top)), 2), np.repeat([1.0, -1.0], len(top))
             quantity = WeightedSum.of(self._quantity, targets, np.r_[top, bottom], signs)
         if period := self._meaning.period:
-            quantity = Shifted(quantity, -period * np.rint(self._places(quantity) / period))
+            turns = np.rint(self._places(quantity, len(top)) / period)
+            quantity = Shifted(quantity, -period * turns)
         kind, sign = ("ratio of", "/") if divide else ("difference in", "-")
         levels = layout.grid[factor].unique()
         level = shown(levels[0]) if len(levels) == 1 else factor
@@ -131,9 +132,9 @@ class Estimate(Recipe):
             sources[factor] = source.then(step(True), *layout.columns[factor].encode(base))
         return replace(result, _sources=sources)
 
-    def _places(self, quantity: Quantity) -> Floats:
-        """Return a quantity at the fitted values, with 0 where it has none."""
-        return np.nan_to_num(quantity.collect(np.arange(quantity.size), self._draws.point)[:, 0])
+    def _places(self, quantity: Quantity, count: int) -> Floats:
+        """Return a quantity's `count` rows at the fitted values, with 0 where it has none."""
+        return np.nan_to_num(quantity.collect(np.arange(count), self._draws.point)[:, 0])
 
     def derivative(self, order: int = 1, wrt: str | None = None) -> Estimate:
         """Differentiate exactly, from the basis, with the chain rule on the response scale.
@@ -192,7 +193,7 @@ class Estimate(Recipe):
         codes, layout = chosen.collapse(names)
         if period := self._meaning.period:
             # Each place is taken on the side of the cycle where the others are.
-            turns = np.exp(2j * np.pi * (own := self._places(quantity)) / period)
+            turns = np.exp(2j * np.pi * (own := self._places(quantity, len(curve))) / period)
             middle = np.angle(np.bincount(codes, turns.real) + 1j * np.bincount(codes, turns.imag))
             first = self._meaning.axis.low if self._meaning.axis else own.min()
             nearest = first + (middle * period / (2 * np.pi) - first) % period

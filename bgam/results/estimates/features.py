@@ -40,11 +40,6 @@ class Feature(Quantity):
     period: float | None = None
     _found: dict[tuple[int, Draws], Floats] = field(default_factory=dict, init=False, repr=False)
 
-    @property
-    def size(self) -> int:
-        """The number of curves."""
-        return len(self.curves)
-
     def values(self, rows: Ints, draws: Draws, along: Along = ()) -> Floats:
         """Search each curve's draws."""
         return np.stack([self._search(row, draws) for row in rows])

@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import product
 
 import numpy as np
@@ -35,12 +36,7 @@ def splits(along: Along) -> Iterator[tuple[Along, Along]]:
 
 
 class Quantity(ABC):
-    """A function of the parameters at each of `size` rows, evaluated a chunk at a time."""
-
-    @property
-    @abstractmethod
-    def size(self) -> int:
-        """The number of rows."""
+    """A function of the parameters at the rows of a layout, evaluated a chunk at a time."""
 
     @abstractmethod
     def values(self, rows: Ints, draws: Draws, along: Along = ()) -> Floats:
@@ -59,9 +55,9 @@ class Quantity(ABC):
         """Return a linear quantity and the fixed increasing function, if any, that gives this."""
         return (self, None) if self.is_linear else None
 
-    def distinct(self) -> tuple[Quantity, Ints]:
-        """Return the quantity without repeats, and the place of each row in it (-1 if missing)."""
-        return self, np.arange(self.size)
+    def distinct(self, rows: Ints) -> tuple[Quantity, Ints]:
+        """Return the quantity without repeats, and the place of some rows in it (-1 if missing)."""
+        return self, rows
 
     def derivative(self, along: Along) -> Quantity:
         """Return a derivative."""
@@ -82,15 +78,10 @@ class Gather(Quantity):
     base: Quantity
     index: Ints
 
-    @property
-    def size(self) -> int:
-        """The number of rows."""
-        return len(self.index)
-
-    @property
+    @cached_property
     def is_linear(self) -> bool:
-        """As the base's."""
-        return self.base.is_linear and self.base.size > 0
+        """As the base's, unless every row is missing."""
+        return self.base.is_linear and bool((self.index >= 0).any())
 
     def values(self, rows: Ints, draws: Draws, along: Along = ()) -> Floats:
         """Evaluate each distinct row once."""
@@ -108,9 +99,9 @@ class Gather(Quantity):
         form = self.base.linear(np.maximum(index, 0), along)
         return replace(form, offset=np.where(index < 0, np.nan, form.offset))
 
-    def distinct(self) -> tuple[Quantity, Ints]:
+    def distinct(self, rows: Ints) -> tuple[Quantity, Ints]:
         """Return the base."""
-        return self.base, self.index
+        return self.base, self.index[rows]
 
     def derivative(self, along: Along) -> Quantity:
         """Differentiate the base, so that repeats still cost nothing."""
@@ -122,11 +113,6 @@ class Interleave(Quantity):
     """The first row of each of several quantities, then the second of each, and so on."""
 
     parts: Sequence[Quantity]
-
-    @property
-    def size(self) -> int:
-        """The number of rows."""
-        return len(self.parts) * self.parts[0].size
 
     def values(self, rows: Ints, draws: Draws, along: Along = ()) -> Floats:
         """Ask each part for its rows."""
@@ -149,13 +135,7 @@ class WeightedSum(Quantity):
         """Build the sums in which each source row adds to a target row with a weight."""
         order = np.argsort(targets, kind="stable")
         starts = np.concatenate([[0], np.cumsum(np.bincount(targets))])
-        shape = (len(starts) - 1, base.size)
-        return cls(base, sparse.csr_array((weights[order], sources[order], starts), shape))
-
-    @property
-    def size(self) -> int:
-        """The number of sums."""
-        return self.weights.shape[0]
+        return cls(base, sparse.csr_array((weights[order], sources[order], starts)))
 
     @property
     def is_linear(self) -> bool:
@@ -197,11 +177,6 @@ class Shifted(Quantity):
     base: Quantity
     shifts: Floats
 
-    @property
-    def size(self) -> int:
-        """The number of rows."""
-        return self.base.size
-
     def values(self, rows: Ints, draws: Draws, along: Along = ()) -> Floats:
         """Add the constants, which no derivative sees."""
         return self.base.values(rows, draws, along) + (0.0 if along else self.shifts[rows, None])
@@ -214,11 +189,6 @@ class Ratio(Quantity):
     base: Quantity
     top: Ints
     bottom: Ints
-
-    @property
-    def size(self) -> int:
-        """The number of ratios."""
-        return len(self.top)
 
     def values(self, rows: Ints, draws: Draws, along: Along = ()) -> Floats:
         """Solve Leibniz's rule for ``top = ratio * bottom`` for the ratio's derivative."""
@@ -237,11 +207,6 @@ class Derivative(Quantity):
 
     base: Quantity
     along: Along
-
-    @property
-    def size(self) -> int:
-        """The number of rows."""
-        return self.base.size
 
     @property
     def is_linear(self) -> bool:

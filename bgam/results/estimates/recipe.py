@@ -83,7 +83,7 @@ class Recipe:
     _summaries: dict[tuple[float, str], Any] = field(default_factory=dict, init=False)
 
     def __len__(self) -> int:
-        return self._quantity.size
+        return len(self._layout.grid)
 
     def _derive(
         self, quantity: Quantity, layout: Layout, meaning: Meaning, step: Step | None = None
@@ -93,8 +93,8 @@ class Recipe:
         return type(self)(self._spec, self._draws, quantity, layout, meaning, sources)
 
     def _rows(self, rows: Ints) -> Self:
-        base, index = self._quantity.distinct()
-        return self._derive(Gather(base, index[rows]), self._layout.select(rows), self._meaning)
+        base, index = self._quantity.distinct(rows)
+        return self._derive(Gather(base, index), self._layout.select(rows), self._meaning)
 
     # The curve apart from its grid
 
@@ -131,7 +131,7 @@ class Recipe:
         """Blank the rows at which a group has no data."""
         if (covered := self._layout.covered) is None:
             return self
-        base, index = self._quantity.distinct()
+        base, index = self._quantity.distinct(np.arange(len(self)))
         return self._derive(Gather(base, np.where(covered, index, -1)), self._layout, self._meaning)
 
     @cached_property
@@ -150,10 +150,11 @@ class Recipe:
     def _pointwise(self, prob: float) -> bands.Pointwise:
         key, quantity, axis = (read_prob(prob), "pointwise"), self._quantity, self._meaning.axis
         if key not in self._summaries:
-            band, robust = found = bands.pointwise(quantity, self._draws, prob, self._meaning.heavy)
+            rows, heavy = np.arange(len(self)), self._meaning.heavy
+            band, robust = found = bands.pointwise(quantity, rows, self._draws, prob, heavy)
             if axis and axis.scale and self._is_sampled and not robust:
                 # So that the peak along w is the exponential of the peak along log(w).
-                places = quantity.collect(np.arange(len(self)), self._draws)
+                places = quantity.collect(rows, self._draws)
                 scaled = pd.DataFrame(axis.forward(places.ravel()).reshape(places.shape))
                 means = axis.backward(scaled.mean(axis=1).to_numpy())
                 band[0] = np.where(np.isnan(band[0]), np.nan, means)

@@ -57,11 +57,6 @@ class Mean(Quantity):
         default_factory=dict, init=False, repr=False
     )
 
-    @property
-    def size(self) -> int:
-        """The number of rows."""
-        return len(self.table)
-
     @cached_property
     def _fixed_only(self) -> bool:
         """Whether the predictors hold nothing random but the coefficients."""

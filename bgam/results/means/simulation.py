@@ -32,11 +32,6 @@ class Simulation(Quantity):
     trials: Floats
     errors: Process | None = None
 
-    @property
-    def size(self) -> int:
-        """The number of rows."""
-        return self.mean.size
-
     def values(self, rows: Ints, draws: Draws, along: Along = ()) -> Floats:
         """Draw fixed blocks of rows, each with its own seed, so that every call agrees."""
         if along:
@@ -46,7 +41,7 @@ class Simulation(Quantity):
         size = max(CHUNK // 8 // draws.size, 1)
         values = np.empty((len(rows), draws.size))
         for block in np.unique(rows // size):
-            whole = np.arange(block * size, min((block + 1) * size, self.size))
+            whole = np.arange(block * size, min((block + 1) * size, len(self.trials)))
             asked = rows // size == block
             rng = np.random.default_rng([self.mean.seed, 3, block])
             values[asked] = self._draw(whole, draws, rng)[rows[asked] % size]
