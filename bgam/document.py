@@ -2,6 +2,7 @@
 
 import math
 import textwrap
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from html import escape
@@ -65,6 +66,19 @@ class Document:
         for heading, body in self.sections:
             if len(body):
                 yield heading, [body] if isinstance(body, str) else body
+
+
+class Reported(ABC):
+    """An object that prints, and shows in a notebook, as a `Document`."""
+
+    @abstractmethod
+    def _document(self) -> Document: ...
+
+    def __repr__(self) -> str:
+        return repr(self._document())
+
+    def _repr_html_(self) -> str:
+        return self._document()._repr_html_()
 
 
 def number(value: float, digits: int = 4) -> str:

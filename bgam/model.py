@@ -11,7 +11,7 @@ import pandas as pd
 from bgam.arguments import Seed, read_count, read_flag, read_seed
 from bgam.correlation import Structure
 from bgam.design.data.column import Column
-from bgam.document import Document
+from bgam.document import Document, Reported
 from bgam.engines.registry import ENGINES, read_method
 from bgam.errors import BgamError, listing, unknown, warn
 from bgam.fit import Fit
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     import pymc as pm
 
 
-class Model:
+class Model(Reported):
     """A generalized additive (mixed) model, ready to fit. It never changes.
 
     Print it to see its terms, how each column was read, the rows dropped and every prior.
@@ -198,12 +198,6 @@ class Model:
         from bgam.engines.pymc.definition import to_pymc
 
         return to_pymc(self.specification)
-
-    def __repr__(self) -> str:
-        return repr(self._document())
-
-    def _repr_html_(self) -> str:
-        return self._document()._repr_html_()
 
     def _document(self) -> Document:
         spec, design = self.specification, self.specification.design

@@ -16,7 +16,7 @@ from bgam.comparison.fit_like import FitLike, require_fit
 from bgam.comparison.nested_tests import LEAST_DF, Candidate, Ladder
 from bgam.comparison.nesting import random_labels
 from bgam.comparison.units import group_labels, names_columns, read_units
-from bgam.document import Body, Document
+from bgam.document import Body, Document, Reported
 from bgam.errors import BgamError, listing
 
 if TYPE_CHECKING:
@@ -27,7 +27,7 @@ SMALL_ELPD = 4.0
 SMALL_AIC = 2.0
 
 
-class Comparison(pd.DataFrame):
+class Comparison(Reported, pd.DataFrame):
     """The ranking of `compare`: a DataFrame, best fit first, that prints as a full report.
 
     Whatever is selected or computed from it is a plain DataFrame or Series.
@@ -57,11 +57,8 @@ class Comparison(pd.DataFrame):
         """The ranking alone, as a plain DataFrame."""
         return self.copy()
 
-    def __repr__(self) -> str:
-        return repr(self._report)
-
-    def _repr_html_(self) -> str:
-        return self._report._repr_html_()
+    def _document(self) -> Document:
+        return self._report
 
 
 def compare(

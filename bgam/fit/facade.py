@@ -7,6 +7,7 @@ from functools import cached_property
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
+from bgam.document import Document, Reported
 from bgam.errors import BgamError
 from bgam.fit.checks import CheckMethods
 from bgam.posterior import Posterior
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-class Fit(CheckMethods):
+class Fit(CheckMethods, Reported):
     """A model with its posterior, from `Model.fit`, `Model.prior_fit` or `bgam.load`.
 
     Attributes
@@ -52,11 +53,8 @@ class Fit(CheckMethods):
     def __reduce__(self) -> tuple[type[Fit], tuple[Specification, Posterior]]:
         return type(self), (self.specification, self.posterior)
 
-    def __repr__(self) -> str:
-        return repr(self.summary())
-
-    def _repr_html_(self) -> str:
-        return self.summary()._repr_html_()
+    def _document(self) -> Document:
+        return self.summary()
 
     # Figures
 

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from bgam.arguments import choice, names_in
-from bgam.document import Document, number
+from bgam.document import Document, Reported, number
 from bgam.errors import BgamError, listing
 from bgam.results.estimates.layout import joined
 from bgam.studies.replicate import Replicate
@@ -28,7 +28,7 @@ MOST_MESSAGES = 5
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Study:
+class Study(Reported):
     """What `bgam.study` found. Print it, or use `table`, `replicates`, `failures` and `plot`."""
 
     _settings: Sequence[Mapping[str, Any]]
@@ -179,12 +179,6 @@ class Study:
                 ("Warnings, of fits that are included", messages("warning")),
             ],
         )
-
-    def __repr__(self) -> str:
-        return repr(self._document())
-
-    def _repr_html_(self) -> str:
-        return self._document()._repr_html_()
 
 
 def _labels(table: pd.DataFrame) -> list[str]:

@@ -14,7 +14,7 @@ import pandas as pd
 
 from bgam.arguments import choice, names_in, read_finite
 from bgam.arrays import Floats
-from bgam.document import Document
+from bgam.document import Document, Reported
 from bgam.errors import BgamError, listing
 from bgam.results.estimates import along, features
 from bgam.results.estimates.layout import joined, shown
@@ -30,7 +30,7 @@ PREVIEW = 10
 PREVIEWED_WHOLE = 1000  # Up to this many rows, the preview is cut from the whole table.
 
 
-class Estimate(Recipe):
+class Estimate(Recipe, Reported):
     """Posterior draws of a quantity over rows.
 
     `Fit.predict`, `Fit.curve`, `Fit.term` and `Fit.simulate` make one. It is a recipe: draws are
@@ -411,9 +411,3 @@ class Estimate(Recipe):
         heading = "95% pointwise intervals" + (f", {PREVIEW} of the rows" * (len(self) > PREVIEW))
         sections = [("", [*notes, size]), (heading, table.reset_index(drop=True))]
         return Document(f"Estimate of {self.label}", sections)
-
-    def __repr__(self) -> str:
-        return repr(self._document())
-
-    def _repr_html_(self) -> str:
-        return self._document()._repr_html_()
