@@ -1,8 +1,5 @@
 """The machine's series and continued fractions, arranged so that their inner loops are SIMD."""
 
-# numba's type stubs describe neither calls of an intrinsic nor every option of njit.
-# mypy: disable-error-code="call-arg, call-overload, var-annotated"
-
 import math
 from typing import Any
 

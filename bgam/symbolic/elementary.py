@@ -5,9 +5,6 @@ and choices between values that are already computed. They are accurate to about
 for most and absolute near the zeros of `gammaln` and `digamma`.
 """
 
-# numba's type stubs describe neither calls of an intrinsic nor every option of njit.
-# mypy: disable-error-code="call-arg, call-overload, var-annotated"
-
 import math
 from typing import Any
 

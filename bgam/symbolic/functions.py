@@ -1,98 +1,46 @@
 """The functions that densities are written in. Each takes expressions, arrays or floats."""
 
+from collections.abc import Callable
+from functools import partial
+
 from bgam.symbolic import tweedie
 from bgam.symbolic.expression import Value, apply
 from bgam.symbolic.operations import Op
 
 
-def exp(x: Value) -> Value:
-    """Return ``e**x``."""
-    return apply(Op.EXP, x)
+def _function(op: Op, docstring: str) -> Callable[..., Value]:
+    function = partial(apply, op)
+    function.__doc__ = docstring
+    return function
 
 
-def expm1(x: Value) -> Value:
-    """Return ``e**x - 1``, accurate near zero."""
-    return apply(Op.EXPM1, x)
-
-
-def log(x: Value) -> Value:
-    """Return the natural logarithm."""
-    return apply(Op.LOG, x)
-
-
-def log1p(x: Value) -> Value:
-    """Return ``log(1 + x)``, accurate near zero."""
-    return apply(Op.LOG1P, x)
-
-
-def sqrt(x: Value) -> Value:
-    """Return the square root."""
-    return apply(Op.SQRT, x)
-
-
-def abs(x: Value) -> Value:
-    """Return the absolute value."""
-    return apply(Op.ABS, x)
-
-
-def softplus(x: Value) -> Value:
-    """Return ``log(1 + e**x)`` without overflow."""
-    return apply(Op.SOFTPLUS, x)
-
-
-def expit(x: Value) -> Value:
-    """Return ``1 / (1 + e**-x)``."""
-    return apply(Op.EXPIT, x)
-
-
-def tanh(x: Value) -> Value:
-    """Return the hyperbolic tangent."""
-    return apply(Op.TANH, x)
-
-
-def sin(x: Value) -> Value:
-    """Return the sine."""
-    return apply(Op.SIN, x)
-
-
-def cos(x: Value) -> Value:
-    """Return the cosine."""
-    return apply(Op.COS, x)
-
-
-def maximum(a: Value, b: Value) -> Value:
-    """Return the larger of two values."""
-    return apply(Op.MAXIMUM, a, b)
-
-
-def logaddexp(a: Value, b: Value) -> Value:
-    """Return ``log(e**a + e**b)`` without overflow."""
-    return apply(Op.LOGADDEXP, a, b)
-
-
-def gammaln(x: Value) -> Value:
-    """Return the log of the gamma function, for ``x >= 0``."""
-    return apply(Op.GAMMALN, x)
-
-
-def digamma(x: Value) -> Value:
-    """Return the derivative of `gammaln`, for ``x >= 0``."""
-    return apply(Op.DIGAMMA, x)
-
-
-def log_ndtr(x: Value) -> Value:
-    """Return the log of the standard normal distribution function."""
-    return apply(Op.LOG_NDTR, x)
-
-
-def less(a: Value, b: Value) -> Value:
-    """Return 1 where ``a < b`` and 0 elsewhere."""
-    return apply(Op.LESS, a, b)
-
-
-def equal(a: Value, b: Value) -> Value:
-    """Return 1 where ``a == b`` and 0 elsewhere."""
-    return apply(Op.EQUAL, a, b)
+exp = _function(Op.EXP, "Return ``e**x``.")
+expm1 = _function(Op.EXPM1, "Return ``e**x - 1``, accurate near zero.")
+log = _function(Op.LOG, "Return the natural logarithm.")
+log1p = _function(Op.LOG1P, "Return ``log(1 + x)``, accurate near zero.")
+sqrt = _function(Op.SQRT, "Return the square root.")
+abs = _function(Op.ABS, "Return the absolute value.")
+softplus = _function(Op.SOFTPLUS, "Return ``log(1 + e**x)`` without overflow.")
+expit = _function(Op.EXPIT, "Return ``1 / (1 + e**-x)``.")
+tanh = _function(Op.TANH, "Return the hyperbolic tangent.")
+sin = _function(Op.SIN, "Return the sine.")
+cos = _function(Op.COS, "Return the cosine.")
+maximum = _function(Op.MAXIMUM, "Return the larger of two values.")
+logaddexp = _function(Op.LOGADDEXP, "Return ``log(e**a + e**b)`` without overflow.")
+gammaln = _function(Op.GAMMALN, "Return the log of the gamma function, for ``x >= 0``.")
+digamma = _function(Op.DIGAMMA, "Return the derivative of `gammaln`, for ``x >= 0``.")
+log_ndtr = _function(Op.LOG_NDTR, "Return the log of the standard normal distribution function.")
+less = _function(Op.LESS, "Return 1 where ``a < b`` and 0 elsewhere.")
+equal = _function(Op.EQUAL, "Return 1 where ``a == b`` and 0 elsewhere.")
+log_gammainc = _function(
+    Op.LOG_GAMMAINC, "Return the log of the regularised lower incomplete gamma function."
+)
+log_gammaincc = _function(
+    Op.LOG_GAMMAINCC, "Return the log of the regularised upper incomplete gamma function."
+)
+log_betainc = _function(
+    Op.LOG_BETAINC, "Return the log of the regularised incomplete beta function."
+)
 
 
 def where(condition: Value, a: Value, b: Value) -> Value:
@@ -101,21 +49,6 @@ def where(condition: Value, a: Value, b: Value) -> Value:
     A NaN or infinity in the branch not taken reaches neither the value nor any derivative.
     """
     return apply(Op.WHERE, condition, a, b)
-
-
-def log_gammainc(a: Value, x: Value) -> Value:
-    """Return the log of the regularised lower incomplete gamma function."""
-    return apply(Op.LOG_GAMMAINC, a, x)
-
-
-def log_gammaincc(a: Value, x: Value) -> Value:
-    """Return the log of the regularised upper incomplete gamma function."""
-    return apply(Op.LOG_GAMMAINCC, a, x)
-
-
-def log_betainc(a: Value, b: Value, x: Value) -> Value:
-    """Return the log of the regularised incomplete beta function."""
-    return apply(Op.LOG_BETAINC, a, b, x)
 
 
 def square(x: Value) -> Value:

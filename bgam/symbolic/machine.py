@@ -4,9 +4,6 @@ Each instruction is a SIMD loop over many rows, so interpreting costs little and
 a compilation of its own.
 """
 
-# numba's type stubs describe neither calls of an intrinsic nor every option of njit.
-# mypy: disable-error-code="call-arg, call-overload, var-annotated"
-
 import math
 from functools import cache
 from typing import Any
