@@ -20,8 +20,8 @@ from bgam.design.term_priors import prior_of
 from bgam.errors import BgamError
 from bgam.families.response import Rows
 from bgam.posterior import Posterior
-from bgam.results.estimates.layout import members
-from bgam.results.estimates.linear_forms import Draws, linear_form, subject_codes
+from bgam.results.estimates.layout import determines, members
+from bgam.results.estimates.linear_forms import Draws, training_forms
 from bgam.results.estimates.quantity import chunks
 from bgam.results.means.log_likelihood import pointwise
 from bgam.results.means.processes import runs
@@ -55,7 +55,7 @@ class HeldOut:
         for number, term in enumerate(spec.design.terms):
             if term.grouping is not None and term.penalties:
                 levels = term.grouping.codes(spec.design.table)
-                if self.units.hold(levels):
+                if determines(levels, self.units.codes):
                     ranks = pd.Series(levels).groupby(self.units.codes).rank(method="dense")
                     found[number] = ranks.to_numpy(np.int64) - 1
         return found
@@ -123,16 +123,7 @@ class _Part:
         self.series: Series | None = spec.series
         if spec.series is not None and self.grouped:
             self.series = spec.series_at(design.data.iloc[rows])
-        table, self.forms = design.table.take(rows), {}
-        for name in design.predictors:
-            shared = [
-                number
-                for number, term in enumerate(design.terms)
-                if term.predictor == name and number not in held.own_terms
-            ]
-            values = {number: design.training[number][rows] for number in shared}
-            subjects = subject_codes(design, shared, table)
-            self.forms[name] = linear_form(design, values, subjects, design.offset(table, name))
+        self.forms = training_forms(design, rows, without=held.own_terms)
         # Each own term's columns, as rows by levels within the unit by width.
         self.columns = {
             number: np.eye(ranks.max() + 1)[ranks[rows], :, None]

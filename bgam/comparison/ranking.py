@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from concurrent.futures import Executor
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -18,9 +18,6 @@ from bgam.comparison.nesting import random_labels
 from bgam.comparison.units import group_labels, names_columns, read_units
 from bgam.document import Body, Document, Reported
 from bgam.errors import BgamError, listing
-
-if TYPE_CHECKING:
-    from arviz_stats.utils import ELPDData
 
 # Differences in elpd below this are too small to matter, and their SEs are unreliable.
 SMALL_ELPD = 4.0
@@ -161,7 +158,7 @@ def _by_prediction(
     labels = None if group is None else _shared_labels(fits, orders, group)
     dealt = read_units(next(iter(fits.values())).specification, None).by_label
     totals, pointwise = {}, {}
-    result: ELPDData
+    result: Any
     for name, fit in fits.items():
         spec, order = fit.specification, orders[name]
         own = None if labels is None else labels[np.argsort(order)]

@@ -10,6 +10,7 @@ from bgam.arrays import Floats, Ints
 from bgam.diagnostics.columns import values_of
 from bgam.engines.names import row_labels
 from bgam.errors import BgamError, listing
+from bgam.results.estimates.layout import determines
 from bgam.specification import Specification
 
 
@@ -44,12 +45,6 @@ class Units:
     def by_label(self) -> Ints:
         """The units in an order that does not depend on that of the rows."""
         return np.arange(len(self)) if self.grouped else np.argsort(self.labels)
-
-    def hold(self, codes: Ints) -> bool:
-        """Tell whether all rows that share one of `codes` lie in one unit."""
-        owner = np.empty(codes.max() + 1, np.int64)
-        owner[codes] = self.codes
-        return bool((owner[codes] == self.codes).all())
 
 
 def names_columns(group: Any) -> bool:
@@ -100,12 +95,11 @@ def read_units(spec: Specification, group: Any) -> Units:
             f"group is {labels[0]!r} in every row, so leaving it out leaves no data. Name a "
             "column with at least two values."
         )
-    once = np.ones(len(labels))
-    units = Units(codes.astype(np.int64), np.asarray(labels), grouped=True, copies=once)
-    if spec.series is not None and not units.hold(spec.series.codes):
+    if spec.series is not None and not determines(spec.series.codes, codes):
         raise BgamError(
             f"These groups cut through the series of {spec.structure}, whose rows are "
             "correlated. Use groups that hold whole series, or loo() without group=, which "
             "predicts each row from the rest of its series."
         )
-    return units
+    once = np.ones(len(labels))
+    return Units(codes.astype(np.int64), np.asarray(labels), grouped=True, copies=once)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -157,35 +157,33 @@ def linear_form(
     return Linear(np.hstack(dense), np.concatenate(index), effects, offset)
 
 
-def _training_predictors(
-    spec: Specification, draws: Draws, rows: slice | Ints
-) -> dict[str, Floats]:
-    design = spec.design
-    table = design.table.take(np.arange(len(design.table))[rows])
-    etas = {}
+def training_forms(
+    design: Design, rows: slice | Ints, without: Container[int] = ()
+) -> dict[str, Linear]:
+    """Return each linear predictor's form at some training rows, `without` some terms."""
+    table, forms = design.table.take(rows), {}
     for name in design.predictors:
-        terms = [number for number, term in enumerate(design.terms) if term.predictor == name]
+        terms = [i for i, t in enumerate(design.terms) if t.predictor == name and i not in without]
         values = {number: design.training[number][rows] for number in terms}
         subjects = subject_codes(design, terms, table)
-        form = linear_form(design, values, subjects, design.offset(table, name))
-        etas[name] = form.apply(draws)
-    if draws.posterior.latent is not None:
-        etas["mu"] += draws.pick(draws.posterior.latent[:, rows])
-    return etas
+        forms[name] = linear_form(design, values, subjects, design.offset(table, name))
+    return forms
 
 
 def linear_predictors(
-    spec: Specification, posterior: Posterior, rows: slice | Ints, draws: slice | Ints = ALL
+    spec: Specification, posterior: Posterior, rows: slice | Ints, draws: slice | Ints | None = ALL
 ) -> dict[str, Floats]:
     """Return each linear predictor at some training rows, draws by rows.
 
     The offset, the fitted random effects and any latent process are included.
     """
-    etas = _training_predictors(spec, Draws(posterior, draws), rows)
-    return {name: eta.T for name, eta in etas.items()}
+    chosen = Draws(posterior, draws)
+    etas = {name: form.apply(chosen).T for name, form in training_forms(spec.design, rows).items()}
+    if posterior.latent is not None:
+        etas["mu"] += chosen.pick(posterior.latent[:, rows]).T
+    return etas
 
 
 def point_predictors(spec: Specification, posterior: Posterior) -> dict[str, Floats]:
     """Return each linear predictor at the training rows, at the fitted or mean coefficients."""
-    etas = _training_predictors(spec, Draws(posterior, None), ALL)
-    return {name: eta[:, 0] for name, eta in etas.items()}
+    return {name: eta[0] for name, eta in linear_predictors(spec, posterior, ALL, None).items()}
