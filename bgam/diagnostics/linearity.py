@@ -25,6 +25,7 @@ from bgam.engines.empirical.uncertainty import in_user_units
 from bgam.errors import BgamError
 from bgam.latent.heteroscedastic import marginal_criterion
 from bgam.posterior import Posterior
+from bgam.results.estimates.student import wald_tail
 from bgam.results.reports.tables import has_scale
 from bgam.specification import Specification
 
@@ -182,11 +183,6 @@ def _likelihood_ratio(
             best = np.maximum(best, row / (1 + row) @ squares - np.log1p(row).sum())
         return best
 
-    def tail(value: float) -> float:
-        if scale_df is None:
-            return special.chdtrc(1, value)
-        return special.fdtrc(1, scale_df, value)
-
     rng = np.random.default_rng(0)
     squares = np.square(rng.standard_normal((len(scores), SIMULATIONS)))
     if scale_df is not None:
@@ -194,7 +190,8 @@ def _likelihood_ratio(
     observed, null = float(statistic(scores**2)), np.sort(statistic(squares))
     if observed <= null[-FAR]:
         return observed, float(np.mean(null >= observed))
-    return observed, float(FAR / SIMULATIONS * tail(observed) / tail(null[-FAR]))
+    own, far = np.array([wald_tail(x, 1, scale_df or np.inf) for x in (observed, null[-FAR])])
+    return observed, float(FAR / SIMULATIONS * own / far)
 
 
 def _wald(posterior: Posterior, where: slice, split: _Split, mean: Floats) -> tuple[float, float]:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from bgam.design.data.covariate import Factor, Numeric
+from bgam.design.data.covariate import Factor, Numeric, columns_read
 from bgam.design.readings import Variable, as_column, rewritten, substituted, variables_of
 from bgam.design.smooths.smooth_term import SmoothTerm
 from bgam.errors import BgamError, listing, unknown, warn
@@ -71,9 +71,9 @@ def term_request(estimand: Estimand, at: Any, n: Any) -> Request:
     own = [each for each in variables_of(first) if each is not by]
 
     def names(variable: Variable, as_read: bool) -> list[str]:
-        others = {c for each in estimand.variables for c in each.columns if _differ(each, variable)}
+        others = columns_read(v for v in estimand.variables if v.expression != variable.expression)
         whole = as_read and variable.expression.kind != "name"
-        free = not set(variable.columns) & (others | set(at))
+        free = set(variable.columns).isdisjoint((*others, *at))
         return [variable.label] if whole and free else list(variable.columns)
 
     def is_factor(name: str) -> bool:
@@ -95,10 +95,6 @@ def term_request(estimand: Estimand, at: Any, n: Any) -> Request:
     x = [name for name in free if name not in factors][:2] or factors[:1]
     groups = [name for name in (*groups, *factors) if name not in (*x, *held)]
     return replace(Request.of(x, groups, at, n), occurring=isinstance(by, Factor))
-
-
-def _differ(first: Variable, second: Variable) -> bool:
-    return first.expression != second.expression
 
 
 def settled(estimand: Estimand, request: Request) -> tuple[Estimand, Request]:
