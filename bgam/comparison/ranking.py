@@ -1,7 +1,5 @@
 """Rank fits of the same observations."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from concurrent.futures import Executor
 from typing import Any

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from concurrent.futures import Executor
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
@@ -13,8 +14,6 @@ from bgam.diagnostics.residuals import Fitted
 from bgam.fit.tables import TableMethods
 
 if TYPE_CHECKING:
-    from concurrent.futures import Executor
-
     from arviz_stats.utils import ELPDData
     from matplotlib.figure import Figure
 

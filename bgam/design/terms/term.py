@@ -1,18 +1,14 @@
 """What every term of a model offers to fitting and prediction."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from bgam.arrays import Floats
+from bgam.design.data.table import Table
+from bgam.design.terms.grouping import Grouping
 from bgam.errors import BgamError
-
-if TYPE_CHECKING:
-    from bgam.design.data.table import Table
-    from bgam.design.terms.grouping import Grouping
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,13 +1,13 @@
 """Compute what `Fit.plot_ppc` shows."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 
 from bgam.arguments import choice
 from bgam.arrays import Floats, Ints
@@ -33,10 +33,6 @@ from bgam.posterior import Posterior
 from bgam.results.estimates.linear_forms import Draws
 from bgam.results.questions import checked_seed
 from bgam.specification import Specification
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
 
 KINDS = ("distribution", "rootogram", "calibration", "statistic", "intervals")
 CURVES = 50

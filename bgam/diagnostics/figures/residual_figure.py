@@ -1,11 +1,10 @@
 """Compute what `Fit.plot_residuals` shows."""
 
-from __future__ import annotations
-
 from numbers import Integral
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+from matplotlib.figure import Figure
 from scipy import special
 
 from bgam.arguments import choice
@@ -17,9 +16,6 @@ from bgam.diagnostics.residuals import Fitted
 from bgam.errors import BgamError
 from bgam.plots import residuals as drawing
 from bgam.plots.style import panels
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 SERIAL = ("acf", "pacf", "variogram")
 MOST_LAGS = 1000
