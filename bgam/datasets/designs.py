@@ -18,7 +18,6 @@ import numpy as np
 import pandas as pd
 
 from bgam.arguments import Seed, choice
-from bgam.arrays import Floats
 from bgam.datasets.bundled import CO2_LEVELS
 from bgam.datasets.dropout import observed
 from bgam.datasets.parts import (
@@ -235,9 +234,8 @@ def simulate_binary_visits(
         Columns `id, visit, x, y, truth, typical`. `truth` is the rate over all subjects, which
         a GEE estimates, and `typical` that of a subject whose intercept is zero.
     """
-    rng = generator(seed)
-    x, eta = _visit_predictor(rng, subjects, intercept, visit_effects, slope, effect)
-    return _visits(rng, "binomial", x, eta, subject_sd, dropout, mechanism)
+    model = intercept, visit_effects, slope, effect, subject_sd
+    return _visits("binomial", generator(seed), subjects, *model, dropout, mechanism)
 
 
 def simulate_count_visits(
@@ -257,9 +255,8 @@ def simulate_count_visits(
     The arguments and columns are those of `simulate_binary_visits`, on the log scale. By default
     the typical subject's intercept is 0.694 and the population's is 1.908.
     """
-    rng = generator(seed)
-    x, eta = _visit_predictor(rng, subjects, intercept, visit_effects, slope, effect)
-    return _visits(rng, "poisson", x, eta, subject_sd, dropout, mechanism)
+    model = intercept, visit_effects, slope, effect, subject_sd
+    return _visits("poisson", generator(seed), subjects, *model, dropout, mechanism)
 
 
 def simulate_cluster_trial(
@@ -422,34 +419,26 @@ def simulate_bp24(
     )
 
 
-def _visit_predictor(
+def _visits(
+    family: str,
     rng: np.random.Generator,
     subjects: int,
     intercept: float,
     visit_effects: Sequence[float],
     slope: float,
     effect: float,
-) -> tuple[Floats, Floats]:
-    """Draw the covariate, and give it with the typical subject's linear predictor."""
+    subject_sd: float,
+    dropout: float,
+    mechanism: str,
+) -> pd.DataFrame:
     check_sizes(subjects=subjects)
     if np.ndim(visit_effects) != 1 or len(visit_effects) == 0:
         raise BgamError(f"visit_effects={visit_effects!r} is not a list. Give one number a visit.")
     by_visit = {f"visit_effects[{j}]": value for j, value in enumerate(visit_effects)}
     check_numbers(intercept=intercept, slope=slope, effect=effect, **by_visit)
-    x = rng.normal(size=(subjects, len(visit_effects)))
-    return x, intercept + effect * (np.asarray(visit_effects) + slope * x)
-
-
-def _visits(
-    rng: np.random.Generator,
-    family: str,
-    x: Floats,
-    eta: Floats,
-    subject_sd: float,
-    dropout: float,
-    mechanism: str,
-) -> pd.DataFrame:
     check_spreads(subject_sd=subject_sd)
+    x = rng.normal(size=(subjects, len(visit_effects)))
+    eta = intercept + effect * (np.asarray(visit_effects) + slope * x)
     y = respond(rng, family, eta + rng.normal(0, subject_sd, (len(x), 1)))
     return long_table(
         observed(y, dropout, mechanism, rng),
