@@ -116,7 +116,8 @@ class Gaussian(LocationScale):
     def row_draw(
         self, rng: np.random.Generator, rows: Rows, eta: Floats, p: Extras, size: tuple[int, ...]
     ) -> Any:
-        return self.location(eta) + p["sigma"] / np.sqrt(rows.weights) * rng.standard_normal(size)
+        errors = p["sigma"] / np.sqrt(rows.weights) * rng.standard_normal(size)
+        return self.from_normal(self.location(eta) + errors)
 
     @override
     def distribution(self, response: Response, eta: Any, p: Extras) -> PymcArguments:

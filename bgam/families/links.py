@@ -259,4 +259,4 @@ class _Cauchit(Link):
         return student_log_cdf(-eta, 1.0)
 
 
-LINKS = {kind.name: kind() for kind in Link.__subclasses__()}  # type: ignore[abstract]
+LINKS = {kind.name: kind() for kind in Link.__subclasses__()}

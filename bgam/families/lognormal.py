@@ -73,12 +73,6 @@ class LogNormal(Gaussian):
         return np.expm1(log_variance) * np.exp(2 * eta + log_variance)
 
     @override
-    def row_draw(
-        self, rng: np.random.Generator, rows: Rows, eta: Floats, p: Extras, size: tuple[int, ...]
-    ) -> Any:
-        return np.exp(super().row_draw(rng, rows, eta, p, size))
-
-    @override
     def distribution(self, response: Response, eta: Any, p: Extras) -> PymcArguments:
         import pymc as pm
 
