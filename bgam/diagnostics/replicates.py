@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,7 @@ from bgam.families.base import Extras
 from bgam.families.response import Rows
 from bgam.posterior import Posterior
 from bgam.results.estimates.linear_forms import Draws
-from bgam.results.questions import Questions, checked_seed
+from bgam.results.questions import Questions, checked_seed, thinned
 from bgam.specification import Specification
 
 # By default the replicates hold at most this many numbers, unless that leaves under 20 of them.
@@ -78,11 +77,9 @@ def replicate(
     spec: Specification, posterior: Posterior, random: str, draws: int | None, seed: int | None
 ) -> Replicates:
     """Draw uncensored replicates."""
-    if draws is not None and not (isinstance(draws, Integral) and 2 <= draws <= posterior.size):
-        raise BgamError(f"draws must be a whole number from 2 to {posterior.size}; got {draws!r}.")
     n = len(spec.copies)
     if (spec.copies == 1).all():
-        draws = draws or _affordable(n, posterior.size)
+        draws = len(_chosen(draws, n, posterior.size))
         estimate = Questions(spec, posterior).simulate(random=random, draws=draws, seed=seed)
         values = estimate.draws.to_numpy().reshape(-1, n).T
         rows, weights, counts = np.arange(n), spec.copies, None
@@ -110,12 +107,9 @@ def predictor_at(
     return link._quantity.collect(np.arange(len(spec.copies)), draws)
 
 
-def _affordable(entries: int, available: int) -> int:
-    return min(int(np.clip(MOST_NUMBERS // entries, 20, 1000)), available)
-
-
-def _spaced(count: int, size: int) -> Ints:
-    return np.linspace(0, size - 1, count).astype(np.int64)
+def _chosen(draws: int | None, entries: int, available: int) -> Ints:
+    affordable = min(int(np.clip(MOST_NUMBERS // entries, 20, 1000)), available)
+    return thinned(available, affordable if draws is None else draws)
 
 
 def _of_copies(
@@ -123,12 +117,12 @@ def _of_copies(
 ) -> tuple[Ints, Floats, Floats, Floats | None]:
     """Draw each copy of each row or, if that takes fewer numbers, a table of each row's values."""
     copies, response, n = spec.copies, spec.response, len(spec.copies)
-    chosen = Draws(posterior, _spaced(draws or _affordable(n, posterior.size), posterior.size))
+    chosen = Draws(posterior, _chosen(draws, n, posterior.size))
     etas = {name: predictor_at(spec, chosen, name, random, seed) for name in spec.design.predictors}
     rng = np.random.default_rng([checked_seed(seed), 8])
 
     def given(rows: Any, entries: int) -> tuple[Rows, Floats, Extras]:
-        some = _spaced(draws or _affordable(entries, chosen.size), chosen.size)
+        some = _chosen(draws, entries, chosen.size)
         at = {name: eta[:, some][rows] for name, eta in etas.items()}
         extras = spec.family_values({key: v[some] for key, v in chosen.hyper.items()}, at)
         return Rows(None, 1.0, response.trials[rows][..., None]), at["mu"], extras

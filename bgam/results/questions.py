@@ -20,7 +20,7 @@ from bgam.results.curves.request import Request, settled, term_request
 from bgam.results.estimates import bands
 from bgam.results.estimates.estimate import Estimate
 from bgam.results.estimates.layout import Layout, distinct, shown
-from bgam.results.estimates.linear_forms import Draws, linear_form, subject_codes
+from bgam.results.estimates.linear_forms import ALL, Draws, linear_form, subject_codes
 from bgam.results.estimates.meaning import Meaning
 from bgam.results.estimates.quantity import Gather, Interleave, Quantity, WeightedSum
 from bgam.results.estimates.recipe import Source
@@ -210,7 +210,7 @@ class Questions:
         trials = whole_trials(counts, table) if counts and counted else np.ones(len(table))
         quantity = Simulation(mean=mean, weights=weights, trials=trials, errors=errors)
         meaning = replace(estimand.meaning(notes), label=f"simulated {response.label}")
-        chosen = Draws(posterior) if draws is None else Draws(posterior, _thinned(posterior, draws))
+        chosen = Draws(posterior, ALL if draws is None else thinned(posterior.size, draws))
         layout = _given(estimand, frame)
         return Estimate(spec, chosen, Gather(quantity, index), layout, meaning)
 
@@ -258,10 +258,11 @@ def checked_seed(seed: Any) -> int:
     return 0 if seed is None else int(seed) + 1
 
 
-def _thinned(posterior: Posterior, count: Any) -> Ints:
-    if not isinstance(count, Integral) or not 2 <= int(count) <= posterior.size:
-        raise BgamError(f"draws must be a whole number from 2 to {posterior.size}; got {count!r}.")
-    return np.linspace(0, posterior.size - 1, int(count)).astype(np.int64)
+def thinned(size: int, count: Any) -> Ints:
+    """Read ``draws=``, and choose so many of `size` draws at even steps."""
+    if not isinstance(count, Integral) or not 2 <= int(count) <= size:
+        raise BgamError(f"draws must be a whole number from 2 to {size}; got {count!r}.")
+    return np.linspace(0, size - 1, int(count)).astype(np.int64)
 
 
 def _positive(table: Table, name: str) -> Floats:
