@@ -11,7 +11,7 @@ import bgam
 
 REPLICATES = 1000
 FORMULA = "y ~ x + (1 | id)"
-METHODS = {"nuts": "bgam, NUTS", "reml": "bgam, REML (Laplace)", "lme4": "lme4 (Laplace, Wald)"}
+METHODS = {"nuts": "bgam, NUTS", "reml": "bgam, REML", "lme4": "lme4 (Laplace, Wald)"}
 
 
 def make_data(case, replicate):

@@ -20,10 +20,10 @@ from bgam.arrays import Floats
 from bgam.design.data.covariate import Factor, Numeric
 from bgam.design.smooths.smooth_term import SmoothTerm
 from bgam.design.term_priors import prior_of
+from bgam.engines.empirical.integration import criterion_at
 from bgam.engines.empirical.satterthwaite import residual_df
 from bgam.engines.empirical.uncertainty import in_user_units
 from bgam.errors import BgamError
-from bgam.latent.heteroscedastic import marginal_criterion
 from bgam.posterior import Posterior
 from bgam.results.estimates.student import wald_tail
 from bgam.results.reports.tables import has_scale
@@ -128,8 +128,8 @@ class _Working:
             for penalty in term.penalties:
                 if term.kind == "smooth" and penalty.fixed is None:
                     hyper[penalty.key] = max(hyper[penalty.key], 0.1 * floor * penalty.unit)
-        model = marginal_criterion(spec, "reml").model
-        mode = model.at(model.unconstrain(hyper)).mode
+        criterion, state = criterion_at(spec, "reml", hyper)
+        model, mode = criterion.model, state.mode
         self.hyper, self.mean = hyper, model.to_beta(mode.delta)
         self.covariance = in_user_units(model.layout, mode.factor.root, mode.factor.local_roots)
 

@@ -127,6 +127,18 @@ class Arrangement:
         self.ungrouped = self.place[coordinates.ungrouped]
         self.border_factors = [self.place[index] for index in indices]
 
+    @property
+    def predictors(self) -> Ints:
+        """The number of the linear predictor that each layout position belongs to."""
+        design = self.spec.design
+        numbers = [design.predictors.index(term.predictor) for term in design.terms]
+        return np.repeat(numbers, [term.size for term in design.terms])[self.order]
+
+    @property
+    def finest(self) -> Ints:
+        """Each row's level of the eliminated factor, or else of the one with the most levels."""
+        return max(self._codes, key=np.max) if self._largest is None else self._codes[self._largest]
+
     @cached_property
     def pieces(self) -> list[Piece]:
         """The pieces on all rows."""

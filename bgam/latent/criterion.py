@@ -27,7 +27,11 @@ class Criterion:
         The hyperparameters that the criterion does not estimate.
     guarded, barrier
         Those that an extra term can keep from their bounds, and that term's weight.
+    inexact
+        Whether the gradient is only close to the value's slope. Its zero is then what is sought.
     """
+
+    inexact = False
 
     def __init__(self, spec: Specification, method: str, small: int = SMALL_FACTOR) -> None:
         self.spec, self.method = spec, method
@@ -67,14 +71,19 @@ class Criterion:
 
     def _value(self, at: Conditional) -> tuple[float, Factorisation]:
         components, mode, weights = self.model.components, at.mode, at.weights
-        flat, factor, constant = components.unpenalised, mode.factor, 0.0
-        if self.method == "ml":
-            factor = self.model.algebra.factorise(mode.system, weights, known=flat)
-        elif self.method == "reml":
+        flat, factor, constant = components.unpenalised, self._integrated(at), 0.0
+        if self.method == "reml":
             constant = -self.model.coordinates.log_volume - len(flat) * np.log(2 * np.pi) / 2
         penalty = float(weights @ components.products(mode.delta) @ mode.delta)
         determinants = factor.log_det - components.log_det(weights)[0]
         return constant - mode.loglik + (penalty + determinants) / 2, factor
+
+    def _integrated(self, at: Conditional) -> Factorisation:
+        """Return the factorisation over the coefficients that the criterion integrates out."""
+        if self.method != "ml":
+            return at.mode.factor
+        flat = self.model.components.unpenalised
+        return self.model.algebra.factorise(at.mode.system, at.weights, known=flat)
 
     def score(self, state: State) -> float:
         """Return the criterion as it is usually reported."""

@@ -70,12 +70,10 @@ class HeteroscedasticLikelihood(GeneralLikelihood):
 
     def __init__(self, components: Components, algebra: Algebra, restricted: bool) -> None:
         super().__init__(components, algebra)
-        spec, design = self.layout.spec, self.layout.spec.design
+        spec = self.layout.spec
         self._y, rows = spec.family.normal_part(spec.response.y), len(spec.response.y)
         self._known = None if restricted else components.unpenalised
-        self._in_mean = np.repeat(
-            [term.predictor == "mu" for term in design.terms], [term.size for term in design.terms]
-        )[self.layout.order]
+        self._in_mean = self.layout.predictors == 0
         # A row's information about log sigma is 2, and each subject's effect uses up one row.
         # Held constant, it sets the smoothness of sigma and leaves the mean's variances alone.
         self._spread_weights = np.full(rows, 2 * max(1 - _subjects(spec) / rows, 0.25))

@@ -21,6 +21,10 @@ REACH = 21.0
 SHIFTS = np.arange(-16, 16.1, 0.5)
 
 
+class NoStartError(BgamError):
+    """The criterion is not defined at its starting values."""
+
+
 def minimise(criterion: Criterion, tolerance: float = 1e-9) -> tuple[Differentiated, bool]:
     """Return the best state found, and whether Newton's method converged there.
 
@@ -40,7 +44,7 @@ def minimise(criterion: Criterion, tolerance: float = 1e-9) -> tuple[Differentia
                     "The random effects can pass through some rows while another formula takes "
                     "those rows' spread to zero, so there may be no mode. Use fit('nuts')."
                 )
-            raise BgamError(
+            raise NoStartError(
                 f"The {family.name} model with the {family.link.name} link could not be fitted "
                 f"from its starting values: {error}. {remedy}"
             ) from None
@@ -138,7 +142,7 @@ def descend(
     criterion: Criterion, state: Differentiated, centre: Floats, tolerance: float
 ) -> tuple[Differentiated, bool]:
     """Take Newton steps from a state, staying within REACH of `centre`."""
-    correction, measured_at, age = None, state.z, 0
+    correction, measured_at, age, stalls = None, state.z, 0, 0
     for _ in range(200):
         gradient, hessian = state.gradient, state.hessian
         scale = np.sqrt(np.abs(hessian.diagonal()))
@@ -176,7 +180,12 @@ def descend(
         better = _line_search(criterion, state, step)
         if better is None or (state.value - better.value < tolerance / 10 and gain < 1e-5):
             return replace(state, hessian=hessian), bool(gain < 1e-3)
+        # A determinant that nears zero makes a bottomless dip, which is not worth following.
+        stalls = stalls + 1 if gain > 1 and np.abs(better.z - state.z).max() < 1e-2 else 0
+        stalls *= bool(state.value - better.value < gain / 20)
         state = better
+        if stalls > 4:
+            break
     return state, False
 
 
@@ -188,6 +197,10 @@ def _line_search(
             trial = criterion.at(state.z + step * 0.4**shrinkages, state)
             if trial.value < state.value:
                 return criterion.differentiate(trial)
+            if criterion.inexact and trial.value < state.value + 1:
+                ahead = criterion.differentiate(trial)
+                if (ahead.gradient + state.gradient) @ step < 0:
+                    return ahead
         if -step @ state.gradient * 0.4**shrinkages < 1e-7:
             break
     return None

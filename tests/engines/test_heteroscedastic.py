@@ -73,13 +73,23 @@ def test_a_sigma_of_zero_is_reported():
     assert_allclose(fit.hyperparameters["estimate"].iloc[0], first.std(), rtol=0.02)
 
 
-def test_another_family_is_sampled_without_a_joint_mode():
+def test_another_family_is_fitted_without_a_joint_mode():
     data = trial(0, 60, [0.5, 0.75, 1.0, 1.25])
     normal = sigmas(bgam.Model(VISITS, data).fit("reml"), data[:4])
     # So many degrees of freedom make it the normal model.
     priors = {"nu": bgam.Prior("Normal", mu=300, sigma=10)}
     model = bgam.Model(VISITS, data, "student_t", priors=priors)
-    with pytest.raises(bgam.BgamError, match=r"no mode\. Use fit\('nuts'\)"):
-        model.fit("reml")
     sampled = sigmas(model.fit(seed=1, progressbar=False), data[:4])
     assert_allclose(sampled["estimate"], normal["estimate"], rtol=0.1)
+    estimated = sigmas(bgam.Model(VISITS, data, "student_t").fit("reml"), data[:4])
+    assert_allclose(estimated["estimate"], normal["estimate"], rtol=0.1)
+
+
+def test_one_censored_row_leaves_the_estimates_and_errors_of_the_normal_model():
+    data = trial(0, 100, [0.5, 0.75, 1.0, 1.5])
+    data["status"] = np.where(data.index == 5, "left", "none")
+    censored = ["censored(y, status) ~ t + (1 | id)", VISITS[1]]
+    exact, found = (bgam.Model(f, data).fit("reml").coefficients for f in (VISITS, censored))
+    fixed = ~exact.index.str.contains("id")
+    assert ((found["estimate"] - exact["estimate"]) / exact["sd"])[fixed].abs().max() < 0.1
+    assert_allclose(found["sd"][fixed], exact["sd"][fixed], rtol=0.05)

@@ -19,7 +19,7 @@ public <- list(
   MASS = c("birthwt", "epil", "GAGurine", "housing", "Insurance", "mcycle", "menarche", "oats",
            "quine"),
   nlme = "Milk",
-  lme4 = c("cbpp", "grouseticks", "Pastes", "Penicillin", "sleepstudy", "VerbAgg")
+  lme4 = c("cbpp", "grouseticks", "Pastes", "Penicillin", "sleepstudy", "toenail", "VerbAgg")
 )
 credits <- character()
 for (package in names(public)) for (name in public[[package]]) {

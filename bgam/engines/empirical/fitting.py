@@ -1,14 +1,17 @@
 """Empirical Bayes: estimate the hyperparameters, then take the coefficients to be normal."""
 
 from contextlib import nullcontext
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from bgam import limits
 from bgam.arrays import Floats
-from bgam.engines.empirical.extras import NORMAL_LIMIT, extras_of
+from bgam.engines.empirical.criteria import criteria_of, final_dispersion
+from bgam.engines.empirical.extras import NORMAL_LIMIT, Extras, extras_of
+from bgam.engines.empirical.integration import Estimates, corrected, propagated
 from bgam.engines.empirical.prediction_error import criterion_for
 from bgam.engines.empirical.satterthwaite import small_sample
 from bgam.engines.empirical.uncertainty import (
@@ -20,11 +23,9 @@ from bgam.engines.empirical.uncertainty import (
 )
 from bgam.errors import BgamError, Problem, listing
 from bgam.latent.criterion import Criterion
-from bgam.latent.likelihood import NormalLikelihood
-from bgam.latent.search import minimise
-from bgam.latent.separation import separation
-from bgam.latent.state import Differentiated, State
-from bgam.posterior import NormalPosterior
+from bgam.latent.search import NoStartError, minimise
+from bgam.latent.state import Differentiated
+from bgam.posterior import Covariance, Extra, NormalPosterior
 from bgam.priors import Parameter
 from bgam.specification import Specification
 from bgam.threads import one_blas_thread
@@ -69,98 +70,139 @@ def fit_empirical(
     # NumPy's and SciPy's threads get in each other's way, but for very wide matrices.
     with one_blas_thread() if dense < THREADED_WIDTH else nullcontext():
         check_method(spec, method, widened)
-        found = pilot if pilot and pilot.criterion.method == method else optimum(spec, method)
+        found = _estimates(spec, method, pilot)
         return _fit(spec, found, widened, seed or 0)
 
 
+def _estimates(spec: Specification, method: str, pilot: Optimum | None) -> Estimates:
+    try:
+        found = pilot if pilot and pilot.criterion.method == method else optimum(spec, method)
+    except NoStartError:
+        # There may be no joint mode, and expectation propagation needs none.
+        if (estimates := propagated(spec.without_priors(), method)) is None:
+            raise
+        return estimates
+    return corrected(*found)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _Uncertainty:
+    """The fields of a `NormalPosterior` that allow for the hyperparameters' errors."""
+
+    covariance: Covariance
+    conditional: Covariance
+    intervals: dict[str, tuple[float, float, float]] = field(default_factory=dict)
+    correlations: Floats = field(default_factory=lambda: np.empty((0, 0)))
+    loadings: dict[str, Floats] = field(default_factory=dict)
+    extras: tuple[Extra, ...] = ()
+    drawn_keys: tuple[str, ...] = ()
+
+
 def _fit(
-    spec: Specification, found: Optimum, smoothing_uncertainty: bool, seed: int
+    given: Specification, found: Estimates, smoothing_uncertainty: bool, seed: int
 ) -> NormalPosterior:
-    criterion, state, converged = found
-    model, method, notes = criterion.model, criterion.method, []
-    if spec.custom_priors:
-        notes.append(f"{method.upper()} does not use the priors given; NUTS does.")
-    spec, layout, components = criterion.spec, model.layout, model.components
-    problems = (
-        separation(model, state)
-        or _exact_fit(spec, state.hyper)
-        or _singular_errors(spec, state.hyper)
-    )
-    if not converged and not problems:
-        message = (
-            f"{method.upper()} stopped before its criterion had settled, so the smoothness and "
-            "the intervals may be off. Simplify the model, or fit it by NUTS."
-        )
-        problems = (Problem(message),)
-
+    criterion, state = found.criterion, found.state
+    spec, model, method = criterion.spec, criterion.model, criterion.method
     system, factor = model.expected(state)
-    edf, reference_df = components.degrees_of_freedom(factor, state.weights)
-    notes += _rough_laplace(spec, state, edf)
-    mean = model.to_beta(state.mode.delta)
+    edf, reference_df = model.components.degrees_of_freedom(factor, state.weights)
+    mean = model.to_beta(found.delta)
     etas = {name: spec.design.linear_predictor(name, mean) for name in spec.design.predictors}
-    point, inflation = _final_dispersion(criterion, state, etas, float(edf.sum()))
-    scale = np.sqrt(inflation)
-    shared = factor.root * scale
-    covariance = conditional = in_user_units(layout, shared, factor.local_roots * scale)
+    point, inflation = final_dispersion(criterion, state, etas, float(edf.sum()))
+    scale, problems, df = np.sqrt(inflation), _problems(found), float(edf.sum())
+    roots = factor.root * scale, factor.local_roots * scale
+    conditional = in_user_units(model.layout, *roots)
+    uncertainty, root = _Uncertainty(covariance=conditional, conditional=conditional), roots[0]
 
-    intervals: dict[str, tuple[float, float, float]] = {}
-    df, loadings, directions = edf.sum(), {}, np.empty((0, 0))
-    extras, drawn_keys = None, []
     if method != "gcv":
-        widened = widen(model, state, system, factor, inflation)
-        if widened.confounded and not problems:
-            problems = (_confounding(spec, widened.confounded),)
-        varied = smoothing_uncertainty and not spec.like_mgcv
-        if varied and set(widened.confounded).isdisjoint(spec.family_keys):
-            extras = extras_of(criterion, state, sound=not problems)
-            weak = np.compress(jointly_drawn(spec) & unsettled(state.hessian), model.keys).tolist()
-            if extras is None and weak and not problems:
-                problems = (_confounding(spec, tuple(weak)),)
+        widening = partial(widen, model, system=system, factor=factor, inflation=inflation)
+        widened = widening(state)
         df = min(df + widened.extra_df, reference_df.sum())
-        root = covariance_root(state.hessian)
-        intervals = _intervals(spec, root, point, extras.limits if extras else {})
-        directions = _unit_rows(root)
+        extras, problems = _extras(found, widened.confounded, problems, smoothing_uncertainty)
+        errors = covariance_root(state.hessian)
+        uncertainty = replace(
+            uncertainty,
+            intervals=_intervals(spec, errors, point, extras.limits if extras else {}),
+            correlations=_unit_rows(errors) @ _unit_rows(errors).T,
+        )
         if extras is not None:
-            given = np.hstack([shared, extras.given_smoothness(spec)])
-            conditional = in_user_units(layout, given, factor.local_roots * scale)
-            drawn_keys = [extra.parameter.key for extra in extras.drawn]
+            shared = np.hstack([roots[0], extras.given_smoothness(spec)])
+            conditional = in_user_units(model.layout, shared, roots[1])
+            uncertainty = replace(uncertainty, conditional=conditional, extras=extras.drawn)
             if extras.shifts.size:
-                widened = widen(model, extras.state, system, factor, inflation)
-                root = covariance_root(extras.state.hessian)
-                parts = widened.root[:, : -len(root)], extras.shifts, widened.root[:, -len(root) :]
-                widened = replace(widened, root=np.hstack(parts))
-        if varied:
-            drawn_keys += [key for key in spec.family_keys if key == spec.family.dispersion]
+                widened, errors = widening(extras.state), covariance_root(extras.state.hessian)
         if smoothing_uncertainty:
-            shared = widened.root
-            covariance = in_user_units(layout, shared, widened.local_roots)
-            for parameter, row in zip(spec.parameters, _unit_rows(root), strict=True):
-                if parameter.name == "tau":
-                    # Where the data say nothing of an SD, as under separation, its own SD is
-                    # unbounded. Its draws then spread no further than its default prior's scale.
-                    most = max(point[parameter.key], parameter.prior.parameters["sigma"])
-                    loadings[parameter.key] = min(intervals[parameter.key][0], most) * row
-    criteria = _criteria(criterion, state, etas, point, float(df))
+            # The loadings of the SDs and of the extras go with the last columns.
+            root = np.hstack([widened.root, *([extras.shifts] if extras else []), widened.shifts])
+            uncertainty = replace(
+                uncertainty,
+                covariance=in_user_units(model.layout, root, widened.local_roots),
+                loadings=_loadings(spec, errors, point, uncertainty.intervals),
+                drawn_keys=_drawn_keys(spec, uncertainty.extras),
+            )
+    unused = f"{method.upper()} does not use the priors given; NUTS does."
     return NormalPosterior(
         method=method,
         mean=mean,
-        covariance=covariance,
-        conditional=conditional,
         point=point,
-        intervals=intervals,
-        correlations=directions @ directions.T,
-        loadings=loadings,
-        extras=extras.drawn if extras else (),
-        drawn_keys=tuple(dict.fromkeys(drawn_keys)),
-        small_sample=small_sample(criterion, state, shared / scale, edf.sum()),
+        **vars(uncertainty),
+        small_sample=small_sample(criterion, state, root / scale, edf.sum()),
         edf=edf,
         reference_df=reference_df,
-        criteria=criteria,
+        criteria=criteria_of(criterion, state, etas, point, df) | {"score": found.score},
         smoothing_uncertainty=smoothing_uncertainty,
         seed=seed,
-        notes=tuple(notes),
+        notes=(unused,) if given.custom_priors else (),
         problems=problems,
     )
+
+
+def _problems(found: Estimates) -> tuple[Problem, ...]:
+    """Return the first kind of trouble that a fit has."""
+    spec, hyper = found.criterion.spec, found.state.hyper
+    problems = found.problems or _exact_fit(spec, hyper) or _singular_errors(spec, hyper)
+    if problems or found.converged:
+        return problems
+    message = (
+        f"{found.criterion.method.upper()} stopped before its criterion had settled, so the "
+        "smoothness and the intervals may be off. Simplify the model, or fit it by NUTS."
+    )
+    return (Problem(message),)
+
+
+def _extras(
+    found: Estimates, confounded: tuple[str, ...], problems: tuple[Problem, ...], wanted: bool
+) -> tuple[Extras | None, tuple[Problem, ...]]:
+    """Return how the family's parameters vary, and the problems with any that are unsettled."""
+    criterion, spec, extras = found.criterion, found.criterion.spec, None
+    if wanted and not spec.like_mgcv and set(confounded).isdisjoint(spec.family_keys):
+        extras = extras_of(criterion, found.state, sound=not (problems or confounded))
+        if extras is None and not confounded:
+            weak = jointly_drawn(spec) & unsettled(found.state.hessian)
+            confounded = tuple(np.compress(weak, criterion.model.keys).tolist())
+    return extras, problems or ((_confounding(spec, confounded),) if confounded else ())
+
+
+def _drawn_keys(spec: Specification, extras: tuple[Extra, ...]) -> tuple[str, ...]:
+    keys = [extra.parameter.key for extra in extras]
+    keys += [key for key in spec.family_keys if key == spec.family.dispersion]
+    return () if spec.like_mgcv else tuple(dict.fromkeys(keys))
+
+
+def _loadings(
+    spec: Specification,
+    root: Floats,
+    point: dict[str, float],
+    intervals: dict[str, tuple[float, float, float]],
+) -> dict[str, Floats]:
+    """Return each ``tau``'s change for a unit of each column of the hyperparameters' `root`."""
+    loadings = {}
+    for parameter, row in zip(spec.parameters, _unit_rows(root), strict=True):
+        if parameter.name == "tau":
+            # Where the data say nothing of an SD, as under separation, its own SD is unbounded.
+            # Its draws then spread no further than its default prior's scale.
+            most = max(point[parameter.key], parameter.prior.parameters["sigma"])
+            loadings[parameter.key] = min(intervals[parameter.key][0], most) * row
+    return loadings
 
 
 def _intervals(
@@ -180,30 +222,6 @@ def _intervals(
 
 def _unit_rows(root: Floats) -> Floats:
     return root / np.maximum(np.linalg.norm(root, axis=1, keepdims=True), 1e-300)
-
-
-def _rough_laplace(spec: Specification, state: State, edf: Floats) -> list[str]:
-    """Point out large random effects that few binary or small counts inform.
-
-    Their likelihood is then far from normal, and the joint mode is biased towards zero.
-    """
-    if not spec.family.discrete:
-        return []
-    taus = spec.taus(state.hyper)
-    labels = [
-        term.label
-        for term, own in zip(spec.design.terms, edf, strict=True)
-        if term.grouping
-        and own < 0.7 * term.size
-        and max(taus[p.label] / p.unit for p in term.penalties) > spec.scale_of(term.predictor)
-    ]
-    if not labels:
-        return []
-    return [
-        f"The effects in {listing(labels)} are large, and each rests on little data. Empirical "
-        "Bayes then understates their SD and shrinks the other effects, as in mgcv. Report the "
-        "fit by NUTS."
-    ]
 
 
 def _confounding(spec: Specification, keys: tuple[str, ...]) -> Problem:
@@ -291,96 +309,3 @@ def check_method(spec: Specification, method: str, smoothing_uncertainty: bool) 
     for obstacle, present in obstacles.items():
         if present:
             raise BgamError(f"GCV cannot fit {obstacle}. Use fit('reml') or fit('nuts').")
-
-
-def _final_dispersion(
-    criterion: Criterion, state: State, etas: dict[str, Floats], edf: float
-) -> tuple[dict[str, float], float]:
-    """Return the hyperparameters with Pearson's dispersion, and its ratio to the criterion's.
-
-    Fletcher's (2012, Biometrika 99, 230-237) correction removes its bias for skewed data. It is
-    still far noisier there than the criterion's estimate, so only GCV and mgcv's fits use it.
-    """
-    spec, point = criterion.spec, dict(state.hyper)
-    family, rows, eta = spec.family, spec.response.rows, etas["mu"]
-    key, n = family.dispersion, spec.copies.sum()
-    plain = spec.family_keys == (key,) and not spec.modelled and spec.response.status is None
-    if not plain or key is None or spec.series is not None or n - edf < 0.5:
-        return point, 1.0
-    if not (family.normal_errors or spec.like_mgcv or criterion.method == "gcv"):
-        return point, 1.0
-    if isinstance(criterion.model.likelihood, NormalLikelihood):
-        pearson = criterion.model.likelihood.squares(point, state.mode.delta)
-    else:
-        unit = {key: family.from_scale(1.0)}
-        mean, variance = family.mean(eta, unit), family.variance(rows, eta, unit)
-        nearby = eta + 1e-6 * np.maximum(np.abs(eta), 1e-3 * spec.prior_scale)
-        slope = (family.variance(rows, nearby, unit) - variance) / (
-            family.mean(nearby, unit) - mean
-        )
-        skew = max(float(spec.copies @ (slope / variance * (rows.y - mean))) / n, -0.9)
-        pearson = float(spec.copies @ ((rows.y - mean) ** 2 / variance)) / (1 + skew)
-    inflation = pearson / (n - edf) / family.to_scale(point[key])
-    if not 0 < inflation < np.inf:
-        return point, 1.0
-    point[key] = float(family.from_scale(pearson / (n - edf)))
-    if criterion.method == "gcv":
-        # GCV chose only the ratios of the dispersion to the variances.
-        for parameter in spec.parameters:
-            if parameter.name == "tau":
-                point[parameter.key] *= float(np.sqrt(inflation))
-    return point, float(inflation)
-
-
-def _criteria(
-    criterion: Criterion, state: State, etas: dict[str, Floats], point: dict[str, float], df: float
-) -> dict[str, float]:
-    spec = criterion.spec
-    family, rows, eta = spec.family, spec.response.rows, etas["mu"]
-    n, values = spec.copies.sum(), spec.family_values(state.hyper, etas)
-    deviance = float(family.deviance(rows, eta, values).sum())
-    loglik, key = state.mode.loglik, family.dispersion
-    if isinstance(criterion.model.likelihood, NormalLikelihood):
-        squares = criterion.model.likelihood.squares(state.hyper, state.mode.delta)
-        constant = criterion.model.likelihood.cross_products(state.hyper).constant
-        loglik = constant - n / 2 * (np.log(squares / n) + 1)
-    elif criterion.method == "gcv" and key is not None:
-        loglik = np.sum(family.log_density(rows, eta, point))
-    df += sum(parameter.key not in spec.term_keys for parameter in spec.parameters)
-    criteria = {
-        "loglik": loglik,
-        "df": df,
-        "aic": 2 * df - 2 * loglik,
-        "bic": np.log(spec.counts.sum()) * df - 2 * loglik,
-        "deviance": deviance,
-        "null_deviance": _null_deviance(spec, values),
-        "scale": family.scale(point) if key in point else 1.0,
-        "score": criterion.score(state),
-    }
-    return {name: float(value) for name, value in criteria.items()}
-
-
-def _null_deviance(spec: Specification, values: dict[str, Floats]) -> float:
-    """Return the least deviance of a constant plus the offset, by successive parabolas."""
-    family, rows = spec.family, spec.response.rows
-    offset = spec.design.offset(spec.design.table)
-
-    def deviance(level: float) -> float:
-        with np.errstate(all="ignore"):
-            total = float(family.deviance(rows, offset + level, values).sum())
-        return total if np.isfinite(total) else np.inf
-
-    level = float(np.mean(family.start(spec.response) - offset))
-    best, h = deviance(level), 1e-3 * spec.prior_scale
-    for _ in range(50):
-        down, up = deviance(level - h), deviance(level + h)
-        curvature = abs(up + down - 2 * best)
-        if not 0 < curvature < np.inf or (up - down) ** 2 / curvature < 1e-11 * best:
-            break
-        step = h * (down - up) / (2 * curvature)
-        while (trial := deviance(level + step)) > best and abs(step) > 1e-6 * h:
-            step /= 2
-        level, best = level + step, trial
-        if spec.normal_response is not None:
-            break
-    return best

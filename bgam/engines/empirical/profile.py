@@ -6,7 +6,7 @@ import numpy as np
 
 from bgam.arrays import Floats
 from bgam.engines.empirical.fitting import check_method
-from bgam.engines.empirical.prediction_error import criterion_for
+from bgam.engines.empirical.integration import criterion_at
 from bgam.errors import unknown
 from bgam.latent.search import descend
 from bgam.posterior import Posterior
@@ -21,7 +21,7 @@ def profile(spec: Specification, posterior: Posterior, label: str) -> tuple[Floa
     """
     method = posterior.method if posterior.maximised or posterior.by_prediction_error else "reml"
     check_method(spec, method, False)
-    criterion = criterion_for(spec.without_priors(), method)
+    criterion, state = criterion_at(spec.without_priors(), method, posterior.typical())
     key = f"tau[{label}]"
     if key not in criterion.model.keys:
         raise unknown("penalty", label, [p.label for p in spec.parameters if p.name == "tau"])
@@ -29,7 +29,7 @@ def profile(spec: Specification, posterior: Posterior, label: str) -> tuple[Floa
     z = criterion.model.unconstrain(posterior.typical())
     usual = np.log(criterion.spec.parameters[j].start)
     grid = np.linspace(min(max(z[j], usual - 5), usual) - 4, max(z[j], usual) + 3, 61)
-    scores, state = np.full(len(grid), np.nan), None
+    scores = np.full(len(grid), np.nan)
     criterion.held |= ~criterion.model.familial
     for i, z[j] in enumerate(grid):
         with suppress(np.linalg.LinAlgError), np.errstate(all="ignore"):

@@ -37,10 +37,12 @@ RIDGE_DF = 50.0
 class Widened:
     """A corrected covariance's roots, in layout order, and what it adds to the degrees of freedom.
 
+    `shifts` are the further columns that go with those of ``covariance_root(state.hessian)``.
     `confounded` names the hyperparameters that the data cannot tell apart.
     """
 
     root: Floats
+    shifts: Floats
     local_roots: Floats
     extra_df: float
     confounded: tuple[str, ...]
@@ -91,10 +93,7 @@ def widen(
     factor: Factorisation,
     inflation: float,
 ) -> Widened:
-    """Correct the covariance ``inflation * factor^-1``, where `factor` is of ``system + Q``.
-
-    The last columns of the result's root go with those of ``covariance_root(state.hessian)``.
-    """
+    """Correct the covariance ``inflation * factor^-1``, where `factor` is of ``system + Q``."""
     hessian, movement = state.hessian, state.movement
     layout, components = model.layout, model.components
     curvatures, axes = np.linalg.eigh(hessian)
@@ -134,8 +133,7 @@ def widen(
         if not stratified:
             local_roots = local_roots @ spread
     scale = np.sqrt(inflation)
-    root = np.hstack([root * scale, shifts])
-    return Widened(root, local_roots * scale, extra_df, tuple(map(str, confounded)))
+    return Widened(root * scale, shifts, local_roots * scale, extra_df, tuple(map(str, confounded)))
 
 
 def _blocks(layout: Arrangement) -> Ints:

@@ -1,0 +1,251 @@
+"""Estimate the hyperparameters, with the random effects integrated out as well as they need.
+
+Laplace's approximation at the joint mode is good while many rows inform each effect. With few it
+shrinks the SDs and the coefficients, and expectation propagation takes over from it.
+"""
+
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from copy import copy
+from dataclasses import dataclass, replace
+from typing import override
+
+import numpy as np
+
+from bgam.arrays import Bools, Floats
+from bgam.engines.empirical.prediction_error import criterion_for
+from bgam.engines.empirical.propagation import Propagated, PropagatedLikelihood
+from bgam.engines.empirical.satterthwaite import smoothing_parameters
+from bgam.errors import Problem
+from bgam.latent.criterion import Criterion
+from bgam.latent.factorisation import Factorisation
+from bgam.latent.heteroscedastic import may_lack_mode
+from bgam.latent.model import Conditional
+from bgam.latent.search import NoStartError, descend, minimise
+from bgam.latent.separation import separation
+from bgam.latent.state import Differentiated, State
+from bgam.specification import Specification
+
+# A correction of less than this many standard errors is not made.
+NEGLIGIBLE = 0.1
+# The step of a difference, and how far a hyperparameter may move before it is taken again: during
+# the search, and by its end.
+DIFFERENCE, STALE, STALE_AT_END = 5e-3, 0.2, 0.02
+TOLERANCE = 1e-6
+# The shares of a site to try swapping. The whole is the most accurate, and the least stable.
+POWERS = (1.0, 0.4, 0.1)
+# The next is tried once the sites have failed to settle so often.
+PATIENCE = 4
+
+
+@dataclass(frozen=True, eq=False)
+class Estimates:
+    """The minimum of a criterion, with the coefficients and the score to report there."""
+
+    criterion: Criterion
+    state: Differentiated
+    converged: bool
+    delta: Floats
+    score: float
+    problems: tuple[Problem, ...]
+
+
+class PropagatedCriterion(Criterion):
+    """REML or ML by expectation propagation.
+
+    If it is `restricted`, the main predictor's unpenalised coefficients are integrated out too.
+    Separation makes that integral infinite. Other predictors often have such a flat side, as when
+    there are no extra zeros, so theirs always maximise the criterion.
+
+    The Hessian is differenced in the parameters that move the sites: the random effects' and the
+    family's.
+    """
+
+    inexact = True
+
+    def __init__(self, spec: Specification, method: str, power: float, restricted: bool) -> None:
+        super().__init__(spec, method)
+        model = self.model
+        known = model.components.unpenalised
+        if restricted:
+            known = known[model.layout.predictors[known] > 0]
+        self.likelihood = model.likelihood = PropagatedLikelihood(model, known, power)
+        self.stale = STALE
+        self._moving = ~smoothing_parameters(spec)
+        self._measured: tuple[Bools, Floats, Floats, Floats] | None = None
+
+    @override
+    def _integrated(self, at: Conditional) -> Factorisation:
+        assert isinstance(at.mode, Propagated)
+        return at.mode.integrated
+
+    @override
+    def score(self, state: State) -> float:
+        """Return the criterion, which for REML integrates over the known coefficients too."""
+        rest = state.mode.factor.log_det - state.factor.log_det
+        return state.value + (rest / 2 if self.method == "reml" else 0.0)
+
+    @override
+    def _analytic(self, state: State) -> Differentiated:
+        found, own = super()._analytic(state), self._moving & ~self.held
+        if (
+            self._measured is None
+            or (self._measured[0] != own).any()
+            or (np.abs(state.z - self._measured[1]) > self.stale * np.where(own, 1, 10)).any()
+        ):
+            # What the formulas miss by holding the sites still.
+            hessian, movement = np.zeros_like(found.hessian), np.zeros_like(found.movement)
+            for j in np.flatnonzero(own):
+                z = state.z + DIFFERENCE * (np.arange(len(own)) == j)
+                ahead = super()._analytic(self.at(z, state))
+                slope = (ahead.gradient - found.gradient) / DIFFERENCE
+                hessian[j] = slope - (found.hessian[j] + ahead.hessian[j]) / 2
+                slope = (ahead.mode.delta - state.mode.delta) / DIFFERENCE
+                movement[:, j] = slope - (found.movement[:, j] + ahead.movement[:, j]) / 2
+            hessian = (hessian + hessian.T) / np.where(own & own[:, None], 2, 1)
+            self._measured = own, state.z, hessian, movement
+        *_, hessian, movement = self._measured
+        return replace(found, hessian=found.hessian + hessian, movement=found.movement + movement)
+
+    def search(self, start: State) -> tuple[Differentiated, bool]:
+        """Find the minimum, from a rough one, with as many nodes as it needs."""
+        self.likelihood.patience = PATIENCE
+        centre, state = start.z, self.at(start.z, start)
+        self.likelihood.add_nodes(state.mode)
+        while True:
+            state = self.differentiate(self.at(state.z, state))
+            state, converged = descend(self, state, centre, TOLERANCE)
+            if not self.likelihood.add_nodes(state.mode) and self.stale == STALE_AT_END:
+                self.likelihood.patience = np.inf
+                return state, converged
+            self.stale = STALE_AT_END
+
+    def coefficients(self, state: State) -> Floats:
+        """Return the ungrouped coefficients' mode with the random effects integrated out.
+
+        Unlike their mean, that is the plain fit's estimate when the effects' SD is zero. Another
+        predictor's coefficients need the main one's integrated out too, so then the mean stays.
+        """
+        if not self.spec.modelled:
+            likelihood = copy(self.likelihood)
+            likelihood.known = likelihood.layout.ungrouped
+            with suppress(np.linalg.LinAlgError):
+                return likelihood.mode(state.hyper, state.scalars, state.weights, state.mode).delta
+        return state.mode.delta
+
+
+def corrected(criterion: Criterion, state: Differentiated, converged: bool) -> Estimates:
+    """Correct the minimum of Laplace's approximation, if its bias matters."""
+    spec, problems = criterion.spec, separation(criterion.model, state)
+    plain = Estimates(
+        criterion, state, converged, state.mode.delta, criterion.score(state), problems
+    )
+    bias, gain = _bias(criterion, state)
+    if bias < NEGLIGIBLE:
+        return replace(plain, score=plain.score - gain)
+    # Where there may be no joint mode, one that is far off is no guide.
+    start = None if not converged or (bias > 1 and may_lack_mode(spec)) else state
+    separated = any(problem.kind == "separation" for problem in problems)
+    if found := propagated(spec, criterion.method, start, separated):
+        return replace(found, problems=problems) if separated else found
+    message = (
+        "The random effects could not be integrated out, so this is their joint mode, which "
+        "understates their SD and shrinks the other effects. Fit the model by NUTS."
+    )
+    return replace(plain, problems=problems or (Problem(message),))
+
+
+def propagated(
+    spec: Specification, method: str, start: State | None = None, separated: bool = False
+) -> Estimates | None:
+    """Fit by expectation propagation; None if that does not apply, or never settles."""
+    found = None
+    if (start := start or _rough(spec, method, separated)) is None:
+        return None
+    for criterion in _criteria(spec, method, separated):
+        with suppress(np.linalg.LinAlgError), np.errstate(all="ignore"):
+            state, converged = criterion.search(start)
+            delta, problems = criterion.coefficients(state), separation(criterion.model, state)
+            with suppress(np.linalg.LinAlgError):
+                state = replace(
+                    state, mode=criterion.likelihood.measured(state.mode, state.weights)
+                )
+            found = Estimates(criterion, state, converged, delta, criterion.score(state), problems)
+            if converged:
+                break
+    return found
+
+
+def _rough(spec: Specification, method: str, separated: bool) -> State | None:
+    """Search from the starting values, where only part of each site is safe to swap."""
+    for criterion in _criteria(spec, method, separated, POWERS[1:]):
+        criterion.likelihood.patience = PATIENCE
+        with suppress(NoStartError):
+            return minimise(criterion, 1e-2)[0]
+    return None
+
+
+def criterion_at(
+    spec: Specification, method: str, hyper: Mapping[str, float]
+) -> tuple[Criterion, State]:
+    """Return the criterion that a fit with these hyperparameters would use, and its state there.
+
+    Raises
+    ------
+    numpy.linalg.LinAlgError
+        If none is defined there.
+    """
+    plain, state, separated = criterion_for(spec, method), None, False
+    z = plain.model.unconstrain(hyper)
+    with suppress(np.linalg.LinAlgError), np.errstate(all="ignore"):
+        state = plain.at(z)
+        if _bias(plain, state)[0] < NEGLIGIBLE:
+            return plain, state
+        separated = any(problem.kind == "separation" for problem in separation(plain.model, state))
+    for criterion in _criteria(spec, method, separated):
+        with suppress(np.linalg.LinAlgError), np.errstate(all="ignore"):
+            near = criterion.at(z, None if may_lack_mode(spec) else state)
+            criterion.likelihood.add_nodes(near.mode)
+            return criterion, criterion.at(z, near)
+    return plain, state or plain.at(z)
+
+
+def _criteria(
+    spec: Specification, method: str, separated: bool, powers: tuple[float, ...] = POWERS
+) -> Iterator[PropagatedCriterion]:
+    """Yield the criteria to try, the best first."""
+    if not _may_be_biased(spec, method):
+        return
+    for power in powers:
+        if method == "reml" and not separated:
+            yield PropagatedCriterion(spec, method, power, restricted=True)
+        # A few binary rows can leave the integral over the fixed effects growing with the SDs.
+        yield PropagatedCriterion(spec, method, power, restricted=False)
+
+
+def _may_be_biased(spec: Specification, method: str) -> bool:
+    """Tell whether there are random effects whose integral is not a normal one."""
+    grouped = {term.predictor for term in spec.design.terms if term.grouping and term.penalties}
+    if spec.family.normal_response(spec.response) is not None:
+        grouped.discard("mu")
+    return bool(grouped) and method != "gcv" and not spec.like_mgcv and spec.series is None
+
+
+def _bias(criterion: Criterion, state: State) -> tuple[float, float]:
+    """Estimate, by one sweep, the mode's bias in standard errors and the log-likelihood's error."""
+    if not _may_be_biased(criterion.spec, criterion.method):
+        return 0.0, 0.0
+    layout, mode = criterion.model.layout, state.mode
+    likelihood = PropagatedLikelihood(criterion.model, layout.ungrouped)
+    with suppress(np.linalg.LinAlgError), np.errstate(all="ignore"):
+        sites = likelihood.sites_at(mode, state.scalars)
+        found = likelihood.sweep(sites, mode.delta, state.scalars, state.weights)
+        force = layout.project((likelihood.observations.totals @ found.tilted.changes().scores).T)
+        # The squared length of the ungrouped coefficients' step, in their standard errors.
+        moved = abs(force @ (found.factor.solve(force) - found.integrated.solve(force)))
+        # An error of e for each of n subjects moves their log SD by about e sqrt(n) of its own.
+        gains = found.tilted.gains
+        bias = max(np.sqrt(moved), np.abs(gains).sum() / np.sqrt(len(gains)))
+        if np.isfinite(bias):
+            return float(bias), float(gains.sum() + moved / 2)
+    return np.inf, 0.0

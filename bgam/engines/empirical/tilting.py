@@ -1,0 +1,298 @@
+"""Each row's likelihood against a normal stand-in for it, by quadrature over its predictors."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
+from itertools import batched, product
+
+import numpy as np
+from numpy.polynomial.hermite_e import hermegauss
+from scipy import sparse
+
+from bgam import symbolic as sym
+from bgam.arrays import Floats
+from bgam.latent.arrangement import Arrangement
+from bgam.latent.factorisation import Factorisation
+from bgam.latent.row_density import RowDensity
+
+# The density is evaluated at about this many points at once.
+BATCH = 30_000
+# A predictor that is held still gets this share of the variance that its row alone would leave it,
+# so that the quadrature differences the density along it.
+JITTER = 1e-5
+
+
+@dataclass(frozen=True, eq=False)
+class Sites:
+    """Log densities ``scores @ d - d @ weights @ d / 2``, with ``d`` the predictors less `etas`.
+
+    There is one for a single copy of each of `Observations`, along the first axis.
+    """
+
+    etas: Floats
+    scores: Floats
+    weights: Floats
+
+    def about(self, etas: Floats) -> "Sites":
+        """Return the same functions, but for a constant, written about other predictors."""
+        change = np.einsum("iab,ib->ia", self.weights, etas - self.etas)
+        return Sites(etas, self.scores - change, self.weights)
+
+    @property
+    def packed(self) -> Floats:
+        """The scores and the weights side by side."""
+        return np.hstack([self.scores, self.weights.reshape(len(self.etas), -1)])
+
+    def unpack(self, packed: Floats) -> "Sites":
+        """Return other sites about the same predictors."""
+        k = self.etas.shape[1]
+        return Sites(self.etas, packed[:, :k], packed[:, k:].reshape(-1, k, k))
+
+
+class Observations:
+    """A model's distinct observations, each with its number of copies.
+
+    A row's successes and failures are two of them. So the same data give the same sites, whether
+    they come as single rows, with case weights or as counts out of trials.
+
+    Attributes
+    ----------
+    rows, subjects
+        The row of each, and its level of the finest grouping factor.
+    totals, by_subject
+        They sum something over the copies in each row, and in each subject.
+    constant
+        What the rows' log-likelihood has beyond that of the copies.
+    """
+
+    def __init__(self, layout: Arrangement, density: RowDensity) -> None:
+        spec = self.spec = layout.spec
+        self.layout = layout
+        response, size = spec.response, len(spec.response.y)
+        self.rows, counts, self.constant = np.arange(size), spec.copies, 0.0
+        singles = response
+        if (response.trials != 1).any():
+            both = np.concatenate([spec.counts * (1 - response.y), spec.counts * response.y])
+            y, self.rows = np.divmod(np.flatnonzero(both), size)
+            counts = both[both > 0]
+            singles = replace(response.take(self.rows), y=1.0 * y, trials=np.ones(len(y)))
+        # Less than one copy stays whole.
+        self.copies = np.maximum(counts, 1.0)
+        if not spec.family.precision_weights and (singles is not response or (counts != 1).any()):
+            singles = replace(singles, weights=counts / self.copies)
+        if (response.trials != 1).any():
+            eta = spec.family.start(response)
+            apart = spec.family.log_density(singles.rows, eta[self.rows], {})
+            together = spec.family.log_density(response.rows, eta, {})
+            self.constant = float(np.sum(together) - self.copies @ apart)
+        self.density = (
+            density if singles is response else RowDensity(replace(spec, response=singles))
+        )
+        self.totals = sparse.csr_array((self.copies, (self.rows, np.arange(len(self.rows)))))
+        self.subjects = layout.finest[self.rows]
+        self.by_subject = sparse.csr_array(
+            (self.copies, (self.subjects, np.arange(len(self.rows))))
+        )
+        self.scales = np.array([spec.scale_of(name) for name in spec.design.predictors])
+        self.log_density = self.density.evaluator([self.density.log_density])
+
+    @cached_property
+    def scalar_scores(self) -> Callable[..., list[Floats]]:
+        """Evaluates the log density and its derivatives in the family's scalars."""
+        density = self.density
+        return density.evaluator(
+            [density.log_density, *sym.gradient(density.log_density, density.scalars)]
+        )
+
+    def tangent(self, etas: Floats, scalars: Floats) -> Sites:
+        """Return the sites of Laplace's approximation, at predictors by rows."""
+        density, etas, k = self.density, etas[:, self.rows], len(etas)
+        outputs = [*density.scores, *(w for row in density.curvature for w in row)]
+        found = np.transpose(density.evaluator(outputs)(etas, scalars))
+        return Sites(etas.T, found[:, :k], found[:, k:].reshape(-1, k, k))
+
+    def spread(self, factor: Factorisation, sites: Sites) -> "Spread":
+        """Split the predictors' covariance, with ``u`` the total of a subject's main predictor."""
+        layout, codes = self.layout, self.layout.finest
+        k, size = layout.offsets.shape
+        shared, own = np.empty((size, k)), np.empty((size, k, k))
+        sums = np.zeros((codes.max() + 1, layout.border + layout.width))
+        for rows, roots in layout.row_roots(factor.root, factor.local_roots):
+            levels, inner = np.unique(codes[rows], return_inverse=True)
+            adder = (self.spec.counts[rows], inner, np.arange(len(inner) + 1))
+            sums[levels] += sparse.csc_array(adder) @ roots[0]
+        sums /= np.maximum(np.linalg.norm(sums, axis=1, keepdims=True), 1e-300)
+        for rows, roots in layout.row_roots(factor.root, factor.local_roots):
+            direction = sums[codes[rows]]
+            shared[rows] = np.einsum("kij,ij->ik", roots, direction)
+            roots -= shared[rows].T[..., None] * direction
+            own[rows] = np.einsum("kij,lij->ikl", roots, roots)
+        own = own[self.rows] + JITTER * self.own_variances(sites)[..., None] * np.eye(k)
+        return Spread(shared[self.rows], np.sqrt(own) if k == 1 else np.linalg.cholesky(own))
+
+    def own_variances(self, sites: Sites) -> Floats:
+        """Return the variance that each site alone leaves each predictor, up to its prior scale."""
+        return 1 / (np.abs(np.diagonal(sites.weights, axis1=1, axis2=2)) + self.scales**-2.0)
+
+
+@dataclass(frozen=True, eq=False)
+class Spread:
+    """The predictors of each observation about their means, as ``shared * u + own @ e``.
+
+    Both ``u`` and ``e`` are standard normal, and all of a subject's observations have one ``u``.
+    """
+
+    shared: Floats
+    own: Floats
+
+    @property
+    def root(self) -> Floats:
+        """Observations by predictors by ``u`` and then ``e``."""
+        return np.concatenate([self.shared[..., None], self.own], axis=2)
+
+
+class Tilted:
+    """A normal about each site's `etas`, times the true densities over the sites'.
+
+    The nodes lie under the normal, which the product resembles once the sites have settled.
+
+    Parameters
+    ----------
+    counts
+        The number of nodes along ``u``, and along each ``e``.
+    power
+        Of the ratio. Less than 1 takes out only part of each site, which is more stable.
+
+    Attributes
+    ----------
+    loglik
+        The log-likelihood at the means.
+    gains
+        What each subject adds to that, beyond Laplace's approximation.
+    """
+
+    def __init__(
+        self,
+        observations: Observations,
+        sites: Sites,
+        scalars: Floats,
+        spread: Spread,
+        counts: Sequence[int],
+        power: float = 1.0,
+    ) -> None:
+        self.observations, self.sites, self.scalars = observations, sites, scalars
+        self.spread, self.power = spread, power
+        self._outer, outer_masses = _rule(*counts[:1])
+        self._inner, self._masses = _rule(*counts[1:])
+        (self._peak,) = observations.log_density(sites.etas.T, scalars)
+        self.loglik = observations.constant + float(observations.copies @ self._peak)
+
+        table = _deviations(self._inner).T * self._masses
+        logs, moments = [], []
+        for excess, total, top, _ in self._ratios(observations.log_density):
+            logs.append(np.log(total) + top)
+            moments.append(table @ excess / total[:, None])
+        self._given = np.concatenate(moments)
+        by_subject = observations.by_subject @ np.concatenate(logs).T
+        top = by_subject.max(axis=1, keepdims=True)
+        shares = np.exp(by_subject - top) * outer_masses
+        total = shares.sum(axis=1, keepdims=True)
+        self.gains = (np.log(total) + top)[:, 0] / power
+        self._shares = shares / total
+
+    def _ratios(
+        self, evaluate: Callable[..., list[Floats]]
+    ) -> Iterator[tuple[Floats, Floats, Floats, list[Floats]]]:
+        """Yield the ratio at some nodes of ``u``, by all those of ``e``, by observations.
+
+        It is over its largest value along ``e``, and less 1, which keeps small differences exact.
+        With it come its mean along ``e``, the log of that largest value, and any other results.
+        """
+        sites, root = self.sites, self.spread.root
+        size = len(root)
+        linear = np.einsum("ia,iab->bi", sites.scores, root)
+        quadratic = np.einsum("iab,iac,icd->bdi", root, sites.weights, root).reshape(-1, size)
+        coefficients = np.vstack([self._peak, linear, -quadratic / 2])
+        axes = np.ascontiguousarray(root.transpose(1, 2, 0))
+        count = len(self._inner)
+        for outer in batched(self._outer, BATCH // (size * count) + 1):
+            nodes = np.hstack([np.repeat(outer, count, 0), np.tile(self._inner, (len(outer), 1))])
+            logs, *rest = evaluate(nodes @ axes + sites.etas.T[:, None], self.scalars)
+            logs = logs - np.hstack([np.ones((len(nodes), 1)), _powers(nodes)]) @ coefficients
+            # Outside the family's support the density is NaN, and counts as next to zero.
+            logs = np.fmax(logs * self.power, -1e100, out=logs).reshape(-1, count, size)
+            top = logs.max(axis=1)
+            excess = np.expm1(logs - top[:, None], out=logs)
+            yield excess, np.maximum(1 + self._masses @ excess, 1e-14), top, rest
+
+    def changes(self) -> Sites:
+        """Return the changes of the sites' scores and weights.
+
+        They are the regression of the ratio's slope on the predictors, which by Stein's identity
+        comes from the moments of ``e``. Without a ``u`` that is expectation propagation. With
+        nothing else, it gives each subject's effect its exact mean and variance.
+        """
+        root, own, codes = self.spread.root, self.spread.own, self.observations.subjects
+        size, k, _ = root.shape
+        shares = self._shares.T[:, codes]
+        of_u = (self._shares @ _deviations(self._outer))[codes]
+        of_e = np.einsum("ui,ufi->if", shares, self._given)
+        mean, excess = np.hstack([of_u[:, :1], of_e[:, :k]]), np.empty((size, k + 1, k + 1))
+        excess[:, 0, 0], excess[:, 1:, 1:] = of_u[:, 1], of_e[:, k:].reshape(size, k, k)
+        mixed = np.einsum("ui,ufi->if", shares * self._outer, self._given[:, :k])
+        excess[:, 0, 1:] = excess[:, 1:, 0] = mixed
+        excess -= mean[:, :, None] * mean[:, None]
+        # Moments that are far from the normal's are not well measured by its nodes.
+        far = 2 * np.einsum("iab,iab->i", excess, excess) + np.einsum("ia,ia->i", mean, mean) / 4
+        far = np.sqrt(np.maximum(far, 1.0))[:, None]
+        mean, excess = mean / far, excess / far[..., None]
+
+        invert = np.reciprocal if k == 1 else np.linalg.inv
+        unwhiten = invert(own) / self.power
+        moved = np.einsum("iab,icb->iac", excess, root)
+        variance = np.einsum("iab,ibc->iac", root, moved + root.mT)
+        weights = -np.einsum("iba,ibc,icd->iad", unwhiten, moved[:, 1:], invert(variance))
+        weights = (weights + weights.mT) / 2
+        scores = np.einsum("iba,ib->ia", unwhiten, mean[:, 1:])
+        scores += np.einsum("iab,ibc,ic->ia", weights, root, mean)
+        return Sites(self.sites.etas, scores, weights)
+
+    def standardised(self, change: Sites) -> Floats:
+        """Return a vector whose length is a change's root mean square, in the predictors' SDs."""
+        observations = self.observations
+        # A predictor that is held still must settle too.
+        floor = observations.own_variances(self.sites) / 100
+        sds = np.sqrt(np.sum(self.spread.root**2, axis=2) + floor)
+        scaled = Sites(sds, change.scores * sds, change.weights * sds[:, None] * sds[..., None])
+        shares = observations.copies / observations.copies.sum()
+        return (scaled.packed * np.sqrt(shares)[:, None]).ravel()
+
+    def scalar_scores(self) -> Floats:
+        """Return the derivatives of the log-likelihood in the family's scalars."""
+        if not len(self.scalars):
+            return np.empty(0)
+        given = []
+        for excess, total, _, scores in self._ratios(self.observations.scalar_scores):
+            terms = np.where(excess > -1, (1 + excess) * np.reshape(scores, (-1, *excess.shape)), 0)
+            given.append(self._masses @ terms / total)
+        shares = self._shares.T[:, self.observations.subjects] * self.observations.copies
+        return np.einsum("sui,ui->s", np.concatenate(given, axis=1), shares)
+
+
+@cache
+def _rule(*counts: int) -> tuple[Floats, Floats]:
+    """Return Gauss-Hermite nodes for a standard normal, as rows, and their masses."""
+    rules = [hermegauss(count) for count in counts]
+    nodes = np.array(list(product(*(points for points, _ in rules))))
+    masses = np.prod(list(product(*(masses / masses.sum() for _, masses in rules))), axis=1)
+    return nodes[masses > 1e-16], masses[masses > 1e-16]
+
+
+def _powers(nodes: Floats) -> Floats:
+    """Return the coordinates of each node, and their products."""
+    return np.hstack([nodes, (nodes[:, :, None] * nodes[:, None]).reshape(len(nodes), -1)])
+
+
+def _deviations(nodes: Floats) -> Floats:
+    """Return `_powers` less their means under a standard normal."""
+    return _powers(nodes) - np.append(0 * nodes[0], np.eye(nodes.shape[1]))
