@@ -51,11 +51,10 @@ def template(case):
     priors = priors | {
         "Intercept": bgam.Prior("Normal", mu=0.5, sigma=0.7),
         "tau": bgam.Prior("HalfNormal", sigma=1),
+        "unpenalised": bgam.Prior("Normal", sigma=0.5),
     }
     errors = bgam.correlation.Exponential(time="x", group="id") if case == "exponential" else None
-    model = bgam.Model(formula, data, family, priors=priors, correlation=errors)
-    # This gives the smooths' straight-line parts an SD of 0.5, whatever the response.
-    return replace(model.specification, prior_scale=0.05)
+    return bgam.Model(formula, data, family, priors=priors, correlation=errors).specification
 
 
 def respond(spec, eta, hyper, rng):

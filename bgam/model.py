@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
 from numbers import Real
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +13,7 @@ from bgam.arguments import Seed, read_count, read_flag, read_seed
 from bgam.correlation import Structure
 from bgam.design.data.column import Column
 from bgam.document import Document, Reported
+from bgam.engines.nuts.widening import widened
 from bgam.engines.registry import ENGINES, read_method
 from bgam.errors import BgamError, listing, unknown, warn
 from bgam.fit import Fit
@@ -98,10 +100,10 @@ class Model(Reported):
     def __setattr__(self, name: str, value: object) -> None:
         raise AttributeError(f"A Model never changes; make a new one to set {name!r}.")
 
-    @property
+    @cached_property
     def specification(self) -> Specification:
         """The design, family, errors and priors, as plain data."""
-        return self._specification
+        return widened(self._specification)
 
     def fit(
         self,
@@ -135,8 +137,8 @@ class Model(Reported):
             NUTS's warm-up draws in each chain, 300 by default.
         target_accept
             The acceptance rate that NUTS's first run aims for: by default 0.8, or 0.9 on up to
-            300 rows. A run that diverges or mixes badly is redone with more care, and the
-            summary says so.
+            300 rows, and more for steep, separated data. A run that diverges or mixes badly is
+            redone with more care, and the summary says so.
         cores
             How many chains run at once; by default as many as there are cores.
         smoothing_uncertainty
@@ -176,12 +178,12 @@ class Model(Reported):
                     f"{key} is for NUTS, and {name.upper()} would ignore it. Drop the "
                     "argument, or use fit('nuts')."
                 )
-        posterior = engine.fit(
-            self.specification, seed, progressbar=progressbar, **options, **extras
-        )
+        # Settling the priors takes a search, which empirical Bayes has no use for.
+        spec = self.specification if engine.uses_priors else self._specification
+        posterior = engine.fit(spec, seed, progressbar=progressbar, **options, **extras)
         for problem in posterior.problems:
             warn(problem.message)
-        return Fit(self.specification, posterior)
+        return Fit(spec, posterior)
 
     def prior_fit(self, seed: Seed = None, *, draws: int = 1000, chains: int = 4) -> Fit:
         """Draw from the prior, as a `Fit` on which every query and check works."""
@@ -209,7 +211,7 @@ class Model(Reported):
             [(name, _reading(column)) for name, column in design.columns.items()],
             columns=["column", "read as"],
         )
-        priors = pd.DataFrame(spec.describe_priors(), columns=["quantity", "prior"])
+        priors = pd.DataFrame(spec.describe_priors(), columns=["key", "prior"])
         sections = [("Terms", terms), ("Columns", columns), ("Priors", priors)]
         return Document(
             "bgam model", [("", describe_model(spec)), *sections, ("Notes", design.notes)]

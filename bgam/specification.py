@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -13,8 +13,10 @@ import pandas as pd
 from bgam.arrays import Floats, Ints
 from bgam.correlation import Series, Structure
 from bgam.design.design import Design
+from bgam.design.smooths.smooth_term import SmoothTerm
 from bgam.design.term_priors import TermPrior, prior_of
 from bgam.design.term_priors.base import standard_deviation
+from bgam.design.terms.term import Term, prefix_of
 from bgam.families import Family
 from bgam.families.response import Response
 from bgam.priors import Parameter, Prior, Report
@@ -45,7 +47,13 @@ class Specification:
     prior_scale
         The size of a large effect on the main linear predictor.
     named_priors
-        The priors that the user put on coefficients, by coefficient name.
+        The priors that the user put on coefficients, by coefficient name, and on the unpenalised
+        parts of smooths, by `null_key`.
+    unpenalised_sds
+        By predictor, the prior SD of the other unpenalised coefficients, where it was given or
+        widened.
+    resistant
+        Whether outlying rows count less when those coefficients' columns are standardised.
     correlation_priors
         The LKJ prior of each correlated random effect, by term label.
     custom_priors
@@ -64,15 +72,29 @@ class Specification:
     modelled: tuple[Parameter, ...] = ()
     prior_scale: float
     named_priors: Mapping[str, Prior]
+    unpenalised_sds: Mapping[str, float] = field(default_factory=dict)
+    resistant: bool = False
     correlation_priors: Mapping[str, Prior]
     custom_priors: tuple[str, ...] = ()
     like_mgcv: bool = False
 
     @cached_property
     def coefficient_priors(self) -> dict[int, Prior]:
-        """The priors that the user put on coefficients, by position."""
-        names = self.design.coefficient_names
-        return {names.index(name): prior for name, prior in self.named_priors.items()}
+        """The priors that the user put on unpenalised coordinates, by position."""
+        return {j: prior for name, prior in self.named_priors.items() for j in self.places(name)}
+
+    @cached_property
+    def nulls(self) -> dict[str, range]:
+        """The positions of each smooth's unpenalised coordinates, which are its last, by key."""
+        return {
+            null_key(term.label): range(where.stop - count, where.stop)
+            for term, where in zip(self.design.terms, self.design.slices, strict=True)
+            if (count := null_dimension(term))
+        }
+
+    def places(self, name: str) -> Sequence[int]:
+        """Return the positions of the coordinates that a key of `named_priors` covers."""
+        return self.nulls.get(name) or [self.design.coefficient_names.index(name)]
 
     @cached_property
     def term_priors(self) -> tuple[TermPrior, ...]:
@@ -114,6 +136,10 @@ class Specification:
         """Return the prior scale of a linear predictor."""
         return self.prior_scale if predictor == "mu" else 1.0
 
+    def unpenalised_sd(self, predictor: str) -> float:
+        """Return the prior SD of a predictor's standardised, unpenalised coefficients."""
+        return self.unpenalised_sds.get(predictor, UNPENALISED_SD * self.scale_of(predictor))
+
     def log_hyperprior(self, zs: Sequence[Any]) -> Any:
         """Return the log prior density of the unconstrained hyperparameters."""
         pairs = zip(self.parameters, zs, strict=True)
@@ -150,12 +176,16 @@ class Specification:
         return report
 
     def describe_priors(self) -> list[tuple[str, str]]:
-        """List every prior as the quantity and a description."""
+        """List every prior as its key in ``priors=`` and a description."""
         rows = []
         for predictor in self.design.predictors:
-            what = "unpenalised coefficients" + ("" if predictor == "mu" else f" of {predictor}")
-            sd = UNPENALISED_SD * self.scale_of(predictor)
-            rows.append((what, f"Normal(sigma={sd:.4g}) on orthogonal, standardised columns"))
+            key, sd = unpenalised_key(predictor), self.unpenalised_sd(predictor)
+            rows.append((key, f"Normal(sigma={sd:.4g}) on orthogonal, standardised columns"))
+            for term, where in zip(self.design.terms, self.design.slices, strict=True):
+                name = term.label if term.kind != "smooth" else null_key(term.label)
+                own = self.nulls.get(name, () if term.penalties else range(where.start, where.stop))
+                if term.predictor == predictor and set(own) - self.coefficient_priors.keys():
+                    rows.append((name, f"part of {key}"))
         rows += [(name, str(prior)) for name, prior in self.named_priors.items()]
         rows += [(f"corr[{label}]", str(p)) for label, p in self.correlation_priors.items()]
         rows += [(p.key, str(p.prior)) for p in self.parameters if p.key not in self.joint_keys]
@@ -168,7 +198,9 @@ class Specification:
         if not self.custom_priors:
             return self
         parameters = default_parameters(self.design, self.family, self.response, self.series)
-        return replace(self, parameters=parameters, named_priors={}, custom_priors=())
+        return replace(
+            self, parameters=parameters, named_priors={}, unpenalised_sds={}, custom_priors=()
+        )
 
     def holds_series(self, codes: Ints) -> bool:
         """Tell whether each series lies within one level of a factor."""
@@ -193,11 +225,27 @@ class Specification:
         return replace(self, design=design, response=response, series=series)
 
 
+def unpenalised_key(predictor: str) -> str:
+    """Name the joint prior of a predictor's unpenalised coefficients."""
+    return f"{prefix_of(predictor)}unpenalised"
+
+
+def null_key(label: str) -> str:
+    """Name the prior of a smooth's unpenalised part, as ``select=True`` names its ``tau``."""
+    return f"{label}[null]"
+
+
+def null_dimension(term: Term) -> int:
+    """Count a smooth's functions that no penalty touches, such as its straight line."""
+    return term.null_dimension if isinstance(term, SmoothTerm) else 0
+
+
 def prior_scale(design: Design, family: Family, response: Response) -> float:
     """Return the size of a large effect on the main linear predictor.
 
-    Without an intercept, the terms may have to account for the response's level too. The scale is
-    then at least the response's distance from the flattest predictor that they can make.
+    The terms may have to undo an offset and, without an intercept, to account for the response's
+    level. So the scale is at least the offset's SD, and the response's distance from the flattest
+    predictor that they can make.
     """
     scale = family.prior_scale(response)
     own = [
@@ -205,16 +253,20 @@ def prior_scale(design: Design, family: Family, response: Response) -> float:
         for pair in zip(design.terms, design.training, strict=True)
         if pair[0].predictor == "mu"
     ]
-    if family.link.unitless or any(term.kind == "intercept" for term, _ in own):
+    if family.link.unitless:
         return scale
-    frequencies, start = family.frequencies(response), family.start(response)
+    frequencies, offset = family.frequencies(response), design.offset(design.table)
+    scale = max(scale, frequencies.sd(offset))
+    if any(term.kind == "intercept" for term, _ in own):
+        return scale
+    start = family.start(response)
     ones = np.ones(len(start))
     columns = np.column_stack([0 * ones, *(values for term, values in own if not term.grouping)])
     columns /= np.maximum(np.abs(columns).max(axis=0), np.finfo(float).tiny)
     flattest = (
         columns @ np.linalg.lstsq(frequencies.weighted(columns), frequencies.weighted(ones))[0]
     )
-    level = frequencies.mean(start - design.offset(design.table))
+    level = frequencies.mean(start - offset)
     distance = start - frequencies.mean(start) + level * (1 - flattest)
     return max(scale, float(np.sqrt(frequencies.mean(distance**2))))
 

@@ -13,7 +13,15 @@ from bgam.design.term_priors import prior_of
 from bgam.errors import BgamError, listing, unknown
 from bgam.families import Family, get_family
 from bgam.priors import Parameter, Prior
-from bgam.specification import Specification, default_parameters, prior_scale, times
+from bgam.specification import (
+    Specification,
+    default_parameters,
+    null_dimension,
+    null_key,
+    prior_scale,
+    times,
+    unpenalised_key,
+)
 from bgam.threads import one_blas_thread
 
 
@@ -82,6 +90,8 @@ def specify(
         modelled=modelled,
         prior_scale=prior_scale(design, family, response),
         named_priors=chosen.coefficients,
+        unpenalised_sds=chosen.unpenalised_sds,
+        resistant=True,
         correlation_priors=chosen.correlations,
         custom_priors=tuple(priors or ()),
         like_mgcv=like is not None,
@@ -113,6 +123,7 @@ class _Priors:
             twice = sorted({name for name in names if names.count(name) > 1})
             raise BgamError(f"Two parts of the model both have a parameter {listing(twice)}.")
         self.coefficients: dict[str, Prior] = {}
+        self.unpenalised_sds: dict[str, float] = {}
         self.priors = {term.label: prior_of(term) for term in design.terms if term.penalties}
         self.correlations = {k: p.joint_prior for k, p in self.priors.items() if p.joint_prior}
 
@@ -128,6 +139,8 @@ class _Priors:
             if term.kind in ("intercept", "parametric"):
                 for name in self.design.coefficient_names[where]:
                     add([term.parent, term.label, name], "coefficient", name)
+            if null_dimension(term):
+                add([null_key(term.parent), null_key(term.label)], "null", null_key(term.label))
             if prior := self.priors.get(term.label):
                 for key, names in prior.names().items():
                     add(names, "parameter", key)
@@ -138,6 +151,9 @@ class _Priors:
         for key, parameter in self.parameters.items():
             if key not in joint:
                 add([parameter.name, key], "parameter", key)
+        for predictor in self.design.predictors:
+            # A column of that name keeps it.
+            targets.setdefault(unpenalised_key(predictor), [("unpenalised", predictor)])
         return targets
 
     def apply(self, priors: Mapping[str, Prior]) -> None:
@@ -177,14 +193,39 @@ class _Priors:
                 elif kind == "correlation":
                     self.correlations[key] = prior
                     self.parameters |= {p.key: p for p in self.priors[key].joint_under(prior)}
+                elif kind == "unpenalised":
+                    self._set_unpenalised(name, key, prior)
+                elif kind == "null":
+                    self._set_null(name, key, prior)
                 else:
                     self._set_coefficient(name, key, prior)
 
+    def _set_unpenalised(self, name: str, predictor: str, prior: Prior) -> None:
+        if prior.name != "Normal" or prior.on != "sd" or prior.parameters["mu"] != 0:
+            raise BgamError(
+                f"{name!r} takes a Normal prior with mu=0, not {prior}: it is one prior for all "
+                "those coefficients, whatever their coding. Give any other to a term by name."
+            )
+        self.unpenalised_sds[predictor] = prior.parameters["sigma"]
+
+    def _set_null(self, name: str, key: str, prior: Prior) -> None:
+        if _is_for_a_scale(prior) or abs(prior.moments[0]) > 1e-9 * prior.moments[1]:
+            raise BgamError(
+                f"{name!r} takes a Normal, StudentT, Cauchy, Laplace or Logistic prior about zero, "
+                f"not {prior}. To expect a slope, add the line as a term, as in x + s(x), and give "
+                "that its prior; to estimate the line's SD, use select=True."
+            )
+        self.coefficients[key] = prior
+
     def _set_coefficient(self, name: str, key: str, prior: Prior) -> None:
-        if np.isfinite(prior.support).any() or prior.on != "sd":
+        if _is_for_a_scale(prior):
             raise BgamError(
                 f"The prior for {name!r}, {prior}, is for a scale or is bounded. A coefficient "
                 "takes Normal, StudentT, Cauchy, Laplace or Logistic; to constrain one, extend "
                 "the model that to_pymc() returns."
             )
         self.coefficients[key] = prior
+
+
+def _is_for_a_scale(prior: Prior) -> bool:
+    return bool(np.isfinite(prior.support).any()) or prior.on != "sd"

@@ -1,4 +1,4 @@
-"""Statistics of the data and of their replicates, and what they say of a prior."""
+"""Statistics of the data and of their replicates."""
 
 from collections.abc import Callable
 from typing import Any
@@ -7,13 +7,7 @@ import numpy as np
 
 from bgam import limits
 from bgam.arrays import Floats
-from bgam.diagnostics.censoring import censor
-from bgam.diagnostics.finding import Finding
-from bgam.diagnostics.replicates import Replicates, quantiles, replicate
-from bgam.document import number
-from bgam.errors import BgamError
-from bgam.posterior import Posterior
-from bgam.specification import Specification
+from bgam.diagnostics.replicates import Replicates, quantiles
 
 # A user's statistic sees about this many numbers in all, unless that leaves under 20 replicates.
 MOST_SEEN = 50_000_000
@@ -48,24 +42,3 @@ def evaluate(found: Replicates, statistic: str | Callable[[Floats], Any]) -> lis
         statistic(np.repeat(y, np.diff(np.rint(scale * counts.cumsum()), prepend=0).astype(int)))
         for y, counts in found.columns(max(int(MOST_SEEN // total), 20))
     ]
-
-
-def prior_findings(spec: Specification, posterior: Posterior) -> list[Finding]:
-    """Say if the data's mean or SD is one that the prior almost never produces."""
-    try:
-        found = replicate(spec, posterior, "fitted", None, None)
-    except BgamError as error:
-        return [Finding("prior_predictive", spec.response.label, str(error))]
-    found = censor(found, spec.response, np.zeros(len(spec.copies)), np.random.default_rng(0))
-    findings = []
-    for name in ("mean", "SD"):
-        observed, *values = evaluate(found, name.lower())
-        low, high = np.nanquantile(values, [0.001, 0.999], method="nearest")
-        # Priors that expect more spread than the data have are merely vague.
-        if observed > high or (observed < low and name == "mean"):
-            message = (
-                f"The {name} of {spec.response.label} is {number(observed)}, and the priors put it "
-                f"between {number(low)} and {number(high)}. Widen or move them with priors=."
-            )
-            findings.append(Finding("prior_predictive", spec.response.label, message))
-    return findings

@@ -23,11 +23,14 @@ class Engine:
         Takes a specification, and by keyword a ``seed`` (or None) and any of `options`.
     options
         The arguments of `Model.fit` that it reads.
+    uses_priors
+        Whether its answer depends on the priors.
     """
 
     title: str
     run: Callable[..., Posterior]
     options: tuple[str, ...]
+    uses_priors: bool = False
 
     def fit(self, spec: Specification, seed: int | None, **options: Any) -> Posterior:
         """Fit a model, with those of the options that this method reads."""
@@ -51,6 +54,7 @@ ENGINES = {
         "Fully Bayesian fit by NUTS",
         _nuts,
         ("draws", "chains", "tune", "cores", "target_accept", "progressbar"),
+        uses_priors=True,
     ),
     "reml": _empirical("reml"),
     "ml": _empirical("ml"),

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
+from scipy import special
 
 from bgam import symbolic as sym
 from bgam.arrays import Floats, Ints
@@ -67,6 +68,8 @@ class Family(ABC):
     explosive: ClassVar[tuple[str, ...]] = ()
     #: The extras at whose upper limit, finite or not, the family is still a distribution.
     limiting: ClassVar[tuple[str, ...]] = ()
+    #: The names of the extras that are distances on the link scale, and grow with the effects.
+    distances: ClassVar[tuple[str, ...]] = ()
     #: The exponential family whose variance function estimating equations may use for it.
     quasi: ClassVar[str | None] = None
     remedies: ClassVar[Remedies] = Remedies()
@@ -136,7 +139,23 @@ class Family(ABC):
         if self.link.unitless:
             return 1.0
         start, frequencies = self.single_starts(response)
-        return frequencies.sd(start) if np.ptp(start) > 0 else float(abs(start[0]))
+        spread = frequencies.sd(start) if np.ptp(start) > 0 else float(abs(start[0]))
+        return spread / self._visible_spread(response)
+
+    def _visible_spread(self, response: Response) -> float:
+        """Return the share of its SD that a normal response keeps if it is censored this often."""
+        if response.status is None:
+            return 1.0
+        mean = self.frequencies(response).mean
+        tails = np.array([mean(response.status == side) for side in (-1, 1)])
+        tails = tails[tails > 0]
+        if tails.sum() > 1 - 1e-12:
+            return 1.0  # A refit may have left out every exact row.
+        # What clipping each tail takes from the mean, outwards, and from the mean square.
+        limits = -special.ndtri(tails)
+        densities = np.exp(-(limits**2) / 2) / np.sqrt(2 * np.pi)
+        shifts, losses = densities - limits * tails, tails * (1 - limits**2) + limits * densities
+        return float(np.sqrt(1 - losses.sum() - (shifts[0] - shifts[1:].sum()) ** 2))
 
     def describe(self, response: Response) -> str:
         """Return one line on the family, its link and how the response was read."""

@@ -42,7 +42,11 @@ class LocationScale(Family):
 
 
 def sigma_parameter(spread: float) -> Parameter:
-    """Return `sigma` with its default prior, for a response whose SD is `spread`."""
+    """Return `sigma` with its default prior, for a response whose SD is `spread`.
+
+    Under heavy censoring `spread` is far too small, and is meant to be: the prior's tail then
+    offsets the pull of the coefficients' wide prior, as those grow in step with `sigma`.
+    """
     prior = Prior("HalfStudentT", nu=3, sigma=2.5 * spread)
     return Parameter(name="sigma", prior=prior, start=0.7 * spread)
 

@@ -39,6 +39,7 @@ class Ordinal(Family):
     name = "ordinal"
     links = ("logit",)
     discrete = True
+    distances = ("gap",)
 
     @property
     @override

@@ -12,12 +12,15 @@ from typing import Any
 import numpy as np
 from scipy import linalg
 
-from bgam.arrays import Floats, Ints
+from bgam.arrays import Bools, Floats, Ints
+from bgam.design.outlying import row_weights
+from bgam.design.smooths.smooth_term import SmoothTerm
 from bgam.design.term_priors import TermPrior, prior_of
 from bgam.design.terms.term import Term
 from bgam.errors import BgamError, listing
+from bgam.frequencies import Frequencies
 from bgam.priors import Prior
-from bgam.specification import UNPENALISED_SD, Specification
+from bgam.specification import Specification
 
 # A normal likelihood takes its squares about the centre, and rounding hides noise that is far
 # smaller. So where the unpenalised columns leave less than this share of the prior scale, their
@@ -70,9 +73,12 @@ class Coordinates:
         The prior mean of all coefficients.
     unpenalised
         The positions of the coordinates that no penalty touches.
+    standard
+        Those among them that have the joint default prior, by predictor.
     other_priors
-        Those among them whose prior is not normal. For these, ``beta[j]`` is
-        ``centre + scale * delta[j]`` with the prior's own `moments`.
+        Those whose prior is not normal. Any prior of the user's is that of
+        ``centre + scale * delta[j]``, with its own `moments`: a coefficient, or the size of one
+        of a smooth's unpenalised functions.
     log_volume
         The log determinant of ``T`` on the unpenalised coordinates.
     """
@@ -102,6 +108,7 @@ class Coordinates:
                 first = np.searchsorted(self.ungrouped, block.index[0, 0])
                 where = slice(first, first + block.term.width)
                 self.transform[where, where] = block.rotation
+        self.standard: dict[str, Ints] = dict.fromkeys(design.predictors, positions[:0])
         self.centre = np.zeros(design.size)
         self.log_volume = 0.0
         for predictor in design.predictors:
@@ -117,23 +124,31 @@ class Coordinates:
         blocks = {block.term: block for block in self.blocks}
         columns, owners = [], []
         places: list[int] = []
+        frequencies = spec.family.frequencies(spec.response)
         for term, where, values in zip(design.terms, design.slices, design.training, strict=True):
             block = blocks.get(term)
             rank = block.rank if block else 0
             if term.predictor == predictor and rank < term.width:
                 columns.append(values @ block.rotation[:, rank:] if block else values)
                 places += range(where.start + rank, where.stop)
+                if isinstance(term, SmoothTerm) and places[-1] in spec.coefficient_priors:
+                    change = _unit_functions(columns[-1], term.covers(design.table), frequencies)
+                    own = np.searchsorted(self.ungrouped, places[-len(change) :])
+                    self.transform[:, own] = self.transform[:, own] @ change
+                    columns[-1] = columns[-1] @ change
                 owners += [term.label] * (term.width - rank)
         if not places:
             return
         custom = np.isin(places, list(spec.coefficient_priors))
         order = np.argsort(custom, kind="stable")
         index, plain = np.array(places)[order], int((~custom).sum())
-        n = len(columns[0])
+        self.standard[predictor], n = index[:plain], len(columns[0])
         stacked = np.empty((n, len(index) + 1), order="F")
         stacked[:, np.argsort(order)] = np.concatenate(columns, axis=1)
         stacked[:, -1] = 1.0
-        frequencies = spec.family.frequencies(spec.response)
+        if spec.resistant and spec.normal_response is None:
+            # Where the mean levels off, far rows say nothing of a slope, and must not narrow it.
+            stacked *= row_weights(design, predictor, frequencies)[:, None]
         stacked, total = frequencies.weighted(stacked), frequencies.total(n)
         sizes = np.sqrt(np.einsum("ij,ij->j", stacked, stacked) / total)[:plain]
         qr, reflectors = linalg.lapack.dgeqrf(stacked, overwrite_a=True)[:2]
@@ -153,7 +168,7 @@ class Coordinates:
         given, spread = moments.T
         overlap = inverse @ r[:, plain:-1]
         mixing = np.zeros((len(index), len(index)))
-        mixing[:plain, :plain] = inverse * (UNPENALISED_SD * spec.scale_of(predictor))
+        mixing[:plain, :plain] = inverse * spec.unpenalised_sd(predictor)
         mixing[:plain, plain:] = -overlap * spread
         mixing[plain:, plain:] = np.diag(spread)
         level = inverse @ r[:, -1] * self._level(predictor)
@@ -232,9 +247,12 @@ class Coordinates:
 
     def log_prior(self, beta: Floats) -> Floats:
         """Return the log prior of each unpenalised coordinate, along the last axis."""
-        density = -0.5 * (self.to_delta(beta)[..., self.unpenalised] ** 2 + np.log(2 * np.pi))
+        delta = self.to_delta(beta)
+        density = -0.5 * (delta[..., self.unpenalised] ** 2 + np.log(2 * np.pi))
         for j, prior in self.spec.coefficient_priors.items():
-            density[..., np.searchsorted(self.unpenalised, j)] = prior.log_density(beta[..., j])
+            centre, spread = prior.moments
+            own = prior.log_density(centre + spread * delta[..., j])
+            density[..., np.searchsorted(self.unpenalised, j)] = own
         return density
 
     def draw(self, rng: np.random.Generator, hyper: Mapping[str, Floats], size: int) -> Floats:
@@ -246,3 +264,11 @@ class Coordinates:
         for block in self.blocks:
             delta[:, block.index] = block.prior.draw(rng, hyper, delta[:, block.index])
         return self.to_beta(delta)
+
+
+def _unit_functions(values: Floats, rows: Bools, frequencies: Frequencies) -> Floats:
+    """Return the mixing that makes some columns orthonormal over the `rows` that they cover."""
+    gram = frequencies.products(values) / (frequencies.mean(rows) or 1.0)
+    sizes, directions = np.linalg.eigh(gram)
+    # A refit without some rows may leave a function empty.
+    return directions / np.sqrt(np.where(sizes > 1e-14 * sizes[-1], sizes, sizes[-1] or 1.0))

@@ -236,16 +236,16 @@ class GeneralLikelihood:
         if not np.isfinite(value):
             raise np.linalg.LinAlgError("the start is outside the family's support")
         system = start.system if start else None
-        factor, fresh, last = None, False, np.inf
+        factor, fresh, last, timid = None, False, np.inf, False
         for _ in range(400):
             if factor is None:
                 if system is None:
                     system, fresh = self._observed(etas, scalars), True
                 try:
-                    factor = self.algebra.factorise(system, weights)
+                    factor, timid = self.algebra.factorise(system, weights), False
                 except np.linalg.LinAlgError:
                     system, fresh = self.diagonal_gram(self.stable_weights(etas, scalars)), False
-                    factor = self.algebra.factorise(system, weights)
+                    factor, timid = self.algebra.factorise(system, weights), True
             step = factor.solve(gradient)
             decrement = float(step @ gradient)
             rounding = 1e-14 * (abs(value) + etas.shape[1])
@@ -258,6 +258,12 @@ class GeneralLikelihood:
                     break
             else:
                 raise np.linalg.LinAlgError("no step improves the fit")
+            # Far out in a heavy tail, the stand-in for the information makes steps far too short.
+            for doublings in range(1, 40 if timid and not halvings else 1):
+                further = self._point(delta + step * 2.0**doublings, scalars, weights)
+                if not (further[0] > point[0] and np.isfinite(further[2]).all()):
+                    break
+                trial, point = delta + step * 2.0**doublings, further
             if fresh and decrement < 1e-7 and point[0] <= value and decrement > last / 4:
                 # Rounding, not distance from the mode, is what keeps the decrement up.
                 break

@@ -5,16 +5,18 @@ from contextlib import suppress
 import numpy as np
 
 from bgam.arrays import Floats
+from bgam.design.outlying import row_weights
+from bgam.design.terms.term import Term
 from bgam.errors import Problem, listing
+from bgam.frequencies import Frequencies
 from bgam.latent.heteroscedastic import HeteroscedasticLikelihood
-from bgam.latent.likelihood import NormalLikelihood
+from bgam.latent.likelihood import RESOLUTION, NormalLikelihood
 from bgam.latent.model import FLAT, Conditional, LatentModel
+from bgam.specification import Specification
 
 # Without its prior, a separated effect has an SD of thousands on the link scale, and one that
 # only a penalty holds back has an SD of about a hundred.
 UNBOUNDED_SD = 30.0
-# No row counts as further from a term's median than this many times the usual distance.
-OUTLYING = 10.0
 # With this SD of its logarithm, a sigma's interval spans more than eight orders of magnitude.
 UNBOUNDED_LOG_SD = 5.0
 
@@ -22,35 +24,10 @@ UNBOUNDED_LOG_SD = 5.0
 def separation(model: LatentModel, at: Conditional) -> tuple[Problem, ...]:
     """Describe the separation in the data, if there is any."""
     if isinstance(model.likelihood, NormalLikelihood):
-        return ()
+        return _unresolved_sigma(model.likelihood, at)
     if isinstance(model.likelihood, HeteroscedasticLikelihood):
         return _vanishing_sigma(model, at)
-    spec, design, mode = model.spec, model.spec.design, at.mode
-    flat = model.components.unpenalised
-    variances = np.square(mode.factor.root[flat]).sum(axis=1)
-    if variances.max(initial=0.0) < 1e-4:
-        return ()
-    if at.weights[-1] > FLAT:
-        with suppress(np.linalg.LinAlgError), np.errstate(all="ignore"):
-            weights = np.append(at.weights[:-1], FLAT)
-            mode = model.likelihood.mode(at.hyper, at.scalars, weights, mode)
-    root = model.coordinates.change(mode.factor.root[model.layout.place].T).T
-    parts = [
-        (term, _reined_in(values), root[where])
-        for term, where, values in zip(design.terms, design.slices, design.training, strict=True)
-        if term.grouping is None
-    ]
-    terms = []
-    for term, values, own in parts:
-        if term.kind == "intercept":
-            # The level is judged amid the data, which may be far from where the columns are zero.
-            same = (v.mean(axis=0) @ r for t, v, r in parts if t.predictor == term.predictor)
-            variance = np.sum(np.square(sum(same)))
-        else:
-            centred = values - values.mean(axis=0)
-            variance = np.sum((centred.T @ centred @ own) * own) / len(values)
-        if variance > (UNBOUNDED_SD * spec.scale_of(term.predictor)) ** 2:
-            terms.append(term)
+    terms = _one_sided(model, at) or _all_predicted(model.spec, at)
     if not terms:
         return ()
     named = [t.label for t in terms if t.kind != "intercept"] or [t.label for t in terms]
@@ -63,20 +40,77 @@ def separation(model: LatentModel, at: Conditional) -> tuple[Problem, ...]:
     return (Problem(message, "separation", tuple(named)),)
 
 
-def _reined_in(values: Floats) -> Floats:
-    """Pull a term's outlying rows towards its median row.
+def _one_sided(model: LatentModel, at: Conditional) -> list[Term]:
+    """List the terms whose SD is unbounded without the unpenalised coefficients' prior."""
+    spec, mode = model.spec, at.mode
+    variances = np.square(mode.factor.root[model.components.unpenalised]).sum(axis=1)
+    if variances.max(initial=0.0) < 1e-4:
+        return []
+    if at.weights[-1] > FLAT:
+        with suppress(np.linalg.LinAlgError), np.errstate(all="ignore"):
+            weights = np.append(at.weights[:-1], FLAT)
+            mode = model.likelihood.mode(at.hyper, at.scalars, weights, mode)
+    root = model.coordinates.change(mode.factor.root[model.layout.place].T).T
+    beta = model.to_beta(mode.delta)
+    return [term for name in spec.design.predictors for term in _unbounded(spec, name, beta, root)]
 
-    Far enough out, any slope has a huge SD. Rows at the median do not set the usual distance, so
-    a rare level is left as it is.
+
+def _all_predicted(spec: Specification, at: Conditional) -> list[Term]:
+    """List the terms, if the fit makes every row's outcome more likely than not.
+
+    Stretching that fit would make them certain, and only the priors of ``tau`` or of the
+    family's parameters hold it back.
     """
-    middle = np.median(values[:: len(values) // 2000 + 1], axis=0)
-    away = values - middle
-    distances = np.sqrt(np.einsum("ij,ij->i", away, away))
-    others = distances[distances > 1e-12 * distances.max()]
-    if not others.size:
-        return values
-    limit = OUTLYING * np.median(others)
-    return middle + away * (limit / np.maximum(distances, limit))[:, None]
+    design, etas = spec.design, at.mode.etas
+    if not spec.family.discrete or etas is None or any(term.grouping for term in design.terms):
+        return []
+    if at.mode.loglik < spec.copies.sum() * np.log(0.5) or any(design.offsets.values()):
+        return []
+    values = spec.family_values(at.hyper, dict(zip(design.predictors, etas, strict=True)))
+    densities = spec.family.log_density(spec.response.rows, etas[0], values) / spec.copies
+    return list(design.terms) if np.min(densities) > np.log(0.5) else []
+
+
+def _unbounded(spec: Specification, predictor: str, beta: Floats, root: Floats) -> list[Term]:
+    """List the terms that leave a predictor unbounded, given a mode and its covariance's root."""
+    design, limit = spec.design, (UNBOUNDED_SD * spec.scale_of(predictor)) ** 2
+    parts = [
+        (term, values, root[where], where)
+        for term, where, values in zip(design.terms, design.slices, design.training, strict=True)
+        if term.grouping is None and term.predictor == predictor
+    ]
+    if not parts:
+        return []
+    # Far enough out, any slope has a huge SD, and any curve a far larger one.
+    reins = row_weights(design, predictor, Frequencies()) ** 2
+    shares = reins**2 / len(reins)
+
+    def variance(values: Floats, own: Floats) -> float:
+        return float(np.sum(((values.T * shares) @ values @ own) * own))
+
+    # Terms that are each unsure may cancel, as a level and its slope in a calendar year do.
+    terms, columns, roots, places = zip(*parts, strict=True)
+    # And an effect that is far larger than its SD is merely steep.
+    size = shares @ (np.hstack(columns) @ np.concatenate([beta[w] for w in places])) ** 2
+    if variance(np.hstack(columns), np.vstack(roots)) <= max(limit, size):
+        return []
+    named = [t for t, v, own, _ in parts if variance(v - shares @ v / shares.sum(), own) > limit]
+    return named or [term for term in terms if term.kind == "intercept"] or list(terms)
+
+
+def _unresolved_sigma(likelihood: NormalLikelihood, at: Conditional) -> tuple[Problem, ...]:
+    """Describe noise that is lost in rounding, under a prior. Empirical Bayes has its own test."""
+    if at.weights[-1] <= FLAT:
+        return ()
+    floor = RESOLUTION * likelihood.cross_products(at.hyper).total
+    if likelihood.squares(at.hyper, at.mode.delta) > 10 * floor:
+        return ()
+    message = (
+        f"The model reproduces {likelihood.layout.spec.response.label!r} to within a millionth of "
+        "its spread, and rounding hides any smaller noise, so sigma and the intervals are too "
+        "large. Subtract the large effects from the response, or make them parametric terms."
+    )
+    return (Problem(message),)
 
 
 def _vanishing_sigma(model: LatentModel, at: Conditional) -> tuple[Problem, ...]:

@@ -29,7 +29,7 @@ def sensitivity_findings(spec: Specification, posterior: SampledPosterior) -> li
         moved = {design.terms[i].label: _rates(standard[i], log_prior)[0] for i in fixed}
         spread = 0.0
         if own is not None:
-            moved[name], spread = _rates(_standardised(own[:, None]), log_prior)
+            moved[name], spread = _rates(_standardised(own.reshape(len(own), -1)), log_prior)
         target = max(moved, key=moved.__getitem__, default=name)
         if moved.get(target, 0.0) > SHIFT:
             seen = f"would move {target} by about {moved[target] / 2:.1f} posterior SDs"
@@ -61,8 +61,11 @@ def _priors(
     densities = coordinates.log_prior(posterior.beta)
     terms = np.repeat([term.label for term in design.terms], [term.size for term in design.terms])
     named = np.isin(coordinates.unpenalised, list(spec.coefficient_priors))
-    for j, density in zip(coordinates.unpenalised[named], densities.T[named], strict=True):
-        yield design.coefficient_names[j], str(terms[j]), density, posterior.beta[:, j]
+    delta = coordinates.to_delta(posterior.beta) if spec.named_priors else posterior.beta
+    for name in spec.named_priors:
+        places = spec.places(name)
+        density = densities[:, np.searchsorted(coordinates.unpenalised, places)].sum(axis=1)
+        yield name, str(terms[places[0]]), density, delta[:, places]
     yield "the unpenalised coefficients", None, densities[:, ~named].sum(axis=1), None
 
 

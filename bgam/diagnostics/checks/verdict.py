@@ -9,12 +9,12 @@ from bgam.diagnostics.checks.autocorrelation import serial_findings
 from bgam.diagnostics.checks.basis_size import find_patterns
 from bgam.diagnostics.checks.dispersion import dispersion_findings, is_categorical
 from bgam.diagnostics.checks.influence import influence_findings
+from bgam.diagnostics.checks.prior_predictive import prior_findings
 from bgam.diagnostics.checks.sensitivity import sensitivity_findings
 from bgam.diagnostics.concurvity import concurvity_findings
 from bgam.diagnostics.finding import WHOLE_MODEL, Finding
 from bgam.diagnostics.linearised import Linearised
 from bgam.diagnostics.residuals import Fitted
-from bgam.diagnostics.statistics import prior_findings
 from bgam.diagnostics.subjects import find_subjects
 from bgam.document import Body, Document
 from bgam.engines.convergence import shortfalls

@@ -53,6 +53,9 @@ def sample(
     with one_blas_thread(), announce():
         model, state, rough = find_mode(spec)
         problems = separation(model, state)
+        if problems and spec.unpenalised_sds and target_accept is None:
+            # A wide prior against the wall of separated data always ends up needing small steps.
+            settings = replace(settings, target_accept=CAUTION[1])
         target = Target(model, anchor_at_mode(model, state))
         if spec.latent or rough:
             # Such a mode knows nothing of a process or of the spread, so a short run finds them.

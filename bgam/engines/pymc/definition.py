@@ -8,10 +8,11 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
+from bgam.arrays import Floats, Ints
 from bgam.correlation import Series
 from bgam.engines.names import dimension_of, response_name, row_labels
 from bgam.latent.coordinates import Coordinates
-from bgam.specification import LATENT_SD, UNPENALISED_SD, Specification
+from bgam.specification import LATENT_SD, Specification
 
 MODEL_ID = "model_id"
 
@@ -85,12 +86,14 @@ def _coefficients(spec: Specification, hyper: Mapping[str, Any]) -> Any:
     default = np.setdiff1d(coordinates.unpenalised, list(spec.coefficient_priors))
     if len(default):
         # In units of the prior scale, so that PyMC's starting jitter of 1 is a modest effect.
-        unpenalised = pm.Normal("unpenalised", sigma=UNPENALISED_SD, shape=len(default))
-        delta = delta[default].set(unpenalised / UNPENALISED_SD)
-    for j, prior in spec.coefficient_priors.items():
-        centre, scale = prior.moments
-        coefficient = prior.to_pymc(variable_name("beta", design.coefficient_names[j]))
-        delta = delta[j].set((coefficient - centre) / scale)
+        sizes = _sizes(coordinates, default)
+        unpenalised = pm.Normal("unpenalised", sigma=sizes, shape=len(default))
+        delta = delta[default].set(unpenalised / sizes)
+    for name, prior in spec.named_priors.items():
+        (centre, scale), places = prior.moments, list(spec.places(name))
+        shape = (len(places),) if name in spec.nulls else ()
+        coefficient = prior.to_pymc(variable_name("beta", name), shape=shape)
+        delta = delta[places].set((coefficient - centre) / scale)
 
     beta = pt.as_tensor(coordinates.centre)
     for block in coordinates.blocks:
@@ -105,6 +108,18 @@ def _coefficients(spec: Specification, hyper: Mapping[str, Any]) -> Any:
     return beta[coordinates.ungrouped].inc(
         pt.dot(coordinates.transform, delta[coordinates.ungrouped])
     )
+
+
+def _sizes(coordinates: Coordinates, places: Ints) -> Floats:
+    """Return the root-mean-square effect of some coordinates, in units of the prior scale."""
+    spec, design = coordinates.spec, coordinates.spec.design
+    frequencies, sizes = spec.family.frequencies(spec.response), np.empty(design.size)
+    for name, own in coordinates.standard.items():
+        origin = design.linear_predictor(name, np.zeros(design.size))
+        for j in own:
+            effect = design.linear_predictor(name, coordinates.change(np.eye(1, design.size, j)[0]))
+            sizes[j] = np.sqrt(frequencies.mean((effect - origin) ** 2)) / spec.scale_of(name)
+    return np.where(sizes[places] > 0, sizes[places], 1.0)
 
 
 def _observe_correlated(
