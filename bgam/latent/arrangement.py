@@ -217,18 +217,18 @@ class Arrangement:
         """Yield chunks of rows, with the design times a root of the coefficients' covariance.
 
         That covariance is ``factor @ factor.T`` plus each subject's own block. The products are
-        predictors by rows by columns: the border's, then those of the row's own subject.
+        predictors by rows by columns: the factor's, then those of the row's own subject.
         """
-        count = len(self.offsets)
+        count, shared = len(self.offsets), factor.shape[1]
         factors = [factor[piece.index.ravel()] for piece in self.pieces]
         for rows, pieces in self._chunks:
-            roots = np.zeros((count, rows.stop - rows.start, self.border + self.width))
+            roots = np.zeros((count, rows.stop - rows.start, shared + self.width))
             for piece, own in zip(pieces, factors, strict=True):
                 root = roots[piece.predictor]
-                root[:, : self.border] += piece.matrix @ own
+                root[:, :shared] += piece.matrix @ own
                 if piece.local and piece.codes is not None:
                     local = local_roots[piece.codes[:, None], piece.index[0] - self.border]
-                    root[:, self.border :] = np.einsum("ia,iab->ib", piece.values, local)
+                    root[:, shared:] = np.einsum("ia,iab->ib", piece.values, local)
             yield rows, roots
 
     @cached_property

@@ -181,7 +181,7 @@ def test_trials_weights_and_single_rows_give_one_answer():
     assert others[1].marginal_loglik == pytest.approx(single.marginal_loglik + orders, abs=1e-3)
 
 
-def test_many_rows_a_level_need_no_correction(monkeypatch):
+def test_many_rows_a_level_need_no_search(monkeypatch):
     rng, data, eta = visits(5, 20, 300, 0.5)
     data["y"] = rng.poisson(np.exp(eta))
     monkeypatch.delattr(integration, "PropagatedCriterion")
@@ -189,7 +189,10 @@ def test_many_rows_a_level_need_no_correction(monkeypatch):
         bgam.Model("y ~ x + (1 | id)", data, "poisson", like=like).fit("reml")
         for like in (None, "mgcv")
     ]
-    assert_allclose(*(fit.coefficients["estimate"] for fit in fits))
+    assert_allclose(*(fit.hyperparameters["estimate"] for fit in fits))
+    # The mean of a log rate is less than its mode by half its variance.
+    mean, mode = (fit.predict(scale="link").to_frame()["estimate"] for fit in fits)
+    assert np.exp(mode) @ (mode - mean) == pytest.approx(20 / 2, rel=0.1)
 
 
 def test_a_separated_level_leaves_the_others_corrected():

@@ -26,8 +26,8 @@ from bgam.latent.separation import separation
 from bgam.latent.state import Differentiated, State
 from bgam.specification import Specification
 
-# A correction of less than this many standard errors is not made.
-NEGLIGIBLE = 0.1
+# Up to this many standard errors, one sweep corrects the mode well enough.
+SLIGHT = 0.25
 # The step of a difference, and how far a hyperparameter may move before it is taken again: during
 # the search, and by its end.
 DIFFERENCE, STALE, STALE_AT_END = 5e-3, 0.2, 0.02
@@ -140,9 +140,9 @@ def corrected(criterion: Criterion, state: Differentiated, converged: bool) -> E
     plain = Estimates(
         criterion, state, converged, state.mode.delta, criterion.score(state), problems
     )
-    bias, gain = _bias(criterion, state)
-    if bias < NEGLIGIBLE:
-        return replace(plain, score=plain.score - gain)
+    bias, gain, step = _bias(criterion, state)
+    if bias < SLIGHT:
+        return replace(plain, delta=plain.delta + step, score=plain.score - gain)
     # Where there may be no joint mode, one that is far off is no guide.
     start = None if not converged or (bias > 1 and may_lack_mode(spec)) else state
     separated = any(problem.kind == "separation" for problem in problems)
@@ -199,7 +199,7 @@ def criterion_at(
     z = plain.model.unconstrain(hyper)
     with suppress(np.linalg.LinAlgError), np.errstate(all="ignore"):
         state = plain.at(z)
-        if _bias(plain, state)[0] < NEGLIGIBLE:
+        if _bias(plain, state)[0] < SLIGHT:
             return plain, state
         separated = any(problem.kind == "separation" for problem in separation(plain.model, state))
     for criterion in _criteria(spec, method, separated):
@@ -231,21 +231,26 @@ def _may_be_biased(spec: Specification, method: str) -> bool:
     return bool(grouped) and method != "gcv" and not spec.like_mgcv and spec.series is None
 
 
-def _bias(criterion: Criterion, state: State) -> tuple[float, float]:
-    """Estimate, by one sweep, the mode's bias in standard errors and the log-likelihood's error."""
+def _bias(criterion: Criterion, state: State) -> tuple[float, float, Floats]:
+    """Estimate, by one sweep, the mode's bias in standard errors.
+
+    With it come the corrections of the log-likelihood and of the coefficients.
+    """
+    step = np.zeros(len(state.mode.delta))
     if not _may_be_biased(criterion.spec, criterion.method):
-        return 0.0, 0.0
+        return 0.0, 0.0, step
     layout, mode = criterion.model.layout, state.mode
     likelihood = PropagatedLikelihood(criterion.model, layout.ungrouped)
     with suppress(np.linalg.LinAlgError), np.errstate(all="ignore"):
         sites = likelihood.sites_at(mode, state.scalars)
         found = likelihood.sweep(sites, mode.delta, state.scalars, state.weights)
         force = layout.project((likelihood.observations.totals @ found.tilted.changes().scores).T)
+        step = found.factor.solve(force)
         # The squared length of the ungrouped coefficients' step, in their standard errors.
-        moved = abs(force @ (found.factor.solve(force) - found.integrated.solve(force)))
+        moved = abs(force @ (step - found.integrated.solve(force)))
         # An error of e for each of n subjects moves their log SD by about e sqrt(n) of its own.
         gains = found.tilted.gains
         bias = max(np.sqrt(moved), np.abs(gains).sum() / np.sqrt(len(gains)))
         if np.isfinite(bias):
-            return float(bias), float(gains.sum() + moved / 2)
-    return np.inf, 0.0
+            return float(bias), float(gains.sum() + moved / 2), step
+    return np.inf, 0.0, step

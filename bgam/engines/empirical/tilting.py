@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from itertools import batched, product
 
 import numpy as np
@@ -17,6 +17,8 @@ from bgam.latent.row_density import RowDensity
 
 # The density is evaluated at about this many points at once.
 BATCH = 30_000
+# Up to this many numbers are kept rather than computed twice.
+KEPT = 10_000_000
 # A predictor that is held still gets this share of the variance that its row alone would leave it,
 # so that the quadrature differences the density along it.
 JITTER = 1e-5
@@ -116,13 +118,17 @@ class Observations:
         layout, codes = self.layout, self.layout.finest
         k, size = layout.offsets.shape
         shared, own = np.empty((size, k)), np.empty((size, k, k))
-        sums = np.zeros((codes.max() + 1, layout.border + layout.width))
-        for rows, roots in layout.row_roots(factor.root, factor.local_roots):
-            levels, inner = np.unique(codes[rows], return_inverse=True)
-            adder = (self.spec.counts[rows], inner, np.arange(len(inner) + 1))
-            sums[levels] += sparse.csc_array(adder) @ roots[0]
+        # Coefficients that are held still leave empty columns.
+        root = factor.root[:, factor.root.any(axis=0)]
+        passes = partial(layout.row_roots, root, factor.local_roots)
+        kept = list(passes()) if size * k * (root.shape[1] + layout.width) < KEPT else None
+        sums = np.zeros((codes.max() + 1, root.shape[1] + layout.width))
+        for rows, roots in kept or passes():
+            places = codes[rows, None] * sums.shape[1] + np.arange(sums.shape[1])
+            weighted = roots[0] * self.spec.counts[rows, None]
+            np.add.at(sums.reshape(-1), places.ravel(), weighted.ravel())
         sums /= np.maximum(np.linalg.norm(sums, axis=1, keepdims=True), 1e-300)
-        for rows, roots in layout.row_roots(factor.root, factor.local_roots):
+        for rows, roots in kept or passes():
             direction = sums[codes[rows]]
             shared[rows] = np.einsum("kij,ij->ik", roots, direction)
             roots -= shared[rows].T[..., None] * direction
