@@ -141,7 +141,8 @@ class Criterion:
             gradient += drift
             drift[len(weights) :] += family.trace / 2
         # A scalar is taken to rescale all working weights alike, as a dispersion does.
-        rates = family.trace / max(edf, 1e-8)
+        # Negative weights can take the edf to zero, and the ratio then means nothing.
+        rates = np.clip(family.trace / max(edf, 1e-8), -10.0, 10.0)
         unshared = first - second @ weights
         own, rest = slice(len(weights)), slice(len(weights), None)
         hessian = -forces @ movement

@@ -10,6 +10,7 @@ from bgam.arrays import Bools, Floats
 from bgam.correlation.series.distance import DistanceSeries
 from bgam.errors import BgamError
 from bgam.latent.criterion import Criterion
+from bgam.latent.factorisation import Factorisation
 from bgam.latent.heteroscedastic import may_lack_mode
 from bgam.latent.likelihood import NormalLikelihood
 from bgam.latent.serial_derivatives import DIFFERENCE
@@ -235,7 +236,8 @@ def _other_basins(criterion: Criterion, state: State, centre: Floats) -> Iterato
             # Rounding has erased what the data say about a curve that is shrunk this far.
             with suppress(np.linalg.LinAlgError):
                 base = criterion.at(np.where(this, centre - 6, state.z), state)
-        profile = _line(criterion, base, own) + base.value - state.value
+        line = Line(criterion, own, base.weights, base.mode.delta, base.mode.factor)
+        profile = line.change + base.value - state.value
         for side in (slice(len(SHIFTS) // 2, None), slice(len(SHIFTS) // 2, None, -1)):
             # Past a hump, the lowest point on this side.
             dips = np.flatnonzero(profile[side] < np.maximum.accumulate(profile[side]) - 0.01)
@@ -256,35 +258,54 @@ def _released_together(criterion: Criterion, state: State, centre: Floats) -> It
                     yield np.where(own, centre - 6.0 * (np.arange(len(own)) == j), state.z)
 
 
-def _line(criterion: Criterion, state: State, own: Bools) -> Floats:
-    """Return the change in the criterion as the log ``tau`` of some components moves by SHIFTS.
+class Line:
+    """The model as the log ``tau`` of its `own` components moves by each of SHIFTS.
 
     With the working weights held still, one eigendecomposition gives it along the whole line.
+
+    Attributes
+    ----------
+    index, axes
+        The coordinates that those penalise, and as rows the independent combinations of them.
+    means, variances
+        Of those combinations, for each shift.
+    change
+        In the criterion.
     """
-    layout, components, mode = criterion.model.layout, criterion.model.components, state.mode
-    penalty = state.weights[own] @ components.diagonals[own]
-    support = np.flatnonzero(penalty)
-    ratios = np.exp(-2 * SHIFTS)[:, None]
-    # The eliminated subjects are taken one by one, as if independent.
-    local = support[0] >= layout.border
-    index = support.reshape(layout.subjects if local else 1, -1)
-    root = mode.factor.root[index]
-    if local:
-        rows = index[0] - layout.border
-        root = np.concatenate([root, mode.factor.local_roots[:, rows]], axis=2)
-    sizes = np.sqrt(penalty[index])
-    root = root * sizes[..., None]
-    shares, vectors = np.linalg.eigh(root @ root.mT)
-    stretch = 1 + (ratios - 1) * np.clip(shares.ravel(), 1e-14, 1 - 1e-14)
-    pulls = (vectors.mT @ (sizes * mode.delta[index])[..., None]).ravel() ** 2
-    misfit = ((ratios - 1) * pulls / stretch).sum(axis=1)
-    residual_df = len(criterion.spec.response.y) - len(components.unpenalised)
-    if criterion.spec.family.dispersion is not None and residual_df > 0:
-        misfit = residual_df * np.log1p(np.maximum(misfit / residual_df, -0.999))
-    prior_share = penalty[support] / (state.weights @ components.diagonals[:, support])
-    prior = np.log(1 - prior_share + ratios * prior_share).sum(axis=1)
-    change = (misfit + np.log(stretch).sum(axis=1) - prior) / 2
-    if criterion.method == "posterior":
-        # The Jacobian of log tau, which keeps the mode away from zero.
-        change -= np.minimum(SHIFTS, 0.0)
-    return change
+
+    def __init__(
+        self,
+        criterion: Criterion,
+        own: Bools,
+        weights: Floats,
+        delta: Floats,
+        factor: Factorisation,
+    ) -> None:
+        layout, components = criterion.model.layout, criterion.model.components
+        penalty = weights[own] @ components.diagonals[own]
+        self.index = support = np.flatnonzero(penalty)
+        ratios = np.exp(-2 * SHIFTS)[:, None]
+        # The eliminated subjects are taken one by one, as if independent.
+        local = support[0] >= layout.border
+        index = support.reshape(layout.subjects if local else 1, -1)
+        root = factor.root[index]
+        if local:
+            root = np.concatenate([root, factor.local_roots[:, index[0] - layout.border]], axis=2)
+        sizes = np.sqrt(penalty[index])
+        root = root * sizes[..., None]
+        shares, vectors = np.linalg.eigh(root @ root.mT)
+        shares = np.clip(shares.ravel(), 1e-14, 1 - 1e-14)
+        stretch = 1 + (ratios - 1) * shares
+        self.axes = vectors.mT * sizes[:, None]
+        pulls = (self.axes @ delta[index][..., None]).ravel()
+        self.means, self.variances = pulls / stretch, shares / stretch
+        misfit = (ratios[:, 0] - 1) * (self.means @ pulls)
+        residual_df = criterion.spec.copies.sum() - len(components.unpenalised)
+        if criterion.spec.family.dispersion is not None and residual_df > 0:
+            misfit = residual_df * np.log1p(np.maximum(misfit / residual_df, -0.999))
+        prior_share = penalty[support] / (weights @ components.diagonals[:, support])
+        prior = np.log(1 - prior_share + ratios * prior_share).sum(axis=1)
+        self.change = (misfit + np.log(stretch).sum(axis=1) - prior) / 2
+        if criterion.method == "posterior":
+            # The Jacobian of log tau, which keeps the mode away from zero.
+            self.change -= np.minimum(SHIFTS, 0.0)

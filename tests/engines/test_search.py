@@ -1,6 +1,7 @@
 """Each of the search's rescues, on a model that ends worse without it."""
 
 import itertools
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -19,7 +20,7 @@ THREE_EFFECTS = "x + z + (1 + x + z | id)"
 # What stands in for each rescue, to switch it off alone.
 IDLE = {
     "_from_inside": lambda criterion, start: start,
-    "_line": lambda *_: np.zeros(len(search.SHIFTS)),
+    "Line": lambda *_: SimpleNamespace(change=np.zeros(len(search.SHIFTS))),
     "_released_together": lambda *_: (),
     "_without_constant_process": lambda *_: None,
 }
@@ -35,7 +36,7 @@ def with_and_without(rescue, model, monkeypatch):
     ("rescue", "seed", "terms", "hazard", "gain"),
     [
         ("_from_inside", 57, THREE_EFFECTS, "plain", 0.25),
-        ("_line", 505, "s(x, by=g, k=5)", "small", 1.0),
+        ("Line", 505, "s(x, by=g, k=5)", "small", 1.0),
         ("_released_together", 144, "s(x, k=5) + s(g, x, bs='sz', k=4)", "plain", 0.1),
     ],
 )
@@ -86,5 +87,19 @@ def test_the_scan_covers_the_curves_of_subjects(seed, term, monkeypatch):
         rng.uniform(10, 24) * x + rng.uniform(0, 6, subjects)[subject]
     )
     data = pd.DataFrame({"x": x, "id": subject.astype(str), "y": y + rng.normal(0, 0.3, rows)})
-    rescued, stuck = with_and_without("_line", bgam.Model(f"y ~ {term}", data), monkeypatch)
+    rescued, stuck = with_and_without("Line", bgam.Model(f"y ~ {term}", data), monkeypatch)
     assert rescued.marginal_loglik > stuck.marginal_loglik + 15
+
+
+def test_a_dip_of_the_determinant_does_not_hold_the_search():
+    rng = np.random.default_rng(0)
+    x = rng.random(300)
+    rng.random(300), rng.choice(3, 300), rng.normal(0, 0.3, 300)
+    data = {"x": x, "y": np.exp(2 * np.sin(6 * x) - 1) + rng.normal(0, 0.5, 300)}
+    free = bgam.Model("y ~ s(x, k=10)", data, link="log").fit("reml")
+    # Importance sampling of the exact integral puts its maximum between 1.6 and 2.3.
+    tau = free.hyperparameters.loc["tau[s(x)]", "estimate"]
+    assert 1.6 < tau < 2.3
+    # With tau fixed there, the starting sigma lies in a dip, where the observed edf is negative.
+    fixed = bgam.Model(f"y ~ s(x, k=10, tau={tau})", data, link="log").fit("reml")
+    assert fixed.marginal_loglik == pytest.approx(free.marginal_loglik, abs=1e-3)

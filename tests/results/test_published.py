@@ -14,7 +14,8 @@ GRID = np.linspace(95, 1000, 500)
 @pytest.fixture(scope="module")
 def tumour():
     data = bgam.datasets.load("tumour_oxygen")
-    return bgam.Model("StO2 ~ Group + s(Day, by=Group, k=5)", data).fit("reml")
+    model = bgam.Model("StO2 ~ Group + s(Day, by=Group, k=5)", data, like="mgcv")
+    return model.fit("reml", smoothing_uncertainty=True)
 
 
 @pytest.fixture(scope="module")

@@ -13,6 +13,7 @@ from bgam.engines.empirical.criteria import criteria_of, final_dispersion
 from bgam.engines.empirical.extras import NORMAL_LIMIT, Extras, extras_of
 from bgam.engines.empirical.integration import Estimates, corrected, propagated
 from bgam.engines.empirical.prediction_error import criterion_for
+from bgam.engines.empirical.rougher import rougher_columns
 from bgam.engines.empirical.satterthwaite import small_sample
 from bgam.engines.empirical.uncertainty import (
     covariance_root,
@@ -133,6 +134,8 @@ def _fit(
         if smoothing_uncertainty:
             # The loadings of the SDs and of the extras go with the last columns.
             root = np.hstack([widened.root, *([extras.shifts] if extras else []), widened.shifts])
+            if not spec.like_mgcv and not problems:
+                root = np.hstack([*rougher_columns(criterion, state, system, factor, root), root])
             uncertainty = replace(
                 uncertainty,
                 covariance=in_user_units(model.layout, root, widened.local_roots),
