@@ -206,3 +206,17 @@ def test_sites_that_never_settle_are_reported(monkeypatch):
     monkeypatch.setattr("bgam.engines.empirical.propagation.MOST_SWEEPS", 1)
     with pytest.warns(bgam.BgamWarning, match="could not be integrated out"):
         bgam.Model(FORMULA, TOENAIL, "binomial").fit("reml")
+
+
+@pytest.mark.parametrize(
+    ("family", "formula"), [("zero_inflated_poisson", "zi ~ 1"), ("negative_binomial", "theta ~ x")]
+)
+def test_a_formula_whose_parameter_runs_off_leaves_the_mean_corrected(family, formula):
+    rng, data, eta = visits(6, 100, 4, 1.5)
+    # These vary less than Poisson counts, so both families are at their Poisson limit.
+    data["y"] = np.floor(np.exp(eta - 1) + rng.random(len(data)))
+    plain = bgam.Model("y ~ x + (1 | id)", data, "poisson").fit("reml").coefficients[:2]
+    with pytest.warns(bgam.BgamWarning, match="Separation"):
+        fit = bgam.Model(["y ~ x + (1 | id)", formula], data, family).fit("reml")
+    gaps = (fit.coefficients["estimate"][:2] - plain["estimate"]) / plain["sd"]
+    assert gaps.abs().max() < 0.15

@@ -143,9 +143,10 @@ def corrected(criterion: Criterion, state: Differentiated, converged: bool) -> E
     bias, gain, step = _bias(criterion, state)
     if bias < SLIGHT:
         return replace(plain, delta=plain.delta + step, score=plain.score - gain)
-    # Where there may be no joint mode, one that is far off is no guide.
-    start = None if not converged or (bias > 1 and may_lack_mode(spec)) else state
     separated = any(problem.kind == "separation" for problem in problems)
+    # A joint mode is no guide if it is collapsing, or if another predictor may have run off.
+    astray = (bias > 1 and may_lack_mode(spec)) or (separated and spec.modelled)
+    start = None if astray or not converged else state
     if found := propagated(spec, criterion.method, start, separated):
         return replace(found, problems=problems) if separated else found
     message = (
@@ -204,7 +205,7 @@ def criterion_at(
         separated = any(problem.kind == "separation" for problem in separation(plain.model, state))
     for criterion in _criteria(spec, method, separated):
         with suppress(np.linalg.LinAlgError), np.errstate(all="ignore"):
-            near = criterion.at(z, None if may_lack_mode(spec) else state)
+            near = criterion.at(z, None if spec.modelled else state)
             criterion.likelihood.add_nodes(near.mode)
             return criterion, criterion.at(z, near)
     return plain, state or plain.at(z)

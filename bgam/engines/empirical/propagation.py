@@ -33,6 +33,9 @@ SETTLED = 1e-6
 MOST_SWEEPS = 80
 # No sweep moves the predictor of another parameter, such as log sigma, further.
 LONGEST_STEP = 1.5
+# Its best value may be infinite, as with no extra zeros. This precision, on its mean square about
+# its start, stops it where the density can still be differenced.
+RIDGE = 3e-3
 # The force that measures a covariance moves the coefficients by this many SDs.
 PUSH = 0.02
 
@@ -73,6 +76,7 @@ class PropagatedLikelihood(GeneralLikelihood):
         super().__init__(model.components, model.algebra)
         self.known, self.power, self.patience = known, power, math.inf
         self.observations = Observations(self.layout, self.density)
+        self._ridge = RIDGE * model.spec.copies / model.spec.copies.sum()
         self._force = np.zeros(self.layout.size)
         self.counts = [NODES[1]] + [NODES[0]] * len(self.layout.offsets)
 
@@ -116,9 +120,13 @@ class PropagatedLikelihood(GeneralLikelihood):
         """Find the normal of some sites about `delta`, and compare each with its true density."""
         observations, k = self.observations, sites.etas.shape[1]
         blocks = (observations.totals @ sites.weights.reshape(-1, k * k)).T.reshape(k, k, -1)
+        scores, offsets = (observations.totals @ sites.scores).T, self.layout.offsets
+        if k > 1:
+            blocks[range(1, k), range(1, k)] += self._ridge
+            scores[1:] -= self._ridge * (self.layout.predict(delta) - offsets)[1:]
         system = self.algebra.gram([list(row) for row in blocks])
         factor = self.algebra.factorise(system, weights)
-        slope = self.layout.project((observations.totals @ sites.scores).T) + self._force
+        slope = self.layout.project(scores) + self._force
         delta = delta + factor.solve(slope - weights @ self.components.products(delta))
         integrated = factor
         if self.known.size:
@@ -128,6 +136,7 @@ class PropagatedLikelihood(GeneralLikelihood):
         spread = observations.spread(integrated, sites)
         tilted = Tilted(observations, sites, scalars, spread, self.counts, self.power)
         loglik = tilted.loglik + float(tilted.gains.sum())
+        loglik -= float(np.sum(self._ridge * (etas - offsets)[1:] ** 2)) / 2
         if not np.isfinite(loglik):
             raise np.linalg.LinAlgError("the mean is outside the family's support")
         return Propagated(delta, loglik, system, factor, etas, integrated=integrated, tilted=tilted)
