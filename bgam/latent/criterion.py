@@ -5,17 +5,22 @@ over the coefficients, exact for a normal response.
 """
 
 from dataclasses import replace
+from typing import override
 
 import numpy as np
 
 from bgam import symbolic as sym
-from bgam.arrays import Floats
+from bgam.arrays import Bools, Floats
 from bgam.latent import serial_derivatives
 from bgam.latent.arrangement import SMALL_FACTOR
 from bgam.latent.factorisation import Factorisation
 from bgam.latent.model import Conditional, LatentModel
 from bgam.latent.state import Differentiated, State
 from bgam.specification import Specification
+
+# The step of a difference, and how far a hyperparameter may move before it is taken again: during
+# the search, and by its end.
+DIFFERENCE, STALE, STALE_AT_END = 5e-3, 0.2, 0.01
 
 
 class Criterion:
@@ -153,3 +158,54 @@ class Criterion:
             family.information + np.outer(rates, rates) * (weights @ unshared) / 2
         )
         return gradient, hessian, movement, drift
+
+
+class MeasuredCriterion(Criterion):
+    """A criterion whose formulas give the gradient, but miss part of the Hessian and the movement.
+
+    That part is measured by differences, and kept for as long as the search stays close.
+
+    Attributes
+    ----------
+    moving
+        The hyperparameters in which the formulas miss something.
+    steers
+        Whether the formulas alone will do far from the minimum.
+    """
+
+    steers = True
+
+    def __init__(self, spec: Specification, method: str, small: int = SMALL_FACTOR) -> None:
+        super().__init__(spec, method, small)
+        self.moving = np.ones(len(self.held), bool)
+        self._measured: tuple[Bools, Floats, Floats, Floats] | None = None
+
+    @override
+    def _analytic(self, state: State) -> Differentiated:
+        found, own = super()._analytic(state), self.moving & ~self.held
+        curvature = np.abs(found.hessian.diagonal())
+        if not self.steers and self._measured is not None:
+            curvature = np.abs(np.diagonal(found.hessian + self._measured[2]))
+        gain = np.sum(found.gradient**2 / (curvature + 1e-12), where=~self.held) / 2
+        if self.steers and gain > 0.1:
+            return found
+        reach = (STALE if gain > 1e-4 else STALE_AT_END) * np.where(own, 1, 10)
+        if (
+            self._measured is None
+            or (self._measured[0] != own).any()
+            or (np.abs(state.z - self._measured[1]) > reach).any()
+        ):
+            self._measured = own, state.z, *self._missed(state, found, own)
+        *_, hessian, movement = self._measured
+        return replace(found, hessian=found.hessian + hessian, movement=found.movement + movement)
+
+    def _missed(self, state: State, found: Differentiated, own: Bools) -> tuple[Floats, Floats]:
+        hessian, movement = np.zeros_like(found.hessian), np.zeros_like(found.movement)
+        for j in np.flatnonzero(own):
+            z = state.z + DIFFERENCE * (np.arange(len(own)) == j)
+            ahead = super()._analytic(self.at(z, state))
+            slope = (ahead.gradient - found.gradient) / DIFFERENCE
+            hessian[j] = slope - (found.hessian[j] + ahead.hessian[j]) / 2
+            slope = (ahead.mode.delta - state.mode.delta) / DIFFERENCE
+            movement[:, j] = slope - (found.movement[:, j] + ahead.movement[:, j]) / 2
+        return (hessian + hessian.T) / np.where(own & own[:, None], 2, 1), movement

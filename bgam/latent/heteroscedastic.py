@@ -15,11 +15,11 @@ import numpy as np
 from bgam.arrays import Floats
 from bgam.design.term_priors.base import HyperValues
 from bgam.latent.arrangement import SMALL_FACTOR
-from bgam.latent.criterion import Criterion
+from bgam.latent.criterion import Criterion, MeasuredCriterion
 from bgam.latent.factorisation import Algebra, Factorisation, System
 from bgam.latent.likelihood import GeneralLikelihood, Mode, Sensitivity
 from bgam.latent.precision import Components
-from bgam.latent.state import Differentiated, State
+from bgam.latent.state import State
 from bgam.specification import Specification
 
 # The best sigma of some rows can be zero. This precision, on the mean square of log sigma about
@@ -27,8 +27,6 @@ from bgam.specification import Specification
 RIDGE = 1e-4
 # No step changes a row's log sigma by more.
 LONGEST_STEP = 1.0
-# The step of a difference in the unconstrained hyperparameters.
-DIFFERENCE = 1e-3
 
 
 def marginal_criterion(spec: Specification, method: str, small: int = SMALL_FACTOR) -> Criterion:
@@ -181,8 +179,8 @@ def _quasi_newton(
     return step
 
 
-class HeteroscedasticCriterion(Criterion):
-    """The criterion at the marginal mode of sigma. Its Hessian differences the exact gradient."""
+class HeteroscedasticCriterion(MeasuredCriterion):
+    """The criterion at the marginal mode of sigma."""
 
     def __init__(self, spec: Specification, method: str, small: int = SMALL_FACTOR) -> None:
         super().__init__(spec, method, small)
@@ -196,13 +194,3 @@ class HeteroscedasticCriterion(Criterion):
         state = super().at(z, near)
         assert state.mode.etas is not None
         return replace(state, value=state.value + self._likelihood.ridge(state.mode.etas))
-
-    @override
-    def _analytic(self, state: State) -> Differentiated:
-        found = super()._analytic(state)
-        hessian, movement = found.hessian.copy(), found.movement.copy()
-        for j, step in enumerate(DIFFERENCE * np.eye(len(state.z))):
-            ahead = super()._analytic(self.at(state.z + step, state))
-            hessian[j] = (ahead.gradient - found.gradient) / DIFFERENCE
-            movement[:, j] = (ahead.mode.delta - state.mode.delta) / DIFFERENCE
-        return replace(found, hessian=(hessian + hessian.T) / 2, movement=movement)

@@ -12,12 +12,12 @@ from typing import override
 
 import numpy as np
 
-from bgam.arrays import Bools, Floats
+from bgam.arrays import Floats
 from bgam.engines.empirical.prediction_error import criterion_for
 from bgam.engines.empirical.propagation import Propagated, PropagatedLikelihood
 from bgam.engines.empirical.satterthwaite import smoothing_parameters
 from bgam.errors import Problem
-from bgam.latent.criterion import Criterion
+from bgam.latent.criterion import Criterion, MeasuredCriterion
 from bgam.latent.factorisation import Factorisation
 from bgam.latent.heteroscedastic import may_lack_mode
 from bgam.latent.model import Conditional
@@ -28,9 +28,6 @@ from bgam.specification import Specification
 
 # Up to this many standard errors, one sweep corrects the mode well enough.
 SLIGHT = 0.25
-# The step of a difference, and how far a hyperparameter may move before it is taken again: during
-# the search, and by its end.
-DIFFERENCE, STALE, STALE_AT_END = 5e-3, 0.2, 0.02
 TOLERANCE = 1e-6
 # The shares of a site to try swapping. The whole is the most accurate, and the least stable.
 POWERS = (1.0, 0.4, 0.1)
@@ -50,7 +47,7 @@ class Estimates:
     problems: tuple[Problem, ...]
 
 
-class PropagatedCriterion(Criterion):
+class PropagatedCriterion(MeasuredCriterion):
     """REML or ML by expectation propagation.
 
     If it is `restricted`, the main predictor's unpenalised coefficients are integrated out too.
@@ -61,7 +58,7 @@ class PropagatedCriterion(Criterion):
     family's.
     """
 
-    inexact = True
+    inexact, steers = True, False
 
     def __init__(self, spec: Specification, method: str, power: float, restricted: bool) -> None:
         super().__init__(spec, method)
@@ -70,9 +67,7 @@ class PropagatedCriterion(Criterion):
         if restricted:
             known = known[model.layout.predictors[known] > 0]
         self.likelihood = model.likelihood = PropagatedLikelihood(model, known, power)
-        self.stale = STALE
-        self._moving = ~smoothing_parameters(spec)
-        self._measured: tuple[Bools, Floats, Floats, Floats] | None = None
+        self.moving = ~smoothing_parameters(spec)
 
     @override
     def _integrated(self, at: Conditional) -> Factorisation:
@@ -85,28 +80,6 @@ class PropagatedCriterion(Criterion):
         rest = state.mode.factor.log_det - state.factor.log_det
         return state.value + (rest / 2 if self.method == "reml" else 0.0)
 
-    @override
-    def _analytic(self, state: State) -> Differentiated:
-        found, own = super()._analytic(state), self._moving & ~self.held
-        if (
-            self._measured is None
-            or (self._measured[0] != own).any()
-            or (np.abs(state.z - self._measured[1]) > self.stale * np.where(own, 1, 10)).any()
-        ):
-            # What the formulas miss by holding the sites still.
-            hessian, movement = np.zeros_like(found.hessian), np.zeros_like(found.movement)
-            for j in np.flatnonzero(own):
-                z = state.z + DIFFERENCE * (np.arange(len(own)) == j)
-                ahead = super()._analytic(self.at(z, state))
-                slope = (ahead.gradient - found.gradient) / DIFFERENCE
-                hessian[j] = slope - (found.hessian[j] + ahead.hessian[j]) / 2
-                slope = (ahead.mode.delta - state.mode.delta) / DIFFERENCE
-                movement[:, j] = slope - (found.movement[:, j] + ahead.movement[:, j]) / 2
-            hessian = (hessian + hessian.T) / np.where(own & own[:, None], 2, 1)
-            self._measured = own, state.z, hessian, movement
-        *_, hessian, movement = self._measured
-        return replace(found, hessian=found.hessian + hessian, movement=found.movement + movement)
-
     def search(self, start: State) -> tuple[Differentiated, bool]:
         """Find the minimum, from a rough one, with as many nodes as it needs."""
         self.likelihood.patience = PATIENCE
@@ -115,10 +88,10 @@ class PropagatedCriterion(Criterion):
         while True:
             state = self.differentiate(self.at(state.z, state))
             state, converged = descend(self, state, centre, TOLERANCE)
-            if not self.likelihood.add_nodes(state.mode) and self.stale == STALE_AT_END:
+            if not self.likelihood.add_nodes(state.mode):
                 self.likelihood.patience = np.inf
                 return state, converged
-            self.stale = STALE_AT_END
+            self._measured = None
 
     def coefficients(self, state: State) -> Floats:
         """Return the ungrouped coefficients' mode with the random effects integrated out.
