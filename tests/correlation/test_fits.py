@@ -81,6 +81,7 @@ def test_nottingham_temperatures(p, loglik):
         bgam.datasets.load("nottem"),
         knots={"month": [1, 12]},
         correlation=ARMA("month", "year", p=p) if p else None,
+        like="mgcv",
     ).fit("ml")
     assert_allclose(-fit.posterior.criteria["score"], loglik, atol=1e-3)
     if p == 1:
@@ -92,7 +93,8 @@ def test_blood_pressure():
         "log_dbp ~ group + age + s(hour, by=group) + (1 | id)",
         bgam.datasets.load("bp24"),
         correlation=Exponential("hour", "id", nugget=True),
-    ).fit("reml", smoothing_uncertainty=False)
+        like="mgcv",
+    ).fit("reml")
     found = fit.hyperparameters.estimate[["range", "nugget", "sigma", "tau[(1|id)]"]]
     assert_allclose(found, [1.330, 0.552, 0.13347, 0.06176], rtol=1e-3)
     assert_allclose(fit.edf[fit.edf.index.str.startswith("s(")], [7.883, 6.944], atol=2e-3)
