@@ -339,6 +339,9 @@ class NormalPosterior(Posterior):
         Their ``(sd, lower, upper)``, at 95%, where the method has any.
     correlations
         Of the estimates that have `intervals`, in that order.
+    ties
+        The correlations of those with the first columns of the covariance's factor, where these
+        are sigma's coefficients beside correlated errors.
     loadings
         For the SDs that vary from draw to draw, their change for a unit of each of the last
         columns of the covariance's factor.
@@ -362,6 +365,7 @@ class NormalPosterior(Posterior):
     point: Mapping[str, float]
     intervals: Mapping[str, tuple[float, float, float]] = field(default_factory=dict)
     correlations: Floats = field(default_factory=lambda: np.empty((0, 0)))
+    ties: Floats = field(default_factory=lambda: np.empty((0, 0)))
     loadings: Mapping[str, Floats] = field(default_factory=dict)
     extras: tuple[Extra, ...] = ()
     drawn_keys: tuple[str, ...] = ()
@@ -411,6 +415,14 @@ class NormalPosterior(Posterior):
         if self.small_sample is None:
             return np.full(len(variance), np.inf)
         return self.small_sample.df(variance, rows)
+
+    def errors(self, size: int) -> Floats:
+        """Draw the standardised errors of the estimates with `intervals`, for the first draws."""
+        ties = self.ties.reshape(len(self.intervals), self.ties.shape[1])
+        free = np.random.default_rng(self.seed).multivariate_normal(
+            np.zeros(len(ties)), self.correlations - ties @ ties.T, size, check_valid="ignore"
+        )
+        return free + (ties @ self._shared_draws[: ties.shape[1], :size]).T
 
     def _normals(self, stream: int, columns: int) -> Floats:
         # Antithetic pairs halve the cost and centre every linear quantity exactly.

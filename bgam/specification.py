@@ -122,6 +122,17 @@ class Specification:
         """The vector that is normal about the linear predictor with one ``sigma``, if any."""
         return None if self.modelled else self.family.normal_response(self.response)
 
+    @property
+    def scaled_errors(self) -> bool:
+        """Whether the errors are correlated, and a formula gives each row's ``sigma``."""
+        return bool(self.modelled) and self.series is not None and not self.latent
+
+    @property
+    def visit(self) -> str | None:
+        """The column for each of whose values the errors have an SD, though no formula says so."""
+        implied = len(self.design.predictors) > len(self.design.formulas)
+        return self.structure.visit if implied and self.structure else None
+
     @cached_property
     def copies(self) -> Floats:
         """How many rows each row stands for: its case weight, or else 1."""

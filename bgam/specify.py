@@ -47,6 +47,8 @@ def specify(
             f"correlation must be a structure from bgam.correlation, not {correlation!r}; for "
             "example bgam.correlation.ARMA(time='day', group='id')."
         )
+    # gamm's corSymm has one variance.
+    visit = correlation.visit if correlation and family.normal_errors and not like else None
     with one_blas_thread():
         design, raw = build_design(
             formula,
@@ -57,18 +59,21 @@ def specify(
             select=select,
             factors=correlation.factors if correlation else (),
             numerics=correlation.numerics if correlation else (),
+            implied=[f"sigma ~ C(`{visit}`)"] if visit else (),
         )
     family, response = family.prepare(raw)
     for predictor in design.predictors[1:]:
         if predictor not in family.predictable:
             what = f"parameter for a formula of the {family.name} family,"
             raise unknown(what, predictor, family.predictable)
+    if correlation is not None and family.normal_errors and _is_constant(design, "sigma"):
+        design = design.without("sigma")
     modelled = tuple(p for p in family.parameters(response) if p.key in design.predictors)
 
     series, latent = None, False
     if correlation is not None:
         series = correlation.bind(design.data, times(design, correlation, design.data))
-        latent = bool(modelled) or family.normal_response(response) is None
+        latent = family.normal_response(response) is None
         if latent:
             _check_latent(family, correlation, series.markov is not None)
             # The beta and Tweedie families have a phi of their own.
@@ -98,11 +103,16 @@ def specify(
     )
 
 
+def _is_constant(design: Design, predictor: str) -> bool:
+    kinds = [term.kind for term in design.terms if term.predictor == predictor]
+    return kinds == ["intercept"] and not design.offsets[predictor]
+
+
 def _check_latent(family: Family, structure: Structure, markov: bool) -> None:
     if family.normal_errors:
         raise BgamError(
-            f"Correlated errors need a {family.name} response with the identity link, no "
-            "censoring and no formula for sigma. Drop one of those, or the correlation."
+            f"Correlated errors need a {family.name} response with the identity link and no "
+            "censoring. Drop one of those, or the correlation."
         )
     if not markov:
         raise BgamError(

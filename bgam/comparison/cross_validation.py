@@ -199,9 +199,7 @@ def _sampled(spec: Specification, posterior: NormalPosterior) -> SampledPosterio
         *(posterior.small_sample.powers if posterior.small_sample else ()),
     }
     if keys := list(posterior.intervals):
-        normals = np.random.default_rng(posterior.seed).multivariate_normal(
-            np.zeros(len(keys)), posterior.correlations, NORMAL_SAMPLE, check_valid="ignore"
-        )
+        normals = posterior.errors(NORMAL_SAMPLE)
         for parameter in spec.parameters:
             key = parameter.key
             if key in keys and key not in drawn and key not in spec.term_keys:

@@ -75,9 +75,22 @@ class HeldOut:
             )
         return int(count)
 
+    @cached_property
+    def is_normal(self) -> bool:
+        """Whether a unit's rows are jointly normal, with its own effects integrated out."""
+        spec = self.spec
+        in_sigma = [n for n in self.own_terms if spec.design.terms[n].predictor != "mu"]
+        if spec.scaled_errors and in_sigma:
+            raise BgamError(
+                f"Beside correlated errors, {spec.design.terms[in_sigma[0]].label} cannot be "
+                "integrated out for a group that is left out. Leave out single rows, or remove "
+                "that term."
+            )
+        return spec.scaled_errors or spec.normal_response is not None
+
     def draws(self, posterior: Posterior) -> Ints:
         """Choose the draws at which to evaluate the density."""
-        costly = self.effects > (0 if self.spec.normal_response is None else WIDE)
+        costly = self.effects > (WIDE if self.is_normal else 0)
         costly |= self.spec.series is not None and len(self.units.codes) > LONG
         count = min(posterior.size, COSTLY_DRAWS) if costly else posterior.size
         return np.arange(count) * posterior.size // count
@@ -107,7 +120,7 @@ class _Part:
 
     def __init__(self, held: HeldOut, chosen: Ints, copies: Floats | None) -> None:
         spec, design = held.spec, held.spec.design
-        self.spec, self.grouped = spec, held.units.grouped
+        self.spec, self.grouped, self.is_normal = spec, held.units.grouped, held.is_normal
         self.rows = rows = np.flatnonzero(np.isin(held.units.codes, chosen))
         self.response = spec.response.take(rows)
         if copies is not None:
@@ -148,8 +161,8 @@ class _Part:
             parts.append(process)
             reached += ["mu"] * process.shape[-1]
         loadings = np.concatenate(parts, axis=-1)
-        if spec.normal_response is not None:
-            return self._normal(draws, etas["mu"], loadings)
+        if self.is_normal:
+            return self._normal(draws, etas, loadings)
         return self._general(draws, etas, loadings, np.array(reached))
 
     def _process(self, draws: Draws) -> tuple[Floats, Floats]:
@@ -171,11 +184,11 @@ class _Part:
                 centre[run], loadings[run, :, 0] = mean[rows].T, np.sqrt(variance[rows])
         return centre, loadings * draws.hyper[LATENT_SD][:, None, None]
 
-    def _normal(self, draws: Draws, eta: Floats, loadings: Floats) -> Floats:
+    def _normal(self, draws: Draws, etas: dict[str, Floats], loadings: Floats) -> Floats:
         spec, response = self.spec, self.response
-        assert spec.normal_response is not None
-        y, sigma = spec.normal_response[self.rows], draws.hyper["sigma"][:, None]
-        both = np.concatenate([(y - eta)[..., None], loadings], axis=-1)
+        hyper = {key: draws.hyper[key][:, None] for key in spec.family_keys}
+        y, sigma = spec.family.normal_part(response.y), spec.family_values(hyper, etas)["sigma"]
+        both = np.concatenate([(y - etas["mu"])[..., None], loadings], axis=-1)
         both *= (np.sqrt(response.weights) / sigma)[..., None]
         # The density at a residual of zero holds every constant, a Jacobian too.
         constant = spec.family.log_density(response.rows, y, {"sigma": 1.0}) - np.log(sigma)

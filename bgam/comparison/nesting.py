@@ -57,6 +57,7 @@ def same_fixed_effects(first: Specification, second: Specification) -> bool:
     """Tell whether two restricted likelihoods are densities of the same contrasts."""
     if first.family != second.family:
         return False
+    first, second = map(_integrated, (first, second))
     volumes = (Coordinates(spec.without_priors()).log_volume for spec in (first, second))
     return _unpenalised(first) == _unpenalised(second) and math.isclose(*volumes, abs_tol=1e-6)
 
@@ -64,6 +65,13 @@ def same_fixed_effects(first: Specification, second: Specification) -> bool:
 def random_labels(spec: Specification) -> set[str]:
     """Return the labels of a model's random effects."""
     return {term.label for term in spec.design.terms if term.grouping is not None}
+
+
+def _integrated(spec: Specification) -> Specification:
+    """Leave out the coefficients that REML takes as variance parameters."""
+    if not spec.scaled_errors:
+        return spec
+    return replace(spec, design=spec.design.without("sigma"), modelled=())
 
 
 def _unpenalised(spec: Specification) -> set[str]:

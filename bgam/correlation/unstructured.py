@@ -1,4 +1,4 @@
-"""A separate correlation for each pair of visits."""
+"""A separate correlation for each pair of visits, and by default an SD for each visit."""
 
 from __future__ import annotations
 
@@ -20,18 +20,21 @@ from bgam.correlation.series.timeline import (
     refuse_single_rows,
 )
 from bgam.errors import BgamError, listing
-from bgam.priors import Report, correlation_root, partial_correlations
+from bgam.priors import Prior, Report, correlation_root, partial_correlations
 from bgam.symbolic import Value
 
 MOST_VISITS = 20
+SPARE_SERIES = 6
+# The prior reaches matrices that are singular to rounding, unless they are shrunk by this much.
+SHRUNK = 1.0 - 1e-12
 
 
 @dataclass(frozen=True)
 class Unstructured(Structure):
-    """A correlation ``rho`` for each pair of visits, as nlme's ``corSymm``.
+    """An SD for each visit and a correlation ``rho`` for each pair, as mmrm's ``us``.
 
-    All visits have one variance. A series may miss any of them. The prior is uniform over
-    correlation matrices, LKJ(1).
+    A series may miss any of the visits. A formula for sigma replaces their SDs: ``"sigma ~ 1"``
+    gives one for all, as nlme's ``corSymm`` has, and so does ``like="mgcv"``.
 
     Parameters
     ----------
@@ -63,6 +66,11 @@ class Unstructured(Structure):
         """None: the distance between visits plays no part."""
         return ()
 
+    @property
+    def visit(self) -> str | None:
+        """The visit."""
+        return self.time
+
     def bind(self, data: pd.DataFrame, time: Floats | None) -> UnstructuredSeries:
         """Sort rows into series, and list the visits."""
         visits = pd.Index(pd.Categorical(data[self.time]).remove_unused_categories().categories)
@@ -83,7 +91,16 @@ class Unstructured(Structure):
                 f"{self.time!r}, so Unstructured cannot estimate their correlation. Merge "
                 "visits, or use Exponential or ARMA."
             )
-        parameters = partial_correlations("rho_partial", labels)
+        # The series that have one visit, and all of those up to another.
+        whole = seen.T @ seen.cumprod(axis=1)
+        parameters = tuple(
+            replace(parameter, prior=_partial_prior(float(whole[i, j]), int(j)))
+            for parameter, i, j in zip(
+                partial_correlations("rho_partial", labels),
+                *np.tril_indices(len(labels), -1),
+                strict=True,
+            )
+        )
         return UnstructuredSeries(
             structure=self, timeline=timeline, parameters=parameters, visits=visits
         )
@@ -101,6 +118,18 @@ class Unstructured(Structure):
         return timeline
 
 
+def _partial_prior(series: float, given: int) -> Prior:
+    """Return the prior of a correlation given some earlier visits, which so many `series` have.
+
+    A prior that is uniform over the matrices has next to no mass where many visits are all closely
+    correlated, and so shrinks every SD: by a quarter, for 12 visits of 72 subjects. But where a
+    regression on the earlier visits has few series to spare, it can fit them exactly, and
+    there the prior must keep the correlation from 1.
+    """
+    shape = 0.25 if series > given + SPARE_SERIES else 3.0
+    return Prior("Beta", alpha=shape, beta=shape)
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class UnstructuredSeries(DenseSeries):
     """`Unstructured` on some rows. The timeline's times are positions in `visits`."""
@@ -116,7 +145,7 @@ class UnstructuredSeries(DenseSeries):
         """Return the correlations of the pairs (1, 0), (2, 0), (2, 1) and so on."""
         root = correlation_root(self._own(values), len(self.visits))
         return [
-            sum(root[i][k] * root[j][k] for k in range(j + 1))
+            SHRUNK * sum(root[i][k] * root[j][k] for k in range(j + 1))
             for i in range(len(root))
             for j in range(i)
         ]

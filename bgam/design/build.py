@@ -42,6 +42,7 @@ def build_design(
     select: bool = False,
     factors: Sequence[str] = (),
     numerics: Sequence[str] = (),
+    implied: Sequence[str] = (),
 ) -> tuple[Design, RawResponse]:
     """Read the formulas against the data, and learn every term.
 
@@ -59,12 +60,14 @@ def build_design(
         Whether the null space of each smooth is penalised too.
     factors, numerics
         Further columns in use, which join the mask of missing values.
+    implied
+        Further formulas, each of which gives way to the user's own for its parameter.
     """
     _check_arguments(formula, weights, knots, select)
     formulas = (formula,) if isinstance(formula, str) else tuple(formula)
     frame = Frame(data)
     numerics = [*numerics, *([] if weights is None else [weights])]
-    left, sides = _expand(formulas, frame, [*factors, *numerics])
+    left, sides = _expand(formulas, implied, frame, [*factors, *numerics])
     sample = _sample(frame, left, sides, factors, numerics)
     variables = Variables(sample)
     outcome, response = _read_response(left, variables, family, weights)
@@ -133,7 +136,7 @@ def _check_arguments(formula: Any, weights: Any, knots: Any, select: Any) -> Non
 
 
 def _expand(
-    formulas: tuple[str, ...], frame: Frame, reserved: Sequence[str]
+    formulas: tuple[str, ...], implied: Sequence[str], frame: Frame, reserved: Sequence[str]
 ) -> tuple[Node, dict[str, Terms]]:
     """Give the response, and the terms of each predictor."""
     (response, right), *others = map(parse_formula, formulas)
@@ -147,6 +150,8 @@ def _expand(
         if left.value in sides:
             raise left.error(f"There is already a formula for {left.value}. Join the two.")
         sides[left.value] = expand(right, everything)
+    for left, right in map(parse_formula, implied):
+        sides.setdefault(left.value, expand(right, everything))
     return response, sides
 
 

@@ -1,8 +1,10 @@
 """A model's terms, with the data that they were learned from."""
 
+from __future__ import annotations
+
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -123,6 +125,18 @@ class Design:
                 effects = beta[where].reshape((-1, term.width))[term.grouping.codes(self.table)]
                 eta = eta + (effects * values).sum(axis=1)
         return eta
+
+    def without(self, predictor: str) -> Design:
+        """Return the design with one predictor fewer."""
+        kept = [j for j, term in enumerate(self.terms) if term.predictor != predictor]
+        design = replace(
+            self,
+            terms=tuple(self.terms[j] for j in kept),
+            predictors=tuple(name for name in self.predictors if name != predictor),
+            offsets={name: own for name, own in self.offsets.items() if name != predictor},
+        )
+        vars(design).update(table=self.table, training=tuple(self.training[j] for j in kept))
+        return design
 
     def offset_columns(self, predictor: str = "mu") -> tuple[str, ...]:
         """List the data columns that a predictor's offsets read."""

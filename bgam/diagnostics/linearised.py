@@ -77,7 +77,8 @@ class Linearised:
 
     def weigh(self, values: Floats) -> Floats:
         """Carry a vector or columns from the scale of the linear predictor to the working one."""
-        return self.fitted.whiten((values.T * self.root_weights).T)
+        weighted = (values.T * self.root_weights).T
+        return self.fitted.whiten(weighted) if self.predictor == "mu" else weighted
 
     def weigh_by_level(self, values: Floats, codes: Ints, levels: int) -> sparse.csr_array:
         """Do as `weigh` to the result of `by_level`."""
@@ -152,6 +153,9 @@ class Linearised:
 def _score(fitted: Fitted, predictor: str) -> tuple[Floats, Floats]:
     """Return each row's derivative of the log-likelihood by a predictor, and its information."""
     score, information = score_and_information(fitted.spec, fitted.hyper, fitted.etas, predictor)
+    if predictor != "mu" and fitted.has_correlated_errors:
+        # The squares of the errors are correlated too, and those of the whitened ones are not.
+        score = np.square(fitted.sizes) - 1
     copies = fitted.spec.copies
     score = np.nan_to_num(score, posinf=0.0, neginf=0.0)
     squares, information = np.square(score / copies), information / copies

@@ -34,6 +34,8 @@ class Criterion:
         Those that an extra term can keep from their bounds, and that term's weight.
     inexact
         Whether the gradient is only close to the value's slope. Its zero is then what is sought.
+    hurried
+        Whether the Hessian in a structure's many parameters is only good enough to steer by.
     """
 
     inexact = False
@@ -44,11 +46,14 @@ class Criterion:
         self.model = model = LatentModel(spec, proper=bayes, stand_in=bayes, small=small)
         self.held, zs = model.unseen.copy(), model.zs
         log_prior = spec.log_hyperprior(zs) if bayes else 0.0
+        if spec.series is not None:
+            log_prior = log_prior - spec.series.penalty(model.hyper)
         self.barrier, barrier = 0.0, sym.symbol("barrier")
         self.guarded = {key for prior in spec.term_priors for key in prior.guarded}
         for p, z in zip(spec.parameters, zs, strict=True):
             if p.key in self.guarded:
                 log_prior = log_prior + barrier * p.log_jacobian(z)
+        self.hurried = False
         self._log_prior = sym.evaluator([log_prior], [barrier, *zs])
         slopes = [sym.symbol(f"slope {i}") for i in range(len(model.variables))]
         outer = sum(s * v for s, v in zip(slopes, model.variables, strict=True)) - log_prior
@@ -96,7 +101,9 @@ class Criterion:
 
     def differentiate(self, state: State) -> Differentiated:
         """Add the derivatives to a state."""
-        found = serial_derivatives.complete(self.model, state, self.at, self._analytic)
+        found = serial_derivatives.complete(
+            self.model, state, self.at, self._analytic, self.hurried
+        )
         gradient = np.where(self.held, 0.0, found.gradient)
         hessian = np.where(self.held | self.held[:, None], 0.0, found.hessian)
         if not (np.isfinite(gradient).all() and np.isfinite(hessian).all()):

@@ -1,7 +1,9 @@
 """The latent Gaussian model itself, and its coefficients' mode at given hyperparameters."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import compress
 
 import numpy as np
 
@@ -84,6 +86,16 @@ class LatentModel:
         scalars = self.likelihood.variables(self.hyper, dict(zip(self.keys, self.zs, strict=True)))
         self.variables = [*self.coordinates.weights(self.hyper), 1.0 if proper else FLAT, *scalars]
         self._values = sym.evaluator([*self.hyper.values(), *self.variables], self.zs)
+
+    @cached_property
+    def serial_chain(self) -> Callable[..., list[Floats]]:
+        """From the `serial` part of `z` and slopes in the natural parameters, to those in it."""
+        assert self.spec.series is not None
+        zs = list(compress(self.zs, self.serial))
+        natural = self.spec.series.natural(self.hyper)
+        weighted = {sym.symbol(f"slope {i}"): value for i, value in enumerate(natural)}
+        total = sum(slope * value for slope, value in weighted.items())
+        return sym.evaluator(sym.gradient(total, zs), [*zs, *weighted])
 
     def unconstrain(self, hyper: Mapping[str, float] | Mapping[str, Floats]) -> Floats:
         """Return the `z` of some hyperparameters, along the first axis."""

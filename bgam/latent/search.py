@@ -13,12 +13,14 @@ from bgam.latent.criterion import Criterion
 from bgam.latent.factorisation import Factorisation
 from bgam.latent.heteroscedastic import may_lack_mode
 from bgam.latent.likelihood import NormalLikelihood
-from bgam.latent.serial_derivatives import DIFFERENCE
+from bgam.latent.serial_derivatives import DIFFERENCE, are_many
 from bgam.latent.state import Differentiated, State
 
 LONGEST_STEP = 2.5
 # How far an unconstrained hyperparameter may move from its start: a factor of 1e9.
 REACH = 21.0
+# The most steps with the exact Hessian, after a search with the average information.
+EXACT_STEPS = 20
 SHIFTS = np.arange(-16, 16.1, 0.5)
 
 
@@ -31,6 +33,7 @@ def minimise(criterion: Criterion, tolerance: float = 1e-9) -> tuple[Differentia
 
     `tolerance` bounds the decrease that a further step is predicted to bring.
     """
+    criterion.hurried = are_many(criterion.model)
     with np.errstate(all="ignore"):
         try:
             start = criterion.differentiate(criterion.at(_start(criterion)))
@@ -69,6 +72,13 @@ def minimise(criterion: Criterion, tolerance: float = 1e-9) -> tuple[Differentia
                 other, settled = descend(criterion, other, start.z, tolerance)
                 if other.value < best.value + 1e-4:
                     best, converged = other, settled
+        if criterion.hurried:
+            criterion.hurried, converged = False, False
+            with suppress(np.linalg.LinAlgError):
+                exact = criterion.differentiate(criterion.at(best.z, best))
+                best, converged = descend(
+                    criterion, exact, start.z, max(tolerance, 1e-8), EXACT_STEPS
+                )
     return best, converged
 
 
@@ -78,7 +88,7 @@ def _without_constant_process(criterion: Criterion, state: State) -> Floats | No
     The process then tends to a constant in each series. If an intercept absorbs that, REML cannot
     see its variance, and whatever value the search has left it at would widen the intervals.
     """
-    series, hyper = criterion.spec.series, state.hyper
+    series, hyper = criterion.spec.series and criterion.spec.series.unscaled, state.hyper
     if not isinstance(series, DistanceSeries) or not series.structure.nugget:
         return None
     span = float(np.ptp(series.timeline.times))
@@ -140,11 +150,11 @@ def _direction(gradient: Floats, hessian: Floats, free: Bools) -> Floats:
 
 
 def descend(
-    criterion: Criterion, state: Differentiated, centre: Floats, tolerance: float
+    criterion: Criterion, state: Differentiated, centre: Floats, tolerance: float, steps: int = 200
 ) -> tuple[Differentiated, bool]:
     """Take Newton steps from a state, staying within REACH of `centre`."""
     correction, measured_at, age, stalls = None, state.z, 0, 0
-    for _ in range(200):
+    for _ in range(steps):
         gradient, hessian = state.gradient, state.hessian
         scale = np.sqrt(np.abs(hessian.diagonal()))
         age += 1

@@ -9,7 +9,6 @@ from itertools import combinations
 
 import numpy as np
 
-from bgam import symbolic as sym
 from bgam.arrays import Floats, Ints
 from bgam.latent.model import LatentModel
 from bgam.latent.state import Differentiated, State
@@ -23,11 +22,19 @@ type Evaluate = Callable[[Floats, State], State]
 type Analytic = Callable[[State], Differentiated]
 
 
-def complete(model: LatentModel, state: State, at: Evaluate, analytic: Analytic) -> Differentiated:
+def are_many(model: LatentModel) -> bool:
+    """Tell whether there are too many parameters for differences, or they include sigma's."""
+    series = model.spec.series
+    return bool(model.serial.sum() > FEW) or (series is not None and series.unscaled is not series)
+
+
+def complete(
+    model: LatentModel, state: State, at: Evaluate, analytic: Analytic, hurried: bool
+) -> Differentiated:
     """Add these derivatives to the `analytic` ones. `at` evaluates the criterion nearby."""
     own, found = np.flatnonzero(model.serial), analytic(state)
-    if len(own) > FEW:
-        return _by_gradients(model, own, found, at)
+    if are_many(model):
+        return _on_average(model, own, found) if hurried else _by_gradients(model, own, found, at)
     return _by_differences(own, found, at, analytic) if len(own) else found
 
 
@@ -59,8 +66,6 @@ def _by_gradients(
 ) -> Differentiated:
     """Evaluate the exact gradient once for each hyperparameter."""
     gradient, hessian, movement = map(np.copy, (state.gradient, state.hessian, state.movement))
-    series = model.spec.series
-    assert series is not None
     points = state.z + NUDGE * np.eye(len(state.z) + 1, len(state.z))
     slopes = []
     for j, z in enumerate(points):
@@ -69,14 +74,43 @@ def _by_gradients(
         if j in own:
             movement[:, j] = (near.mode.delta - state.mode.delta) / NUDGE
 
-    zs, natural = [model.zs[j] for j in own], series.natural(model.hyper)
-    weighted = {sym.symbol(f"slope {i}"): value for i, value in enumerate(natural)}
-    total = sum(slope * value for slope, value in weighted.items())
-    chain = sym.evaluator(sym.gradient(total, zs), [*zs, *weighted])
-    exact = np.array(chain(*points[:, own].T, *np.transpose(slopes)))
+    exact = np.array(model.serial_chain(*points[:, own].T, *np.transpose(slopes)))
     gradient[own] += exact[:, -1]
     rows = (exact[:, :-1] - exact[:, -1:]) / NUDGE
     rows[:, own] = (rows[:, own] + rows[:, own].T) / 2
+    hessian[own] += rows
+    hessian[:, own] = hessian[own].T
+    return replace(state, gradient=gradient, hessian=hessian, movement=movement)
+
+
+def _on_average(model: LatentModel, own: Ints, state: Differentiated) -> Differentiated:
+    """Add the exact gradient, and the average of the observed and the expected information.
+
+    That is a cross-product of one vector for each parameter, ``dV V^-1 residuals`` (Gilmour,
+    Thompson and Cullis 1995, Biometrics 51, 1440-1450).
+    """
+    spec, layout, series = model.spec, model.layout, model.spec.series
+    assert series is not None
+    gradient, hessian, movement = map(np.copy, (state.gradient, state.hessian, state.movement))
+    gradient[own] += np.array(model.serial_chain(*state.z[own], *_natural_slopes(model, state)))
+
+    scale = np.sqrt(spec.response.weights) / state.hyper["sigma"]
+    errors = (spec.normal_response - layout.predict(state.mode.delta)[0]) * scale
+    root = series.factor(state.hyper)
+    solved = root.solve(errors)
+    # The first is the errors again, with the rounding that the others have.
+    points = state.z[:, None] + NUDGE * np.eye(len(state.z), len(state.z) + 1, 1)[:, [0, *own + 1]]
+    roots = series.factors(
+        {p.key: p.constrain(z) for p, z in zip(spec.parameters, points, strict=True)}
+    )
+    moved = np.array([near.times(near.times(solved, transpose=True)) for near in roots])
+    variates = (moved[1:] - moved[0]) / NUDGE
+    weighted = root.solve(variates.T).T
+    forces = np.array([layout.project([row * scale]) for row in weighted])
+    movement[:, own] = -state.mode.factor.solve(forces.T)
+    rows = forces @ movement / 2
+    rows[:, own] += weighted @ variates.T / 2
+    rows[:, model.keys.index("sigma")] += weighted @ errors
     hessian[own] += rows
     hessian[:, own] = hessian[own].T
     return replace(state, gradient=gradient, hessian=hessian, movement=movement)
@@ -96,5 +130,6 @@ def _natural_slopes(model: LatentModel, state: State) -> Floats:
     spread = np.vstack([roots[0] for _, roots in layout.row_roots(root, local_roots)])
     scale = np.sqrt(spec.response.weights) / state.hyper["sigma"]
     vectors = np.vstack([np.zeros(len(scale)), residuals, spread.T]) * scale
-    empty, fitted, *others = spec.series.slopes(state.hyper, vectors)
+    natural = np.array(spec.series.natural(state.hyper), float)
+    empty, fitted, *others = spec.series.slopes(natural, vectors)[0]
     return len(others) * empty - fitted - sum(others)

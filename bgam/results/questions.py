@@ -287,6 +287,9 @@ def _frame(
     if history is not None:
         if newdata is None:
             raise BgamError("history= needs newdata: the later rows to forecast.")
+        # Each row's sigma says how much the history tells.
+        estimand = replace(estimand, observed=True)
+        needed += [*estimand.covariates, *estimand.offset_columns]
         needed += [*series_columns(spec), *filter(None, [spec.design.weights])]
     subjects = [name for name in estimand.subject_columns if name not in needed]
     optional = [*optional, *filter(None, [estimand.weight_column])]

@@ -107,8 +107,8 @@ RECORDS = {
     ),
     "approximation": Entry(
         NormalPosterior,
-        "method mean covariance conditional point intervals correlations loadings small_sample "
-        "edf reference_df criteria smoothing_uncertainty seed notes problems extras "
+        "method mean covariance conditional point intervals correlations ties loadings "
+        "small_sample edf reference_df criteria smoothing_uncertainty seed notes problems extras "
         "varying=drawn_keys",
     ),
     "extra": Entry(Extra, "parameter from_above loading"),

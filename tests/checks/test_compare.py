@@ -63,7 +63,7 @@ def test_a_structure_is_nested_in_the_unstructured_one(simple):
     ratios = bgam.compare(fits).likelihood_ratios
     gain = fits["free"].marginal_loglik - fits["simple"].marginal_loglik
     assert gain > 0
-    assert (ratios["df"].item(), ratios["chi_square"].item()) == pytest.approx((6 - 1, 2 * gain))
+    assert (ratios["df"].item(), ratios["chi_square"].item()) == pytest.approx((10 - 2, 2 * gain))
 
 
 def test_fixed_effects_of_mixed_models_are_tested_by_ml_only():

@@ -54,7 +54,7 @@ def test_a_process_that_the_intercept_absorbs_does_not_widen_the_intervals(struc
 
 @pytest.mark.parametrize("name", STRUCTURES)
 def test_a_linear_model_matches_gls(name):
-    fit = bgam.Model("y ~ arm + x", SHUFFLED, correlation=STRUCTURES[name]).fit("ml")
+    fit = bgam.Model(["y ~ arm + x", "sigma ~ 1"], SHUFFLED, correlation=STRUCTURES[name]).fit("ml")
     expected = REFERENCE["errors"][name]["gls"]
     assert_agrees(fit, expected, 1e-3)
     assert_allclose(fit.loglik, expected["loglik"], atol=1e-4)
@@ -62,7 +62,8 @@ def test_a_linear_model_matches_gls(name):
 
 @pytest.mark.parametrize("name", STRUCTURES)
 def test_a_smooth_with_random_intercepts_matches_gamm(name):
-    model = bgam.Model("y ~ arm + s(x, k=8) + (1 | id)", SHUFFLED, correlation=STRUCTURES[name])
+    formulas = ["y ~ arm + s(x, k=8) + (1 | id)", "sigma ~ 1"]
+    model = bgam.Model(formulas, SHUFFLED, correlation=STRUCTURES[name])
     fit, expected = (
         model.fit("reml", smoothing_uncertainty=False),
         REFERENCE["errors"][name]["gamm"],

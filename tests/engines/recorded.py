@@ -176,7 +176,9 @@ GENERATED = {
         for i, terms in enumerate(TERMS, 100)
     },
     **{
-        f"{name} errors": generate(i, "s(x)", "gaussian", name) for i, name in enumerate(STRUCTURES)
+        f"{name} errors": replace(case, formula=[*case.formula, "sigma ~ 1"])
+        for i, name in enumerate(STRUCTURES)
+        if (case := generate(i, "s(x)", "gaussian", name))
     },
 }
 FITS = {

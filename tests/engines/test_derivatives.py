@@ -1,5 +1,7 @@
 """The hand-derived gradients of both engines, against finite differences."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,6 +11,7 @@ from bgam.correlation import ARMA, Exponential, Unstructured
 from bgam.engines.empirical.prediction_error import PredictionError
 from bgam.engines.nuts.anchor import anchor_at_mode
 from bgam.engines.nuts.target import Target
+from bgam.engines.spread import Spread
 from bgam.latent.criterion import Criterion
 from bgam.latent.search import minimise
 
@@ -46,7 +49,7 @@ MODELS = {
         {"correlation": Exponential(time="t", group="g")},
     ),
     "many correlations": (
-        "y ~ s(x) + (0 + z | g) + (1 | h) + offset(x)",
+        ["y ~ s(x) + (0 + z | g) + (1 | h) + offset(x)", "sigma ~ 1"],
         {"correlation": Unstructured(time="visit", group=["g", "period"]), "weights": "w"},
     ),
     "latent with a dispersion": (
@@ -156,3 +159,23 @@ def test_rounding_makes_no_false_peak_where_a_latent_process_absorbs_the_noise(d
     along[:count] = np.linalg.solve(anchor.root, np.equal(criterion.model.keys, "shape"))
     far = [target.log_density(shift * along)[0] for shift in np.linspace(15, 60, 200)]
     assert np.nanmax(far) < target.log_density(0 * along)[0]
+
+
+@pytest.mark.parametrize("method", ["reml", "ml"])
+@pytest.mark.parametrize("name", ["errors", "many correlations"])
+def test_the_derivatives_with_a_formula_for_sigma(name, method, data):
+    formulas = ["y ~ s(x) + (0 + z | g)", "sigma ~ s(z, k=4) + offset(x)"]
+    spread = Spread(bgam.Model(formulas, data, **MODELS[name][1]).specification)
+    criterion = Criterion(spread.reduced(spread.start, {}), method, 0)
+    z = minimise(criterion, 1.0)[0].z + 0.1
+
+    def state(point):
+        return criterion.differentiate(criterion.at(point))
+
+    exact, expected = state(z), slopes(lambda point: state(point).gradient, z, h=1e-3)
+    assert_close = partial(np.testing.assert_allclose, rtol=1e-3, atol=1e-2)
+    assert_close(exact.gradient, slopes(lambda point: criterion.at(point).value, z, h=1e-3))
+    assert_close(exact.hessian, expected)
+    criterion.hurried = True
+    assert_close(state(z).gradient, exact.gradient)
+    assert_close(state(z).movement, exact.movement)

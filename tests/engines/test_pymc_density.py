@@ -12,7 +12,7 @@ from scipy.special import expit
 from bgam import Model, Prior
 from bgam.correlation import ARMA, CompoundSymmetry, Exponential, Gaussian, Matern, Unstructured
 from bgam.engines.nuts import stages
-from bgam.engines.nuts.anchor import anchor_at_mode
+from bgam.engines.nuts.anchor import anchor_at_mode, first_anchor
 from bgam.engines.nuts.target import Target
 from bgam.engines.pymc.definition import variable_name
 from bgam.families.registry import FAMILIES
@@ -123,16 +123,18 @@ class Reference:
 
 def check(model):
     spec, rng = model.specification, np.random.default_rng(0)
-    criterion = Criterion(spec, "posterior", small=4)
-    target = Target(
-        criterion.model, anchor_at_mode(criterion.model, minimise(criterion, tolerance=0.01)[0])
-    )
+    if spec.scaled_errors:
+        target = Target(*first_anchor(spec)[:2])
+    else:
+        criterion = Criterion(spec, "posterior", small=4)
+        state = minimise(criterion, tolerance=0.01)[0]
+        target = Target(criterion.model, anchor_at_mode(criterion.model, state))
     reference = Reference(model)
     m, size = reference.m, target.full_dimension
 
     def unpack(head, tails):
         z, delta, process = target.unpack(np.hstack([np.tile(head, (len(tails), 1)), tails]))
-        beta = criterion.model.to_beta(delta)
+        beta = target.model.to_beta(delta)
         return z[0], beta if process is None else np.hstack([beta, process])
 
     def located(point):
@@ -268,6 +270,19 @@ def test_normal_user_priors_with_the_coefficients_integrated_out():
 )
 def test_correlated_errors(structure):
     check(Model("y ~ s(x, k=4) + offset(u)", SHORT, weights="w", correlation=structure))
+
+
+@pytest.mark.parametrize(
+    ("spread", "structure"),
+    [
+        ("1", Unstructured(time="day", group="id")),
+        ("s(z, k=4) + offset(u)", ARMA(time="day", group="id")),
+        ("arm + (1 | id)", Matern(time="hour", group="id")),
+    ],
+)
+def test_correlated_errors_with_a_formula_for_sigma(spread, structure):
+    formulas = ["positive ~ x + (1 | id)", f"sigma ~ {spread}"]
+    check(Model(formulas, SHORT, "lognormal", weights="w", correlation=structure))
 
 
 def test_correlated_lognormal_errors_with_random_effects_and_user_priors():

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -73,6 +73,11 @@ class Structure(ABC):
     def numerics(self) -> tuple[str, ...]:
         """The columns that are read as numbers, dates or durations."""
         return () if self.time is None else (self.time,)
+
+    @property
+    def visit(self) -> str | None:
+        """The column for each of whose values the errors have an SD of their own by default."""
+        return None
 
     @abstractmethod
     def bind(self, data: pd.DataFrame, time: Floats | None) -> Series:
@@ -169,6 +174,10 @@ class Series(ABC):
         """Return the Cholesky factor of ``R``."""
         return self._root(np.array(self.natural(values), float))
 
+    def factors(self, values: Mapping[str, Floats]) -> Iterator[Root]:
+        """Do as `factor` for each entry of some arrays, which is far quicker than one by one."""
+        return map(self._root, np.stack(np.broadcast_arrays(*self.natural(values)), axis=-1))
+
     def _proper_factor(self, values: Mapping[str, float]) -> Root:
         """Factor ``R`` on rows that the parameters' bounds were not chosen for."""
         root = self.factor(values)
@@ -184,6 +193,15 @@ class Series(ABC):
     def codes(self) -> Ints:
         """The series of each row."""
         return self.timeline.codes
+
+    @property
+    def unscaled(self) -> Series:
+        """The correlation alone, without any SDs that differ by row."""
+        return self
+
+    def penalty(self, values: Mapping[str, Any]) -> Value:
+        """Return what every criterion adds for the parameters, as it does for a rough curve."""
+        return 0.0
 
     @property
     def markov(self) -> tuple[Ints, Floats] | None:
@@ -210,16 +228,16 @@ class Series(ABC):
             log_determinant = np.log(np.maximum(root.variances, LEAST_VARIANCE)).sum()
             return root.times(matrix, solve=True), float(log_determinant)
 
-    def slopes(self, values: Mapping[str, float], vectors: Floats) -> Floats:
-        """Return the gradient of `kernel`'s density in the natural parameters, at each vector."""
+    def slopes(self, natural: Floats, vectors: Floats) -> tuple[Floats, Floats]:
+        """Return the gradients of `kernel`'s density at each vector: in `natural`, and in it."""
         address, ints, floats = self.kernel()
-        natural, vectors = np.array(self.natural(values), float), np.ascontiguousarray(vectors)
-        spare, slopes = np.empty(vectors.shape[1]), np.empty((len(vectors), len(natural)))
+        natural, vectors = np.ascontiguousarray(natural), np.ascontiguousarray(vectors)
+        pulls, slopes = np.empty(vectors.shape), np.empty((len(vectors), len(natural)))
         density, shared = _DENSITY(address), [a.ctypes.data for a in (ints, floats, natural)]
-        for vector, out in zip(vectors, slopes, strict=True):
-            if not np.isfinite(density(*shared, *(a.ctypes.data for a in (vector, spare, out)))):
+        for vector, pull, out in zip(vectors, pulls, slopes, strict=True):
+            if not np.isfinite(density(*shared, *(a.ctypes.data for a in (vector, pull, out)))):
                 out[:] = np.nan
-        return slopes
+        return slopes, pulls
 
     def colour(self, values: Mapping[str, float], z: Floats) -> Floats:
         """Invert `whiten`: give independent standard normals the correlation ``R``."""

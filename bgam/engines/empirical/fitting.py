@@ -22,6 +22,8 @@ from bgam.engines.empirical.uncertainty import (
     unsettled,
     widen,
 )
+from bgam.engines.empirical.with_spread import check_spread, with_spread
+from bgam.engines.spread import Settled, Spread
 from bgam.errors import BgamError, Problem, listing
 from bgam.latent.criterion import Criterion
 from bgam.latent.search import NoStartError, minimise
@@ -44,6 +46,9 @@ class Optimum(NamedTuple):
 
 def optimum(spec: Specification, method: str) -> Optimum:
     """Estimate the hyperparameters, without the user's priors."""
+    if spec.scaled_errors:
+        settled, converged = Spread(spec.without_priors()).settle(method)
+        return Optimum(settled.criterion, settled.state, converged)
     criterion = criterion_for(spec.without_priors(), method)
     n, unpenalised = spec.copies.sum(), len(criterion.model.components.unpenalised)
     if spec.family.dispersion and n <= unpenalised:
@@ -72,7 +77,11 @@ def fit_empirical(
     with one_blas_thread() if dense < THREADED_WIDTH else nullcontext():
         check_method(spec, method, widened)
         found = _estimates(spec, method, pilot)
-        return _fit(spec, found, widened, seed or 0)
+        fitted = _fit(spec, found, widened, seed or 0)
+        if spec.scaled_errors:
+            settled = Settled(Spread(spec.without_priors()), found.criterion, found.state)
+            return with_spread(settled, fitted, _interval)
+        return fitted
 
 
 def _estimates(spec: Specification, method: str, pilot: Optimum | None) -> Estimates:
@@ -256,7 +265,7 @@ def _singular_errors(spec: Specification, hyper: dict[str, float]) -> tuple[Prob
     """Describe a correlation that leaves some row no variance, given the rest of its series."""
     if spec.series is None:
         return ()
-    _, variance = spec.series.conditional(hyper, np.zeros((len(spec.response.y), 1)))
+    _, variance = spec.series.unscaled.conditional(hyper, np.zeros((len(spec.response.y), 1)))
     if variance.min() > 1e-6:
         return ()
     message = (
@@ -291,6 +300,8 @@ def check_method(spec: Specification, method: str, smoothing_uncertainty: bool) 
             "where it is a latent process. Use fit('nuts'), or bgam.gee."
         )
     if method != "gcv":
+        if spec.scaled_errors:
+            check_spread(spec, method)
         return
     if smoothing_uncertainty:
         raise BgamError(

@@ -3,27 +3,36 @@
 Any anchor gives the exact posterior. A good one makes that posterior nearly standard normal.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import reduce
+from operator import add
 
 import numpy as np
 from scipy import linalg
 
 from bgam.arrays import Floats
-from bgam.errors import BgamError
-from bgam.latent.arrangement import diagonal_blocks
+from bgam.engines.spread import Spread
+from bgam.errors import BgamError, Problem
+from bgam.latent.arrangement import diagonal_blocks, transform_pieces
 from bgam.latent.criterion import Criterion
 from bgam.latent.factorisation import System
 from bgam.latent.heteroscedastic import marginal_criterion, may_lack_mode
 from bgam.latent.likelihood import GeneralLikelihood, NormalLikelihood
 from bgam.latent.model import LatentModel
 from bgam.latent.search import minimise
+from bgam.latent.separation import separation
 from bgam.latent.state import Differentiated, State
+from bgam.priors import Prior
 from bgam.specification import LATENT_SD, Specification
 
 # No hyperparameter starts with a wider spread than this, on its unconstrained scale.
 WIDEST = 1.5
 # The precision of each row's pull in `_Steadied`: twice what a normal row says of its log SD.
 STEADYING = 4.0
+# The information about sigma under correlated errors is averaged over this many sets of them.
+SIMULATED = 16
+# A correlation that leaves some row less of its variance is no place for an anchor.
+SINGULAR = 1e-6
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,6 +82,33 @@ class _Steadied(GeneralLikelihood):
         return super()._observed(etas, scalars) + self.diagonal_gram(pulls)
 
 
+def first_anchor(spec: Specification) -> tuple[LatentModel, Anchor, bool, tuple[Problem, ...]]:
+    """Return the model, an anchor, whether a short run should improve that, and any problems."""
+    model, anchor, rough, problems = _first_anchor(spec)
+    # With few series the density can have a spike, of next to no mass, at a singular correlation.
+    for shape in (3, 10, 30):
+        if spec.series is None or spec.latent:
+            break
+        hyper, zeros = model.constrain(anchor.centre)[0], np.zeros((len(spec.response.y), 1))
+        if spec.series.conditional(hyper, zeros)[1].min() > SINGULAR:
+            break
+        own = {p.key for p in spec.series.parameters if p.upper < np.inf}
+        prior = Prior("Beta", alpha=shape, beta=shape)
+        parameters = tuple(replace(p, prior=prior) if p.key in own else p for p in spec.parameters)
+        anchor, rough = _first_anchor(replace(spec, parameters=parameters))[1], True
+    return model, anchor, rough, problems
+
+
+def _first_anchor(spec: Specification) -> tuple[LatentModel, Anchor, bool, tuple[Problem, ...]]:
+    if spec.scaled_errors:
+        model = LatentModel(spec, proper=True, stand_in=True, small=24)
+        rough = any(term.grouping and term.predictor != "mu" for term in spec.design.terms)
+        return model, _at_reduced_mode(model), rough, ()
+    model, state, rough = find_mode(spec)
+    # Such a mode knows nothing of a process or of the spread.
+    return model, anchor_at_mode(model, state), rough or spec.latent, separation(model, state)
+
+
 def find_mode(spec: Specification) -> tuple[LatentModel, Differentiated, bool]:
     """Return the model, the posterior's mode, and whether that is only a rough stand-in for one."""
     criterion = marginal_criterion(spec, "posterior", small=24)
@@ -89,14 +125,64 @@ def find_mode(spec: Specification) -> tuple[LatentModel, Differentiated, bool]:
 
 def anchor_at_mode(model: LatentModel, state: Differentiated) -> Anchor:
     """Anchor at the mode of the posterior."""
-    values, vectors = np.linalg.eigh(state.hessian + np.diag(model.unseen * 25.0))
-    root = (vectors / np.sqrt(np.maximum(values, WIDEST**-2))) @ vectors.T
+    root = _inverse_root(state.hessian + np.diag(model.unseen * 25.0))
     etas = state.mode.etas
     if isinstance(model.likelihood, NormalLikelihood) or etas is None:
         return _normal(model, state.z, root)
     if model.spec.latent:
         etas = _with_process(model, model.likelihood, state, etas)
     return _general(model, model.likelihood, state.z, root, etas[None])
+
+
+def _inverse_root(hessian: Floats) -> Floats:
+    values, vectors = np.linalg.eigh(hessian)
+    return (vectors / np.sqrt(np.maximum(values, WIDEST**-2))) @ vectors.T
+
+
+def _at_reduced_mode(model: LatentModel) -> Anchor:
+    """Anchor correlated errors with a formula for sigma, at the mode with the mean integrated."""
+    spec, spread = model.spec, Spread(model.spec)
+    found, _ = spread.settle("posterior", 0.01)
+    keys = [*found.criterion.model.keys, *(p.key for p in spread.smoothness)]
+    known = dict(zip(keys, [*found.state.z, *found.logs], strict=True))
+    roots = linalg.block_diag(_inverse_root(found.state.hessian), _inverse_root(found.curvature))
+    # The SDs of random effects in sigma stay at their start.
+    centre = np.array([known.get(p.key, p.unconstrain(p.start)) for p in spec.parameters])
+    rows = np.array([[key == other for other in keys] for key in model.keys]) @ roots
+    root = np.linalg.cholesky(rows @ rows.T + np.diag(~rows.any(axis=1) * 0.25))
+    delta = np.zeros(spec.design.size)
+    delta[spread.index] = spread.mapping @ spread.values(found.state.hyper)
+    return _scaled(model, centre, root, delta[model.layout.order])
+
+
+def _scaled(model: LatentModel, centre: Floats, root: Floats, delta: Floats) -> Anchor:
+    """Freeze the errors' covariance, and keep sigma's coefficients where `delta` has them."""
+    spec, layout = model.spec, model.layout
+    assert spec.series is not None
+    hyper, weights, _ = model.constrain(centre)
+    factor = spec.series.factor(hyper)
+    scale = (np.sqrt(spec.response.weights) * np.exp(-layout.predict(delta)[1]))[:, None]
+    y = spec.family.normal_part(spec.response.y) - layout.offsets[0]
+    of_mean, of_sigma = ([p for p in layout.pieces if p.predictor == k] for k in (0, 1))
+    white, y = transform_pieces(of_mean, y, lambda x: factor.times(x * scale, solve=True))
+    system, right = model.algebra.gram([[1]], white), layout.project([y], white)
+
+    def information(z: Floats) -> System:
+        """Return the average information for errors whose whitened values are `z`."""
+        errors, solved = factor.times(z), factor.times(z, solve=True, transpose=True)
+
+        def change(x: Floats) -> Floats:
+            return factor.times(x * errors, solve=True) + factor.times(x * solved, transpose=True)
+
+        pieces, _ = transform_pieces(of_sigma, y, change)
+        return model.algebra.gram(diagonal_blocks([None, 1]), pieces).scaled(0.5 / SIMULATED)
+
+    normals = np.random.default_rng(0).standard_normal((SIMULATED, len(y), 1))
+    own = reduce(add, map(information, normals))
+    for piece in of_sigma:
+        index = piece.index.ravel()
+        right[index] = (own @ delta + weights @ model.components.products(delta))[index]
+    return Anchor(centre, root, system + own, right, rates=np.empty(0))
 
 
 def anchor_at_draws(model: LatentModel, z: Floats, delta: Floats, process: Floats | None) -> Anchor:
@@ -106,6 +192,8 @@ def anchor_at_draws(model: LatentModel, z: Floats, delta: Floats, process: Float
     root = (vectors * np.sqrt(np.maximum(values, 1e-12))) @ vectors.T
     if isinstance(model.likelihood, NormalLikelihood):
         return _normal(model, centre, root)
+    if model.spec.scaled_errors:
+        return _scaled(model, centre, root, delta.mean(axis=0))
     count = int(np.clip(2e7 // model.layout.offsets.size, 10, 200))
     some = np.unique(np.linspace(0, len(z) - 1, count).astype(int))
     etas = np.stack([model.layout.predict(row) for row in delta[some]])

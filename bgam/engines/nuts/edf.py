@@ -18,6 +18,8 @@ def edf_draws(spec: Specification, posterior: Posterior, count: int = 100) -> Fl
     some = np.unique(np.linspace(0, posterior.size - 1, count).astype(int))
     z = model.unconstrain({key: draws[some] for key, draws in posterior.hyper.items()})
     z, delta = z.reshape(-1, len(some)).T, model.to_delta(posterior.coefficients(slice(None))[some])
+    # A draw from the prior can round to one of its bounds.
+    z = np.nan_to_num(z, posinf=30.0, neginf=-30.0)
     process = None if posterior.latent is None else posterior.latent[some]
     if posterior.is_prior:
         # Under a log link the weights have no prior mean, so they are taken at the prior's centre.

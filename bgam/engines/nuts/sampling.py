@@ -9,9 +9,8 @@ from bgam import limits
 from bgam.arrays import Floats
 from bgam.compiling import announce
 from bgam.engines.convergence import diagnosed, shortfalls
-from bgam.engines.nuts.anchor import anchor_at_draws, anchor_at_mode, find_mode
+from bgam.engines.nuts.anchor import anchor_at_draws, first_anchor
 from bgam.errors import BgamError, Problem
-from bgam.latent.separation import separation
 from bgam.posterior import SampledPosterior
 from bgam.specification import Specification
 from bgam.threads import available_cores, one_blas_thread
@@ -51,14 +50,12 @@ def sample(
     settings = Settings(draws, tune, chains, cores, accept, progressbar)
     # The chains are the parallelism: BLAS threads would only fight them for the cores.
     with one_blas_thread(), announce():
-        model, state, rough = find_mode(spec)
-        problems = separation(model, state)
+        model, anchor, rough, problems = first_anchor(spec)
         if problems and spec.unpenalised_sds and target_accept is None:
             # A wide prior against the wall of separated data always ends up needing small steps.
             settings = replace(settings, target_accept=CAUTION[1])
-        target = Target(model, anchor_at_mode(model, state))
-        if spec.latent or rough:
-            # Such a mode knows nothing of a process or of the spread, so a short run finds them.
+        target = Target(model, anchor)
+        if rough:
             pilot = replace(settings, draws=100, tune=150)
             target = _refreshed(target, *_run(target, pilot, rng, "Exploring"))
         run = _run_and_repair(target, settings, rng)

@@ -71,6 +71,7 @@ class Target:
             for stage, first in zip(stages, firsts, strict=False)
         ]
 
+        self._lean = np.zeros((m * spec.scaled_errors, layout.size))
         row_program, row_data, row_scalars = self._row_program()
         self._record = records.Record(
             0,
@@ -84,13 +85,19 @@ class Target:
             self._serial(),
         )
         self.words: Ints = np.array(native.pack(self._record), np.int64)
+        if spec.scaled_errors:
+            # The correlations move sigma's coefficients, which frozen weights cannot follow. As
+            # the curvature in u is about 1, the change of its slope along x is how far they move.
+            for row, step in zip(self._lean, np.eye(m, self.dimension) / 2, strict=True):
+                change = self.log_density(step)[1] - self.log_density(-step)[1]
+                row[:] = np.nan_to_num(change[m:], posinf=0.0, neginf=0.0)
 
     def _row_program(self) -> tuple[records.Code, list[Floats], list[sym.Expr]]:
         """Return the rows' program, its data, and its scalars as expressions of ``z``."""
         likelihood = self.model.likelihood
         if self.kind in (records.INTEGRATED, records.CORRELATED):
-            eta = sym.symbol("eta")
-            return _code([0.0, eta], [eta]), [], []
+            etas = [sym.symbol(f"eta {name}") for name in self.model.spec.design.predictors]
+            return _code([0.0, *etas], etas), [], []
         spec = self.model.spec
         rows = RowDensity(spec) if isinstance(likelihood, NormalLikelihood) else likelihood.density
         (log_density,), scalars = sym.hoist([rows.log_density], rows.scalars, "scalar ")
@@ -136,6 +143,7 @@ class Target:
             _code([rest, *sym.gradient(linear, [*zs, *deltas])], [*zs, *slopes, *deltas]),
             len(weights),
             self._position[model.layout.place[list(watched)]],
+            self._lean,
         )
 
     def _weights(self) -> Floats:
@@ -250,7 +258,8 @@ class Target:
             return records.Serial(0, np.empty(0, np.int64), np.empty(0), np.empty((2, 0)))
         if self.anchor.working is not None and spec.series.markov is not None:
             return records.Serial(0, *spec.series.markov, self.anchor.working)
-        working = np.stack([np.asarray(spec.normal_response), np.sqrt(spec.response.weights)])
+        y = spec.family.normal_part(spec.response.y)
+        working = np.stack([y, np.sqrt(spec.response.weights)])
         return records.Serial(*spec.series.kernel(), working)
 
     def log_density(self, point: Floats) -> tuple[float, Floats]:

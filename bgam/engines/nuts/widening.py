@@ -26,7 +26,7 @@ MOST_ROUNDS = 20
 
 def widened(spec: Specification) -> Specification:
     """Return the model with the priors that NUTS, PyMC and the prior's draws share."""
-    if spec.normal_response is not None:
+    if spec.normal_response is not None or spec.scaled_errors:
         return spec  # No effect can be much larger than the response itself.
     defaults, names = spec.without_priors().parameters, ("tau", *spec.family.distances)
     sizes = {p.key for p in spec.parameters if p.name in names and p in defaults}

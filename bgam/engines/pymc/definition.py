@@ -39,10 +39,10 @@ def to_pymc(spec: Specification) -> pm.Model:
         name = response_name(spec)
         while name in model.named_vars or name in model.coords:
             name += "_"
+        values = spec.family_values(hyper, etas)
         if spec.series is not None and not spec.latent:
-            _observe_correlated(name, spec, spec.series, etas["mu"], hyper)
+            _observe_correlated(name, spec, spec.series, etas["mu"], {**hyper, **values})
         else:
-            values = spec.family_values(hyper, etas)
             spec.family.observe(name, spec.response, etas["mu"], values, "row")
     return model
 

@@ -355,7 +355,7 @@ class Estimand:
             return True
         if name in self.fitted_columns or (self.individual and name in self.subject_columns):
             return True
-        variables = variables_of(design.terms)
+        variables = variables_of(tuple(t for t in design.terms if t.predictor in self.predictors))
         return any(isinstance(each, Factor) and name in each.columns for each in variables)
 
     @cached_property

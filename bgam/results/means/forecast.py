@@ -41,6 +41,8 @@ class Forecast(Process):
     ----------
     past
         The mean of the history's rows, without the unseen effects.
+    sigma
+        Of all the rows, if it has a formula.
     effects
         For each random term with unseen subjects, its columns placed in the subject's slot:
         rows by slots by width. Clusters of rows that share no subject reuse the same slots.
@@ -50,6 +52,7 @@ class Forecast(Process):
     """
 
     past: Mean
+    sigma: Mean | None
     y: Floats
     weights: Floats
     cluster: Ints
@@ -109,8 +112,20 @@ class Forecast(Process):
             )
         mean = Mean(estimand=whole, posterior=posterior, table=table.take(slice(count)))
         read = [c for n in unseen for c in design.terms[n].columns]
+        sigma = None
+        if spec.modelled:
+            own = Estimand.of(spec, "response", "fitted", "sigma", ())
+            for term in own.used:
+                if term.grouping is not None and (term.grouping.codes(table) < 0).any():
+                    raise BgamError(
+                        f"history= cannot learn a new subject's {term.label}. Refit with the "
+                        "earlier rows in the data."
+                    )
+            sigma = Mean(estimand=own, posterior=posterior, table=table)
+            read += [*own.covariates, *own.offset_columns]
         return cls(
             past=mean,
+            sigma=sigma,
             y=y,
             weights=weights,
             cluster=cluster,
@@ -132,8 +147,9 @@ class Forecast(Process):
         roots = {number: self.past.effect_root(number, draws) for number in self.effects}
         width = sum(each[0].size for each in self.effects.values())
         added = np.zeros((total - count, draws.size))
+        sigma = self.sigma.collect(np.arange(total), draws) if self.sigma else draws.hyper["sigma"]
         for values, run in runs(spec.series, draws, total * (1 + width) ** 2):
-            sd = draws.hyper["sigma"][run] / np.sqrt(self.weights[:, None])
+            sd = sigma[..., run] / np.sqrt(self.weights[:, None])
             errors = np.zeros(sd.shape)
             errors[known] = residuals[:, run] / sd[known]
             if self.effects:
@@ -174,10 +190,10 @@ class Forecast(Process):
 
 def _check(estimand: Estimand) -> None:
     spec = estimand.spec
-    if spec.normal_response is None:
+    if spec.family.normal_response(spec.response) is None:
         raise BgamError(
-            "history= needs an uncensored gaussian or lognormal response with the identity link "
-            f"and no formula for sigma; this model is {spec.family.describe(spec.response)}. Refit "
+            "history= needs an uncensored gaussian or lognormal response with the identity link; "
+            f"this model is {spec.family.describe(spec.response)}. Refit "
             "with the earlier rows in the data, and predict with random='fitted'."
         )
     if estimand.random != "fitted" or len(estimand.terms) < len(spec.design.terms):

@@ -36,7 +36,7 @@ def pointwise(
 
 
 def _given_series(spec: Specification, posterior: Posterior, chosen: Ints) -> Floats:
-    series, y = spec.series, spec.normal_response
+    series, y = spec.series, spec.family.normal_response(spec.response)
     assert series is not None and y is not None
     related = np.flatnonzero(np.isin(series.codes, series.codes[chosen]))
     if len(related) < len(y):
@@ -48,14 +48,16 @@ def _given_series(spec: Specification, posterior: Posterior, chosen: Ints) -> Fl
     step = max(4 * CHUNK // len(related), 1)
     for start in range(0, posterior.size, step):
         part = slice(start, start + step)
-        eta = linear_predictors(spec, posterior, related, part)["mu"]
-        residuals = ((y[related] - eta) * root_weights).T
-        sigma = posterior.hyper["sigma"][part, None]
+        etas = linear_predictors(spec, posterior, related, part)
+        eta, hyper = etas["mu"], {key: draws[part, None] for key, draws in posterior.hyper.items()}
+        sigma = np.broadcast_to(spec.family_values(hyper, etas)["sigma"], eta.shape)
+        residuals = ((y[related] - eta) * root_weights / sigma).T
+        sigma = sigma[:, places]
         # Given its neighbours a row is still of the same family, shifted and narrower.
         centre, spread = eta[:, places], np.empty((len(eta), len(chosen)))
         for values, run in runs(series, Draws(posterior, part), len(related)):
             mean, variance = series.conditional(values, residuals[:, run])
-            centre[run] += mean[places].T / root_weights[places]
+            centre[run] += mean[places].T * sigma[run] / root_weights[places]
             spread[run] = sigma[run] * np.sqrt(variance[places]).T
         density[part] = spec.family.log_density(rows, centre, {"sigma": spread})
     return density

@@ -62,7 +62,7 @@ def marginal_tests(spec: Specification, posterior: Posterior) -> pd.DataFrame:
 
 def _residual_df(spec: Specification, posterior: NormalPosterior) -> float | None:
     """Return the degrees of freedom of the scale, or None if the tests take it as known."""
-    if has_scale(spec) and posterior.has_likelihood:
+    if (has_scale(spec) or spec.scaled_errors) and posterior.has_likelihood:
         return residual_df(spec, float(posterior.edf.sum()))
     return None
 
@@ -149,7 +149,9 @@ class Tests:
         """Scale rows by the root of their information, and whiten correlated errors."""
         values = values * self._root_information[predictor][:, None]
         series = self.spec.series
-        return values if series is None else series.whiten(self.posterior.point, values)[0]
+        if series is None or predictor != "mu":
+            return values
+        return series.whiten(self.posterior.point, values)[0]
 
     @cached_property
     def _root_information(self) -> dict[str, Floats]:

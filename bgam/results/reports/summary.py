@@ -80,7 +80,8 @@ def describe_model(spec: Specification) -> list[str]:
     if design.weights is not None:
         lines.append(f"Weights: {design.weights}")
     if spec.structure is not None:
-        lines.append(f"{'Latent process' if spec.latent else 'Errors'}: {spec.series}")
+        visits = f", with an SD for each {spec.visit}" if spec.visit else ""
+        lines.append(f"{'Latent process' if spec.latent else 'Errors'}: {spec.series}{visits}")
     if spec.like_mgcv:
         lines.append("Like: mgcv")
     rows = f"Rows: {len(spec.response.y):,}"

@@ -59,8 +59,33 @@ def hyperparameters(spec: Specification, posterior: Posterior) -> pd.DataFrame:
             levels = [0.5, *special.ndtr([-1.0, 1.0]), *LIMITS]
             median, below, above, *limits = np.quantile(draws[f"tau[{label}]"] ** -2.0, levels)
             rows[f"lambda[{label}]"] = np.array([median, (above - below) / 2, *limits])
+    rows = _sd_by_visit(spec, posterior) | rows
     table = np.reshape(list(rows.values()), (len(rows), len(COLUMNS)))
     return pd.DataFrame(table, index=pd.Index(list(rows), name="parameter"), columns=COLUMNS)
+
+
+def _sd_by_visit(spec: Specification, posterior: Posterior) -> dict[str, Floats]:
+    """Summarise the errors' SD at each visit, where the structure gives each its own."""
+    if spec.visit is None:
+        return {}
+    design = spec.design
+    labels = design.table.labels[spec.visit]
+    codes, first = np.unique(labels.codes, return_index=True)
+    own = [j for j, term in enumerate(design.terms) if term.predictor == "sigma"]
+    matrix = np.hstack([design.training[j][first] for j in own])
+    index = slice(design.slices[own[0]].start, None)
+    if normal := posterior.normal:
+        logs, (variance, rows) = (
+            matrix @ normal.mean[index],
+            normal.covariance.spread(matrix, index),
+        )
+        errors = np.sqrt(variance)
+        reach = errors * critical_values(normal.df(variance, rows), LIMITS[1] - LIMITS[0])
+        with np.errstate(over="ignore"):
+            table = np.exp([logs, logs + np.log(errors), logs - reach, logs + reach]).T
+    else:
+        table = summarise(np.exp(posterior.coefficients(index) @ matrix.T))
+    return {f"sigma[{labels.names[code]}]": row for code, row in zip(codes, table, strict=True)}
 
 
 def edf(spec: Specification, posterior: Posterior) -> pd.Series:

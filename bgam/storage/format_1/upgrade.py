@@ -78,7 +78,7 @@ ADDED: dict[str, Fields] = {
     "family:ordinal": {"ratings": ()},
     "linear_term": {"distribution": "gaussian"},
     "smooth_term": {"distribution": "gaussian"},
-    "approximation": {"small_sample": None, "extras": (), "varying": ()},
+    "approximation": {"small_sample": None, "extras": (), "varying": (), "ties": np.empty((0, 0))},
 }
 
 _NOT_RANDOM = (

@@ -25,6 +25,7 @@ from bgam.engines.nuts.kernel.records import (
     Serial,
 )
 from bgam.engines.nuts.kernel.tiles import DENSITY, PREDICT, PROJECT, sweep
+from bgam.symbolic import elementary as el
 from bgam.symbolic.machine import run
 
 
@@ -69,12 +70,22 @@ def _likelihood(
     eta, working = whole[0], serial.working
     if kind == CORRELATED:
         residuals, pulls, unit = np.empty(n), np.empty(n), 1.0 / values[0]
+        roots = working[1]
+        if count > 1:
+            # The second predictor is the log of each row's sigma.
+            roots = np.empty(n)
+            for i in range(n):
+                roots[i] = working[1, i] * el.exp(-whole[1, i])
         for i in range(n):
-            residuals[i] = (working[0, i] - eta[i]) * working[1, i] * unit
+            residuals[i] = (working[0, i] - eta[i]) * roots[i] * unit
         arguments = (serial.ints, serial.floats, values[end:], residuals, pulls, slopes[end:])
         total = call(serial.address, arguments)
         for i in range(n):
-            eta[i] = -pulls[i] * working[1, i] * unit
+            eta[i] = -pulls[i] * roots[i] * unit
+        if count > 1:
+            for i in range(n):
+                total -= whole[1, i]
+                whole[1, i] = -pulls[i] * residuals[i] - 1.0
         slopes[0] -= blocks.dot(pulls.reshape((1, n)), 0, residuals.reshape((1, n)), 0) * unit
     else:
         state, total = process.forward(serial, values[end:], u, eta)
@@ -104,9 +115,15 @@ def evaluate(dimension: int, point: Any, slope: Any, value: Any, record: Any) ->
 
     integrated = kind == INTEGRATED and not only_map
     delta, gradient = np.empty(size), np.zeros(size)
+    normals, lean = x[m:], hyper.lean
+    if len(lean):
+        normals = normals.copy()
+        for j in range(m):
+            for i in range(size):
+                normals[i] += lean[j, i] * x[j]
     states = [
         transport.forward(
-            unpack(words.ctypes.data, STAGE), blas, values, own[0], integrated, x[m:], delta
+            unpack(words.ctypes.data, STAGE), blas, values, own[0], integrated, normals, delta
         )
         for words in stages
     ]
@@ -143,6 +160,8 @@ def evaluate(dimension: int, point: Any, slope: Any, value: Any, record: Any) ->
         out[j] = 0.0
         for i in range(m):
             out[j] += hyper.root[i, j] * rest[1 + i]
+    for j in range(len(lean)):
+        out[j] += blocks.dot(lean, j, out[m : m + size].reshape((1, size)), 0)
     finite = math.isfinite(check)
     for i in range(len(out)):
         finite &= math.isfinite(out[i])

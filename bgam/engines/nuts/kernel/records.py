@@ -39,7 +39,8 @@ class Hyper(NamedTuple):
     `forward` maps z to the *values*: the components' weights times ``scale**2``, then
     ``scale``, then the scalars of the rows, then those of the series. `backward` maps z, the
     derivatives in the values and the `watched` coordinates to the rest of the log density and
-    its derivatives in z and in those coordinates.
+    its derivatives in z and in those coordinates. Unless `lean` is empty, ``x @ lean`` is added
+    to the standard normals that give the coefficients.
     """
 
     centre: Vector
@@ -48,6 +49,7 @@ class Hyper(NamedTuple):
     backward: Code
     weights: int
     watched: IntVector
+    lean: Matrix
 
 
 class Precision(NamedTuple):
