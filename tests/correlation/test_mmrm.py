@@ -225,6 +225,15 @@ def test_forecasts_and_simulations_follow_each_rows_sigma():
     assert_allclose(np.cov(np.transpose(white)[2:]), np.eye(4), atol=0.15)
 
 
+def test_without_correlation_a_forecast_weighs_the_history_by_its_sigma():
+    fit = bgam.Model(["y ~ 1 + (1 | id)", "sigma ~ C(week)"], FEV).fit("reml")
+    rows = pd.DataFrame({"id": "new", "week": [1, 3, 4], "y": [50.0, 60.0, np.nan]})
+    precisions = estimates(fit.predict(rows[:2], parameter="sigma")) ** -2
+    mean, tau = fit.coefficients.estimate["Intercept"], fit.hyperparameters.estimate["tau[(1|id)]"]
+    effect = precisions @ (rows["y"][:2] - mean) / (precisions.sum() + tau**-2)
+    assert_allclose(estimates(fit.predict(rows[2:], history=rows[:2])), mean + effect)
+
+
 def test_a_lognormal_mean_has_each_visits_variance():
     data = FEV.assign(z=np.exp(FEV["y"] / 10))
     fit = bgam.Model("z ~ C(week)", data, "lognormal", correlation=FREE).fit("reml")

@@ -121,6 +121,8 @@ def test_terms_differences_and_slopes_agree_with_predictions(recipe):
 
     columns = set(fit.specification.design.columns) & {"z", "g", "stage", "month", "region", "id"}
     columns = [name for name in columns if re.search(rf"\b{name}\b", recipe.terms)]
+    if case.family == "lognormal" and recipe.structure == "unstructured":
+        columns.append("visit")  # The mean depends on the visit's SD.
     row = rows.iloc[[0]].assign(exposure=1.0)
     at = {name: row[name].iloc[0] for name in columns} | {"x": [row["x"].iloc[0]]}
 
@@ -176,7 +178,8 @@ def test_the_pointwise_log_density_is_scipys(recipe):
     second = parts.columns.str.match(r"(sigma|shape|phi|zi):")
     eta = parts.loc[:, ~second].sum(axis=1).to_numpy() + offset(case, kept)
     if second.any():
-        name, value = case.formula[1].split()[0], np.exp(parts.loc[:, second].sum(axis=1))
+        name = fit.specification.design.predictors[1]
+        value = np.exp(parts.loc[:, second].sum(axis=1))
         draw[name] = (value / (1 + value) if name == "zi" else value).to_numpy()
     rows = np.arange(0, len(kept), 7)
     actual = pointwise(fit.specification, fit.posterior, rows)[0]
