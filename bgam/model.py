@@ -84,7 +84,7 @@ class Model(Reported):
         **unknown_arguments: object,
     ) -> None:
         _refuse_extras("Model", unknown_arguments, Model.__init__)
-        self.__dict__["_specification"] = specify(
+        self.__dict__["_specification"], self.__dict__["_pilot"] = specify(
             formula,
             data,
             family,
@@ -99,6 +99,9 @@ class Model(Reported):
 
     def __setattr__(self, name: str, value: object) -> None:
         raise AttributeError(f"A Model never changes; make a new one to set {name!r}.")
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_pilot"}
 
     @cached_property
     def specification(self) -> Specification:
@@ -180,7 +183,9 @@ class Model(Reported):
                 )
         # Settling the priors takes a search, which empirical Bayes has no use for.
         spec = self.specification if engine.uses_priors else self._specification
-        posterior = engine.fit(spec, seed, progressbar=progressbar, **options, **extras)
+        # It is as large as the model, and a search changes it, so it serves one fit only.
+        pilot = self.__dict__.pop("_pilot", None)
+        posterior = engine.fit(spec, seed, pilot, progressbar=progressbar, **options, **extras)
         for problem in posterior.problems:
             warn(problem.message)
         return Fit(spec, posterior)

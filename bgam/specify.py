@@ -7,12 +7,15 @@ import numpy as np
 
 from bgam.arguments import choice
 from bgam.correlation import Structure
-from bgam.design.build import build_design
+from bgam.design.build import plan_design
 from bgam.design.design import Design
+from bgam.design.smooths.sizes import Choices, FreeBasis
 from bgam.design.term_priors import prior_of
+from bgam.engines.empirical.fitting import Optimum
 from bgam.errors import BgamError, listing, unknown
 from bgam.families import Family, get_family
 from bgam.priors import Parameter, Prior
+from bgam.sizing.growth import grow
 from bgam.specification import (
     Specification,
     default_parameters,
@@ -37,8 +40,8 @@ def specify(
     priors: Mapping[str, Prior] | None,
     select: bool,
     like: str | None,
-) -> Specification:
-    """Read the arguments of `bgam.Model`."""
+) -> tuple[Specification, Optimum | None]:
+    """Read the arguments of `bgam.Model`. Sizing the bases may find the REML optimum too."""
     family = get_family(family_name, link)
     if like is not None:
         choice("like", like, ("mgcv",))
@@ -50,7 +53,7 @@ def specify(
     # gamm's corSymm has one variance.
     visit = correlation.visit if correlation and family.normal_errors and not like else None
     with one_blas_thread():
-        design, raw = build_design(
+        learn, raw = plan_design(
             formula,
             data,
             family=family,
@@ -61,13 +64,19 @@ def specify(
             numerics=correlation.numerics if correlation else (),
             implied=[f"sigma ~ C(`{visit}`)"] if visit else (),
         )
+
+        def plan(choices: Choices | None) -> tuple[Design, list[FreeBasis]]:
+            design, bases = learn(choices)
+            if correlation is not None and family.normal_errors and _is_constant(design, "sigma"):
+                design = design.without("sigma")
+            return design, bases
+
+        design, bases = plan(None if like else {})
     family, response = family.prepare(raw)
     for predictor in design.predictors[1:]:
         if predictor not in family.predictable:
             what = f"parameter for a formula of the {family.name} family,"
             raise unknown(what, predictor, family.predictable)
-    if correlation is not None and family.normal_errors and _is_constant(design, "sigma"):
-        design = design.without("sigma")
     modelled = tuple(p for p in family.parameters(response) if p.key in design.predictors)
 
     series, latent = None, False
@@ -84,7 +93,7 @@ def specify(
     if not isinstance(priors, Mapping | None):
         raise BgamError(f"priors must be a dict from names to bgam.Prior, not {priors!r}.")
     chosen.apply(priors or {})
-    return Specification(
+    spec = Specification(
         design=design,
         family=family,
         response=response,
@@ -101,6 +110,7 @@ def specify(
         custom_priors=tuple(priors or ()),
         like_mgcv=like is not None,
     )
+    return grow(spec, bases, plan)
 
 
 def _is_constant(design: Design, predictor: str) -> bool:

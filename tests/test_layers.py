@@ -21,6 +21,7 @@ LAYERS = {
         "comparison storage",
         "diagnostics",
         "results",
+        "sizing",
         "plots engines",
         "latent posterior",
         "specification",

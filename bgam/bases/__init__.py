@@ -9,6 +9,7 @@ from bgam.bases import (  # noqa: F401
     cyclic_p_spline,
     fourier,
     gaussian_process,
+    graded,
     markov_field,
     p_spline,
     thin_plate,

@@ -50,6 +50,10 @@ class Context:
         The formula's ``k``, if any. Read it through `size`.
     default_k
         The default that a tensor product sets in place of the basis's own.
+    growth
+        What `size` multiplies a default by, where the data call for more functions.
+    stiffness
+        The log of the weight that the data ask for on the penalty, at evenly spaced ranks of `x`.
     options
         The formula's values for those of `Basis.options` that it gives.
     knots
@@ -58,6 +62,8 @@ class Context:
         The levels, if the covariate is a factor.
     notes
         Append a sentence here to have it shown with the model.
+    chosen
+        `size` appends each ``k`` that it chooses, and the largest that the data support.
     """
 
     text: str
@@ -66,17 +72,20 @@ class Context:
     counts: Floats
     k: Any = None
     default_k: int | None = None
+    growth: float = 1.0
+    stiffness: Floats | None = None
     options: Mapping[str, Any] = field(default_factory=dict)
     knots: tuple[Any, ...] = ()
     levels: tuple[str, ...] = ()
     notes: list[str] = field(default_factory=list)
+    chosen: list[tuple[int, int]] = field(default_factory=list)
 
     def refuse(self, reason: str) -> BgamError:
         """Build an error that names the term."""
         return BgamError(f"{self.text}: {reason}")
 
     def size(self, default: int, least: int, *, null: int = 2, distinct: int | None = None) -> int:
-        """Settle ``k``: a default shrinks to the distinct values, and a given one is checked.
+        """Settle ``k``: a default grows or shrinks within the data, and a given one is checked.
 
         Parameters
         ----------
@@ -99,7 +108,8 @@ class Context:
             k = max(self.default_k or default, least)
             if k > most:
                 self.notes.append(f"{self.text}: k is {most}, not the default {k}: {has} values.")
-            return self.limit(min(k, most))
+            self.chosen.append((k := min(round(k * self.growth), most), most))
+            return self.limit(k)
         k = self.whole("k", self.k, least)
         if k > most:
             raise self.refuse(f"k={k}, but {has} values. Use k={most} or less, or leave k out.")

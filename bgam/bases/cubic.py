@@ -57,8 +57,13 @@ def quantile_knots(values: Floats, count: int) -> Floats:
     return values[below] + (positions - below) * (values[above] - values[below])
 
 
-def interpolating_splines(knots: Floats, *, cyclic: bool) -> tuple[Piecewise, Floats]:
-    """Return the cubic splines that are 1 at one knot and 0 at the rest, and their penalty."""
+def interpolating_splines(
+    knots: Floats, *, cyclic: bool, stiffness: Floats | None = None
+) -> tuple[Piecewise, Floats]:
+    """Return the cubic splines that are 1 at one knot and 0 at the rest, and their penalty.
+
+    That is the integral of the squared second derivative, times each piece's `stiffness`.
+    """
     steps = np.diff(knots)[:, None] / (knots[-1] - knots[0])
     size = len(knots) - cyclic
     identity = np.eye(size)
@@ -73,4 +78,6 @@ def interpolating_splines(knots: Floats, *, cyclic: bool) -> tuple[Piecewise, Fl
     start, end = left @ second, right @ second
     pieces = [left, slopes - steps * (2 * start + end) / 6, start / 2, (end - start) / (6 * steps)]
     functions = Piecewise.between(knots, np.stack(pieces, axis=1), cyclic=cyclic)
-    return functions, bends[inner].T @ second[inner]
+    weights = steps if stiffness is None else steps * stiffness[:, None]
+    penalty = start.T @ (weights * (2 * start + end)) + end.T @ (weights * (start + 2 * end))
+    return functions, penalty / 6

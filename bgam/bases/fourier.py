@@ -38,7 +38,7 @@ class Fourier(Basis):
         turns = (context.x[:, 0] - ends[0]) / (ends[1] - ends[0])
         distinct = len(values) - 2 + int(np.abs(turns - turns.round()).min() < 1e-9)
         k = context.size(11, 3, distinct=distinct - 1 + distinct % 2)
-        if k % 2 == 0:
+        if k % 2 == 0 and context.k is not None:
             raise context.refuse(
                 f"k counts the constant and a sine and cosine for each harmonic, so it must be "
                 f"odd. Use k={k - 1} or k={k + 1}."

@@ -1,7 +1,7 @@
 """From formulas and data to a `Design`."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from bgam.design.outcome import Outcome, read_outcome
 from bgam.design.predictor import Predictor
 from bgam.design.roles import Roles
 from bgam.design.smooths.learning import build_smooths
+from bgam.design.smooths.sizes import Choices, FreeBasis, Sizes
 from bgam.design.smooths.smooth_term import SmoothRequest
 from bgam.design.terms.effects import Effect, Groupings
 from bgam.design.terms.term import Term
@@ -31,8 +32,18 @@ from bgam.formula.nodes import Node
 from bgam.formula.parser import parse_formula
 from bgam.frequencies import Frequencies
 
+type Plan = Callable[[Choices | None], tuple[Design, list[FreeBasis]]]
+
 
 def build_design(
+    formula: str | Sequence[str], data: Any, **options: Any
+) -> tuple[Design, RawResponse]:
+    """Do as `plan_design`, and learn every term with mgcv's defaults."""
+    plan, response = plan_design(formula, data, **options)
+    return plan(None)[0], response
+
+
+def plan_design(
     formula: str | Sequence[str],
     data: Any,
     *,
@@ -43,8 +54,8 @@ def build_design(
     factors: Sequence[str] = (),
     numerics: Sequence[str] = (),
     implied: Sequence[str] = (),
-) -> tuple[Design, RawResponse]:
-    """Read the formulas against the data, and learn every term.
+) -> tuple[Plan, RawResponse]:
+    """Read the formulas against the data. The plan then learns the terms, for any `Choices`.
 
     Parameters
     ----------
@@ -81,25 +92,31 @@ def build_design(
         predictor.read()
     offsets = {name: tuple(map(variables.numeric, terms.offsets)) for name, terms in sides.items()}
     limits.check_size(len(sample.table), [size for each in predictors for size in each.sizes()])
-    built = _learn(predictors, roles, knots or {}, bool(select))
+    remarks = list(sample.notes)
 
-    design = Design(
-        formulas=formulas,
-        terms=tuple(term for term, _ in built),
-        predictors=tuple(sides),
-        outcome=outcome,
-        offsets=offsets,
-        data=sample.data,
-        columns=sample.columns,
-        weights=weights,
-        dropped=sample.dropped,
-        dropped_rows=sample.dropped_rows,
-        notes=tuple(sample.notes),
-    )
-    # Seed the caches, so that nothing is evaluated twice.
-    vars(design).update(table=sample.table, training=tuple(values for _, values in built))
-    _check_names(design.terms)
-    return design, response
+    def plan(choices: Choices | None) -> tuple[Design, list[FreeBasis]]:
+        sample.notes[:] = remarks
+        built, sizes = _learn(predictors, roles, knots or {}, bool(select), choices)
+        design = Design(
+            formulas=formulas,
+            terms=tuple(term for term, _ in built),
+            predictors=tuple(sides),
+            outcome=outcome,
+            offsets=offsets,
+            data=sample.data,
+            columns=sample.columns,
+            weights=weights,
+            dropped=sample.dropped,
+            dropped_rows=sample.dropped_rows,
+            notes=tuple(sample.notes),
+            sizes=sizes.stated,
+        )
+        # Seed the caches, so that nothing is evaluated twice.
+        vars(design).update(table=sample.table, training=tuple(values for _, values in built))
+        _check_names(design.terms)
+        return design, sizes.free
+
+    return plan, response
 
 
 def _read_response(
@@ -203,8 +220,12 @@ def _check_response_apart(outcome: Outcome, terms: Terms) -> None:
 
 
 def _learn(
-    predictors: list[Predictor], roles: Roles, knots: Mapping[str, Any], select: bool
-) -> list[tuple[Term, Floats]]:
+    predictors: list[Predictor],
+    roles: Roles,
+    knots: Mapping[str, Any],
+    select: bool,
+    choices: Choices | None,
+) -> tuple[list[tuple[Term, Floats]], Sizes]:
     """Make every term, in order, with its values."""
     parametric = {each.name: each.parametric() for each in predictors}
     requests = [item for p in predictors for item in p.penalised if isinstance(item, SmoothRequest)]
@@ -215,8 +236,8 @@ def _learn(
         if found and requests
     }
     knots = _encoded(knots, requests, roles.sample)
-    smooths = iter(build_smooths(requests, roles.variables, unpenalised, knots, select))
-    built = []
+    learned, sizes = build_smooths(requests, roles.variables, unpenalised, knots, select, choices)
+    smooths, built = iter(learned), []
     for each in predictors:
         built += parametric[each.name]
         for item in each.penalised:
@@ -224,7 +245,7 @@ def _learn(
                 built.append(item.build(roles.variables, each.name))
             else:
                 built += next(smooths)
-    return built
+    return built, sizes
 
 
 def _encoded(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -42,6 +42,8 @@ class Design:
         The number of missing values in each column that has any.
     notes
         What the summary should say about how the formula and the data were read.
+    sizes
+        The ``k`` that was chosen for each smooth that left it out, by label, in words.
     """
 
     formulas: tuple[str, ...]
@@ -55,6 +57,7 @@ class Design:
     dropped: dict[str, int]
     dropped_rows: int
     notes: tuple[str, ...]
+    sizes: dict[str, str] = field(default_factory=dict)
 
     @cached_property
     def slices(self) -> tuple[slice, ...]:

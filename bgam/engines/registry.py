@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from bgam.arguments import choice
-from bgam.engines.empirical.fitting import fit_empirical
+from bgam.engines.empirical.fitting import Optimum, fit_empirical
 from bgam.posterior import Posterior
 from bgam.specification import Specification
 
@@ -25,16 +25,22 @@ class Engine:
         The arguments of `Model.fit` that it reads.
     uses_priors
         Whether its answer depends on the priors.
+    resumes
+        Whether `run` also takes the ``pilot`` fit by which the model sized its bases, or None.
     """
 
     title: str
     run: Callable[..., Posterior]
     options: tuple[str, ...]
     uses_priors: bool = False
+    resumes: bool = False
 
-    def fit(self, spec: Specification, seed: int | None, **options: Any) -> Posterior:
+    def fit(
+        self, spec: Specification, seed: int | None, pilot: Optimum | None = None, /, **options: Any
+    ) -> Posterior:
         """Fit a model, with those of the options that this method reads."""
-        return self.run(spec, seed=seed, **{k: v for k, v in options.items() if k in self.options})
+        read = {name: value for name, value in options.items() if name in self.options}
+        return self.run(spec, seed=seed, **read, **({"pilot": pilot} if self.resumes else {}))
 
 
 def _nuts(spec: Specification, **options: Any) -> Posterior:
@@ -46,7 +52,9 @@ def _nuts(spec: Specification, **options: Any) -> Posterior:
 
 def _empirical(method: str) -> Engine:
     title = f"Empirical-Bayes fit by {method.upper()}"
-    return Engine(title, partial(fit_empirical, method=method), ("smoothing_uncertainty", "pilot"))
+    return Engine(
+        title, partial(fit_empirical, method=method), ("smoothing_uncertainty",), resumes=True
+    )
 
 
 ENGINES = {

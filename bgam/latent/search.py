@@ -28,40 +28,26 @@ class NoStartError(BgamError):
     """The criterion is not defined at its starting values."""
 
 
-def minimise(criterion: Criterion, tolerance: float = 1e-9) -> tuple[Differentiated, bool]:
+def minimise(
+    criterion: Criterion, tolerance: float = 1e-9, start: Differentiated | Floats | None = None
+) -> tuple[Differentiated, bool]:
     """Return the best state found, and whether Newton's method converged there.
 
-    `tolerance` bounds the decrease that a further step is predicted to bring.
+    `tolerance` bounds the decrease that a further step is predicted to bring. `start` is where
+    a rougher search ended.
     """
     criterion.hurried = are_many(criterion.model)
     with np.errstate(all="ignore"):
-        try:
-            start = criterion.differentiate(criterion.at(_start(criterion)))
-        except np.linalg.LinAlgError as error:
-            family = criterion.spec.family
-            remedy = (
-                "If the link lets the mean leave its range, use the family's default link; "
-                "otherwise simplify the formula."
-            )
-            if criterion.method != "posterior" and may_lack_mode(criterion.spec):
-                remedy = (
-                    "The random effects can pass through some rows while another formula takes "
-                    "those rows' spread to zero, so there may be no mode. Use fit('nuts')."
-                )
-            raise NoStartError(
-                f"The {family.name} model with the {family.link.name} link could not be fitted "
-                f"from its starting values: {error}. {remedy}"
-            ) from None
-        best = start
-        if criterion.method != "posterior" and criterion.guarded:
-            best = _from_inside(criterion, start)
-        best, converged = descend(criterion, best, start.z, tolerance)
+        centre = _start(criterion)
+        if not isinstance(start, Differentiated):
+            start = _first(criterion, centre if start is None else start)
+        best, converged = descend(criterion, start, centre, tolerance)
         for _ in range(3):
             before = best.value
-            for z in list(_other_basins(criterion, best, start.z)):
+            for z in list(_other_basins(criterion, best, centre)):
                 with suppress(np.linalg.LinAlgError):
                     other = criterion.differentiate(criterion.at(z, best))
-                    other, settled = descend(criterion, other, start.z, tolerance)
+                    other, settled = descend(criterion, other, centre, tolerance)
                     if other.value < best.value - max(1e-4, tolerance):
                         best, converged = other, settled
             if best.value == before:
@@ -69,7 +55,7 @@ def minimise(criterion: Criterion, tolerance: float = 1e-9) -> tuple[Differentia
         if (restart := _without_constant_process(criterion, best)) is not None:
             with suppress(np.linalg.LinAlgError):
                 other = criterion.differentiate(criterion.at(restart, best))
-                other, settled = descend(criterion, other, start.z, tolerance)
+                other, settled = descend(criterion, other, centre, tolerance)
                 if other.value < best.value + 1e-4:
                     best, converged = other, settled
         if criterion.hurried:
@@ -80,6 +66,28 @@ def minimise(criterion: Criterion, tolerance: float = 1e-9) -> tuple[Differentia
                     criterion, exact, start.z, max(tolerance, 1e-8), EXACT_STEPS
                 )
     return best, converged
+
+
+def _first(criterion: Criterion, z: Floats) -> Differentiated:
+    try:
+        start = criterion.differentiate(criterion.at(z))
+    except np.linalg.LinAlgError as error:
+        family = criterion.spec.family
+        remedy = (
+            "If the link lets the mean leave its range, use the family's default link; "
+            "otherwise simplify the formula."
+        )
+        if criterion.method != "posterior" and may_lack_mode(criterion.spec):
+            remedy = (
+                "The random effects can pass through some rows while another formula takes "
+                "those rows' spread to zero, so there may be no mode. Use fit('nuts')."
+            )
+        raise NoStartError(
+            f"The {family.name} model with the {family.link.name} link could not be fitted "
+            f"from its starting values: {error}. {remedy}"
+        ) from None
+    guarded = criterion.method != "posterior" and criterion.guarded
+    return _from_inside(criterion, start) if guarded else start
 
 
 def _without_constant_process(criterion: Criterion, state: State) -> Floats | None:

@@ -70,7 +70,8 @@ RECORDS = {
     ),
     "design": Entry(
         design.Design,
-        "formulas terms predictors outcome offsets data columns weights dropped dropped_rows notes",
+        "formulas terms predictors outcome offsets data columns weights dropped dropped_rows "
+        "notes sizes",
     ),
     "column": Entry(column.Column, "name kind levels ordered origin dropped guarded"),
     "expression": Entry(nodes.Node, "kind value args label =place"),

@@ -99,7 +99,7 @@ def eight_cycles(seed):
         d["x"] = np.linspace(0, 1, len(d))
     eta = np.sin(16 * np.pi * d.x.to_numpy())
     d["y"] = respond(rng, family, eta, rng.choice([0.1, 0.3, 0.7]))
-    return bgam.Model(("y ~ s(x)", "y ~ s(x) + s(z)")[seed % 2], d, family)
+    return bgam.Model(("y ~ s(x, k=10)", "y ~ s(x, k=10) + s(z)")[seed % 2], d, family)
 
 
 def overdispersed(seed):

@@ -88,7 +88,8 @@ def test_reml_tests_random_effects_under_equal_fixed_effects():
 
 
 @pytest.mark.parametrize(
-    "pair", [("s(x)", "s(z) + arm"), ("log(x)", "x + z"), ("x", "s(x, bs='cc', period=2.5) + z")]
+    "pair",
+    [("s(x)", "s(z) + arm"), ("log(x)", "x + z"), ("x", "s(x, bs='cc', period=2.5, k=10) + z")],
 )
 def test_models_that_are_not_nested_get_no_test(pair):
     found = bgam.compare({side: reml(f"y ~ {side}") for side in pair})

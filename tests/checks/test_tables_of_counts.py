@@ -175,4 +175,4 @@ def test_neighbouring_outliers_are_no_pattern(seed):
     x = np.sort(rng.lognormal(0, 0.8, 150))
     y = np.sin(3 * x / x.max()) + rng.normal(0, 0.3, 150)
     y[-5:-2] += 4
-    assert kinds(bgam.Model("y ~ s(x)", pd.DataFrame({"x": x, "y": y}))) == {"influence"}
+    assert kinds(bgam.Model("y ~ s(x, k=10)", pd.DataFrame({"x": x, "y": y}))) == {"influence"}

@@ -33,7 +33,7 @@ def test_a_small_basis_is_named_and_the_advice_cures_it():
     rng = np.random.default_rng(0)
     data = frame(rng, 30, 10)
     data["y"] = np.sin(16 * np.pi * data.x) + data.z**2 + rng.normal(0, 0.3, 300)
-    findings = bgam.Model("y ~ s(x) + s(z)", data).fit("reml").check().findings
+    findings = bgam.Model("y ~ s(x, k=10) + s(z)", data).fit("reml").check().findings
     assert findings[["kind", "term"]].to_numpy().tolist() == [["basis_size", "s(x)"]]
     k = findings["message"][0].split("k=")[1].rstrip(".")
     assert not found(bgam.Model(f"y ~ s(x, k={k}) + s(z)", data).fit("reml"))

@@ -47,8 +47,9 @@ def test_a_process_that_the_intercept_absorbs_does_not_widen_the_intervals(struc
     rng = np.random.default_rng(1)
     time = np.sort(rng.uniform(0, 10, 100))
     data = pd.DataFrame({"t": time, "y": np.sin(time) + 0.4 * rng.normal(size=100)})
-    independent = bgam.Model("y ~ s(t)", data).fit("reml")
-    fit = bgam.Model("y ~ s(t)", data, correlation=structure("t", nugget=True)).fit("reml")
+    formula = "y ~ s(t, k=10)"
+    independent = bgam.Model(formula, data).fit("reml")
+    fit = bgam.Model(formula, data, correlation=structure("t", nugget=True)).fit("reml")
     assert_allclose(fit.coefficients.sd, independent.coefficients.sd, rtol=1e-3)
 
 

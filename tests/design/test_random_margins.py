@@ -42,7 +42,7 @@ def test_the_fit_is_mgcvs(case):
 
 
 def test_labels_follow_the_call():
-    (term,) = terms('te(C(id), x, site, bs=c("re", "cr", "re"))')
+    (term,) = terms('te(C(id), x, site, bs=c("re", "cr", "re"), k=5)')
     assert (term.label, term.grouping.label, term.width) == ("te(C(id),x,site)", "id:site", 5)
     assert [p.label for p in term.penalties] == [
         f"{term.label}[{t}]" for t in ("C(id)", "x", "site")
@@ -50,7 +50,7 @@ def test_labels_follow_the_call():
 
 
 def test_a_margin_without_a_variance_is_not_random():
-    (term,) = terms('te(x, site, id, bs=c("cr", "re", "re"), fx=c(FALSE, TRUE, FALSE))')
+    (term,) = terms('te(x, site, id, bs=c("cr", "re", "re"), fx=c(FALSE, TRUE, FALSE), k=5)')
     assert (term.grouping.label, term.width) == ("id", 15)
 
 

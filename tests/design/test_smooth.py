@@ -267,7 +267,7 @@ def test_far_outlier_warns_or_is_refused():
     def with_outlier(value):
         return DATA.assign(x=np.append(value, DATA["x"][1:]))
 
-    with pytest.warns(BgamWarning, match='bs="cr"'):
+    with pytest.warns(BgamWarning, match='bs="graded"'):
         build("s(x)", with_outlier(1e4))
     with pytest.raises(BgamError, match="too crowded"):
         build("s(x)", with_outlier(1e12))

@@ -51,7 +51,7 @@ def test_a_constant_process_is_taken_out_of_the_intervals(monkeypatch):
     rng = np.random.default_rng(1)
     time = np.sort(rng.uniform(0, 10, 100))
     data = pd.DataFrame({"t": time, "y": np.sin(time) + 0.4 * rng.normal(size=100)})
-    model = bgam.Model("y ~ s(t)", data, correlation=Exponential("t", nugget=True))
+    model = bgam.Model("y ~ s(t, k=10)", data, correlation=Exponential("t", nugget=True))
     rescued, stuck = with_and_without("_without_constant_process", model, monkeypatch)
     assert_allclose(rescued.marginal_loglik, stuck.marginal_loglik, atol=1e-3)
     assert stuck.coefficients["sd"]["Intercept"] > 1.5 * rescued.coefficients["sd"]["Intercept"]

@@ -19,7 +19,7 @@ TERMS = {
     "s(x, bs='bs', k=7) + z": "xz",
     "s(x, bs='gp', k=8)": "x",
     "s(x, bs='ad', k=10, m=3)": "x",
-    "s(x, bs='tr', k=6)": "x",
+    "s(x, bs='tr', k=6) + s(z, bs='graded', k=4)": "x",
     "x + s(month, bs='cc', k=6, period=12)": "lm",
     "x + s(month, bs='cp', k=6, period=12)": "lm",
     "x + s(month, bs='fourier', k=5, period=12)": "lm",

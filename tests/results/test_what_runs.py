@@ -32,7 +32,7 @@ def skewed():
 
 
 def test_the_peak_of_a_smooth_of_a_logarithm():
-    curve = reml("y ~ s(log(w))", skewed()).curve("w")
+    curve = reml("y ~ s(log(w), k=10)", skewed()).curve("w")
     assert_allclose(curve.peak().to_frame()[LIMITS].iloc[0], [9.5, 6.2, 13.5], atol=0.15)
     assert_allclose(np.diff(np.log(curve.grid.w)), np.log(curve.grid.w[1] / curve.grid.w[0]))
     top = curve.peak(height=True).to_frame().estimate[0]

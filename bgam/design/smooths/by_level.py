@@ -24,7 +24,7 @@ def curve_block(learner: Learner, positions: list[int]) -> Block:
     options = dict(request.options)
     if not positions:
         raise request.refuse('it needs a numeric covariate beside the factor. Else use bs="re".')
-    extra = options.pop("xt", "tp")
+    extra = options.pop("xt", None)
     if isinstance(extra, Mapping):
         if set(extra) != {"bs"}:
             raise request.refuse(
@@ -60,7 +60,8 @@ def random_curves(
     penalties = [Roughness(np.diag(1.0 * (position < penalty.rank)), penalty.rank, "")]
     for index in range(count):
         tag = "null" if count == 1 else f"null{index + 1}"
-        penalties.append(Roughness(np.diag(1.0 * (position == penalty.rank + index)), 1, tag))
+        own = np.diag(1.0 * (position == penalty.rank + index))
+        penalties.append(Roughness(own, 1, tag, None))
     return Block(block.basis, matrix, tuple(penalties), block.null[:, :0]), matrix
 
 
@@ -73,7 +74,7 @@ def zero_sum_block(learner: Learner) -> Block:
             raise request.refuse(f"{factor.label} has one level. Use a plain smooth.")
     curve = curve_block(learner, list(range(len(factors), len(request.covariates))))
     sizes = [len(factor.levels) for factor in factors]
-    learner.context([0], {}).limit(math.prod(size - 1 for size in sizes) * curve.width)
+    learner.contexts[0].limit(math.prod(size - 1 for size in sizes) * curve.width)
     shared = "id" in request.options or request.options.get("fx")
     if math.prod(sizes) > _MOST_CELLS and not shared:
         raise request.refuse(
@@ -87,7 +88,7 @@ def zero_sum_block(learner: Learner) -> Block:
     ]
     dimensions = [1] * len(factors) + [len(request.covariates) - len(factors)]
     block = product_block([*margins, curve], dimensions, [""] * len(dimensions))
-    cells, (matrix, rank, _) = kronecker(*contrasts), curve.penalties[0]
+    cells, (matrix, rank, *_) = kronecker(*contrasts), curve.penalties[0]
     if shared:
         penalties = [Roughness(kronecker(cells.T @ cells, matrix), cells.shape[1] * rank, "")]
     elif cells.shape[1] == 1:

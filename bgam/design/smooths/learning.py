@@ -17,9 +17,10 @@ from bgam.design.smooths.by_level import curve_block, random_curves, zero_sum_bl
 from bgam.design.smooths.margin import Learner
 from bgam.design.smooths.overlap import shared_directions, unpenalised_factor
 from bgam.design.smooths.schemes import scheme_of
+from bgam.design.smooths.sizes import Choices, Sizes
 from bgam.design.smooths.smooth_term import SmoothRequest, SmoothTerm
 from bgam.design.smooths.tensor import tensor_block
-from bgam.design.terms.term import Penalty, Term, prefix_of
+from bgam.design.terms.term import Penalty, prefix_of
 from bgam.formula.arguments import as_tuple
 
 
@@ -42,8 +43,9 @@ def build_smooths(
     parametric: Mapping[str, Floats],
     knots: Mapping[str, Any],
     select: bool,
-) -> list[list[tuple[Term, Floats]]]:
-    """Learn every smooth of a model, and give each request's terms with their values.
+    choices: Choices | None,
+) -> tuple[list[list[tuple[SmoothTerm, Floats]]], Sizes]:
+    """Learn every smooth of a model. Give each request's terms with their values, and the sizes.
 
     What is decided on the user's behalf joins the sample's notes.
 
@@ -55,14 +57,26 @@ def build_smooths(
         By covariate, in the table's units.
     select
         Whether to penalise each smooth's null space too.
+    choices
+        What the data have asked of the bases left to them; None if all defaults are mgcv's.
     """
     table, parents = variables.sample.table, _parents(requests)
     requests = [_checked(request) for request in requests]
     notes: list[str] = []
     drafts: list[list[_Draft]] = [[] for _ in requests]
+    learners = {}
     for linked in _linked(requests):
         members = _sharing_options([requests[index] for index in linked])
-        block, members, values = _learn(members, variables, knots, notes, select)
+        parts = [covariate_values(request.covariates, table) for request in members]
+        learners[linked] = learner = Learner(
+            members[0],
+            parts[0] if len(parts) == 1 else np.concatenate(parts),
+            variables.frequencies.repeated(len(members)),
+            knots,
+            notes,
+            None if choices is None else {m: g for (i, m), g in choices.items() if i == linked[0]},
+        )
+        block, members, values = _learn(learner, members, table, select)
         for index, request, own in zip(linked, members, values, strict=True):
             shared = parents[linked[0]] if "id" in request.options else None
             for label, level, part in _by_level(request, parents[index], own, table, requests):
@@ -77,7 +91,12 @@ def build_smooths(
         ]
         notes += _separate(fixed, parametric.get(predictor, np.empty((len(table), 0))))
     variables.sample.notes += dict.fromkeys(notes)
-    return [[(_finish(draft), draft.values) for draft in own] for own in drafts]
+    built = [[(_finish(draft), draft.values) for draft in own] for own in drafts]
+    sizes = Sizes()
+    for linked, learner in learners.items() if choices is not None else ():
+        terms = tuple(term for index in linked for term, _ in built[index])
+        sizes.add(linked[0], learner, terms, drafts[linked[0]][0].block)
+    return built, sizes
 
 
 def _parents(requests: Sequence[SmoothRequest]) -> list[str]:
@@ -112,13 +131,13 @@ def _checked(request: SmoothRequest) -> SmoothRequest:
     return replace(request, options=options, covariates=covariates)
 
 
-def _linked(requests: Sequence[SmoothRequest]) -> list[list[int]]:
+def _linked(requests: Sequence[SmoothRequest]) -> list[tuple[int, ...]]:
     """Group the requests' positions by ``id``."""
     groups: dict[object, list[int]] = {}
     for index, request in enumerate(requests):
         key = str(request.options["id"]) if "id" in request.options else index
         groups.setdefault(key, []).append(index)
-    return list(groups.values())
+    return [tuple(group) for group in groups.values()]
 
 
 def _sharing_options(members: list[SmoothRequest]) -> list[SmoothRequest]:
@@ -146,21 +165,13 @@ def _sharing_options(members: list[SmoothRequest]) -> list[SmoothRequest]:
 
 
 def _learn(
-    members: list[SmoothRequest],
-    variables: Variables,
-    knots: Mapping[str, Any],
-    notes: list[str],
-    select: bool,
+    learner: Learner, members: list[SmoothRequest], table: Table, select: bool
 ) -> tuple[Block, list[SmoothRequest], list[Floats]]:
     """Learn one basis from the pooled covariates of smooths that share an ``id``.
 
     Returns it with the requests, whose regions it may extend, and each one's values.
     """
-    first, table = members[0], variables.sample.table
-    parts = [covariate_values(request.covariates, table) for request in members]
-    x = parts[0] if len(parts) == 1 else np.concatenate(parts)
-    frequencies = variables.frequencies.repeated(len(members))
-    learner = Learner(first, x, frequencies, knots, notes)
+    first, x, frequencies = members[0], learner.x, learner.frequencies
     block = _block(learner)
     multipliers = [each.by.values(table) for each in members if isinstance(each.by, Numeric)]
     multiplier = np.concatenate(multipliers) if multipliers else None
@@ -193,7 +204,7 @@ def _needs_centring(request: SmoothRequest) -> bool:
 
 def _block(learner: Learner) -> Block:
     request = learner.request
-    positions, kind = list(range(len(request.covariates))), request.options.get("bs", "tp")
+    positions, kind = list(range(len(request.covariates))), request.options.get("bs")
     if request.function != "s":
         return tensor_block(learner)
     if scheme_of(kind).zero_sum:
@@ -280,7 +291,7 @@ def _separate(drafts: list[_Draft], parametric: Floats) -> list[str]:
     return notes
 
 
-def _finish(draft: _Draft) -> Term:
+def _finish(draft: _Draft) -> SmoothTerm:
     request, block = draft.request, draft.block
     penalties = tuple(
         Penalty(
@@ -289,7 +300,7 @@ def _finish(draft: _Draft) -> Term:
             f"{draft.tau_label}[{tag}]" if tag and len(block.penalties) > 1 else draft.tau_label,
             fixed=fixed,
         )
-        for (matrix, rank, tag), fixed in zip(block.penalties, _fixed_taus(draft), strict=True)
+        for (matrix, rank, tag, _), fixed in zip(block.penalties, _fixed_taus(draft), strict=True)
     )
     return SmoothTerm(
         label=draft.label,

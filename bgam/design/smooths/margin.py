@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,15 +10,24 @@ from bgam.arrays import Floats
 from bgam.bases import Basis, Context, registered
 from bgam.bases.basis import find
 from bgam.bases.context import distinct_rows
+from bgam.bases.graded import Graded, is_skewed
 from bgam.design.data.covariate import Factor, Numeric
 from bgam.design.smooths.block import Block, Roughness, null_space
 from bgam.design.smooths.schemes import SCHEMES, scheme_of
 from bgam.design.smooths.smooth_term import SmoothRequest
 from bgam.errors import listing, unknown, warn
+from bgam.formula.arguments import as_tuple
 from bgam.frequencies import Frequencies
 
 # The arguments that every smooth takes, whatever its basis.
 COMMON = ("k", "bs", "by", "fx", "id", "tau")
+
+
+class Choice(NamedTuple):
+    """What the data ask of a basis that is left to them, as `Context` takes it."""
+
+    growth: float = 1.0
+    stiffness: Floats | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +42,11 @@ class Learner:
         How many observations each row of `x` stands for.
     knots
         The model's knots, by covariate.
+    choices
+        By margin, what the data have asked for; None if all defaults are mgcv's.
+    contexts, gradable, graded
+        Filled in by margin: what it was learned from, and whether it could be and was made a
+        `Graded` basis unasked.
     regions
         Filled in with the levels of each basis over a factor that go beyond the data's.
     """
@@ -42,6 +56,10 @@ class Learner:
     frequencies: Frequencies
     knots: Mapping[str, Any]
     notes: list[str]
+    choices: Mapping[int, Choice] | None
+    contexts: dict[int, Context] = field(default_factory=dict)
+    gradable: set[int] = field(default_factory=set)
+    graded: set[int] = field(default_factory=set)
     regions: dict[int, tuple[str, ...]] = field(default_factory=dict)
 
     def basis_class(self, name: Any) -> type[Basis]:
@@ -52,8 +70,23 @@ class Learner:
             raise self.request.refuse(str(unknown("basis", name, valid)))
         return basis
 
+    def default(self, usual: str, margin: int = 0) -> type[Basis]:
+        """Choose a margin's basis where the user named none: the `usual` one, or a graded one."""
+        context = self.contexts[margin]
+        free = context.k is None and not context.options and context.knots == (None,)
+        if free and self.choices is not None and not any(as_tuple(self.request.options.get("fx"))):
+            self.gradable.add(margin)
+            if context.stiffness is not None or is_skewed(context.x[:, 0]):
+                self.graded.add(margin)
+                return Graded
+        return self.basis_class(usual)
+
     def context(
-        self, positions: Sequence[int], options: Mapping[str, Any], default_k: int | None = None
+        self,
+        positions: Sequence[int],
+        options: Mapping[str, Any],
+        default_k: int | None = None,
+        margin: int = 0,
     ) -> Context:
         """Gather what a basis of some of the covariates is learned from."""
         covariates = [self.request.covariates[position] for position in positions]
@@ -61,18 +94,22 @@ class Learner:
             self.x[:, positions] if len(positions) < self.x.shape[1] else self.x,
             self.frequencies.counts,
         )
-        return Context(
+        choice = (self.choices or {}).get(margin, Choice())
+        self.contexts[margin] = Context(
             text=self.request.text,
             names=tuple(each.label for each in covariates),
             x=x,
             counts=counts,
             k=options.get("k"),
             default_k=default_k,
+            growth=choice.growth,
+            stiffness=choice.stiffness,
             options={name: value for name, value in options.items() if name not in COMMON},
             knots=tuple(self._knots_of(position) for position in positions),
             levels=covariates[0].levels if isinstance(covariates[0], Factor) else (),
             notes=self.notes,
         )
+        return self.contexts[margin]
 
     def learn(self, cls: type[Basis], positions: Sequence[int], context: Context) -> Block:
         """Check the arguments against what the basis takes, and learn it."""
@@ -108,8 +145,10 @@ class Learner:
         return Block(basis, np.eye(basis.size), penalties, null)
 
     def single(self, name: Any, positions: Sequence[int], options: Mapping[str, Any]) -> Block:
-        """Learn the named basis of some of the covariates."""
-        return self.learn(self.basis_class(name), positions, self.context(positions, options))
+        """Learn the named basis, or else the default one, of some of the covariates."""
+        context = self.context(positions, options)
+        cls = self.default("tp") if name is None else self.basis_class(name)
+        return self.learn(cls, positions, context)
 
     def _knots_of(self, position: int) -> Any:
         request = self.request
@@ -146,7 +185,7 @@ def _check_spread(context: Context) -> None:
         warn(
             f"{context.text}: nine tenths of the values of {context.names[0]} lie between {low:g} "
             f"and {high:g}, but they run from {values[0]:g} to {values[-1]:g}, so the smooth can "
-            'hardly bend where the data are. Check for errors, transform them, or use bs="cr".'
+            'hardly bend where the data are. Check for errors, transform them, or use bs="graded".'
         )
 
 

@@ -35,10 +35,8 @@ def tensor_block(learner: Learner) -> Block:
             f"d gives the number of covariates in each margin, so it must be whole numbers that "
             f"add up to {count}, not {sizes!r}."
         )
-    names = [
-        _margin_basis(learner, name, group)
-        for name, group in zip(_per_margin(learner, "bs", len(groups)), groups, strict=True)
-    ]
+    given = _per_margin(learner, "bs", len(groups))
+    names = [_margin_basis(learner, name, group) for name, group in zip(given, groups, strict=True)]
     options = _margin_options(learner, names)
     fixed = _flags(learner, "fx", len(groups), default=False)
     centre = _flags(learner, "mc", len(groups), default=request.function == "ti")
@@ -54,11 +52,11 @@ def tensor_block(learner: Learner) -> Block:
             dimensions.append(0)
             continue
         group = [sum(dimensions) + axis for axis in range(len(places))]
-        context = learner.context(group, options[index], default_k=5 ** len(group))
+        context = learner.context(group, options[index], 5 ** len(group), margin=index)
         if scheme_of(name).effects:
             block = _fixed_levels(learner, group, context)
         else:
-            cls = learner.basis_class(name)
+            cls = learner.basis_class(name) if given[index] else learner.default(name, index)
             block = learner.learn(cls, group, context)
             if centre[index]:
                 block = _centred(block, context)
@@ -78,10 +76,10 @@ def product_block(
     penalties = []
     for index, margin in enumerate(margins):
         before, after = math.prod(widths[:index]), math.prod(widths[index + 1 :])
-        for matrix, rank, tag in margin.penalties:
+        for matrix, rank, tag, _ in margin.penalties:
             whole = kronecker(np.eye(before), matrix / np.abs(matrix).max(), np.eye(after))
             label = ",".join(filter(None, [tags[index], tag]))
-            penalties.append(Roughness(whole, before * rank * after, label))
+            penalties.append(Roughness(whole, before * rank * after, label, index))
     varying = tuple(m.functions() for m, count in zip(margins, dimensions, strict=True) if count)
     functions = TensorProduct(varying, tuple(filter(None, dimensions)))
     null = kronecker(*(margin.null for margin in margins))

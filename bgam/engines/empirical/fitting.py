@@ -34,21 +34,52 @@ from bgam.specification import Specification
 from bgam.threads import one_blas_thread
 
 THREADED_WIDTH = 1000
+# The tolerance of a pilot's search.
+ROUGH = 0.02
 
 
 class Optimum(NamedTuple):
-    """Where the search of a criterion ended. A `Model` sizes its bases by REML's."""
+    """Where the search of a criterion ended."""
 
     criterion: Criterion
     state: Differentiated
     converged: bool
 
 
-def optimum(spec: Specification, method: str) -> Optimum:
+def pilot_fit(spec: Specification) -> Optimum:
+    """Search roughly for the hyperparameters, as is enough to size the bases."""
+    if spec.scaled_errors:
+        if not any(
+            t.predictor != "mu" and t.parent in spec.design.sizes for t in spec.design.terms
+        ):
+            settled, converged = Spread(spec.without_priors()).settle("reml", ROUGH)
+            return Optimum(settled.criterion, settled.state, converged)
+        # That fit has no terms of sigma to look at, so the correlation has to go.
+        others = tuple(p for p in spec.parameters if p.key in spec.term_keys)
+        spec = replace(spec, structure=None, series=None, parameters=others)
+    # A family's shape parameters can run off to a limit, slowly. Their priors hold them back.
+    plain = not spec.modelled and set(spec.family_keys) <= {spec.family.dispersion}
+    criterion = _criterion(spec, "reml" if plain else "posterior")
+    return Optimum(criterion, *minimise(criterion, ROUGH))
+
+
+def optimum(spec: Specification, method: str, pilot: Optimum | None = None) -> Optimum:
     """Estimate the hyperparameters, without the user's priors."""
     if spec.scaled_errors:
         settled, converged = Spread(spec.without_priors()).settle(method)
         return Optimum(settled.criterion, settled.state, converged)
+    if method == "gcv" or not spec.design.sizes:
+        criterion = _criterion(spec, method)
+        return Optimum(criterion, *minimise(criterion))
+    # Every fit of the model takes the same path, whether or not its pilot has been kept.
+    criterion, state, _ = pilot or pilot_fit(spec)
+    if criterion.method == method:
+        return Optimum(criterion, *minimise(criterion, start=state))
+    criterion = _criterion(spec, method)
+    return Optimum(criterion, *minimise(criterion, start=state.z))
+
+
+def _criterion(spec: Specification, method: str) -> Criterion:
     criterion = criterion_for(spec.without_priors(), method)
     n, unpenalised = spec.copies.sum(), len(criterion.model.components.unpenalised)
     if spec.family.dispersion and n <= unpenalised:
@@ -56,7 +87,7 @@ def optimum(spec: Specification, method: str) -> Optimum:
             f"{n:g} rows leave nothing to estimate the scale from, beside "
             f"{unpenalised} unpenalised coefficients. Remove terms or add data."
         )
-    return Optimum(criterion, *minimise(criterion))
+    return criterion
 
 
 def fit_empirical(
@@ -68,7 +99,7 @@ def fit_empirical(
 ) -> NormalPosterior:
     """Fit by REML, ML or GCV, by default with smoothing uncertainty but for GCV and mgcv's fits.
 
-    `pilot` is an optimum of this very model, which spares the search if it is by this method.
+    `pilot` is the `pilot_fit` of this very model, from which the search goes on.
     """
     usual = method != "gcv" and not spec.like_mgcv
     widened = usual if smoothing_uncertainty is None else smoothing_uncertainty
@@ -86,7 +117,7 @@ def fit_empirical(
 
 def _estimates(spec: Specification, method: str, pilot: Optimum | None) -> Estimates:
     try:
-        found = pilot if pilot and pilot.criterion.method == method else optimum(spec, method)
+        found = optimum(spec, method, pilot)
     except NoStartError:
         # There may be no joint mode, and expectation propagation needs none.
         if (estimates := propagated(spec.without_priors(), method)) is None:

@@ -9,8 +9,10 @@ import pandas as pd
 from bgam.document import Body, Document, number
 from bgam.engines.registry import ENGINES
 from bgam.posterior import NormalPosterior, Posterior
+from bgam.results.estimates.linear_forms import point_predictors
 from bgam.results.reports import tables
 from bgam.results.reports.significance import Tests, marginal_tests
+from bgam.sizing.misfit import limiting_bases
 from bgam.specification import Specification
 
 # Of the fits that `Model.fit` does not make.
@@ -48,13 +50,17 @@ def summary(
     else:
         overall = _sampling(spec, posterior)
     lambdas = [f"lambda[{p.label}]" for term in design.terms for p in term.penalties]
+    notes = [*design.notes, *posterior.notes]
+    # A latent process is part of each row's predictor, which the coefficients do not give.
+    if posterior.has_likelihood and not (posterior.is_prior or spec.latent):
+        notes += limiting_bases(spec, posterior.typical(), point_predictors(spec, posterior))
     sections: list[tuple[str, Body]] = [
         ("", describe_model(spec)),
         ("Coefficients", coefficients),
         ("Smooths and random effects", smooths),
         ("Hyperparameters", hyperparameters.drop(lambdas).dropna(axis=1, how="all")),
         ("", [f"Total edf: {number(edf.sum())}", *overall]),
-        ("Notes", (*design.notes, *posterior.notes)),
+        ("Notes", tuple(notes)),
         ("Problems", [problem.message for problem in posterior.problems]),
     ]
     return Document(TITLES.get(posterior.method) or ENGINES[posterior.method].title, sections)
@@ -84,6 +90,9 @@ def describe_model(spec: Specification) -> list[str]:
         lines.append(f"{'Latent process' if spec.latent else 'Errors'}: {spec.series}{visits}")
     if spec.like_mgcv:
         lines.append("Like: mgcv")
+    if design.sizes:
+        chosen = "; ".join(f"{label} {size}" for label, size in design.sizes.items())
+        lines.append(f"Sizes chosen: {chosen}")
     rows = f"Rows: {len(spec.response.y):,}"
     if design.dropped_rows:
         causes = ", ".join(f"{count:,} in {name}" for name, count in design.dropped.items())

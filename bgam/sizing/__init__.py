@@ -1,0 +1,1 @@
+"""Whether a basis limits a fit, and the growth of those that do."""

@@ -1,0 +1,98 @@
+"""Learn where a curve bends more than elsewhere, from its posterior under one stiffness.
+
+One smoothing parameter flattens a peak or a steep start, where the band then misses. Here the log
+stiffness is a slow Gaussian process over the covariate's ranks, and is set to its mode with the
+curve integrated out. The rest of the model stays as it was fitted.
+"""
+
+from functools import cache
+
+import numpy as np
+
+from bgam.arrays import Floats
+from bgam.bases.graded import stretches
+from bgam.design.smooths.sizes import FreeBasis
+from bgam.engines.empirical.fitting import Optimum
+
+# The process's SD, and its length scale as a share of the ranks. Its level is nearly free.
+SD, LENGTH, LEVEL_SD = 3.0, 0.25, 5.0
+NODES = 33
+# The gain in log marginal likelihood for which an even stiffness is given up.
+WORTH = 2.0
+# The mode's own uncertainty goes unreported, so only this share of it is adopted.
+TRUST = 0.85
+STEPS = 15
+
+
+def learn_stiffness(found: Optimum, basis: FreeBasis) -> Floats | None:
+    """Return the log stiffness at evenly spaced ranks, or None if an even one does as well."""
+    assert basis.values is not None
+    values, logs = stretches(basis.values)
+    nodes, waves = _process()
+    ranks = np.linspace(0, 1, len(logs))
+    along = np.column_stack([np.interp(ranks, nodes, wave) for wave in waves.T])
+    curves = _curves(found, basis, values, logs)
+    point, gains = np.zeros(waves.shape[1]), []
+    for _ in range(STEPS):
+        stiffness = np.exp(along @ point)
+        value, slopes, curvatures = (
+            sum(parts) for parts in zip(*(_evidence(stiffness, *c) for c in curves), strict=True)
+        )
+        gains.append(value)
+        information = (along.T * curvatures) @ along + np.eye(len(point))
+        step = np.linalg.solve(information, along.T @ slopes - point)
+        hopeless = gains[-1] - gains[0] + 3 * step @ information @ step < WORTH
+        if (size := np.abs(along @ step).max()) < 0.1 or hopeless:
+            break
+        point += step / max(size / 1.5, 1.0)
+    return TRUST * waves @ point if gains[-1] - gains[0] > WORTH else None
+
+
+@cache
+def _process() -> tuple[Floats, Floats]:
+    """Return evenly spaced ranks, and there the columns of a root of the process's covariance."""
+    nodes = np.linspace(0, 1, NODES)
+    kernel = SD**2 * np.exp(-np.square(np.subtract.outer(nodes, nodes) / LENGTH) / 2) + LEVEL_SD**2
+    variances, waves = np.linalg.eigh(kernel)
+    return nodes, waves[:, variances > 0.01] * np.sqrt(variances[variances > 0.01])
+
+
+def _curves(
+    found: Optimum, basis: FreeBasis, values: Floats, logs: Floats
+) -> list[tuple[Floats, Floats, Floats]]:
+    """Describe each term in coordinates whose prior is standard normal.
+
+    That is by each stretch's share of its bending, and by the precision and the precision times
+    the mean that the data give.
+    """
+    mode, curves = found.state.mode, []
+    middles, weights = (values[1:] + values[:-1]) / 2, np.diff(values) * np.exp(logs)
+    blocks = {
+        block.term.label: (block, part) for block, part in found.criterion.model.components.terms
+    }
+    for term in basis.terms:
+        block, part = blocks[term.label]
+        prior = found.state.weights[part.weights][0] * block.matrices[0].diagonal()
+        own = np.flatnonzero(prior)
+        index, scale = part.index[0, own], np.sqrt(prior[own])
+        bends = term.functions.evaluate(middles[:, None], (2,)) @ (block.rotation[:, own] / scale)
+        # The nearest orthonormal columns: the quadrature's error must not look like evidence.
+        left, _, right = np.linalg.svd(bends * np.sqrt(weights)[:, None], full_matrices=False)
+        root = mode.factor.root[index] * scale[:, None]
+        precision = np.linalg.inv(root @ root.T)
+        pull = precision @ (mode.delta[index] * scale)
+        curves.append((left @ right, precision - np.eye(len(own)), pull))
+    return curves
+
+
+def _evidence(
+    stiffness: Floats, bends: Floats, data: Floats, pull: Floats
+) -> tuple[float, Floats, Floats]:
+    """Return a curve's log marginal likelihood, and by stretch its slope and a curvature."""
+    prior = (bends.T * stiffness) @ bends
+    covariance = np.linalg.inv(prior + data)
+    mean = covariance @ pull
+    value = np.linalg.slogdet(prior)[1] + np.linalg.slogdet(covariance)[1] + mean @ pull
+    learned = stiffness * np.sum(bends @ (np.linalg.inv(prior) - covariance) * bends, axis=1)
+    squares = stiffness * np.square(bends @ mean)
+    return value / 2, (learned - squares) / 2, (learned + squares) / 4
