@@ -57,3 +57,16 @@ def test_a_wrong_truth_and_a_failed_fit_cover_nothing():
 def test_reml_covers_in_small_models():
     found = coverage(cases(40, rows=["30 to 99", "100 to 399"], second_formula=["no"]), "reml")
     assert min(found.values()) >= 0.85, found
+
+
+def test_nuts_covers_in_small_models():
+    quick = {"link": ["default"], "second_formula": ["no"], "rows": ["30 to 99", "100 to 399"]}
+    # Short runs leave time for more cases, whose number sets the Monte Carlo error.
+    found = coverage(cases(36, subjects=["none"], **quick), "nuts", chains=1, draws=500)
+    assert found["mean"] >= 0.9, found
+
+
+def test_reml_covers_sharp_curves_in_large_data():
+    sharp = {"effect": ["wiggly", "very steep"], "terms": ["smooth", "two smooths", "cycle"]}
+    found = coverage(cases(12, rows=["2,000 to 20,000"], subjects=["none"], **sharp), "reml")
+    assert found["mean"] >= 0.85, found
