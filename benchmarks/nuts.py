@@ -9,21 +9,24 @@ built CmdStan; activating their conda environment does all three.
 """
 
 import importlib
+from functools import partial
 
 import harness
 from cases import TEN
 
 import bgam
 
-CONTENDERS = ("bgam", "rstanarm", "brms", "pymc")
+CONTENDERS = ("bgam", "default", "rstanarm", "brms", "pymc")
 CHAINS = 4
+# "bgam" has the same bases as the peers, and "default" lets them grow.
+OURS = {"bgam": "mgcv", "default": None}
 
 
-def time_bgam(case, draws):
+def time_bgam(case, draws, like):
     data = case.data()
 
     def fit(formula):
-        model = bgam.Model(formula, data, case.family)
+        model = bgam.Model(formula, data, case.family, like=like)
         return model.fit(draws=draws, chains=CHAINS, seed=1, progressbar=False)
 
     imports, _ = harness.timed(lambda: [*map(importlib.import_module, ("numba", "nutpie"))])
@@ -39,7 +42,7 @@ def time_pymc(case, draws):
     data = case.data()
 
     def sample(formula, **sizes):
-        model = bgam.Model(formula, data, case.family)
+        model = bgam.Model(formula, data, case.family, like="mgcv")
         options = {"chains": CHAINS, "cores": harness.CORES, "random_seed": 1, "progressbar": False}
         return model, pm.sample(model=model.to_pymc(), **options, **sizes)
 
@@ -52,7 +55,7 @@ def time_pymc(case, draws):
 
 def measure(name, contender, options):
     case = TEN[name]
-    if contender in ("bgam", "pymc"):
+    if contender in (*OURS, "pymc"):
         result = harness.run_python(name, contender, options.limit)
     else:
         data = case.data()
@@ -81,7 +84,7 @@ def tabulate(results):
         rates = {who: run["ess"] / run["seconds"] for who, run in runs.items() if "ess" in run}
         row = {"case": name} | dict.fromkeys(CONTENDERS) | dict.fromkeys(runs, "failed") | rates
         row |= {who: f"< {rates[who]:.3g} (cut off)" for who in runs if "cut_off" in runs[who]}
-        peers = [rate for who, rate in rates.items() if who != "bgam"]
+        peers = [rate for who, rate in rates.items() if who not in OURS]
         if peers and "bgam" in rates:
             row["bgam over the best peer"] = rates["bgam"] / max(peers)
         speeds.append(row)
@@ -99,7 +102,8 @@ def main():
     cli.add_argument("--limit", type=float, default=300.0, help="seconds allowed for a peer's fit")
     options = cli.parse_args()
     if options.worker:
-        worker = time_bgam if options.contenders == ["bgam"] else time_pymc
+        (who,) = options.contenders
+        worker = partial(time_bgam, like=OURS[who]) if who in OURS else time_pymc
         harness.report(worker(TEN[options.cases[0]], options.draws))
         return
     for name in options.cases:

@@ -1,8 +1,9 @@
 """Seconds for a REML fit, set-up included: bgam against mgcv's gam, bam and gamm.
 
-Each process has already fitted a simpler formula. bam is discrete, and takes the faster of one
-thread and all. mgcv has no correlated slopes, so it fits independent ones, and bam has no
-formula for sigma. On bp24, bgam's full NUTS fit is timed too. Set RSCRIPT for mgcv.
+"bgam" is ``like="mgcv"``, which fits mgcv's model, and "default" lets the bases grow and corrects
+the joint mode. Each process has already fitted a simpler formula. bam is discrete, and takes the
+faster of one thread and all. mgcv has no correlated slopes, so it fits independent ones, and bam
+has no formula for sigma. On bp24, bgam's full NUTS fit is timed too. Set RSCRIPT for mgcv.
 """
 
 import re
@@ -13,7 +14,7 @@ from cases import TEN, Case
 
 import bgam
 
-CONTENDERS = ("bgam", "gam", "bam", "gamm", "nuts")
+CONTENDERS = ("bgam", "default", "gam", "bam", "gamm", "nuts")
 BP24 = Case(
     partial(bgam.datasets.load, "bp24"),
     "log_dbp ~ group + age + s(hour, by=group)",
@@ -32,14 +33,16 @@ CALLS = {
 }
 
 
-def time_bgam(case, method, repeats):
+def time_bgam(case, contender, repeats):
+    method = "nuts" if contender == "nuts" else "reml"
+    like = None if contender == "default" else "mgcv"
     data = case.data()
     correlation = None
     if case is BP24:
         correlation = bgam.correlation.Exponential(time="hour", group="id", nugget=True)
 
     def fit(formula):
-        model = bgam.Model(formula, data, case.family, correlation=correlation)
+        model = bgam.Model(formula, data, case.family, correlation=correlation, like=like)
         return model.fit(method, seed=1, progressbar=False)
 
     fit(case.simpler)
@@ -76,7 +79,7 @@ def tabulate(results):
             row["bgam's first"] = runs["bgam"]["first_seconds"]
             row |= {f"{who} over bgam": theirs / ours for who, theirs in seconds.items()}
         rows.append(row)
-    rows.append(harness.geometric_means(rows, "gam over bgam", "bam over bgam"))
+    rows.append(harness.geometric_means(rows, *(f"{who} over bgam" for who in CONTENDERS[1:4])))
     return f"Median seconds\n\n{harness.table(rows)}"
 
 
@@ -85,12 +88,11 @@ def main():
     cli.add_argument("--repeats", type=int, default=11)
     options = cli.parse_args()
     if options.worker:
-        method = "nuts" if options.contenders == ["nuts"] else "reml"
-        harness.report(time_bgam(CASES[options.cases[0]], method, options.repeats))
+        harness.report(time_bgam(CASES[options.cases[0]], options.contenders[0], options.repeats))
         return
     for name in options.cases:
         for contender in options.contenders:
-            if contender == "bgam" or (contender, name) == ("nuts", "bp24"):
+            if contender in ("bgam", "default") or (contender, name) == ("nuts", "bp24"):
                 result = harness.run_python(name, contender)
             elif contender == "bam" and CASES[name].sigma:
                 continue

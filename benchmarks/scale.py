@@ -131,7 +131,8 @@ def render(drawn):
 
 
 def fit(case, data, method, **options):
-    model = bgam.Model(case.formula, data, case.family, correlation=case.correlation)
+    # The peers keep the first size of each basis.
+    model = bgam.Model(case.formula, data, case.family, correlation=case.correlation, like="mgcv")
     return model.fit(method, seed=1, progressbar=False, **options)
 
 

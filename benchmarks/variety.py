@@ -135,7 +135,7 @@ VARIANTS = {
 
 
 def model(variant, data):
-    options = {"correlation": variant.correlation, "select": variant.select}
+    options = {"correlation": variant.correlation, "select": variant.select, "like": "mgcv"}
     return bgam.Model(variant.formula, data, variant.family, variant.link, **options)
 
 
