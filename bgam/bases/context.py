@@ -84,7 +84,15 @@ class Context:
         """Build an error that names the term."""
         return BgamError(f"{self.text}: {reason}")
 
-    def size(self, default: int, least: int, *, null: int = 2, distinct: int | None = None) -> int:
+    def size(
+        self,
+        default: int,
+        least: int,
+        *,
+        null: int = 2,
+        distinct: int | None = None,
+        odd: bool = False,
+    ) -> int:
         """Settle ``k``: a default grows or shrinks within the data, and a given one is checked.
 
         Parameters
@@ -95,6 +103,8 @@ class Context:
             The number of unpenalised functions. The data need more distinct values than that.
         distinct
             The largest ``k`` that the data support, if not the number of distinct rows.
+        odd
+            Whether a default must stay odd as it grows.
         """
         what = " and ".join(self.names)
         has = f"{what} {'has' if len(self.names) == 1 else 'have'} only {len(self.x)} distinct"
@@ -108,7 +118,7 @@ class Context:
             k = max(self.default_k or default, least)
             if k > most:
                 self.notes.append(f"{self.text}: k is {most}, not the default {k}: {has} values.")
-            self.chosen.append((k := min(round(k * self.growth), most), most))
+            self.chosen.append((k := min(round(k * self.growth) | odd, most), most))
             return self.limit(k)
         k = self.whole("k", self.k, least)
         if k > most:

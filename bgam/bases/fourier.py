@@ -37,8 +37,8 @@ class Fourier(Basis):
         # The two ends are one point, which the data may not include.
         turns = (context.x[:, 0] - ends[0]) / (ends[1] - ends[0])
         distinct = len(values) - 2 + int(np.abs(turns - turns.round()).min() < 1e-9)
-        k = context.size(11, 3, distinct=distinct - 1 + distinct % 2)
-        if k % 2 == 0 and context.k is not None:
+        k = context.size(11, 3, distinct=distinct - 1 + distinct % 2, odd=True)
+        if k % 2 == 0:
             raise context.refuse(
                 f"k counts the constant and a sine and cosine for each harmonic, so it must be "
                 f"odd. Use k={k - 1} or k={k + 1}."

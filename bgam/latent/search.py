@@ -63,7 +63,7 @@ def minimise(
             with suppress(np.linalg.LinAlgError):
                 exact = criterion.differentiate(criterion.at(best.z, best))
                 best, converged = descend(
-                    criterion, exact, start.z, max(tolerance, 1e-8), EXACT_STEPS
+                    criterion, exact, centre, max(tolerance, 1e-8), EXACT_STEPS
                 )
     return best, converged
 

@@ -4,6 +4,8 @@ A larger basis costs time but no accuracy, since the penalty decides the smoothn
 is generous: one that waited for a significant misfit would leave the bands too narrow.
 """
 
+from __future__ import annotations
+
 import math
 from collections.abc import Iterable
 from contextlib import suppress
@@ -21,7 +23,7 @@ from bgam.design.smooths.sizes import FreeBasis, Place
 from bgam.design.smooths.smooth_term import SmoothTerm
 from bgam.engines.empirical.fitting import Optimum, pilot_fit
 from bgam.errors import BgamError
-from bgam.sizing.misfit import misfit, row_scores, trust
+from bgam.sizing.misfit import misfit, robust_weights, row_scores
 from bgam.sizing.stiffness import learn_stiffness
 from bgam.specification import Specification
 from bgam.threads import one_blas_thread, quietly
@@ -49,46 +51,64 @@ def grow(
     spec: Specification, bases: list[FreeBasis], plan: Plan
 ) -> tuple[Specification, Optimum | None]:
     """Return the model with its final bases, and its pilot fit if it has had one."""
-    if not bases:
-        return spec, None
-    with one_blas_thread(), np.errstate(all="ignore"):
-        trial = _Trial.of(spec, bases, {})
-        if trial is None:
-            return spec, None  # Fitting it will name any cause.
-        tried: set[tuple[Place, str]] = set()
-        while proposal := trial.proposal(tried):
-            kind, changes = proposal
-            choices, larger = trial.choices | changes, None
-            with suppress(BgamError), quietly():  # The first design has given every warning.
-                design, bases = plan(choices)
-                larger = _Trial.of(replace(spec, design=design), bases, choices)
-            # A pattern that more functions do not take up was chance, or is not in the mean curve.
-            if larger and (kind != "pattern" or larger.score < trial.score - GAIN):
-                trial = larger
-            else:
-                tried |= {(place, kind) for place in changes}
-    return trial.spec, trial.pilot
+    choices: dict[Place, Choice] = {}
+    pilot = None
+    # Beside correlated errors no one pilot has the terms of both the mean and sigma.
+    for names in [{"mu"}, {"sigma"}] if spec.scaled_errors else [set(spec.design.predictors)]:
+        with one_blas_thread(), np.errstate(all="ignore"):
+            if trial := _Trial.of(spec, bases, choices, names):
+                trial = _settled(trial, plan)
+                spec, choices, pilot = trial.spec, trial.choices, trial.pilot
+    return spec, pilot
+
+
+def _settled(trial: _Trial, plan: Plan) -> _Trial:
+    """Make changes for as long as any is asked for."""
+    tried: set[tuple[Place, str]] = set()
+    while proposal := trial.proposal(tried):
+        kind, changes = proposal
+        choices, larger = trial.choices | changes, None
+        with suppress(BgamError), quietly():  # The first design has given every warning.
+            design, bases = plan(choices)
+            larger = _Trial.of(replace(trial.spec, design=design), bases, choices, trial.predictors)
+        # A pattern that more functions do not take up was chance, or is not in the mean curve.
+        if larger and (kind != "pattern" or larger.value < trial.value - GAIN):
+            trial = larger
+        else:
+            tried |= {(place, kind) for place in changes}
+    return trial
 
 
 @dataclass(frozen=True, eq=False)
 class _Trial:
-    """The model under some choices, with its pilot fit."""
+    """The model under some choices, with the free bases of some predictors and a pilot fit."""
 
     spec: Specification
     bases: list[FreeBasis]
     choices: dict[Place, Choice]
+    predictors: set[str]
     pilot: Optimum
 
     @classmethod
     def of(
-        cls, spec: Specification, bases: list[FreeBasis], choices: dict[Place, Choice]
+        cls,
+        spec: Specification,
+        bases: list[FreeBasis],
+        choices: dict[Place, Choice],
+        predictors: set[str],
     ) -> Self | None:
+        """Return None if there is no such basis, or no fit: the summary then names any misfit."""
+        bases = [b for b in bases if {term.predictor for term in b.terms} <= predictors]
+        fitted = spec
+        if "mu" not in predictors:
+            own = tuple(p for p in spec.parameters if p.key in spec.term_keys)
+            fitted = replace(spec, structure=None, series=None, parameters=own)
         with suppress(BgamError, np.linalg.LinAlgError):
-            return cls(spec, bases, choices, pilot_fit(spec))
+            return cls(spec, bases, choices, predictors, pilot_fit(fitted)) if bases else None
         return None
 
     @property
-    def score(self) -> float:
+    def value(self) -> float:
         return self.pilot.state.value
 
     @cached_property
@@ -116,7 +136,8 @@ class _Trial:
 
     def _reweighted(self, factors: Floats) -> Optimum:
         response = replace(self.spec.response, weights=self.spec.response.weights * factors)
-        return (self.of(replace(self.spec, response=response), [], {}) or self).pilot
+        weighted = replace(self.spec, response=response)
+        return (self.of(weighted, self.bases, {}, self.predictors) or self).pilot
 
     def proposal(self, tried: set[tuple[Place, str]]) -> tuple[str, dict[Place, Choice]] | None:
         """Return the first kind of change that some bases ask for and have not `tried`."""
@@ -148,6 +169,8 @@ class _Trial:
 
     def _graded(self, bases: list[FreeBasis]) -> dict[Place, Choice]:
         """Let the bases of clearly bent curves vary their stiffness, once."""
+        if self.spec.latent:
+            return {}  # The pilot lacks the process, and would take it for the curve's features.
         old = {basis: self.choices.get(basis.place, Choice()) for basis in bases}
         bent = [b for b in bases if old[b].growth > 1 or (self.loads[b] > BENT and b.k < b.most)]
         even = [
@@ -158,7 +181,7 @@ class _Trial:
             # An outlier, or a stretch with more noise, is no reason for a curve to bend there.
             terms = [basis.terms[0] for basis in found]
             found = _stiffnesses(
-                self._reweighted(trust(self.spec, terms, self.scores["mu"])), found
+                self._reweighted(robust_weights(self.spec, terms, self.scores["mu"])), found
             )
         return {b.place: Choice(max(old[b].growth, STEP), s) for b, s in found.items()}
 
@@ -186,13 +209,8 @@ def _stiffnesses(pilot: Optimum, bases: Iterable[FreeBasis]) -> dict[FreeBasis, 
     return {b: found for b in bases if (found := learn_stiffness(pilot, b)) is not None}
 
 
-def _is_margin(basis: FreeBasis) -> bool:
-    term = basis.terms[0]
-    return len(term.covariates) > 1 and len(term.penalties) > len(basis.penalties)
-
-
 def _step(basis: FreeBasis) -> float:
-    return MARGIN_STEP if _is_margin(basis) else STEP
+    return MARGIN_STEP if basis.is_margin else STEP
 
 
 def _loads(found: Optimum, bases: list[FreeBasis]) -> dict[FreeBasis, float]:

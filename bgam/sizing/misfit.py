@@ -59,15 +59,19 @@ def row_scores(
     spec: Specification, hyper: Mapping[str, float], etas: Mapping[str, Floats], predictor: str
 ) -> Floats:
     """Return each row's score for a predictor, its information and its copies' squared scores."""
-    if spec.normal_response is not None:
-        root = np.sqrt(spec.response.weights) / hyper["sigma"]
-        residuals = (spec.normal_response - etas["mu"]) * root
+    family, values = spec.family, spec.family_values(hyper, etas)
+    normal = family.normal_response(spec.response)
+    if normal is not None and predictor == "mu":
+        root = np.sqrt(spec.response.weights) / values["sigma"]
+        residuals = (normal - etas["mu"]) * root
         if spec.series is not None:
             residuals = spec.series.whiten(hyper, residuals[:, None])[0][:, 0]
         scores, information = residuals * root, root**2
+    elif spec.scaled_errors:
+        own, unit, _ = row_scores(spec, hyper, etas, "mu")
+        scores, information = own**2 / unit - 1, spec.copies
     else:
         scores, information = score_and_information(spec, hyper, etas, predictor)
-        family, values = spec.family, spec.family_values(hyper, etas)
         if predictor != "mu" or family.information(spec.response.rows, etas["mu"], values) is None:
             information = spec.copies  # The observed one depends on the response, and would bias.
     parts = np.broadcast_arrays(scores, information, scores**2 / spec.copies)
@@ -107,7 +111,7 @@ def misfit(spec: Specification, term: SmoothTerm, scores: Floats) -> Misfit:
     return min(Misfit(alone, int(waves.argmax()) + 1), *map(Misfit, together, counts))
 
 
-def trust(spec: Specification, terms: list[SmoothTerm], scores: Floats) -> Floats:
+def robust_weights(spec: Specification, terms: list[SmoothTerm], scores: Floats) -> Floats:
     """Weight down a normal response's outliers, and its noisier stretches along some curves."""
     squares, weights = scores[2] / scores[1], np.ones(scores.shape[1])
     for term in terms:

@@ -7,7 +7,7 @@ from itertools import pairwise
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import integrate, special
+from scipy import integrate, signal, special
 
 import bgam
 from bgam.bases import Context
@@ -284,3 +284,22 @@ def test_an_outlier_at_the_edge_does_not_pull_the_curve_to_it():
         data["y"] = np.sin(6 * data["x"]) + data["noise"] + 8 * (data["x"] == data["x"].min())
         graded += "graded" in repr(bgam.Model("y ~ s(x)", data))
     assert graded <= 3
+
+
+@pytest.mark.parametrize("spread", ["sigma ~ g", "sigma ~ s(t)"])
+def test_modelled_correlation_is_no_pattern(spread):
+    data, _ = frame(400)
+    data["t"] = np.arange(400)
+    data["y"] = data["t"] / 100 + signal.lfilter([1], [1, -0.8], data["noise"])
+    model = bgam.Model(["y ~ s(t)", spread], data, correlation=bgam.correlation.ARMA("t"))
+    assert sizes(model, "Sizes chosen: s(t)") == [10]
+    assert "limits the fit" not in repr(model.fit("reml").summary())
+
+
+def test_the_stated_size_can_be_given():
+    data, _ = frame()
+    data["y"] = waves(data["x"], 7) + data["noise"]
+    for basis in 'bs="fourier", period=1', 'bs="cr"':
+        grown = bgam.Model(f"y ~ s(x, {basis})", data)
+        given = bgam.Model(f"y ~ s(x, {basis}, k={sizes(grown)[0]})", data)
+        np.testing.assert_allclose(given.fit("reml").edf, grown.fit("reml").edf, atol=1e-3)

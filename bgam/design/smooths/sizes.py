@@ -26,6 +26,8 @@ class FreeBasis:
         The positions, among each term's penalties, of those on its roughness.
     k, most
         Its size, and the largest that the data support.
+    is_margin
+        Whether it is one of several in a tensor product.
     values
         The distinct values of its covariate, if it is one whose stiffness may vary.
     """
@@ -35,6 +37,7 @@ class FreeBasis:
     penalties: tuple[int, ...]
     k: int
     most: int
+    is_margin: bool
     values: Floats | None
 
 
@@ -66,7 +69,8 @@ class Sizes:
                 plain = learner.request.function == "s" and terms[0].grouping is None
                 single = plain and len(terms[0].covariates) == 1 and margin in learner.gradable
                 values = context.x[:, 0] if single else None
-                self.free.append(FreeBasis((index, margin), terms, own, *context.chosen[0], values))
+                (k, most), among = context.chosen[0], len(learner.contexts) > 1
+                self.free.append(FreeBasis((index, margin), terms, own, k, most, among, values))
         if any(context.chosen for context in learner.contexts.values()):
             size = f"k={ks[0]}" if len(ks) == 1 else f"k=c({', '.join(ks)})"
             self.stated |= {term.parent: ", ".join([size, *remarks]) for term in terms}

@@ -1,6 +1,6 @@
 """Empirical Bayes: estimate the hyperparameters, then take the coefficients to be normal."""
 
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import NamedTuple
@@ -49,17 +49,14 @@ class Optimum(NamedTuple):
 def pilot_fit(spec: Specification) -> Optimum:
     """Search roughly for the hyperparameters, as is enough to size the bases."""
     if spec.scaled_errors:
-        if not any(
-            t.predictor != "mu" and t.parent in spec.design.sizes for t in spec.design.terms
-        ):
-            settled, converged = Spread(spec.without_priors()).settle("reml", ROUGH)
-            return Optimum(settled.criterion, settled.state, converged)
-        # That fit has no terms of sigma to look at, so the correlation has to go.
-        others = tuple(p for p in spec.parameters if p.key in spec.term_keys)
-        spec = replace(spec, structure=None, series=None, parameters=others)
+        settled, converged = Spread(spec.without_priors()).settle("reml", ROUGH)
+        return Optimum(settled.criterion, settled.state, converged)
     # A family's shape parameters can run off to a limit, slowly. Their priors hold them back.
-    plain = not spec.modelled and set(spec.family_keys) <= {spec.family.dispersion}
-    criterion = _criterion(spec, "reml" if plain else "posterior")
+    if not spec.modelled and set(spec.family_keys) <= {spec.family.dispersion}:
+        with suppress(BgamError):
+            criterion = _criterion(spec, "reml")
+            return Optimum(criterion, *minimise(criterion, ROUGH))
+    criterion = _criterion(spec, "posterior")
     return Optimum(criterion, *minimise(criterion, ROUGH))
 
 
