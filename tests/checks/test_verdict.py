@@ -40,6 +40,17 @@ def test_a_small_basis_is_named_and_the_advice_cures_it():
     assert ("nonlinearity", "x") in found(bgam.Model("y ~ x + s(z)", data).fit("reml"))
 
 
+def test_random_effects_do_not_hide_a_small_basis_of_a_subjects_covariate():
+    rng = np.random.default_rng(0)
+    data, subject = frame(rng, 150, 6), np.repeat(np.arange(150), 6)
+    data["id"], data["x"] = subject, rng.random(150)[subject]
+    noise = rng.normal(0, 0.3, 150)[subject] + rng.normal(0, 0.3, 900)
+    data["y"] = 2 * np.sin(12 * np.pi * data.x) + noise
+    for k, small in ((10, True), (40, False)):
+        fit = bgam.Model(f"y ~ s(x, k={k}) + (1 | id)", data).fit("reml")
+        assert (("basis_size", "s(x)") in found(fit)) == small
+
+
 def test_autocorrelation_is_not_taken_for_a_small_basis_and_its_structure_cures_it():
     data = visits(3, 30, 15, phi=0.7).sample(frac=1, random_state=0)
     formula = "y ~ s(t) + x + (1 | id)"

@@ -191,9 +191,15 @@ def _best_offer(
         offered = cosines - model.span @ (model.span.T @ cosines)
         unexplained = without(found, model.unexplained(offered))
         gram, scores = offered.T @ unexplained, offered.T @ residuals
+        apart = without(found, offered)
+        lengths = apart.T @ apart
         for size in sizes:
-            values, vectors = np.linalg.eigh(gram[:size, :size])
-            root = vectors[:, values > 0.02] / np.sqrt(values[values > 0.02])
+            values, vectors = np.linalg.eigh(lengths[:size, :size])
+            new = vectors[:, values > 0.02] / np.sqrt(values[values > 0.02])
+            # Random effects take up nearly all of a function of a subject's covariate. The little
+            # that they leave still tests it.
+            values, vectors = np.linalg.eigh(new.T @ gram[:size, :size] @ new)
+            root = new @ vectors[:, values > 1e-5] / np.sqrt(values[values > 1e-5])
             added, left = root.shape[1], freedom - root.shape[1]
             if not added or left < 5:
                 continue
