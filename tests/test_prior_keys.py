@@ -104,6 +104,16 @@ def test_the_check_names_the_prior_behind_absurd_predictions(response, family):
         assert "absurd" in message and f"starting with {key!r}" in message
 
 
+@pytest.mark.parametrize(
+    ("formula", "key", "wide"),
+    [("y ~ z", "sigma", 1e5), (["y ~ z", "sigma ~ z"], "sigma:unpenalised", 50)],
+)
+def test_the_check_names_the_prior_behind_absurd_noise(formula, key, wide):
+    assert not messages(formula, DATA, priors={key: Prior("Normal", sigma=1)})
+    (message,) = messages(formula, DATA, priors={key: Prior("Normal", sigma=wide)})
+    assert "absurd noise" in message and f"starting with {key!r}" in message
+
+
 def test_a_normal_response_is_absurd_only_far_beyond_its_default():
     assert not messages("y ~ g * z + s(x)", DATA)
     assert "absurd" in messages("y ~ z", DATA, priors={"z": Prior("Normal", sigma=1e4)})[0]

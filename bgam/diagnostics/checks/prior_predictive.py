@@ -31,7 +31,13 @@ def prior_findings(spec: Specification, posterior: Posterior) -> list[Finding]:
     rows, draws = _spaced(len(spec.copies)), _spaced(posterior.size)
     sizes = _sizes(spec, posterior.coefficients(slice(None))[draws], rows)
     eta = linear_predictors(spec, posterior, rows, draws)["mu"]
-    conflicts = _conflicts(spec, posterior) or _absurd(spec, eta, sizes)
+    try:
+        statistics = _statistics(spec, posterior)
+    except BgamError as error:
+        conflicts = [str(error)]
+    else:
+        conflicts = _conflicts(spec, statistics) or _absurd(spec, eta, sizes)
+        conflicts = conflicts or _absurd_noise(spec, statistics["SD"])
     found = [(spec.response.label, message) for message in conflicts]
     found += _forgotten_lines(spec, sizes)
     return [Finding("prior_predictive", term, message) for term, message in found]
@@ -69,16 +75,17 @@ def _sizes(spec: Specification, beta: Floats, rows: np.ndarray) -> dict[str, flo
     return {key: size(places) for key, places in (keys | named).items()}
 
 
-def _conflicts(spec: Specification, posterior: Posterior) -> list[str]:
-    """Say if the data's mean or SD is one that the prior almost never produces."""
-    try:
-        found = replicate(spec, posterior, "fitted", None, None)
-    except BgamError as error:
-        return [str(error)]
+def _statistics(spec: Specification, posterior: Posterior) -> dict[str, Floats]:
+    """Return the mean and the SD of the data, each followed by those of the prior's replicates."""
+    found = replicate(spec, posterior, "fitted", None, None)
     found = censor(found, spec.response, np.zeros(len(spec.copies)), np.random.default_rng(0))
+    return {name: np.array(evaluate(found, name.lower())) for name in ("mean", "SD")}
+
+
+def _conflicts(spec: Specification, statistics: dict[str, Floats]) -> list[str]:
+    """Say if the data's mean or SD is one that the prior almost never produces."""
     messages = []
-    for name in ("mean", "SD"):
-        observed, *values = evaluate(found, name.lower())
+    for name, (observed, *values) in statistics.items():
         low, high = np.nanquantile(values, [0.001, 0.999], method="nearest")
         # Priors that expect more spread than the data have are merely vague.
         if observed > high or (observed < low and name == "mean"):
@@ -108,6 +115,20 @@ def _absurd(spec: Specification, eta: Floats, sizes: dict[str, float]) -> list[s
         f"The priors expect absurd values of {response.label}: {share:.0%} of their predictions "
         f"are more than {far}. That does little harm where the data are informative. If they are "
         f"few, narrow the priors with priors=, starting with {widest!r}."
+    ]
+
+
+def _absurd_noise(spec: Specification, sds: Floats) -> list[str]:
+    """Say if the priors often expect a scatter that their mean is too modest to explain."""
+    keys = [*(unpenalised_key(p.name) for p in spec.modelled), *spec.family_keys]
+    share = np.mean(~(sds[1:] <= FACTOR * sds[0]))  # An SD that overflowed counts too.
+    # On a link without units, a mean that passed as ordinary can scatter that widely by itself.
+    if spec.family.link.unitless or not keys or not sds[0] or share < OFTEN:
+        return []
+    return [
+        f"The priors expect absurd noise in {spec.response.label}: {share:.0%} of their data sets "
+        f"have over {FACTOR:,.0f} times its SD. That does little harm where the data are "
+        f"informative. If they are few, narrow the priors with priors=, starting with {keys[0]!r}."
     ]
 
 
