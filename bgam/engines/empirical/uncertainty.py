@@ -59,15 +59,17 @@ def in_user_units(layout: Arrangement, root: Floats, local_roots: Floats) -> Cov
     return Covariance(factor=factor, local_index=layout.local_index, local_roots=local_roots)
 
 
-def covariance_root(hessian: Floats, ridge: float = 0.0) -> Floats:
-    """Return a square root of the inverse of a Hessian.
+def covariance_root(hessian: Floats, ridge: float = 0.0, kept: Bools | bool = True) -> Floats:
+    """Return a square root of the inverse of a Hessian, along the `kept` axes, flattest first.
 
     Where the criterion is flat, rounding decides the curvature's sign, so only its size is used.
     """
     hessian = hessian + ridge * np.eye(len(hessian))
     scale = np.sqrt(np.maximum(np.abs(hessian.diagonal()), 1e-13))
     values, vectors = np.linalg.eigh(hessian / np.outer(scale, scale))
-    return vectors / np.sqrt(np.maximum(np.abs(values), 1e-6)) / scale[:, None]
+    # Rounding can turn the eigenvectors, and so the draws. A symmetric root stays as it is.
+    root = vectors * kept / np.sqrt(np.maximum(np.abs(values), 1e-6)) @ vectors.T
+    return root / scale[:, None]
 
 
 def unsettled(hessian: Floats) -> Bools:
@@ -104,7 +106,7 @@ def widen(
     gains = (moves * (system @ moves)).sum(axis=0) / inflation
     ridges = gains > RIDGE_DF * np.maximum(np.abs(curvatures), 1e-4)
     confounded = np.compress((np.abs(axes[:, ridges]) > 0.02).any(axis=1), model.keys)
-    shifts = movement @ covariance_root(hessian) * ~ridges
+    shifts = movement @ covariance_root(hessian, kept=~ridges)
     extra_df = float((shifts * (system @ shifts)).sum()) / inflation
 
     directions = _weight_directions(model, state)
@@ -119,7 +121,8 @@ def widen(
     if layout.border:
         # The Cholesky factor meant is that of the users' coefficients, in their order.
         plain = in_user_units(layout, root, local_roots).factor[layout.order[: layout.border]]
-        root = root @ linalg.rq(plain / np.abs(plain).max(axis=1, keepdims=True))[1].T
+        upper, turn = linalg.rq(plain / np.abs(plain).max(axis=1, keepdims=True))
+        root = root @ turn.T * np.copysign(1.0, upper.diagonal())
         congruences = components.congruences(root)
         spread, gained = _factor_spread(congruences, directions, state.weights)
         if (blocks := _blocks(layout)).max() < layout.border - 1 or stratified:
