@@ -282,6 +282,15 @@ def test_a_smooth_of_sigma_without_correlation_is_the_usual_one():
     assert_allclose(ours.edf, usual.edf, atol=0.1)
 
 
+def test_adjusted_for_baseline_the_differences_have_the_standard_errors_of_gls():
+    pigs = TRIALS["dietox"]
+    data = pigs.assign(start=pigs["id"].map(pigs.query("week == 1").set_index("id")["y"]))
+    model = bgam.Model("y ~ start + arm * C(week)", data.query("week % 3 == 0"), correlation=FREE)
+    sds = model.fit("reml").curve("week", by="arm").difference("arm").to_frame()["sd"]
+    # By nlme's gls, with corSymm and varIdent.
+    assert_allclose(sds.iloc[[0, 3]], [0.64, 2.01], atol=0.01)
+
+
 def test_the_advice_of_check_can_be_followed():
     data, formula = TRIALS["dietox"].query("week in (1, 4, 8, 12)"), "y ~ arm * C(week)"
     advice = bgam.Model([formula, "sigma ~ 1"], data, correlation=FREE).fit("reml").check()
