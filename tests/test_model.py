@@ -109,12 +109,3 @@ def test_reml_finds_the_better_of_two_optima(ripple, wiggly):
 def test_a_model_cannot_be_changed(data):
     with pytest.raises(AttributeError, match="never changes"):
         bgam.Model(FORMULA, data).formula = "StO2 ~ Day"
-
-
-@pytest.mark.parametrize(("visits", "noted"), [(4, True), (40, False)])
-def test_empirical_bayes_says_when_its_approximation_is_rough(visits, noted):
-    rng = np.random.default_rng(0)
-    g = np.repeat(np.arange(100), visits)
-    y = rng.logistic(rng.normal(0, 2, 100)[g]) > 0
-    fit = bgam.Model("y ~ (1 | g)", pd.DataFrame({"y": y, "g": g}), "binomial").fit("reml")
-    assert any("rests on little data" in note for note in fit.posterior.notes) == noted

@@ -51,6 +51,8 @@ class Family(ABC):
     #: The key of the extra that sets an exponential family's scale.
     dispersion: ClassVar[str | None] = None
     discrete: ClassVar[bool] = False
+    #: Whether an observation is one of a few outcomes, so that only the link gives eta a scale.
+    categorical: ClassVar[bool] = False
     #: Whether it defines `row_log_tail`.
     censorable: ClassVar[bool] = False
     #: True if a weight divides the row's variance, in the ``row_`` methods themselves.

@@ -25,6 +25,7 @@ class Binomial(Family):
     name = "binomial"
     links = ("logit", "probit", "cloglog", "cauchit", "log", "identity")
     discrete = True
+    categorical = True
     has_trials = True
     quasi = "binomial"
     remedies = Remedies("a random effect with one level for each row")

@@ -39,6 +39,7 @@ class Ordinal(Family):
     name = "ordinal"
     links = ("logit",)
     discrete = True
+    categorical = True
     distances = ("gap",)
 
     @property

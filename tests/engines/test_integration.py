@@ -13,6 +13,7 @@ from scipy import optimize, special, stats
 
 import bgam
 from bgam.engines.empirical import integration
+from bgam.engines.empirical.restriction import Restriction
 
 REFERENCE = Path(__file__).parents[1] / "reference"
 LME4 = json.loads((REFERENCE / "quadrature.json").read_text())
@@ -220,3 +221,35 @@ def test_a_formula_whose_parameter_runs_off_leaves_the_mean_corrected(family, fo
         fit = bgam.Model(["y ~ x + (1 | id)", formula], data, family).fit("reml")
     gaps = (fit.coefficients["estimate"][:2] - plain["estimate"]) / plain["sd"]
     assert gaps.abs().max() < 0.15
+
+
+def pairs(seed, subjects, covariates):
+    """Simulate two binary outcomes for each subject, with an SD of 1.5 and a slope of 1."""
+    rng, ids = np.random.default_rng([seed, subjects]), np.repeat(np.arange(subjects), 2)
+    x = rng.normal(size=(len(ids), covariates))
+    x[:, 1::2] = rng.normal(size=(subjects, covariates // 2))[ids]
+    y = rng.logistic(x[:, 0] + rng.normal(0, 1.5, subjects)[ids]) > 0
+    data = pd.DataFrame(x).add_prefix("x")
+    return bgam.Model(f"y ~ {' + '.join(data)} + (1 | id)", data.assign(y=y, id=ids), "binomial")
+
+
+@pytest.mark.filterwarnings("ignore::bgam.BgamWarning")
+def test_many_fixed_effects_do_not_inflate_reml_s_sd_and_slopes():
+    fits = [pairs(seed, 60, 6).fit("reml") for seed in range(30)]
+    sds = [fit.hyperparameters["estimate"].iloc[0] for fit in fits]
+    slopes = [fit.coefficients["estimate"]["x0"] for fit in fits]
+    assert np.median(sds) == pytest.approx(1.5, rel=0.25)
+    assert np.median(slopes) == pytest.approx(1.0, rel=0.25)
+
+
+def test_the_restriction_s_derivatives_are_those_of_its_value():
+    spec = pairs(1, 60, 6).fit("ml").specification
+    anchor = integration._anchor(spec, "reml")
+    restriction = Restriction(anchor.criterion.model, anchor.state)
+    weights = anchor.state.weights / 2
+    h = weights[0] / 1000
+    low, middle, high = (restriction.value(weights + np.array([s, 0])) for s in (-h, 0, h))
+    first, second = restriction.derivatives(weights)
+    assert 0.05 < restriction.shares[0] < 0.6
+    assert first[0] == pytest.approx((high - low) / (2 * h), rel=1e-4)
+    assert second[0, 0] == pytest.approx((high - 2 * middle + low) / h**2, rel=1e-3)

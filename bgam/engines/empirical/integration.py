@@ -15,6 +15,7 @@ import numpy as np
 from bgam.arrays import Floats
 from bgam.engines.empirical.prediction_error import criterion_for
 from bgam.engines.empirical.propagation import Propagated, PropagatedLikelihood
+from bgam.engines.empirical.restriction import Restriction
 from bgam.engines.empirical.satterthwaite import smoothing_parameters
 from bgam.errors import Problem
 from bgam.latent.criterion import Criterion, MeasuredCriterion
@@ -52,7 +53,8 @@ class PropagatedCriterion(MeasuredCriterion):
 
     If it is `restricted`, the main predictor's unpenalised coefficients are integrated out too.
     Separation makes that integral infinite. Other predictors often have such a flat side, as when
-    there are no extra zeros, so theirs always maximise the criterion.
+    there are no extra zeros, so theirs always maximise the criterion. With an `anchor`, a
+    `Restriction` from there stands in for the integral.
 
     The Hessian is differenced in the parameters that move the sites: the random effects' and the
     family's.
@@ -60,7 +62,14 @@ class PropagatedCriterion(MeasuredCriterion):
 
     inexact, steers = True, False
 
-    def __init__(self, spec: Specification, method: str, power: float, restricted: bool) -> None:
+    def __init__(
+        self,
+        spec: Specification,
+        method: str,
+        power: float,
+        restricted: bool = False,
+        anchor: State | None = None,
+    ) -> None:
         super().__init__(spec, method)
         model = self.model
         known = model.components.unpenalised
@@ -68,6 +77,21 @@ class PropagatedCriterion(MeasuredCriterion):
             known = known[model.layout.predictors[known] > 0]
         self.likelihood = model.likelihood = PropagatedLikelihood(model, known, power)
         self.moving = ~smoothing_parameters(spec)
+        self.restriction = Restriction(model, anchor) if anchor else None
+
+    @override
+    def _value(self, at: Conditional) -> tuple[float, Factorisation]:
+        value, factor = super()._value(at)
+        return value + (self.restriction.value(at.weights) if self.restriction else 0.0), factor
+
+    @override
+    def _derivatives(self, state: State) -> tuple[Floats, Floats, Floats, Floats]:
+        gradient, hessian, movement, drift = super()._derivatives(state)
+        if self.restriction:
+            first, second = self.restriction.derivatives(state.weights)
+            gradient[: len(first)] += first
+            hessian[: len(first), : len(first)] += second
+        return gradient, hessian, movement, drift
 
     @override
     def _integrated(self, at: Conditional) -> Factorisation:
@@ -78,7 +102,7 @@ class PropagatedCriterion(MeasuredCriterion):
     def score(self, state: State) -> float:
         """Return the criterion, which for REML integrates over the known coefficients too."""
         rest = state.mode.factor.log_det - state.factor.log_det
-        return state.value + (rest / 2 if self.method == "reml" else 0.0)
+        return state.value + (rest / 2 if self.method == "reml" and not self.restriction else 0.0)
 
     def search(self, start: State) -> tuple[Differentiated, bool]:
         """Find the minimum, from a rough one, with as many nodes as it needs."""
@@ -109,34 +133,37 @@ class PropagatedCriterion(MeasuredCriterion):
 
 def corrected(criterion: Criterion, state: Differentiated, converged: bool) -> Estimates:
     """Correct the minimum of Laplace's approximation, if its bias matters."""
-    spec, problems = criterion.spec, separation(criterion.model, state)
-    plain = Estimates(
-        criterion, state, converged, state.mode.delta, criterion.score(state), problems
-    )
+    spec, plain = criterion.spec, _laplace(criterion, state, converged)
     bias, gain, step = _bias(criterion, state)
     if bias < SLIGHT:
         return replace(plain, delta=plain.delta + step, score=plain.score - gain)
-    separated = any(problem.kind == "separation" for problem in problems)
+    anchor = _anchor(spec, criterion.method)
+    guide = anchor if anchor and (plain.problems or not converged) else plain
+    separated = _separated(guide.problems)
     # A joint mode is no guide if it is collapsing, or if another predictor may have run off.
     astray = (bias > 1 and may_lack_mode(spec)) or (separated and spec.modelled)
-    start = None if astray or not converged else state
-    if found := propagated(spec, criterion.method, start, separated):
-        return replace(found, problems=problems) if separated else found
+    start = None if astray or not guide.converged else guide.state
+    if found := propagated(spec, criterion.method, start, separated, anchor):
+        return replace(found, problems=guide.problems) if separated else found
     message = (
         "The random effects could not be integrated out, so this is their joint mode, which "
         "understates their SD and shrinks the other effects. Fit the model by NUTS."
     )
-    return replace(plain, problems=problems or (Problem(message),))
+    return replace(plain, problems=plain.problems or (Problem(message),))
 
 
 def propagated(
-    spec: Specification, method: str, start: State | None = None, separated: bool = False
+    spec: Specification,
+    method: str,
+    start: State | None = None,
+    separated: bool = False,
+    anchor: Estimates | None = None,
 ) -> Estimates | None:
     """Fit by expectation propagation; None if that does not apply, or never settles."""
     found = None
     if (start := start or _rough(spec, method, separated)) is None:
         return None
-    for criterion in _criteria(spec, method, separated):
+    for criterion in _criteria(spec, method, separated, anchor):
         with suppress(np.linalg.LinAlgError), np.errstate(all="ignore"):
             state, converged = criterion.search(start)
             delta, problems = criterion.coefficients(state), separation(criterion.model, state)
@@ -150,9 +177,29 @@ def propagated(
     return found
 
 
+def _anchor(spec: Specification, method: str) -> Estimates | None:
+    """Fit by Laplace's ML where REML needs a `Restriction`, as Laplace's REML can run off."""
+    if method == "reml" and spec.family.categorical:
+        with suppress(NoStartError):
+            criterion = Criterion(spec, "ml")
+            return _laplace(criterion, *minimise(criterion, 1e-4))
+    return None
+
+
+def _laplace(criterion: Criterion, state: Differentiated, converged: bool) -> Estimates:
+    problems = separation(criterion.model, state)
+    return Estimates(
+        criterion, state, converged, state.mode.delta, criterion.score(state), problems
+    )
+
+
+def _separated(problems: tuple[Problem, ...]) -> bool:
+    return any(problem.kind == "separation" for problem in problems)
+
+
 def _rough(spec: Specification, method: str, separated: bool) -> State | None:
     """Search from the starting values, where only part of each site is safe to swap."""
-    for criterion in _criteria(spec, method, separated, POWERS[1:]):
+    for criterion in _criteria(spec, method, separated, None, POWERS[1:]):
         criterion.likelihood.patience = PATIENCE
         with suppress(NoStartError):
             return minimise(criterion, 1e-2)[0]
@@ -169,14 +216,16 @@ def criterion_at(
     numpy.linalg.LinAlgError
         If none is defined there.
     """
-    plain, state, separated = criterion_for(spec, method), None, False
+    plain, state, problems = criterion_for(spec, method), None, tuple[Problem, ...]()
     z = plain.model.unconstrain(hyper)
     with suppress(np.linalg.LinAlgError), np.errstate(all="ignore"):
         state = plain.at(z)
         if _bias(plain, state)[0] < SLIGHT:
             return plain, state
-        separated = any(problem.kind == "separation" for problem in separation(plain.model, state))
-    for criterion in _criteria(spec, method, separated):
+        problems = separation(plain.model, state)
+    anchor = _anchor(spec, method)
+    separated = _separated(anchor.problems if anchor and problems else problems)
+    for criterion in _criteria(spec, method, separated, anchor):
         with suppress(np.linalg.LinAlgError), np.errstate(all="ignore"):
             near = criterion.at(z, None if spec.modelled else state)
             criterion.likelihood.add_nodes(near.mode)
@@ -185,16 +234,22 @@ def criterion_at(
 
 
 def _criteria(
-    spec: Specification, method: str, separated: bool, powers: tuple[float, ...] = POWERS
+    spec: Specification,
+    method: str,
+    separated: bool,
+    anchor: Estimates | None,
+    powers: tuple[float, ...] = POWERS,
 ) -> Iterator[PropagatedCriterion]:
     """Yield the criteria to try, the best first."""
     if not _may_be_biased(spec, method):
         return
     for power in powers:
         if method == "reml" and not separated:
-            yield PropagatedCriterion(spec, method, power, restricted=True)
-        # A few binary rows can leave the integral over the fixed effects growing with the SDs.
-        yield PropagatedCriterion(spec, method, power, restricted=False)
+            if not spec.family.categorical:
+                yield PropagatedCriterion(spec, method, power, restricted=True)
+            elif anchor:
+                yield PropagatedCriterion(spec, method, power, anchor=anchor.state)
+        yield PropagatedCriterion(spec, method, power)
 
 
 def _may_be_biased(spec: Specification, method: str) -> bool:
