@@ -46,6 +46,8 @@ class Family(ABC):
     name: ClassVar[str]
     #: The links it takes; the first is the default.
     links: ClassVar[tuple[str, ...]]
+    #: The ends of the mean's range, if some of those links can pass them.
+    mean_range: ClassVar[tuple[float, float] | None] = None
     #: The extras that may have a formula.
     predictable: ClassVar[tuple[str, ...]] = ()
     #: The key of the extra that sets an exponential family's scale.
@@ -126,6 +128,15 @@ class Family(ABC):
     def start(self, response: Response) -> Floats:
         """Return starting values of the linear predictor."""
         return self.link.link(response.y)
+
+    @property
+    def walls(self) -> list[tuple[float, float]]:
+        """The finite limits of the linear predictor, each with the sign of its possible side."""
+        if self.mean_range is None:
+            return []
+        with np.errstate(divide="ignore"):
+            low, high = sorted(self.link.link(np.array(self.mean_range)).tolist())
+        return [(end, side) for end, side in ((low, 1.0), (high, -1.0)) if abs(end) < 1e15]
 
     def frequencies(self, response: Response) -> Frequencies:
         """Return how many observations each row stands for when priors and terms are learned."""

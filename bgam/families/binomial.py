@@ -24,6 +24,7 @@ class Binomial(Family):
 
     name = "binomial"
     links = ("logit", "probit", "cloglog", "cauchit", "log", "identity")
+    mean_range = (0.0, 1.0)
     discrete = True
     categorical = True
     has_trials = True

@@ -16,6 +16,7 @@ class Counts(Family):
     """A family on 0, 1, 2, ..."""
 
     links = ("log", "identity", "sqrt")
+    mean_range = (0.0, np.inf)
     discrete = True
 
     @property

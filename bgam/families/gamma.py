@@ -21,6 +21,7 @@ class Gamma(Family):
     name = "gamma"
     quasi = "gamma"
     links = ("log", "inverse", "identity", "sqrt")
+    mean_range = (0.0, np.inf)
     predictable = ("shape",)
     dispersion = "shape"
     censorable = True

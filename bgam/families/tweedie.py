@@ -28,6 +28,7 @@ class Tweedie(Family):
 
     name = "tweedie"
     links = ("log", "identity", "inverse", "sqrt")
+    mean_range = (0.0, np.inf)
     dispersion = "relative_phi"
     limiting = ("power",)
     mass_at_zero = True

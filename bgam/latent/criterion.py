@@ -14,6 +14,7 @@ from bgam.arrays import Bools, Floats
 from bgam.latent import serial_derivatives
 from bgam.latent.arrangement import SMALL_FACTOR
 from bgam.latent.factorisation import Factorisation
+from bgam.latent.likelihood import GeneralLikelihood
 from bgam.latent.model import Conditional, LatentModel
 from bgam.latent.state import Differentiated, State
 from bgam.specification import Specification
@@ -36,9 +37,11 @@ class Criterion:
         Whether the gradient is only close to the value's slope. Its zero is then what is sought.
     hurried
         Whether the Hessian in a structure's many parameters is only good enough to steer by.
+    wary
+        Whether a search that struggles should end early, as a steadier one can follow.
     """
 
-    inexact = False
+    inexact = wary = False
 
     def __init__(self, spec: Specification, method: str, small: int = SMALL_FACTOR) -> None:
         self.spec, self.method = spec, method
@@ -90,10 +93,14 @@ class Criterion:
 
     def _integrated(self, at: Conditional) -> Factorisation:
         """Return the factorisation over the coefficients that the criterion integrates out."""
-        if self.method != "ml":
+        system, likelihood = at.mode.system, self.model.likelihood
+        if at.mode.steadying:
+            assert isinstance(likelihood, GeneralLikelihood)
+            system = likelihood.steady_information(at.scalars, at.mode)
+        elif self.method != "ml":
             return at.mode.factor
-        flat = self.model.components.unpenalised
-        return self.model.algebra.factorise(at.mode.system, at.weights, known=flat)
+        flat = self.model.components.unpenalised if self.method == "ml" else None
+        return self.model.algebra.factorise(system, at.weights, known=flat)
 
     def score(self, state: State) -> float:
         """Return the criterion as it is usually reported."""

@@ -1,5 +1,7 @@
 """The coefficients' mode for given hyperparameters, and how it responds to them."""
 
+import math
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, reduce
 from itertools import batched
@@ -19,6 +21,10 @@ from bgam.latent.row_density import RowDensity
 # A residual sum of squares is a difference of cross-products, and rounding limits it to this
 # share of the total.
 RESOLUTION = 1e-13
+# Newton's method gives up after so many steps, or so many in a row that ran into a link's limit.
+MOST_STEPS, MOST_BLOCKED = 150, 15
+# After so many steps, an indefinite information gets these shares of its stand-in added to it.
+SLOW, DAMPINGS = 12, (1e-3, 1e-2, 0.1, 1.0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +37,8 @@ class Mode:
         The observed information ``X'WX``.
     factor
         Of that plus the prior precision.
+    steadying
+        The strength of the terms that had to be added for there to be a mode.
     """
 
     delta: Floats
@@ -38,6 +46,7 @@ class Mode:
     system: System
     factor: Factorisation
     etas: Floats | None = None
+    steadying: float = 0.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -170,15 +179,36 @@ class NormalLikelihood:
 
 
 class GeneralLikelihood:
-    """Any family, on any number of linear predictors, by Newton's method."""
+    """Any family, on any number of linear predictors, by Newton's method.
+
+    Attributes
+    ----------
+    density, stable_weights
+        The model's own, whatever the `steadying`.
+    patience
+        How many more times the search for a mode may fail before no further attempt is made.
+    """
 
     def __init__(self, components: Components, algebra: Algebra) -> None:
         self.components, self.algebra = components, algebra
         self.layout = components.layout
         self.density = density = RowDensity(self.layout.spec)
+        self.stable_weights = density.evaluator(density.stable_curvature)
+        self.patience, self.steadying = math.inf, math.nan
+        self.steady(0.0)
+
+    def steady(self, strength: float) -> None:
+        """Climb the `RowDensity.steadied` from now on, or at 0 the density itself."""
+        if strength == self.steadying:
+            return
+        self.steadying, density, self._stand_in = strength, self.density, self.stable_weights
+        if strength:
+            density = density.steadied(self.layout.spec, self.layout.offsets, strength)
+            self._stand_in = density.evaluator(density.stable_curvature)
+        self._climbed = density
         self._first = density.evaluator([density.log_density, *density.scores])
         self._second = density.evaluator([w for row in density.curvature for w in row])
-        self.stable_weights = density.evaluator(density.stable_curvature)
+        vars(self).pop("_third", None)
 
     def variables(self, _: HyperValues, unconstrained: HyperValues) -> list[Any]:
         """Return the scalars in which `sensitivity` differentiates."""
@@ -190,7 +220,7 @@ class GeneralLikelihood:
 
     def linearise(self, etas: Floats, scalars: Floats) -> Floats:
         """Return the stable weights and the scores, each predictors by rows."""
-        return np.array([self.stable_weights(etas, scalars), self._first(etas, scalars)[1:]])
+        return np.array([self._stand_in(etas, scalars), self._first(etas, scalars)[1:]])
 
     def _observed(self, etas: Floats, scalars: Floats) -> System:
         weights = self._second(etas, scalars)
@@ -211,9 +241,18 @@ class GeneralLikelihood:
         layout, spec = self.layout, self.layout.spec
         etas = layout.offsets.copy()
         etas[0] = spec.family.start(spec.response)
-        working = self.stable_weights(etas, scalars)
-        factor = self.algebra.factorise(self.diagonal_gram(working), weights)
-        guess = factor.solve(layout.project(working * (etas - layout.offsets)))
+        if walls := spec.family.walls:
+            # A response next to a wall would get nearly all the weight.
+            etas[0] = (etas[0] + np.median(etas[0])) / 2
+        working = np.array(self._stand_in(etas, scalars))
+        for _ in range(30):
+            factor = self.algebra.factorise(self.diagonal_gram(list(working)), weights)
+            guess = factor.solve(layout.project(working * (etas - layout.offsets)))
+            # Rows that land beyond a wall, or nearly, are held closer to their starting values.
+            gaps = [(layout.predict(guess)[0] - end) / (etas[0] - end) for end, _ in walls]
+            if not (beyond := np.less(gaps, 0.05).any(axis=0)).any():
+                break
+            working[0, beyond] = 3 * np.maximum(working[0, beyond], working[0].mean())
         candidates = [guess, np.zeros(layout.size)]
         values = [self._point(delta, scalars, weights)[0] for delta in candidates]
         return candidates[int(np.argmax(np.nan_to_num(values, nan=-np.inf)))]
@@ -231,21 +270,45 @@ class GeneralLikelihood:
         numpy.linalg.LinAlgError
             If no mode is found.
         """
+        if self.patience <= 0:
+            raise np.linalg.LinAlgError("the coefficients did not converge")
+        try:
+            return self._climb(scalars, weights, start)
+        except np.linalg.LinAlgError:
+            self.patience -= 1
+            raise
+
+    def _definite(
+        self, observed: System, etas: Floats, scalars: Floats, weights: Floats, slow: bool
+    ) -> tuple[System, Factorisation]:
+        """Replace an information that is not positive definite."""
+        stable = self.diagonal_gram(self._stand_in(etas, scalars))
+        # The stand-in alone is safe, but only crawls along a ridge.
+        for damping in DAMPINGS if slow else ():
+            with suppress(np.linalg.LinAlgError):
+                system = observed + stable.scaled(damping)
+                return system, self.algebra.factorise(system, weights)
+        return stable, self.algebra.factorise(stable, weights)
+
+    def _climb(self, scalars: Floats, weights: Floats, start: Mode | None) -> Mode:
         delta = start.delta if start else self._first_guess(scalars, weights)
         value, loglik, gradient, etas = self._point(delta, scalars, weights)
+        walls = self.layout.spec.family.walls
         if not np.isfinite(value):
+            if start and walls:
+                return self._climb(scalars, weights, None)
             raise np.linalg.LinAlgError("the start is outside the family's support")
         system = start.system if start else None
-        factor, fresh, last, timid = None, False, np.inf, False
-        for _ in range(400):
+        factor, fresh, last, timid, blocked = None, False, np.inf, False, 0
+        for count in range(MOST_STEPS):
             if factor is None:
                 if system is None:
                     system, fresh = self._observed(etas, scalars), True
                 try:
                     factor, timid = self.algebra.factorise(system, weights), False
                 except np.linalg.LinAlgError:
-                    system, fresh = self.diagonal_gram(self.stable_weights(etas, scalars)), False
-                    factor, timid = self.algebra.factorise(system, weights), True
+                    system, factor = self._definite(system, etas, scalars, weights, count > SLOW)
+                    fresh, timid = False, True
             step = factor.solve(gradient)
             decrement = float(step @ gradient)
             rounding = 1e-14 * (abs(value) + etas.shape[1])
@@ -254,10 +317,14 @@ class GeneralLikelihood:
             for halvings in range(40):
                 trial = delta + step * 0.5**halvings
                 point = self._point(trial, scalars, weights)
+                if walls and not (halvings or self.steadying):
+                    blocked = blocked + 1 if np.isnan(point[0]) else 0
                 if point[0] > value - 10 * rounding and np.isfinite(point[2]).all():
                     break
             else:
                 raise np.linalg.LinAlgError("no step improves the fit")
+            if blocked > MOST_BLOCKED:
+                raise np.linalg.LinAlgError("the mean runs into the end of its range")
             # Far out in a heavy tail, the stand-in for the information makes steps far too short.
             for doublings in range(1, 40 if timid and not halvings else 1):
                 further = self._point(delta + step * 2.0**doublings, scalars, weights)
@@ -274,12 +341,23 @@ class GeneralLikelihood:
         else:
             raise np.linalg.LinAlgError("the coefficients did not converge")
         assert system is not None
-        return Mode(delta, loglik, system, factor, etas)
+        return Mode(delta, loglik, system, factor, etas, self.steadying)
+
+    def steady_information(self, scalars: Floats, mode: Mode) -> System:
+        """Return the information for a steadied criterion's determinant.
+
+        The observed one is singular where a mode is about to vanish, which attracts the search.
+        """
+        assert mode.etas is not None
+        return self.diagonal_gram(self._stand_in(mode.etas, scalars))
 
     @cached_property
     def _third(self) -> Any:
-        density = self.density
-        weights = [w for row in density.curvature for w in row]
+        density = self._climbed
+        weights: list[Any] = [w for row in density.curvature for w in row]
+        if self.steadying:
+            stable = list(enumerate(density.stable_curvature))
+            weights = [w if j == k else 0.0 for j, w in stable for k, _ in stable]
         leverages = [sym.symbol(f"leverage {i}") for i in range(len(weights))]
         trace = sum(h * w for h, w in zip(leverages, weights, strict=True))
         both = [*density.scalars, *density.etas]

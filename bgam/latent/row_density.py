@@ -1,8 +1,9 @@
 """The log density of one row, as an expression that the two engines differentiate."""
 
 from collections.abc import Callable, Mapping, Sequence
+from copy import copy
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -10,6 +11,12 @@ from bgam import symbolic as sym
 from bgam.arrays import Floats
 from bgam.families.response import Rows
 from bgam.specification import Specification
+
+# The precision of the gentlest pull on another predictor's mean square, and of the firmest on
+# each row: twice what a normal row says of its log SD.
+GENTLEST, FIRMEST = 0.25, 4.0
+# A barrier fades beyond this share of the rows' typical distance from its wall.
+BARRIER_REACH = 0.25
 
 
 class RowDensity:
@@ -59,6 +66,32 @@ class RowDensity:
             return float(np.min(values))
         self.data[symbol] = np.asarray(values, float)
         return symbol
+
+    def steadied(self, spec: Specification, centres: Floats, strength: float) -> Self:
+        """Return the density with terms that give it a mode, away from any limit.
+
+        A log barrier keeps the mean inside its range, and the other predictors are pulled towards
+        their `centres`. At a `strength` of 1 the barrier weighs half a count for each coefficient.
+        """
+        other = copy(self)
+        other.data = dict(self.data)
+        for name in ("scores", "curvature", "stable_curvature"):
+            vars(other).pop(name, None)
+        n, start = spec.copies.sum(), spec.family.start(spec.response)
+        term: Any = 0.0
+        for end, side in spec.family.walls:
+            reach = BARRIER_REACH * float(np.median(side * (start - end)))
+            gap = side * (self.etas[0] - end)
+            term += min(strength * spec.design.size / n / 2, 1.0) * -sym.log1p(reach / gap)
+        for k, eta in enumerate(self.etas[1:], 1):
+            away = eta - other._hold(sym.symbol(f"centre {k}"), centres[k])
+            term -= min(strength * GENTLEST / n, FIRMEST) * sym.square(away) / 2
+        term *= other._hold(sym.symbol("copies"), spec.copies)
+        other.log_density = self.log_density + term
+        if self.information is not None:
+            (score,) = sym.gradient(term, self.etas[:1])
+            other.information = self.information - sym.gradient(score, self.etas[:1])[0]
+        return other
 
     @cached_property
     def scores(self) -> list[sym.Expr]:

@@ -12,7 +12,7 @@ from bgam.errors import BgamError
 from bgam.latent.criterion import Criterion
 from bgam.latent.factorisation import Factorisation
 from bgam.latent.heteroscedastic import may_lack_mode
-from bgam.latent.likelihood import NormalLikelihood
+from bgam.latent.likelihood import GeneralLikelihood, NormalLikelihood
 from bgam.latent.serial_derivatives import DIFFERENCE, are_many
 from bgam.latent.state import Differentiated, State
 
@@ -22,6 +22,10 @@ REACH = 21.0
 # The most steps with the exact Hessian, after a search with the average information.
 EXACT_STEPS = 20
 SHIFTS = np.arange(-16, 16.1, 0.5)
+# The strengths at which a likelihood is steadied. Beyond FIRM, only if there is no other start.
+STEADYINGS, FIRM = (0.0, 1.0, 8.0, 64.0, np.inf), 8.0
+# The next is tried once the mode has been lost so often.
+PATIENCE = 10
 
 
 class NoStartError(BgamError):
@@ -35,20 +39,72 @@ def minimise(
 
     `tolerance` bounds the decrease that a further step is predicted to bring. `start` is where
     a rougher search ended.
+
+    The mode may lie on a link's limit, or another predictor's may vanish or run off. The search
+    is then repeated, with the likelihood steadied as little as will do.
     """
+    likelihood = criterion.model.likelihood
+    if not (strengths := _strengths(criterion)):
+        return _search(criterion, tolerance, start)
+    assert isinstance(likelihood, GeneralLikelihood)
+    least = start.mode.steadying if isinstance(start, Differentiated) else likelihood.steadying
+    best, converged, collapses = None, False, may_lack_mode(criterion.spec)
+    for strength in (s for s in strengths if s >= least):
+        likelihood.steady(strength)
+        likelihood.patience, criterion.wary = PATIENCE, not collapses
+        try:
+            best, converged = _search(criterion, tolerance, start)
+        except NoStartError:
+            if best is None and strength == strengths[-1]:
+                raise
+        finally:
+            likelihood.patience, criterion.wary, start = np.inf, False, None
+        if best is not None and (converged or collapses or strength >= FIRM):
+            break
+    assert best is not None
+    likelihood.steady(best.mode.steadying)
+    return best, converged
+
+
+def steadied_at(criterion: Criterion, z: Floats) -> State:
+    """Evaluate a criterion, with the likelihood steadied if it has no mode there."""
+    likelihood = criterion.model.likelihood
+    for strength in _strengths(criterion):
+        assert isinstance(likelihood, GeneralLikelihood)
+        likelihood.steady(strength)
+        with suppress(np.linalg.LinAlgError), np.errstate(all="ignore"):
+            return criterion.at(z)
+    return criterion.at(z)
+
+
+def _strengths(criterion: Criterion) -> tuple[float, ...]:
+    """List the strengths at which to steady a likelihood; none if that cannot help."""
+    spec = criterion.spec
+    if type(criterion.model.likelihood) is not GeneralLikelihood:
+        return ()  # The others integrate, and need no joint mode.
+    if may_lack_mode(spec):
+        # No gentle pull holds a spread that collapses.
+        return () if spec.like_mgcv and criterion.method != "posterior" else (0.0, np.inf)
+    return STEADYINGS if spec.modelled or spec.family.walls else ()
+
+
+def _search(
+    criterion: Criterion, tolerance: float, start: Differentiated | Floats | None
+) -> tuple[Differentiated, bool]:
     criterion.hurried = are_many(criterion.model)
     with np.errstate(all="ignore"):
         centre = _start(criterion)
         if not isinstance(start, Differentiated):
             start = _first(criterion, centre if start is None else start)
         best, converged = descend(criterion, start, centre, tolerance)
-        for _ in range(3):
+        for _ in range(3 if converged or not criterion.wary else 0):
             before = best.value
             for z in list(_other_basins(criterion, best, centre)):
                 with suppress(np.linalg.LinAlgError):
                     other = criterion.differentiate(criterion.at(z, best))
                     other, settled = descend(criterion, other, centre, tolerance)
-                    if other.value < best.value - max(1e-4, tolerance):
+                    lower = other.value < best.value - max(1e-4, tolerance)
+                    if lower and (settled or not criterion.wary):
                         best, converged = other, settled
             if best.value == before:
                 break
@@ -71,12 +127,12 @@ def minimise(
 def _first(criterion: Criterion, z: Floats) -> Differentiated:
     try:
         start = criterion.differentiate(criterion.at(z))
+        guarded = criterion.method != "posterior" and criterion.guarded
+        return _from_inside(criterion, start) if guarded else start
     except np.linalg.LinAlgError as error:
-        family = criterion.spec.family
-        remedy = (
-            "If the link lets the mean leave its range, use the family's default link; "
-            "otherwise simplify the formula."
-        )
+        family, remedy = criterion.spec.family, "Simplify the formula."
+        if family.walls:
+            remedy = "This link lets the mean leave its range, so try the log or the logit link."
         if criterion.method != "posterior" and may_lack_mode(criterion.spec):
             remedy = (
                 "The random effects can pass through some rows while another formula takes "
@@ -86,8 +142,6 @@ def _first(criterion: Criterion, z: Floats) -> Differentiated:
             f"The {family.name} model with the {family.link.name} link could not be fitted "
             f"from its starting values: {error}. {remedy}"
         ) from None
-    guarded = criterion.method != "posterior" and criterion.guarded
-    return _from_inside(criterion, start) if guarded else start
 
 
 def _without_constant_process(criterion: Criterion, state: State) -> Floats | None:
@@ -200,8 +254,9 @@ def descend(
         if better is None or (state.value - better.value < tolerance / 10 and gain < 1e-5):
             return replace(state, hessian=hessian), bool(gain < 1e-3)
         # A determinant that nears zero makes a bottomless dip, which is not worth following.
-        stalls = stalls + 1 if gain > 1 and np.abs(better.z - state.z).max() < 1e-2 else 0
-        stalls *= bool(state.value - better.value < gain / 20)
+        stalled = gain > 1 and state.value - better.value < gain / 20
+        stalled &= np.abs(better.z - state.z).max() < (0.05 if criterion.wary else 1e-2)
+        stalls = stalls + int(stalled) if stalled or criterion.wary else 0
         state = better
         if stalls > 4:
             break

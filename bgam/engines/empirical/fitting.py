@@ -200,6 +200,8 @@ def _problems(found: Estimates) -> tuple[Problem, ...]:
     """Return the first kind of trouble that a fit has."""
     spec, hyper = found.criterion.spec, found.state.hyper
     problems = found.problems or _exact_fit(spec, hyper) or _singular_errors(spec, hyper)
+    if found.state.mode.steadying:
+        problems += (_steadied(spec),)
     if problems or found.converged:
         return problems
     message = (
@@ -207,6 +209,18 @@ def _problems(found: Estimates) -> tuple[Problem, ...]:
         "smoothness and the intervals may be off. Simplify the model, or fit it by NUTS."
     )
     return (Problem(message),)
+
+
+def _steadied(spec: Specification) -> Problem:
+    """Describe a fit that has a mode only because its likelihood was steadied."""
+    family = spec.family
+    causes = [f"the {family.link.name} link takes a mean to the end of its range"]
+    causes *= bool(family.walls)
+    causes += [f"the data do not hold {name} in place" for name in spec.modelled]
+    return Problem(
+        f"The likelihood has no clear maximum, as {' or '.join(causes)}. A penalty was added to "
+        "give it one, so the estimates and intervals are approximate. NUTS needs no such penalty."
+    )
 
 
 def _extras(

@@ -22,7 +22,7 @@ from bgam.latent.criterion import Criterion, MeasuredCriterion
 from bgam.latent.factorisation import Factorisation
 from bgam.latent.heteroscedastic import may_lack_mode
 from bgam.latent.model import Conditional
-from bgam.latent.search import NoStartError, descend, minimise
+from bgam.latent.search import NoStartError, descend, minimise, steadied_at
 from bgam.latent.separation import separation
 from bgam.latent.state import Differentiated, State
 from bgam.specification import Specification
@@ -230,7 +230,7 @@ def criterion_at(
             near = criterion.at(z, None if spec.modelled else state)
             criterion.likelihood.add_nodes(near.mode)
             return criterion, criterion.at(z, near)
-    return plain, state or plain.at(z)
+    return plain, state or steadied_at(plain, z)
 
 
 def _criteria(

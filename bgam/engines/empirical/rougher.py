@@ -20,6 +20,9 @@ from bgam.priors import Parameter
 STIFFEST = 1e3
 # A variance may fall short by this share, which saves most of the columns.
 SHORTFALL = 0.03
+# The search has found the criterion's minimum. A line that falls further below it than this has
+# been misled by working weights that are near zero, or negative.
+MISLED = 3.0
 
 
 def rougher_columns(
@@ -57,7 +60,9 @@ def _columns(
         delta = delta + factor.solve((1 - eased) * penalty * delta)
     line = Line(criterion, own, weights, delta, factor)
     taus = state.hyper[parameter.key] / np.sqrt(eased) * np.exp(SHIFTS)
-    shares = special.softmax(parameter.log_prior(taus) + SHIFTS - line.change)
+    least = np.interp(np.log(eased) / 2, SHIFTS, line.change) - MISLED
+    change = np.where(line.change < least, np.inf, line.change)
+    shares = special.softmax(parameter.log_prior(taus) + SHIFTS - change)
 
     (axes,) = line.axes
     errors = line.means - axes @ state.mode.delta[line.index]

@@ -27,8 +27,6 @@ from bgam.specification import LATENT_SD, Specification
 
 # No hyperparameter starts with a wider spread than this, on its unconstrained scale.
 WIDEST = 1.5
-# The precision of each row's pull in `_Steadied`: twice what a normal row says of its log SD.
-STEADYING = 4.0
 # The information about sigma under correlated errors is averaged over this many sets of them.
 SIMULATED = 16
 # A correlation that leaves some row less of its variance is no place for an anchor.
@@ -62,26 +60,6 @@ class Anchor:
     working: Floats | None = None
 
 
-class _Steadied(GeneralLikelihood):
-    """A likelihood with a pull of every row's other predictors towards their start.
-
-    That gives it a mode, from which to anchor. Its `density` remains the true one.
-    """
-
-    def _point(
-        self, delta: Floats, scalars: Floats, weights: Floats
-    ) -> tuple[float, float, Floats, Floats]:
-        value, loglik, gradient, etas = super()._point(delta, scalars, weights)
-        away = etas - self.layout.offsets
-        away[0] = 0.0
-        loss = STEADYING * float(np.sum(away**2)) / 2
-        return value - loss, loglik - loss, gradient - self.layout.project(STEADYING * away), etas
-
-    def _observed(self, etas: Floats, scalars: Floats) -> System:
-        pulls = [np.full(len(eta), STEADYING * bool(k)) for k, eta in enumerate(etas)]
-        return super()._observed(etas, scalars) + self.diagonal_gram(pulls)
-
-
 def first_anchor(spec: Specification) -> tuple[LatentModel, Anchor, bool, tuple[Problem, ...]]:
     """Return the model, an anchor, whether a short run should improve that, and any problems."""
     model, anchor, rough, problems = _first_anchor(spec)
@@ -113,13 +91,15 @@ def find_mode(spec: Specification) -> tuple[LatentModel, Differentiated, bool]:
     """Return the model, the posterior's mode, and whether that is only a rough stand-in for one."""
     criterion = marginal_criterion(spec, "posterior", small=24)
     try:
-        return criterion.model, minimise(criterion, tolerance=0.01)[0], False
+        state = minimise(criterion, tolerance=0.01)[0]
+        return criterion.model, state, bool(state.mode.steadying)
     except BgamError:
         if not may_lack_mode(spec):
             raise
     criterion = Criterion(spec, "posterior", small=24)
     model = criterion.model
-    model.likelihood = _Steadied(model.components, model.algebra)
+    assert isinstance(model.likelihood, GeneralLikelihood)
+    model.likelihood.steady(np.inf)
     return model, minimise(criterion, tolerance=0.01)[0], True
 
 
