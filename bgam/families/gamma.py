@@ -32,6 +32,12 @@ class Gamma(Family):
         raw.require_positive(self.name)
 
     @override
+    def start(self, response: Response) -> Floats:
+        # One response next to zero would otherwise set the scale of an inverse link.
+        least = 1e-4 * self.frequencies(response).mean(response.y) * self.link.has_pole
+        return self.link.link(np.maximum(response.y, least))
+
+    @override
     def parameters(self, response: Response) -> tuple[Parameter, ...]:
         weight = float(response.weights.mean())
         start = 2 / float(np.var(response.y / response.y.mean())) / weight

@@ -48,10 +48,10 @@ def minimise(
         return _search(criterion, tolerance, start)
     assert isinstance(likelihood, GeneralLikelihood)
     least = start.mode.steadying if isinstance(start, Differentiated) else likelihood.steadying
-    best, converged, collapses = None, False, may_lack_mode(criterion.spec)
+    best, converged = None, False
     for strength in (s for s in strengths if s >= least):
         likelihood.steady(strength)
-        likelihood.patience, criterion.wary = PATIENCE, not collapses
+        likelihood.patience, criterion.wary = PATIENCE, True
         try:
             best, converged = _search(criterion, tolerance, start)
         except NoStartError:
@@ -59,7 +59,7 @@ def minimise(
                 raise
         finally:
             likelihood.patience, criterion.wary, start = np.inf, False, None
-        if best is not None and (converged or collapses or strength >= FIRM):
+        if best is not None and (converged or strength >= FIRM):
             break
     assert best is not None
     likelihood.steady(best.mode.steadying)

@@ -76,7 +76,8 @@ def test_the_steadied_criterion_has_the_slope_of_its_values(number, method):
 
 
 @pytest.mark.parametrize(
-    ("seed", "number"), [(1, 62), (1, 158), (2, 10), (2, 46), (2, 53), (2, 56), (2, 118), (3, 101)]
+    ("seed", "number"),
+    [(1, 62), (1, 158), (1, 906), (2, 10), (2, 46), (2, 53), (2, 56), (2, 118), (3, 101)],
 )
 def test_awkward_models_cover_their_truth_in_few_steps(seed, number, monkeypatch):
     calls, point = [], GeneralLikelihood._point

@@ -24,6 +24,9 @@ with announce():
 FEW_ROWS = 300
 # The acceptance rates that repairs aim for, one after the other.
 CAUTION = (0.95, 0.99, 0.999)
+# Where a link has a limit, this share of divergent draws means that the posterior leans on it.
+# Smaller steps then diverge as often and mix no better, so a repair aims for this rate.
+WALLED, AT_A_WALL = 0.25, 0.8
 # The work for one kept draw up to which a repair may lengthen the chains freely: half a minute of
 # one core, at the default number of draws.
 AFFORDABLE = 150_000
@@ -80,7 +83,11 @@ def _run_and_repair(
     while (faults := shortfalls(run.convergence, run.size)) and len(notes) < len(CAUTION):
         before = run.convergence["divergences"]
         ess = run.convergence["ess_bulk"] / run.size
-        settings, remedy = _cautious(settings, faults, len(notes), ess, _work(target, run))
+        curable = dict(faults)
+        if target.model.spec.family.walls and before > WALLED * run.size:
+            settings = replace(settings, target_accept=AT_A_WALL)
+            del curable["divergences"]
+        settings, remedy = _cautious(settings, curable, len(notes), ess, _work(target, run))
         notes.append(f"A run had {' and '.join(faults.values())}; it was redone {remedy}.")
         target = _refreshed(target, z, run)
         del run  # or two sets of draws are held at once
