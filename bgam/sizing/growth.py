@@ -1,41 +1,35 @@
-"""Enlarge each basis whose ``k`` was left out, until it no longer limits a fit by REML.
+"""Enlarge each basis whose ``k`` was left out, until it no longer limits a pilot fit.
 
 A larger basis costs time but no accuracy, since the penalty decides the smoothness. So the rule
-is generous: one that waited for a significant misfit would leave the bands too narrow.
+is generous: one that waited for a significant misfit would leave the bands too narrow. Whatever
+the pilot asks for, it must ask for again once its unexplained noise has been weighted down.
 """
 
-from __future__ import annotations
-
 import math
-from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Self
 
 import numpy as np
 
-from bgam.arrays import Floats
 from bgam.design.build import Plan
-from bgam.design.data.covariate import Factor, Numeric, covariate_values
 from bgam.design.smooths.margin import Choice
 from bgam.design.smooths.sizes import FreeBasis, Place
-from bgam.design.smooths.smooth_term import SmoothTerm
 from bgam.engines.empirical.fitting import Optimum, pilot_fit
 from bgam.errors import BgamError
-from bgam.sizing.misfit import misfit, robust_weights, row_scores
+from bgam.sizing.evidence import Evidence
 from bgam.sizing.stiffness import learn_stiffness
 from bgam.specification import Specification
 from bgam.threads import one_blas_thread, quietly
 
-# A basis grows if the fit uses this share of its penalised functions, less so many for each k;
-# or if the residuals show a pattern that is this unlikely by chance.
-USED, SPARE = 0.65, 2.0
-LEVEL = 0.005
-# A curve with this share of that load is bent enough to show where it bends.
+# A larger basis is tried for a pattern in the residuals that is this unlikely by chance, and kept
+# if it improves the criterion by this much.
+LEVEL, GAIN = 0.005, 1.0
+# With so many series, their errors cannot hide a shared curve. Nor can errors whose past leaves
+# this share of their variance.
+MANY_SERIES, UNCORRELATED = 10, 0.8
+# A curve with this load is bent enough to show where it bends.
 BENT = 0.6
-# Growth for such a pattern stands if it improves the REML score by this much.
-GAIN = 1.0
 # What one step multiplies k by.
 STEP, MARGIN_STEP = 2.0, 1.6
 # Growth stops short of so many columns in a term, or in one subject's curve; so many coefficients
@@ -43,153 +37,129 @@ STEP, MARGIN_STEP = 2.0, 1.6
 WIDEST, WIDEST_RANDOM, COEFFICIENTS, NUMBERS = 400, 40, 1200, 200_000_000
 # Where the noise is estimated, a term has at most this many columns for each row.
 MOST_ROWS = 0.7
-# The dispersion of counts beyond which their curves would follow the noise.
-OVERDISPERSED = 1.3
+
+type Changes = dict[Place, Choice]
 
 
 def grow(
     spec: Specification, bases: list[FreeBasis], plan: Plan
 ) -> tuple[Specification, Optimum | None]:
     """Return the model with its final bases, and its pilot fit if it has had one."""
-    choices: dict[Place, Choice] = {}
+    choices: Changes = {}
     pilot = None
     # Beside correlated errors no one pilot has the terms of both the mean and sigma.
     for names in [{"mu"}, {"sigma"}] if spec.scaled_errors else [set(spec.design.predictors)]:
-        with one_blas_thread(), np.errstate(all="ignore"):
-            if trial := _Trial.of(spec, bases, choices, names):
-                trial = _settled(trial, plan)
-                spec, choices, pilot = trial.spec, trial.choices, trial.pilot
+        # A model that no pilot fits keeps its bases, and its summary names any that limits it.
+        with one_blas_thread(), np.errstate(all="ignore"), _unless_refused():
+            if any(term.predictor in names for basis in bases for term in basis.terms):
+                trial = _Trial.of(spec, bases, choices, names).settled(plan)
+                spec, choices, pilot = trial.spec, trial.choices, trial.evidence.pilot
     return spec, pilot
-
-
-def _settled(trial: _Trial, plan: Plan) -> _Trial:
-    """Make changes for as long as any is asked for."""
-    tried: set[tuple[Place, str]] = set()
-    while proposal := trial.proposal(tried):
-        kind, changes = proposal
-        choices, larger = trial.choices | changes, None
-        with suppress(BgamError), quietly():  # The first design has given every warning.
-            design, bases = plan(choices)
-            larger = _Trial.of(replace(trial.spec, design=design), bases, choices, trial.predictors)
-        # A pattern that more functions do not take up was chance, or is not in the mean curve.
-        if larger and (kind != "pattern" or larger.value < trial.value - GAIN):
-            trial = larger
-        else:
-            tried |= {(place, kind) for place in changes}
-    return trial
 
 
 @dataclass(frozen=True, eq=False)
 class _Trial:
-    """The model under some choices, with the free bases of some predictors and a pilot fit."""
+    """The model under some choices, with the evidence on the bases of some of its predictors."""
 
     spec: Specification
-    bases: list[FreeBasis]
-    choices: dict[Place, Choice]
+    choices: Changes
     predictors: set[str]
-    pilot: Optimum
+    evidence: Evidence
 
     @classmethod
     def of(
-        cls,
-        spec: Specification,
-        bases: list[FreeBasis],
-        choices: dict[Place, Choice],
-        predictors: set[str],
-    ) -> Self | None:
-        """Return None if there is no such basis, or no fit: the summary then names any misfit."""
+        cls, spec: Specification, bases: list[FreeBasis], choices: Changes, predictors: set[str]
+    ) -> Self:
         bases = [b for b in bases if {term.predictor for term in b.terms} <= predictors]
         fitted = spec
         if "mu" not in predictors:
             own = tuple(p for p in spec.parameters if p.key in spec.term_keys)
             fitted = replace(spec, structure=None, series=None, parameters=own)
-        with suppress(BgamError, np.linalg.LinAlgError):
-            return cls(spec, bases, choices, predictors, pilot_fit(fitted)) if bases else None
-        return None
+        return cls(spec, choices, predictors, Evidence(pilot_fit(fitted), bases))
 
-    @property
-    def value(self) -> float:
-        return self.pilot.state.value
+    def settled(self, plan: Plan) -> Self:
+        """Make changes for as long as any is asked for."""
+        trial, tried = self, set[tuple[Place, str]]()
+        while proposal := trial._proposal(tried):
+            kind, changes = proposal
+            with _unless_refused(), quietly():  # The first design has given every warning.
+                design, bases = plan(choices := trial.choices | changes)
+                larger = self.of(replace(self.spec, design=design), bases, choices, self.predictors)
+                if kind != "pattern" or larger._gain_over(trial) > GAIN:
+                    trial = larger
+                    continue
+            tried |= {(place, kind) for place in changes}
+        return trial
 
-    @cached_property
-    def scores(self) -> dict[str, Floats]:
-        """The rows' scores for each predictor that has a free basis."""
-        model, state = self.pilot.criterion.model, self.pilot.state
-        etas = dict(
-            zip(model.spec.design.predictors, model.layout.predict(state.mode.delta), strict=True)
-        )
-        names = {term.predictor for basis in self.bases for term in basis.terms}
-        return {name: row_scores(model.spec, state.hyper, etas, name) for name in names}
+    def _gain_over(self, other: Self) -> float:
+        own = self.evidence.calmed_as(other.evidence)
+        return other.evidence.calm.pilot.state.value - own.pilot.state.value
 
-    @cached_property
-    def loads(self) -> dict[FreeBasis, float]:
-        return _loads(self.pilot, self.bases)
-
-    @cached_property
-    def tempered(self) -> Optimum:
-        """The pilot, or for overdispersed counts that of their quasi-likelihood."""
-        if not (self.spec.family_keys or self.spec.modelled):
-            _, information, squares = self.scores["mu"].sum(axis=1)
-            if squares > OVERDISPERSED * information:
-                return self._reweighted(information / squares)
-        return self.pilot
-
-    def _reweighted(self, factors: Floats) -> Optimum:
-        response = replace(self.spec.response, weights=self.spec.response.weights * factors)
-        weighted = replace(self.spec, response=response)
-        return (self.of(weighted, self.bases, {}, self.predictors) or self).pilot
-
-    def proposal(self, tried: set[tuple[Place, str]]) -> tuple[str, dict[Place, Choice]] | None:
+    def _proposal(self, tried: set[tuple[Place, str]]) -> tuple[str, Changes] | None:
         """Return the first kind of change that some bases ask for and have not `tried`."""
         # The misfit of a full basis may show along other covariates too, so that comes first.
-        kinds = {"full": self._fuller, "pattern": self._finer, "uneven": self._graded}
+        kinds = {
+            "full": self._fuller,
+            "pattern": self._finer,
+            "serial": self._serial,
+            "uneven": self._graded,
+        }
         for kind, propose in kinds.items():
-            if changes := propose([b for b in self.bases if (b.place, kind) not in tried]):
-                return kind, changes
+            with _unless_refused():
+                if changes := propose(
+                    [b for b in self.evidence.bases if (b.place, kind) not in tried]
+                ):
+                    return kind, changes
         return None
 
-    def _fuller(self, bases: list[FreeBasis]) -> dict[Place, Choice]:
-        full = [basis for basis in bases if basis.k < basis.most and self.loads[basis] > 1]
-        loads = _loads(self.tempered, full) if full else {}
-        return self._enlarged({b: 1 for b in sorted(full, key=lambda b: -loads[b]) if loads[b] > 1})
+    def _fuller(self, bases: list[FreeBasis]) -> Changes:
+        plain = self.evidence
+        full = [b for b in bases if b.k < b.most and plain.loads[b] > 1 and plain.calm.loads[b] > 1]
+        return self._enlarged(dict.fromkeys(sorted(full, key=lambda b: -plain.calm.loads[b]), 1))
 
-    def _finer(self, bases: list[FreeBasis]) -> dict[Place, Choice]:
-        bases = [basis for basis in bases if basis.k < basis.most]
-        terms = {term.label: term for basis in bases for term in basis.terms}
-        found = {name: misfit(self.spec, t, self.scores[t.predictor]) for name, t in terms.items()}
+    def _finer(self, bases: list[FreeBasis]) -> Changes:
+        plain, bases = self.evidence, [basis for basis in bases if basis.k < basis.most]
+        terms = dict.fromkeys(term for basis in bases for term in basis.terms)
+        found = {t: plain.calm.misfit(t) for t in terms if plain.misfit(t).chance < LEVEL}
         # One term's pattern may show along the others' covariates, so they take turns.
-        name = min(found, key=found.__getitem__, default=None)
-        if name is None or found[name].chance > LEVEL:
+        term = min(found, key=found.__getitem__, default=None)
+        if term is None or found[term].chance > LEVEL:
             return {}
-        term, waves = terms[name], found[name].waves
         own = [basis for basis in bases if term in basis.terms]
-        factor = math.prod(map(_step, own))
-        count = max(math.ceil(math.log(waves / term.width, factor)), 1)
-        return self._enlarged(dict.fromkeys(own, count))
+        count = math.log(found[term].waves / term.width, math.prod(map(_step, own)))
+        return self._enlarged(dict.fromkeys(own, max(math.ceil(count), 1)))
 
-    def _graded(self, bases: list[FreeBasis]) -> dict[Place, Choice]:
+    def _serial(self, bases: list[FreeBasis]) -> Changes:
+        """Enlarge a curve over time, whose detail the errors' correlation may have taken up."""
+        spec, hyper = self.evidence.spec, self.evidence.pilot.state.hyper
+        if spec.series is None or spec.latent or spec.series.codes.max() >= MANY_SERIES:
+            return {}
+        rows = len(spec.copies)
+        if np.exp(spec.series.whiten(hyper, np.zeros((rows, 1)))[1] / rows) > UNCORRELATED:
+            return {}
+        timed = [b for b in bases if spec.series.structure.time in b.terms[0].columns]
+        return self._enlarged({b: 2 for b in timed if b.k < b.most and b.place not in self.choices})
+
+    def _graded(self, bases: list[FreeBasis]) -> Changes:
         """Let the bases of clearly bent curves vary their stiffness, once."""
         if self.spec.latent:
             return {}  # The pilot lacks the process, and would take it for the curve's features.
-        old = {basis: self.choices.get(basis.place, Choice()) for basis in bases}
-        bent = [b for b in bases if old[b].growth > 1 or (self.loads[b] > BENT and b.k < b.most)]
-        even = [
-            basis for basis in bent if old[basis].stiffness is None and basis.values is not None
-        ]
-        found = _stiffnesses(self.tempered, even) if even else {}
-        if found and self.pilot.criterion.spec.normal_response is not None:
-            # An outlier, or a stretch with more noise, is no reason for a curve to bend there.
-            terms = [basis.terms[0] for basis in found]
-            found = _stiffnesses(
-                self._reweighted(robust_weights(self.spec, terms, self.scores["mu"])), found
-            )
-        return {b.place: Choice(max(old[b].growth, STEP), s) for b, s in found.items()}
+        plain, changes = self.evidence, {}
+        for basis in bases:
+            old = self.choices.get(basis.place, Choice())
+            bent = old.growth > 1 or (plain.loads[basis] > BENT and basis.k < basis.most)
+            even = basis.values is not None and old.stiffness is None
+            if bent and even and (found := learn_stiffness(plain.pilot, basis)) is not None:
+                found = found if plain.calm is plain else learn_stiffness(plain.calm.pilot, basis)
+                if found is not None:
+                    changes[basis.place] = Choice(max(old.growth, STEP), found)
+        return changes
 
-    def _enlarged(self, steps: dict[FreeBasis, int]) -> dict[Place, Choice]:
+    def _enlarged(self, steps: dict[FreeBasis, int]) -> Changes:
         """Give each basis up to so many steps, in turn, for as long as there is room."""
         terms, rows = self.spec.design.terms, self.spec.copies
         widths = {term.label: float(term.width) for term in terms}
-        changes: dict[Place, Choice] = {}
+        changes: Changes = {}
         for turn in range(max(steps.values(), default=0)):
             for basis in (basis for basis, count in steps.items() if count > turn):
                 term, step = basis.terms[0], _step(basis)
@@ -205,36 +175,9 @@ class _Trial:
         return changes
 
 
-def _stiffnesses(pilot: Optimum, bases: Iterable[FreeBasis]) -> dict[FreeBasis, Floats]:
-    return {b: found for b in bases if (found := learn_stiffness(pilot, b)) is not None}
-
-
 def _step(basis: FreeBasis) -> float:
     return MARGIN_STEP if basis.is_margin else STEP
 
 
-def _loads(found: Optimum, bases: list[FreeBasis]) -> dict[FreeBasis, float]:
-    """Say how much of each basis a fit uses, on a scale where over 1 is too much."""
-    model, state = found.criterion.model, found.state
-    # Each penalty has its part of the prior's dimensions. The data have taken over this share.
-    used = 1 - state.mode.factor.traces()[0] / model.components.log_det(state.weights)[1]
-    shares = {block.term.label: used[part.weights] for block, part in model.components.terms}
-    return {
-        basis: max(
-            shares[term.label][list(basis.penalties)].max() / _reach(model.spec, term)
-            for term in basis.terms
-        )
-        / max(USED - SPARE / basis.k, 0.1)
-        for basis in bases
-    }
-
-
-def _reach(spec: Specification, term: SmoothTerm) -> float:
-    """Return the share of a common basis that lies where one level of ``by`` has data."""
-    if not isinstance(term.by, Factor):
-        return 1.0
-    table = spec.design.table
-    x = covariate_values([each for each in term.covariates if isinstance(each, Numeric)], table)
-    own = x[term.covers(table)]
-    inside = ((x >= own.min(axis=0)) & (x <= own.max(axis=0))).all(axis=1)
-    return max(float(np.average(inside, weights=spec.copies)), 0.2)
+def _unless_refused() -> suppress:
+    return suppress(BgamError, np.linalg.LinAlgError)

@@ -17,13 +17,29 @@ from bgam.design.smooths.smooth_term import SmoothTerm
 from bgam.latent.row_density import score_and_information
 from bgam.specification import Specification
 
-FINEST = 1024
+FINEST, MANY_CELLS = 1024, 40
 MOST_WAVES, SETS = 256, 8
 # The chance of a false alarm in a summary, for each smooth.
 CLEAR = 1e-4
-# A squared residual is wild at this many times the median one, which is four normal SDs. One of so
-# many stretches is noisier at this many times the median variance.
-WILD, STRETCHES, NOISIER = 35.0, 8, 1.5
+
+
+class Scores(NamedTuple):
+    """Each row's derivative of the log-likelihood in one predictor, and what it is measured by.
+
+    Attributes
+    ----------
+    unit
+        Proportional to its variance, or else constant. It never depends on the response.
+    squares
+        The sum of the squared scores of the row's copies.
+    curvature
+        The information: the expected where the family has one, and else the observed.
+    """
+
+    own: Floats
+    unit: Floats
+    squares: Floats
+    curvature: Floats
 
 
 class Misfit(NamedTuple):
@@ -57,8 +73,8 @@ def limiting_bases(
 
 def row_scores(
     spec: Specification, hyper: Mapping[str, float], etas: Mapping[str, Floats], predictor: str
-) -> Floats:
-    """Return each row's score for a predictor, its information and its copies' squared scores."""
+) -> Scores:
+    """Return the scores for one predictor, whitened if the errors are correlated."""
     family, values = spec.family, spec.family_values(hyper, etas)
     normal = family.normal_response(spec.response)
     if normal is not None and predictor == "mu":
@@ -66,25 +82,28 @@ def row_scores(
         residuals = (normal - etas["mu"]) * root
         if spec.series is not None:
             residuals = spec.series.whiten(hyper, residuals[:, None])[0][:, 0]
-        scores, information = residuals * root, root**2
+        scores, unit, curvature = residuals * root, root**2, root**2
     elif spec.scaled_errors:
-        own, unit, _ = row_scores(spec, hyper, etas, "mu")
-        scores, information = own**2 / unit - 1, spec.copies
+        own, unit, *_ = row_scores(spec, hyper, etas, "mu")
+        scores, unit, curvature = own**2 / unit - 1, spec.copies, 2 * spec.copies
     else:
-        scores, information = score_and_information(spec, hyper, etas, predictor)
-        if predictor != "mu" or family.information(spec.response.rows, etas["mu"], values) is None:
-            information = spec.copies  # The observed one depends on the response, and would bias.
-    parts = np.broadcast_arrays(scores, information, scores**2 / spec.copies)
-    return np.nan_to_num(parts, posinf=0.0, neginf=0.0)
+        scores, curvature = score_and_information(spec, hyper, etas, predictor)
+        known = (
+            predictor == "mu"
+            and family.information(spec.response.rows, etas["mu"], values) is not None
+        )
+        unit = curvature if known else spec.copies
+    parts = np.broadcast_arrays(scores, unit, scores**2 / spec.copies, curvature)
+    return Scores(*np.nan_to_num(parts, posinf=0.0, neginf=0.0))
 
 
-def misfit(spec: Specification, term: SmoothTerm, scores: Floats) -> Misfit:
+def misfit(spec: Specification, term: SmoothTerm, given: Scores) -> Misfit:
     """Find the strongest pattern in `row_scores` along a term's covariates."""
     table = spec.design.table
     numeric = [each for each in term.covariates if isinstance(each, Numeric)]
     if not numeric or term.grouping is not None:
         return Misfit()
-    x, copies = covariate_values(numeric, table), spec.copies
+    x, copies, scores = covariate_values(numeric, table), spec.copies, np.array(given[:3])
     if isinstance(term.by, Numeric):
         scores = scores * term.by.values(table) ** np.array([[1], [2], [2]])
     elif term.by is not None:
@@ -99,27 +118,22 @@ def misfit(spec: Specification, term: SmoothTerm, scores: Floats) -> Misfit:
     if not (squares[filled] > 0).any():
         return Misfit()
     unit = np.where(filled, information, np.inf)
-    # The scores' own size is the yardstick, so overdispersion is no pattern.
     waves = scipy.fft.dctn((total / np.sqrt(unit)).reshape(shape), norm="ortho").ravel() ** 2
     slowest = np.argsort(np.square(np.indices(shape)).sum(axis=0).ravel(), kind="stable")
-    waves = waves[slowest[:MOST_WAVES]] / np.mean(squares / unit)
+    # The fastest waves are the yardstick, so neither overdispersion nor clusters are a pattern,
+    # and one that random effects have mostly absorbed still is. Few cells have only their squares.
+    half, share = len(waves) // 2, filled.mean()
+    noise, freedom = np.mean(squares / unit), 1e6
+    if filled.sum() >= MANY_CELLS:
+        noise, freedom, slowest = waves[slowest[half:]].mean(), half * share, slowest[:half]
+    waves = waves[slowest[:MOST_WAVES]] / noise
     counts = np.unique(np.geomspace(min(8, len(waves)), len(waves), SETS).astype(int))
     # Empty cells leave fewer independent waves.
-    sums = waves.cumsum()[counts - 1] * filled.mean()
-    together = 2 * SETS * special.chdtrc(counts * filled.mean(), sums)
-    alone = 2 * len(waves) * special.chdtrc(1, waves.max())
+    together = (
+        2 * SETS * special.fdtrc(counts * share, freedom, waves.cumsum()[counts - 1] / counts)
+    )
+    alone = 2 * len(waves) * special.fdtrc(1, freedom, waves.max())
     return min(Misfit(alone, int(waves.argmax()) + 1), *map(Misfit, together, counts))
-
-
-def robust_weights(spec: Specification, terms: list[SmoothTerm], scores: Floats) -> Floats:
-    """Weight down a normal response's outliers, and its noisier stretches along some curves."""
-    squares, weights = scores[2] / scores[1], np.ones(scores.shape[1])
-    for term in terms:
-        cells = _cells(covariate_values(term.covariates, spec.design.table)[:, 0], STRETCHES)
-        capped = np.minimum(squares * weights, WILD * np.median(squares * weights))
-        variances = np.bincount(cells, capped) / np.bincount(cells)
-        weights /= np.maximum(variances / (NOISIER * np.median(variances)), 1.0)[cells]
-    return weights / np.maximum(squares * weights / (WILD * np.median(squares * weights)), 1.0) ** 2
 
 
 def _cells(values: Floats, count: int) -> Ints:

@@ -18,7 +18,7 @@ from bgam.engines.empirical.fitting import Optimum
 SD, LENGTH, LEVEL_SD = 3.0, 0.25, 5.0
 NODES = 33
 # The gain in log marginal likelihood for which an even stiffness is given up.
-WORTH = 2.0
+WORTH = 1.5
 # The mode's own uncertainty goes unreported, so only this share of it is adopted.
 TRUST = 0.85
 STEPS = 15

@@ -292,8 +292,11 @@ def test_modelled_correlation_is_no_pattern(spread):
     data["t"] = np.arange(400)
     data["y"] = data["t"] / 100 + signal.lfilter([1], [1, -0.8], data["noise"])
     model = bgam.Model(["y ~ s(t)", spread], data, correlation=bgam.correlation.ARMA("t"))
-    assert sizes(model, "Sizes chosen: s(t)") == [10]
-    assert "limits the fit" not in repr(model.fit("reml").summary())
+    assert sizes(model, "Sizes chosen: s(t)")[0] <= 40
+    fit = model.fit("reml")
+    assert fit.edf["s(t)"] < 4
+    given = bgam.Model(["y ~ s(t, k=10)", spread], data, correlation=bgam.correlation.ARMA("t"))
+    assert "limits the fit" not in repr(given.fit("reml").summary())
 
 
 def test_the_stated_size_can_be_given():
@@ -303,3 +306,41 @@ def test_the_stated_size_can_be_given():
         grown = bgam.Model(f"y ~ s(x, {basis})", data)
         given = bgam.Model(f"y ~ s(x, {basis}, k={sizes(grown)[0]})", data)
         np.testing.assert_allclose(given.fit("reml").edf, grown.fit("reml").edf, atol=1e-3)
+
+
+def test_random_effects_do_not_hide_a_subjects_curve():
+    data, rng = frame(900)
+    data["id"] = np.arange(900) // 6
+    data["x"] = rng.random(150)[data["id"]]
+    data["y"] = 2 * waves(data["x"], 6) + rng.normal(0, 0.3, 150)[data["id"]] + data["noise"]
+    fit = bgam.Model("y ~ s(x) + (1 | id)", data).fit("reml")
+    assert covered(fit.curve("x"), lambda t: 2 * waves(t["x"], 6)) > 0.9
+
+
+def test_correlated_errors_do_not_hide_a_curve_over_time():
+    shares = []
+    for seed in range(4):
+        data, _ = frame(600, seed)
+        data["t"] = np.arange(600)
+        data["y"] = 2 * waves(data["t"] / 600, 6) + signal.lfilter([2], [1, -0.5], data["noise"])
+        fit = bgam.Model("y ~ s(t)", data, correlation=bgam.correlation.ARMA("t")).fit("reml")
+        shares.append(covered(fit.curve("t"), lambda t: 2 * waves(t["t"] / 600, 6)))
+    assert np.mean(shares) > 0.85
+
+
+@pytest.mark.parametrize("noise", ["tail", "clusters", "zero-inflated"])
+def test_a_curve_does_not_grow_to_follow_noise_that_the_model_leaves_out(noise):
+    for seed in range(4):
+        data, rng = frame(1200, seed)
+        family = "gaussian"
+        if noise == "tail":
+            data["x"] = rng.lognormal(0, 1, 1200)
+            data["y"] = data["noise"] * (0.2 + data["x"])
+        elif noise == "clusters":
+            cluster = np.arange(1200) // 12
+            data["x"] = rng.random(100)[cluster]
+            data["y"] = data["noise"] + rng.normal(size=100)[cluster]
+        else:
+            family = "zero_inflated_poisson"
+            data["y"] = rng.poisson(rng.gamma(1, 10, 1200)) * (data["z"] > 0.3)
+        assert sizes(bgam.Model("y ~ s(x)", data, family))[0] <= 20
