@@ -51,8 +51,8 @@ def pilot_fit(spec: Specification) -> Optimum:
     if spec.scaled_errors:
         settled, converged = Spread(spec.without_priors()).settle("reml", ROUGH)
         return Optimum(settled.criterion, settled.state, converged)
-    # A family's shape parameters can run off to a limit, slowly. Their priors hold them back.
-    if not spec.modelled and set(spec.family_keys) <= {spec.family.dispersion}:
+    # Under a formula or censoring, a family's parameter may run off slowly unless it has its prior.
+    if not spec.modelled and spec.response.status is None:
         with suppress(BgamError):
             criterion = _criterion(spec, "reml")
             return Optimum(criterion, *minimise(criterion, ROUGH))
