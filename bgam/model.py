@@ -13,12 +13,12 @@ from bgam.arguments import Seed, read_count, read_flag, read_seed
 from bgam.correlation import Structure
 from bgam.design.data.column import Column
 from bgam.document import Document, Reported
-from bgam.engines.nuts.widening import widened
 from bgam.engines.registry import ENGINES, read_method
 from bgam.errors import BgamError, listing, unknown, warn
 from bgam.fit import Fit
 from bgam.priors import Prior
 from bgam.results.reports.summary import describe_model
+from bgam.sizing.widening import widened
 from bgam.specification import Specification
 from bgam.specify import specify
 

@@ -58,6 +58,8 @@ class Specification:
         The LKJ prior of each correlated random effect, by term label.
     custom_priors
         The keys of ``priors=``.
+    given_keys
+        The hyperparameters that those cover; None in a saved fit that did not record them.
     like_mgcv
         Whether to give mgcv's answer where bgam has a better one.
     """
@@ -76,7 +78,16 @@ class Specification:
     resistant: bool = False
     correlation_priors: Mapping[str, Prior]
     custom_priors: tuple[str, ...] = ()
+    given_keys: tuple[str, ...] | None = None
     like_mgcv: bool = False
+
+    @cached_property
+    def chosen_keys(self) -> set[str]:
+        """The hyperparameters whose prior the user chose."""
+        if self.given_keys is not None:
+            return set(self.given_keys)
+        defaults = self.without_priors().parameters
+        return {p.key for p in self.parameters if p not in defaults}
 
     @cached_property
     def coefficient_priors(self) -> dict[int, Prior]:
@@ -210,7 +221,12 @@ class Specification:
             return self
         parameters = default_parameters(self.design, self.family, self.response, self.series)
         return replace(
-            self, parameters=parameters, named_priors={}, unpenalised_sds={}, custom_priors=()
+            self,
+            parameters=parameters,
+            named_priors={},
+            unpenalised_sds={},
+            custom_priors=(),
+            given_keys=(),
         )
 
     def holds_series(self, codes: Ints) -> bool:

@@ -108,6 +108,7 @@ def specify(
         resistant=True,
         correlation_priors=chosen.correlations,
         custom_priors=tuple(priors or ()),
+        given_keys=tuple(dict.fromkeys(chosen.given)),
         like_mgcv=like is not None,
     )
     return grow(spec, bases, plan)
@@ -142,6 +143,7 @@ class _Priors:
             names = [parameter.key for parameter in parameters]
             twice = sorted({name for name in names if names.count(name) > 1})
             raise BgamError(f"Two parts of the model both have a parameter {listing(twice)}.")
+        self.given: list[str] = []
         self.coefficients: dict[str, Prior] = {}
         self.unpenalised_sds: dict[str, float] = {}
         self.priors = {term.label: prior_of(term) for term in design.terms if term.penalties}
@@ -210,6 +212,7 @@ class _Priors:
             for kind, key in covered:
                 if kind == "parameter":
                     self.parameters[key] = defaults[key].with_prior(prior)
+                    self.given.append(key)
                 elif kind == "correlation":
                     self.correlations[key] = prior
                     self.parameters |= {p.key: p for p in self.priors[key].joint_under(prior)}

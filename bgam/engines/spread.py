@@ -35,7 +35,7 @@ STEP = 0.02
 MOST_TURNS = 25
 
 
-class Spread:
+class SigmaTerms:
     """The terms of sigma, but for random effects, in coordinates that suit a search.
 
     Those coordinates are the rows' mean log sigma, and then coefficients of centred columns whose
@@ -173,7 +173,7 @@ class Spread:
 class Settled:
     """The reduced model's optimum at some smoothness of sigma, and a quadratic about it."""
 
-    spread: Spread
+    spread: SigmaTerms
     criterion: Criterion
     state: Differentiated
 

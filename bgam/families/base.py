@@ -162,8 +162,8 @@ class Family(ABC):
         mean = self.frequencies(response).mean
         tails = np.array([mean(response.status == side) for side in (-1, 1)])
         tails = tails[tails > 0]
-        if tails.sum() > 1 - 1e-12:
-            return 1.0  # A refit may have left out every exact row.
+        if not 0 < tails.sum() < 1 - 1e-12:
+            return 1.0  # A refit may have left out every censored row, or every exact one.
         # What clipping each tail takes from the mean, outwards, and from the mean square.
         limits = -special.ndtri(tails)
         densities = np.exp(-(limits**2) / 2) / np.sqrt(2 * np.pi)

@@ -1,1 +1,1 @@
-"""Whether a basis limits a fit, and the growth of those that do."""
+"""What a pilot fit settles for a model: the size of each basis, and of the default priors."""

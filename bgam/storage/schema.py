@@ -66,7 +66,8 @@ RECORDS = {
     "model": Entry(
         Specification,
         "design family response structure series latent parameters modelled prior_scale "
-        "named_priors unpenalised_sds resistant correlation_priors custom_priors like_mgcv",
+        "named_priors unpenalised_sds resistant correlation_priors custom_priors given_keys "
+        "like_mgcv",
     ),
     "design": Entry(
         design.Design,

@@ -171,3 +171,25 @@ def test_noise_that_rounding_hides_is_not_reported_in_silence():
     y = 1e7 * rng.normal(size=20)[subject] + rng.normal(0, 0.02, 120)
     with pytest.warns(bgam.BgamWarning, match="rounding hides"):
         bgam.Model("y ~ (1 | id)", {"id": subject, "y": y}).fit(**NUTS)
+
+
+def test_a_prior_that_equals_the_default_is_still_the_users():
+    rng = np.random.default_rng(0)
+    x = rng.random(1000)
+    data = pd.DataFrame({"x": x, "y": rng.logistic(60 * np.sin(6 * x)) > 0})
+    given = bgam.Prior("HalfStudentT", nu=3, sigma=2.5)
+    widened, kept = (
+        bgam.Model("y ~ s(x, k=8)", data, "binomial", priors=priors).specification.parameters[0]
+        for priors in (None, {"tau": given})
+    )
+    assert widened.prior.parameters["sigma"] > 10
+    assert kept.prior == given
+
+
+def test_a_fold_may_have_no_censored_row():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"x": rng.random(40), "y": rng.normal(size=40), "status": "none"})
+    data.loc[0, "status"] = "right"
+    priors = {"x": bgam.Prior("Normal", sigma=1)}
+    fit = bgam.Model("censored(y, status) ~ x", data, priors=priors).fit("reml")
+    assert np.isfinite(fit.kfold(k=2, progressbar=False).elpd)

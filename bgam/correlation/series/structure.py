@@ -256,6 +256,11 @@ class Series(ABC):
             variance[self.timeline.order] = 1.0 / root.precisions()
             return residuals - (root.solve(residuals).T * variance).T, variance
 
+    def is_singular(self, values: Mapping[str, float]) -> bool:
+        """Tell whether some row has no variance left, given the rest of its series."""
+        zeros = np.zeros((len(self.codes), 1))
+        return not self.unscaled.conditional(values, zeros)[1].min() > 1e-6
+
     def condition_on(
         self, values: Mapping[str, float], residuals: Floats, known: Bools, z: Floats
     ) -> Floats:

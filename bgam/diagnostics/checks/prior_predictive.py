@@ -134,8 +134,7 @@ def _absurd_noise(spec: Specification, sds: Floats) -> list[str]:
 
 def _forgotten_lines(spec: Specification, sizes: dict[str, float]) -> list[tuple[str, str]]:
     """Name the smooths whose curvature the user held far tighter than their default line."""
-    defaults, found = spec.without_priors().parameters, []
-    chosen = {p.key for p in spec.parameters if p not in defaults}
+    chosen, found = spec.chosen_keys, []
     for term in spec.design.terms:
         key = null_key(term.label)
         if key in spec.named_priors or not chosen & {p.key for p in term.penalties}:

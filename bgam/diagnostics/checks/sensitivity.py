@@ -50,11 +50,10 @@ def _priors(
 ) -> Iterator[tuple[str, str | None, Floats, Floats | None]]:
     """Yield each prior's name, term and log density, and its quantity if the user chose it."""
     design = spec.design
-    defaults = {p.key: str(p.prior) for p in spec.without_priors().parameters}
     owners = {p.label: term.label for term in design.terms for p in term.penalties}
     for p in spec.parameters:
         draws = posterior.hyper[p.key]
-        chosen = p.key not in spec.joint_keys and defaults.get(p.key) != str(p.prior)
+        chosen = p.key not in spec.joint_keys and p.key in spec.chosen_keys
         label = owners.get(str(p.label), p.key)
         yield p.key, label, np.asarray(p.log_prior(draws)), p.unconstrain(draws) if chosen else None
     coordinates = Coordinates(spec)

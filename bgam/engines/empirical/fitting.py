@@ -11,7 +11,7 @@ from bgam import limits
 from bgam.arrays import Floats
 from bgam.engines.empirical.criteria import criteria_of, final_dispersion
 from bgam.engines.empirical.extras import NORMAL_LIMIT, Extras, extras_of
-from bgam.engines.empirical.integration import Estimates, corrected, propagated
+from bgam.engines.empirical.integration import Corrected, corrected, propagated
 from bgam.engines.empirical.prediction_error import criterion_for
 from bgam.engines.empirical.rougher import rougher_columns
 from bgam.engines.empirical.satterthwaite import small_sample
@@ -19,11 +19,11 @@ from bgam.engines.empirical.uncertainty import (
     covariance_root,
     in_user_units,
     jointly_drawn,
+    smoothing_error,
     unsettled,
-    widen,
 )
 from bgam.engines.empirical.with_spread import check_spread, with_spread
-from bgam.engines.spread import Settled, Spread
+from bgam.engines.spread import Settled, SigmaTerms
 from bgam.errors import BgamError, Problem, listing
 from bgam.latent.criterion import Criterion
 from bgam.latent.search import NoStartError, minimise
@@ -49,7 +49,7 @@ class Optimum(NamedTuple):
 def pilot_fit(spec: Specification) -> Optimum:
     """Search roughly for the hyperparameters, as is enough to size the bases."""
     if spec.scaled_errors:
-        settled, converged = Spread(spec.without_priors()).settle("reml", ROUGH)
+        settled, converged = SigmaTerms(spec.without_priors()).settle("reml", ROUGH)
         return Optimum(settled.criterion, settled.state, converged)
     # Under a formula or censoring, a family's parameter may run off slowly unless it has its prior.
     if not spec.modelled and spec.response.status is None:
@@ -63,7 +63,7 @@ def pilot_fit(spec: Specification) -> Optimum:
 def optimum(spec: Specification, method: str, pilot: Optimum | None = None) -> Optimum:
     """Estimate the hyperparameters, without the user's priors."""
     if spec.scaled_errors:
-        settled, converged = Spread(spec.without_priors()).settle(method)
+        settled, converged = SigmaTerms(spec.without_priors()).settle(method)
         return Optimum(settled.criterion, settled.state, converged)
     if method == "gcv" or not spec.design.sizes:
         criterion = _criterion(spec, method)
@@ -99,20 +99,20 @@ def fit_empirical(
     `pilot` is the `pilot_fit` of this very model, from which the search goes on.
     """
     usual = method != "gcv" and not spec.like_mgcv
-    widened = usual if smoothing_uncertainty is None else smoothing_uncertainty
+    uncertain = usual if smoothing_uncertainty is None else smoothing_uncertainty
     dense = sum(term.size for term in spec.design.terms if term.grouping is None)
     # NumPy's and SciPy's threads get in each other's way, but for very wide matrices.
     with one_blas_thread() if dense < THREADED_WIDTH else nullcontext():
-        check_method(spec, method, widened)
+        check_method(spec, method, uncertain)
         found = _estimates(spec, method, pilot)
-        fitted = _fit(spec, found, widened, seed or 0)
+        fitted = _fit(spec, found, uncertain, seed or 0)
         if spec.scaled_errors:
-            settled = Settled(Spread(spec.without_priors()), found.criterion, found.state)
+            settled = Settled(SigmaTerms(spec.without_priors()), found.criterion, found.state)
             return with_spread(settled, fitted, _interval)
         return fitted
 
 
-def _estimates(spec: Specification, method: str, pilot: Optimum | None) -> Estimates:
+def _estimates(spec: Specification, method: str, pilot: Optimum | None) -> Corrected:
     try:
         found = optimum(spec, method, pilot)
     except NoStartError:
@@ -137,7 +137,7 @@ class _Uncertainty:
 
 
 def _fit(
-    given: Specification, found: Estimates, smoothing_uncertainty: bool, seed: int
+    given: Specification, found: Corrected, smoothing_uncertainty: bool, seed: int
 ) -> NormalPosterior:
     criterion, state = found.criterion, found.state
     spec, model, method = criterion.spec, criterion.model, criterion.method
@@ -152,10 +152,12 @@ def _fit(
     uncertainty, root = _Uncertainty(covariance=conditional, conditional=conditional), roots[0]
 
     if method != "gcv":
-        widening = partial(widen, model, system=system, factor=factor, inflation=inflation)
-        widened = widening(state)
-        df = min(df + widened.extra_df, reference_df.sum())
-        extras, problems = _extras(found, widened.confounded, problems, smoothing_uncertainty)
+        error_at = partial(
+            smoothing_error, model, system=system, factor=factor, inflation=inflation
+        )
+        error = error_at(state)
+        df = min(df + error.extra_df, reference_df.sum())
+        extras, problems = _extras(found, error.confounded, problems, smoothing_uncertainty)
         errors = covariance_root(state.hessian)
         uncertainty = replace(
             uncertainty,
@@ -167,15 +169,15 @@ def _fit(
             conditional = in_user_units(model.layout, shared, roots[1])
             uncertainty = replace(uncertainty, conditional=conditional, extras=extras.drawn)
             if extras.shifts.size:
-                widened, errors = widening(extras.state), covariance_root(extras.state.hessian)
+                error, errors = error_at(extras.state), covariance_root(extras.state.hessian)
         if smoothing_uncertainty:
             # The loadings of the SDs and of the extras go with the last columns.
-            root = np.hstack([widened.root, *([extras.shifts] if extras else []), widened.shifts])
+            root = np.hstack([error.root, *([extras.shifts] if extras else []), error.shifts])
             if not spec.like_mgcv and not problems:
                 root = np.hstack([*rougher_columns(criterion, state, system, factor, root), root])
             uncertainty = replace(
                 uncertainty,
-                covariance=in_user_units(model.layout, root, widened.local_roots),
+                covariance=in_user_units(model.layout, root, error.local_roots),
                 loadings=_loadings(spec, errors, point, uncertainty.intervals),
                 drawn_keys=_drawn_keys(spec, uncertainty.extras),
             )
@@ -196,7 +198,7 @@ def _fit(
     )
 
 
-def _problems(found: Estimates) -> tuple[Problem, ...]:
+def _problems(found: Corrected) -> tuple[Problem, ...]:
     """Return the first kind of trouble that a fit has."""
     spec, hyper = found.criterion.spec, found.state.hyper
     problems = found.problems or _exact_fit(spec, hyper) or _singular_errors(spec, hyper)
@@ -224,7 +226,7 @@ def _steadied(spec: Specification) -> Problem:
 
 
 def _extras(
-    found: Estimates, confounded: tuple[str, ...], problems: tuple[Problem, ...], wanted: bool
+    found: Corrected, confounded: tuple[str, ...], problems: tuple[Problem, ...], wanted: bool
 ) -> tuple[Extras | None, tuple[Problem, ...]]:
     """Return how the family's parameters vary, and the problems with any that are unsettled."""
     criterion, spec, extras = found.criterion, found.criterion.spec, None
@@ -305,10 +307,7 @@ def _exact_fit(spec: Specification, hyper: dict[str, float]) -> tuple[Problem, .
 
 def _singular_errors(spec: Specification, hyper: dict[str, float]) -> tuple[Problem, ...]:
     """Describe a correlation that leaves some row no variance, given the rest of its series."""
-    if spec.series is None:
-        return ()
-    _, variance = spec.series.unscaled.conditional(hyper, np.zeros((len(spec.response.y), 1)))
-    if variance.min() > 1e-6:
+    if spec.series is None or not spec.series.is_singular(hyper):
         return ()
     message = (
         f"The estimate of {spec.structure} is singular: it makes some errors exact functions of "

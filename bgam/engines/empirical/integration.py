@@ -37,7 +37,7 @@ PATIENCE = 4
 
 
 @dataclass(frozen=True, eq=False)
-class Estimates:
+class Corrected:
     """The minimum of a criterion, with the coefficients and the score to report there."""
 
     criterion: Criterion
@@ -131,7 +131,7 @@ class PropagatedCriterion(MeasuredCriterion):
         return state.mode.delta
 
 
-def corrected(criterion: Criterion, state: Differentiated, converged: bool) -> Estimates:
+def corrected(criterion: Criterion, state: Differentiated, converged: bool) -> Corrected:
     """Correct the minimum of Laplace's approximation, if its bias matters."""
     spec, plain = criterion.spec, _laplace(criterion, state, converged)
     bias, gain, step = _bias(criterion, state)
@@ -157,8 +157,8 @@ def propagated(
     method: str,
     start: State | None = None,
     separated: bool = False,
-    anchor: Estimates | None = None,
-) -> Estimates | None:
+    anchor: Corrected | None = None,
+) -> Corrected | None:
     """Fit by expectation propagation; None if that does not apply, or never settles."""
     found = None
     if (start := start or _rough(spec, method, separated)) is None:
@@ -171,13 +171,13 @@ def propagated(
                 state = replace(
                     state, mode=criterion.likelihood.measured(state.mode, state.weights)
                 )
-            found = Estimates(criterion, state, converged, delta, criterion.score(state), problems)
+            found = Corrected(criterion, state, converged, delta, criterion.score(state), problems)
             if converged:
                 break
     return found
 
 
-def _anchor(spec: Specification, method: str) -> Estimates | None:
+def _anchor(spec: Specification, method: str) -> Corrected | None:
     """Fit by Laplace's ML where REML needs a `Restriction`, as Laplace's REML can run off."""
     if method == "reml" and spec.family.categorical:
         with suppress(NoStartError):
@@ -186,9 +186,9 @@ def _anchor(spec: Specification, method: str) -> Estimates | None:
     return None
 
 
-def _laplace(criterion: Criterion, state: Differentiated, converged: bool) -> Estimates:
+def _laplace(criterion: Criterion, state: Differentiated, converged: bool) -> Corrected:
     problems = separation(criterion.model, state)
-    return Estimates(
+    return Corrected(
         criterion, state, converged, state.mode.delta, criterion.score(state), problems
     )
 
@@ -237,7 +237,7 @@ def _criteria(
     spec: Specification,
     method: str,
     separated: bool,
-    anchor: Estimates | None,
+    anchor: Corrected | None,
     powers: tuple[float, ...] = POWERS,
 ) -> Iterator[PropagatedCriterion]:
     """Yield the criteria to try, the best first."""

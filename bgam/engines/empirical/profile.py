@@ -7,7 +7,7 @@ import numpy as np
 from bgam.arrays import Floats
 from bgam.engines.empirical.fitting import check_method
 from bgam.engines.empirical.integration import criterion_at
-from bgam.engines.spread import Spread
+from bgam.engines.spread import SigmaTerms
 from bgam.errors import unknown
 from bgam.latent.criterion import Criterion
 from bgam.latent.search import descend
@@ -33,7 +33,7 @@ def profile(spec: Specification, posterior: Posterior, label: str) -> tuple[Floa
         criterion, state = criterion_at(spec, method, posterior.typical())
         z = criterion.model.unconstrain(posterior.typical())
         return np.exp(grid), _along(criterion, state, z, key, grid)
-    found, _ = Spread(spec).settle(method)
+    found, _ = SigmaTerms(spec).settle(method)
     base = found.volume(found.logs)
     if key in found.criterion.model.keys:
         return np.exp(grid), base + _along(found.criterion, None, found.state.z.copy(), key, grid)

@@ -113,7 +113,7 @@ class Observations:
         found = np.transpose(density.evaluator(outputs)(etas, scalars))
         return Sites(etas.T, found[:, :k], found[:, k:].reshape(-1, k, k))
 
-    def spread(self, factor: Factorisation, sites: Sites) -> "Spread":
+    def spread(self, factor: Factorisation, sites: Sites) -> "PredictorRoots":
         """Split the predictors' covariance, with ``u`` the total of a subject's main predictor."""
         layout, codes = self.layout, self.layout.finest
         k, size = layout.offsets.shape
@@ -134,7 +134,9 @@ class Observations:
             roots -= shared[rows].T[..., None] * direction
             own[rows] = np.einsum("kij,lij->ikl", roots, roots)
         own = own[self.rows] + JITTER * self.own_variances(sites)[..., None] * np.eye(k)
-        return Spread(shared[self.rows], np.sqrt(own) if k == 1 else np.linalg.cholesky(own))
+        return PredictorRoots(
+            shared[self.rows], np.sqrt(own) if k == 1 else np.linalg.cholesky(own)
+        )
 
     def own_variances(self, sites: Sites) -> Floats:
         """Return the variance that each site alone leaves each predictor, up to its prior scale."""
@@ -142,7 +144,7 @@ class Observations:
 
 
 @dataclass(frozen=True, eq=False)
-class Spread:
+class PredictorRoots:
     """The predictors of each observation about their means, as ``shared * u + own @ e``.
 
     Both ``u`` and ``e`` are standard normal, and all of a subject's observations have one ``u``.
@@ -182,7 +184,7 @@ class Tilted:
         observations: Observations,
         sites: Sites,
         scalars: Floats,
-        spread: Spread,
+        spread: PredictorRoots,
         counts: Sequence[int],
         power: float = 1.0,
     ) -> None:

@@ -34,7 +34,7 @@ RIDGE_DF = 50.0
 
 
 @dataclass(frozen=True, eq=False)
-class Widened:
+class SmoothingError:
     """A corrected covariance's roots, in layout order, and what it adds to the degrees of freedom.
 
     `shifts` are the further columns that go with those of ``covariance_root(state.hessian)``.
@@ -88,13 +88,13 @@ def jointly_drawn(spec: Specification) -> Bools:
     return np.array([parameter.key in keys for parameter in spec.parameters], bool)
 
 
-def widen(
+def smoothing_error(
     model: LatentModel,
     state: Differentiated,
     system: System,
     factor: Factorisation,
     inflation: float,
-) -> Widened:
+) -> SmoothingError:
     """Correct the covariance ``inflation * factor^-1``, where `factor` is of ``system + Q``."""
     hessian, movement = state.hessian, state.movement
     layout, components = model.layout, model.components
@@ -136,7 +136,9 @@ def widen(
         if not stratified:
             local_roots = local_roots @ spread
     scale = np.sqrt(inflation)
-    return Widened(root * scale, shifts, local_roots * scale, extra_df, tuple(map(str, confounded)))
+    return SmoothingError(
+        root * scale, shifts, local_roots * scale, extra_df, tuple(map(str, confounded))
+    )
 
 
 def _blocks(layout: Arrangement) -> Ints:

@@ -11,7 +11,7 @@ import numpy as np
 from scipy import linalg
 
 from bgam.arrays import Floats
-from bgam.engines.spread import Spread
+from bgam.engines.spread import SigmaTerms
 from bgam.errors import BgamError, Problem
 from bgam.latent.arrangement import diagonal_blocks, transform_pieces
 from bgam.latent.criterion import Criterion
@@ -29,8 +29,6 @@ from bgam.specification import LATENT_SD, Specification
 WIDEST = 1.5
 # The information about sigma under correlated errors is averaged over this many sets of them.
 SIMULATED = 16
-# A correlation that leaves some row less of its variance is no place for an anchor.
-SINGULAR = 1e-6
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,8 +65,7 @@ def first_anchor(spec: Specification) -> tuple[LatentModel, Anchor, bool, tuple[
     for shape in (3, 10, 30):
         if spec.series is None or spec.latent:
             break
-        hyper, zeros = model.constrain(anchor.centre)[0], np.zeros((len(spec.response.y), 1))
-        if spec.series.conditional(hyper, zeros)[1].min() > SINGULAR:
+        if not spec.series.is_singular(model.constrain(anchor.centre)[0]):
             break
         own = {p.key for p in spec.series.parameters if p.upper < np.inf}
         prior = Prior("Beta", alpha=shape, beta=shape)
@@ -121,7 +118,7 @@ def _inverse_root(hessian: Floats) -> Floats:
 
 def _at_reduced_mode(model: LatentModel) -> Anchor:
     """Anchor correlated errors with a formula for sigma, at the mode with the mean integrated."""
-    spec, spread = model.spec, Spread(model.spec)
+    spec, spread = model.spec, SigmaTerms(model.spec)
     found, _ = spread.settle("posterior", 0.01)
     keys = [*found.criterion.model.keys, *(p.key for p in spread.smoothness)]
     known = dict(zip(keys, [*found.state.z, *found.logs], strict=True))

@@ -59,8 +59,8 @@ def sample(
             settings = replace(settings, target_accept=CAUTION[1])
         target = Target(model, anchor)
         if rough:
-            pilot = replace(settings, draws=100, tune=150)
-            target = _refreshed(target, *_run(target, pilot, rng, "Exploring"))
+            brief = replace(settings, draws=100, tune=150)
+            target = _refreshed(target, *_run(target, brief, rng, "Exploring"))
         run = _run_and_repair(target, settings, rng)
     if faults := shortfalls(run.convergence, run.size):
         message = (

@@ -72,7 +72,7 @@ NAMES = {
 
 # The fields that bgam 0.1.0 did not write, at the values that keep its answers.
 ADDED: dict[str, Fields] = {
-    "model": {"like_mgcv": False, "unpenalised_sds": {}, "resistant": False},
+    "model": {"like_mgcv": False, "given_keys": None, "unpenalised_sds": {}, "resistant": False},
     "design": {"sizes": {}},
     "column": {"dropped": (), "guarded": False},
     "response": {"counted": False},

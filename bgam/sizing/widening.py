@@ -28,8 +28,8 @@ def widened(spec: Specification) -> Specification:
     """Return the model with the priors that NUTS, PyMC and the prior's draws share."""
     if spec.normal_response is not None or spec.scaled_errors:
         return spec  # No effect can be much larger than the response itself.
-    defaults, names = spec.without_priors().parameters, ("tau", *spec.family.distances)
-    sizes = {p.key for p in spec.parameters if p.name in names and p in defaults}
+    names = ("tau", *spec.family.distances)
+    sizes = {p.key for p in spec.parameters if p.name in names} - spec.chosen_keys
     free = [name for name in spec.design.predictors if name not in spec.unpenalised_sds]
     sound = spec
     for _ in range(MOST_ROUNDS):
