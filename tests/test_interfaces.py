@@ -149,10 +149,9 @@ def test_a_copy_of_the_lognormal_family_answers_alike(data, monkeypatch, tmp_pat
         earlier, later = data[data.day < 5], data[data.day == 5]
         with pytest.raises(bgam.BgamError, match="forecasts the logarithm"):
             fit.predict(later, history=earlier)
-        with pytest.raises(bgam.BgamError, match="Correlated errors need"):
-            bgam.Model(["y ~ x", "sigma ~ x"], data, family, correlation=errors)
+        spread = bgam.Model(["y ~ x", "sigma ~ x"], data, family, correlation=errors).fit("reml")
         forecast = fit.predict(later, history=earlier, scale="link").to_frame()
-        return [*answers(fit, data, tmp_path), forecast]
+        return [*answers(fit, data, tmp_path), forecast, spread.coefficients]
 
     assert_same(ask("lognormal"), ask("copied"))
 

@@ -123,6 +123,8 @@ def test_terms_differences_and_slopes_agree_with_predictions(recipe):
     columns = [name for name in columns if re.search(rf"\b{name}\b", recipe.terms)]
     if case.family == "lognormal" and recipe.structure == "unstructured":
         columns.append("visit")  # The mean depends on the visit's SD.
+    if case.family == "lognormal" and fit.specification.design.weights:
+        columns.append(fit.specification.design.weights)  # And on the row's weight.
     row = rows.iloc[[0]].assign(exposure=1.0)
     at = {name: row[name].iloc[0] for name in columns} | {"x": [row["x"].iloc[0]]}
 

@@ -62,7 +62,7 @@ def test_reml_covers_in_small_models():
 def test_nuts_covers_in_small_models():
     quick = {"link": ["default"], "second_formula": ["no"], "rows": ["30 to 99", "100 to 399"]}
     # Short runs leave time for more cases, whose number sets the Monte Carlo error.
-    found = coverage(cases(36, subjects=["none"], **quick), "nuts", chains=1, draws=500)
+    found = coverage(cases(80, subjects=["none"], **quick), "nuts", chains=1, draws=500)
     assert found["mean"] >= 0.9, found
 
 
