@@ -11,6 +11,7 @@ covers. A fit or query that fails covers nothing. tests/properties/known_truths.
 """
 
 import re
+import signal
 import sys
 from pathlib import Path
 
@@ -51,11 +52,21 @@ def describe(case):
     return ", ".join(parts + ["weighted"] * bool(weights))
 
 
+def stop(*_):
+    raise TimeoutError("The fit reached the limit of CPU time.")
+
+
 def analyse(job, number):
-    seed, engine, settings = job
+    seed, engine, settings, limit = job
     case = generate(seed, number)
     known = {"model": describe(case), "redraws": case.redraws}
-    return case.levels | known | score(case, engine, number, **settings)
+    if limit:
+        signal.signal(signal.SIGPROF, stop)
+        signal.setitimer(signal.ITIMER_PROF, limit)
+    record = score(case, engine, number, **settings)
+    if limit:
+        signal.setitimer(signal.ITIMER_PROF, 0)
+    return case.levels | known | record
 
 
 def show(options):
@@ -142,13 +153,19 @@ if __name__ == "__main__":
     cli.add_argument("--engines", nargs="+", choices=list(TARGETS), default=list(TARGETS))
     cli.add_argument("--chains", type=int, help="in place of the default")
     cli.add_argument("--draws", type=int, help="in place of the default")
+    cli.add_argument("--limit", type=float, help="CPU seconds after which a fit counts as failed")
     cli.add_argument("--case", type=int, help="fit only this case, and print its summary")
     options = cli.parse_args()
     if options.case is not None:
         sys.exit(show(options))
     if not options.report:
         jobs = [
-            (path(options, e), replication.in_python, analyse, (options.seed, e, sampling(options)))
+            (
+                path(options, e),
+                replication.in_python,
+                analyse,
+                (options.seed, e, sampling(options), options.limit),
+            )
             for e in options.engines
         ]
         replication.run(jobs, options)
