@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from properties.generated import TERMS, generate
+from scipy import special, stats
 
 import bgam
 from bgam.correlation import Exponential
@@ -103,3 +104,35 @@ def test_a_dip_of_the_determinant_does_not_hold_the_search():
     # With tau fixed there, the starting sigma lies in a dip, where the observed edf is negative.
     fixed = bgam.Model(f"y ~ s(x, k=10, tau={tau})", data, link="log").fit("reml")
     assert fixed.marginal_loglik == pytest.approx(free.marginal_loglik, abs=1e-3)
+
+
+def test_a_dip_that_mgcv_falls_into_is_no_better_by_the_exact_integral():
+    """On these data mgcv 1.9 reports a REML score of 234.21, and bgam 235.07."""
+    rng = np.random.default_rng(0)
+    x = rng.random(300)
+    rng.random(300), rng.choice(3, 300), rng.normal(0, 0.3, 300)
+    y = np.exp(2 * np.sin(6 * x) - 1) + rng.normal(0, 0.5, 300)
+
+    def fit(term):
+        data = pd.DataFrame({"x": x, "y": y})
+        return bgam.Model(f"y ~ {term}", data, link="log", like="mgcv").fit("reml")
+
+    ours = fit("s(x)")
+    tau, sigma = ours.hyperparameters["estimate"][["tau[s(x)]", "sigma"]]
+    matrix = np.hstack(ours.specification.design.training)
+    penalty = np.pad(ours.specification.design.terms[1].penalties[0].matrix, (1, 0))
+    centre = ours.coefficients["estimate"].to_numpy()
+    slopes = matrix * np.exp(matrix @ centre)[:, None] / sigma
+    spread = np.linalg.inv(slopes.T @ slopes + penalty / tau**2)
+    proposal = stats.multivariate_t(centre, spread, df=4)
+    draws = proposal.rvs(40_000, random_state=1)
+    logs = -np.sum((y - np.exp(draws @ matrix.T)) ** 2, axis=1) / 2 / sigma**2
+    roughness = np.einsum("ia,ab,ib->i", draws, penalty, draws)
+
+    def exact(tau):
+        prior = -roughness / 2 / tau**2 - 8 * np.log(tau)
+        return special.logsumexp(logs + prior - proposal.logpdf(draws))
+
+    dip = tau * np.exp(-0.3)
+    assert fit(f"s(x, tau={dip})").marginal_loglik > ours.marginal_loglik + 0.5
+    assert exact(dip) < exact(tau) - 0.5
