@@ -322,6 +322,8 @@ class GeneralLikelihood:
                 if point[0] > value - 10 * rounding and np.isfinite(point[2]).all():
                     break
             else:
+                if decrement < 1e-3 and not timid:
+                    break  # The density's own rounding hides what is left, as for huge counts.
                 raise np.linalg.LinAlgError("no step improves the fit")
             if blocked > MOST_BLOCKED:
                 raise np.linalg.LinAlgError("the mean runs into the end of its range")

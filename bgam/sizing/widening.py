@@ -22,6 +22,9 @@ FARTHEST = 1.25
 # An SD or a distance is ordinary up to this quantile of its prior.
 ORDINARY = 0.86
 MOST_ROUNDS = 20
+# Censored rows fit any mean that is far enough out, and under a wide prior that region outweighs a
+# few exact rows. So there the unpenalised coefficients' SD starts at this many prior scales.
+CENSORED_SD = 2.5
 
 
 def widened(spec: Specification) -> Specification:
@@ -31,6 +34,9 @@ def widened(spec: Specification) -> Specification:
     names = ("tau", *spec.family.distances)
     sizes = {p.key for p in spec.parameters if p.name in names} - spec.chosen_keys
     free = [name for name in spec.design.predictors if name not in spec.unpenalised_sds]
+    if spec.response.status is not None and "mu" in free:
+        start = {"mu": CENSORED_SD * spec.prior_scale}
+        spec = replace(spec, unpenalised_sds={**spec.unpenalised_sds, **start})
     sound = spec
     for _ in range(MOST_ROUNDS):
         try:

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from engines.test_pymc_density import check
 from numpy.testing import assert_allclose
+from properties.known_truths import generate as generate_truth
 from scipy import optimize, special, stats
 
 import bgam
@@ -193,3 +194,22 @@ def test_a_fold_may_have_no_censored_row():
     priors = {"x": bgam.Prior("Normal", sigma=1)}
     fit = bgam.Model("censored(y, status) ~ x", data, priors=priors).fit("reml")
     assert np.isfinite(fit.kfold(k=2, progressbar=False).elpd)
+
+
+def test_a_group_that_is_wholly_censored_is_not_pushed_far_beyond_the_limit():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"g": np.repeat(["a", "b"], 20)})
+    y = rng.normal(np.where(data["g"] == "a", 0, 3))
+    data = data.assign(y=np.minimum(y, 0.5), status=np.where(y > 0.5, "right", "none"))
+    model = bgam.Model("censored(y, status) ~ g", data)
+    with pytest.warns(bgam.BgamWarning, match="Separation"):
+        found = model.fit(seed=1, progressbar=False).coefficients.loc["g[b]"]
+    assert found["lower"] < 3 < found["upper"] < 15
+
+
+def test_counts_so_large_that_rounding_shows_in_their_density():
+    case = generate_truth(21, 284)
+    assert case.data["y"].max() > 1e10
+    found = bgam.Model(data=case.data, **case.arguments).fit("reml").predict().to_frame()
+    truth = case.mean(case.data)
+    assert np.mean((found["lower"] < truth) & (truth < found["upper"])) > 0.85

@@ -113,7 +113,7 @@ def _as_nutpie_model(target: Target) -> CompiledPyMCModel:
         point = np.random.default_rng(seed).standard_normal(dimension)
         point[: len(target.anchor.centre)] = np.clip(2 * point[: len(target.anchor.centre)], -3, 3)
         for _ in range(20):
-            if np.isfinite(target.log_density(point)[0]):
+            if np.isfinite(np.append(*target.log_density(point))).all():
                 break
             point /= 2
         return point

@@ -12,7 +12,7 @@ from bgam.engines.convergence import diagnosed, shortfalls
 from bgam.engines.nuts.anchor import anchor_at_draws, first_anchor
 from bgam.errors import BgamError, Problem
 from bgam.posterior import SampledPosterior
-from bgam.specification import Specification
+from bgam.specification import UNPENALISED_SD, Specification
 from bgam.threads import available_cores, one_blas_thread
 
 with announce():
@@ -54,7 +54,8 @@ def sample(
     # The chains are the parallelism: BLAS threads would only fight them for the cores.
     with one_blas_thread(), announce():
         model, anchor, rough, problems = first_anchor(spec)
-        if problems and spec.unpenalised_sds and target_accept is None:
+        wide = any(sd > UNPENALISED_SD * spec.scale_of(p) for p, sd in spec.unpenalised_sds.items())
+        if problems and wide and target_accept is None:
             # A wide prior against the wall of separated data always ends up needing small steps.
             settings = replace(settings, target_accept=CAUTION[1])
         target = Target(model, anchor)
