@@ -11,7 +11,7 @@ from bgam.correlation import ARMA, Exponential, Unstructured
 from bgam.engines.empirical.prediction_error import PredictionError
 from bgam.engines.nuts.anchor import anchor_at_mode
 from bgam.engines.nuts.target import Target
-from bgam.engines.spread import Spread
+from bgam.engines.spread import SigmaTerms
 from bgam.latent.criterion import Criterion
 from bgam.latent.search import minimise
 
@@ -165,7 +165,7 @@ def test_rounding_makes_no_false_peak_where_a_latent_process_absorbs_the_noise(d
 @pytest.mark.parametrize("name", ["errors", "many correlations"])
 def test_the_derivatives_with_a_formula_for_sigma(name, method, data):
     formulas = ["y ~ s(x) + (0 + z | g)", "sigma ~ s(z, k=4) + offset(x)"]
-    spread = Spread(bgam.Model(formulas, data, **MODELS[name][1]).specification)
+    spread = SigmaTerms(bgam.Model(formulas, data, **MODELS[name][1]).specification)
     criterion = Criterion(spread.reduced(spread.start, {}), method, 0)
     z = minimise(criterion, 1.0)[0].z + 0.1
 
