@@ -67,15 +67,18 @@ def criteria_of(
         loglik = np.sum(family.log_density(rows, eta, own))
     df += sum(parameter.key not in spec.term_keys for parameter in spec.parameters)
     criteria = {
-        "loglik": loglik,
-        "df": df,
-        "aic": 2 * df - 2 * loglik,
-        "bic": np.log(spec.counts.sum()) * df - 2 * loglik,
+        **information_criteria(spec, loglik, df),
         "deviance": deviance,
         "null_deviance": _null_deviance(spec, values),
         "scale": family.scale(point) if key in point else 1.0,
     }
     return {name: float(value) for name, value in criteria.items()}
+
+
+def information_criteria(spec: Specification, loglik: float, df: float) -> dict[str, float]:
+    """Return a log-likelihood and its degrees of freedom, with their AIC and BIC."""
+    bic = float(np.log(spec.counts.sum())) * df - 2 * loglik
+    return {"loglik": loglik, "df": df, "aic": 2 * df - 2 * loglik, "bic": bic}
 
 
 def _null_deviance(spec: Specification, values: dict[str, Floats]) -> float:

@@ -20,6 +20,7 @@ from bgam.engines.empirical.uncertainty import (
     in_user_units,
     jointly_drawn,
     smoothing_error,
+    unit_rows,
     unsettled,
 )
 from bgam.engines.empirical.with_spread import check_spread, with_spread
@@ -49,8 +50,7 @@ class Optimum(NamedTuple):
 def pilot_fit(spec: Specification) -> Optimum:
     """Search roughly for the hyperparameters, as is enough to size the bases."""
     if spec.scaled_errors:
-        settled, converged = SigmaTerms(spec.without_priors()).settle("reml", ROUGH)
-        return Optimum(settled.criterion, settled.state, converged)
+        return _reduced(spec, "reml", ROUGH)
     # Under a formula or censoring, a family's parameter may run off slowly unless it has its prior.
     if not spec.modelled and spec.response.status is None:
         with suppress(BgamError):
@@ -63,8 +63,7 @@ def pilot_fit(spec: Specification) -> Optimum:
 def optimum(spec: Specification, method: str, pilot: Optimum | None = None) -> Optimum:
     """Estimate the hyperparameters, without the user's priors."""
     if spec.scaled_errors:
-        settled, converged = SigmaTerms(spec.without_priors()).settle(method)
-        return Optimum(settled.criterion, settled.state, converged)
+        return _reduced(spec, method)
     if method == "gcv" or not spec.design.sizes:
         criterion = _criterion(spec, method)
         return Optimum(criterion, *minimise(criterion))
@@ -74,6 +73,12 @@ def optimum(spec: Specification, method: str, pilot: Optimum | None = None) -> O
         return Optimum(criterion, *minimise(criterion, start=state))
     criterion = _criterion(spec, method)
     return Optimum(criterion, *minimise(criterion, start=state.z))
+
+
+def _reduced(spec: Specification, method: str, tolerance: float = 1e-9) -> Optimum:
+    """Search the model of the mean alone, where sigma's coefficients are hyperparameters."""
+    settled, converged = SigmaTerms(spec.without_priors()).settle(method, tolerance)
+    return Optimum(settled.criterion, settled.state, converged)
 
 
 def _criterion(spec: Specification, method: str) -> Criterion:
@@ -159,10 +164,11 @@ def _fit(
         df = min(df + error.extra_df, reference_df.sum())
         extras, problems = _extras(found, error.confounded, problems, smoothing_uncertainty)
         errors = covariance_root(state.hessian)
+        directions = unit_rows(errors)
         uncertainty = replace(
             uncertainty,
             intervals=_intervals(spec, errors, point, extras.limits if extras else {}),
-            correlations=_unit_rows(errors) @ _unit_rows(errors).T,
+            correlations=directions @ directions.T,
         )
         if extras is not None:
             shared = np.hstack([roots[0], extras.given_smoothness(spec)])
@@ -252,7 +258,7 @@ def _loadings(
 ) -> dict[str, Floats]:
     """Return each ``tau``'s change for a unit of each column of the hyperparameters' `root`."""
     loadings = {}
-    for parameter, row in zip(spec.parameters, _unit_rows(root), strict=True):
+    for parameter, row in zip(spec.parameters, unit_rows(root), strict=True):
         if parameter.name == "tau":
             # Where the data say nothing of an SD, as under separation, its own SD is unbounded.
             # Its draws then spread no further than its default prior's scale.
@@ -274,10 +280,6 @@ def _intervals(
             sd = min(sd, (upper - lower) / (2 * NORMAL_LIMIT))
         intervals[key] = sd, lower, upper
     return intervals
-
-
-def _unit_rows(root: Floats) -> Floats:
-    return root / np.maximum(np.linalg.norm(root, axis=1, keepdims=True), 1e-300)
 
 
 def _confounding(spec: Specification, keys: tuple[str, ...]) -> Problem:

@@ -72,6 +72,11 @@ def covariance_root(hessian: Floats, ridge: float = 0.0, kept: Bools | bool = Tr
     return root / scale[:, None]
 
 
+def unit_rows(root: Floats) -> Floats:
+    """Turn a root of a covariance into one of its correlations."""
+    return root / np.maximum(np.linalg.norm(root, axis=1, keepdims=True), 1e-300)
+
+
 def unsettled(hessian: Floats) -> Bools:
     """Mark the hyperparameters that are as good as at a limit, or have none."""
     return np.linalg.norm(covariance_root(hessian), axis=1) > NEAR_LIMIT

@@ -7,7 +7,8 @@ import numpy as np
 from scipy import linalg
 
 from bgam.arrays import Floats
-from bgam.engines.empirical.uncertainty import covariance_root
+from bgam.engines.empirical.criteria import information_criteria
+from bgam.engines.empirical.uncertainty import covariance_root, unit_rows
 from bgam.engines.spread import Settled
 from bgam.errors import BgamError, Problem, listing
 from bgam.posterior import Covariance, NormalPosterior
@@ -63,8 +64,7 @@ def with_spread(found: Settled, reduced: NormalPosterior, interval: Interval) ->
     for parameter, z, row in zip(spread.smoothness, found.logs, smoothness, strict=True):
         point[parameter.key] = value = float(parameter.constrain(z))
         intervals[parameter.key] = interval(parameter, value, row)
-    rows = linalg.block_diag(joint[[keys.index(key) for key in kept]], smoothness)
-    rows /= np.linalg.norm(rows, axis=1, keepdims=True)
+    rows = unit_rows(linalg.block_diag(joint[[keys.index(key) for key in kept]], smoothness))
 
     edf, reference_df = _degrees_of_freedom(found)
     criteria = dict(reduced.criteria, scale=1.0)
@@ -72,9 +72,8 @@ def with_spread(found: Settled, reduced: NormalPosterior, interval: Interval) ->
         criteria["loglik"] = state.mode.loglik
     if spread.smoothness:
         criteria["score"] += found.volume(found.logs)
-    criteria["df"] = df = criteria["df"] - len(spread.keys) + float(edf.sum())
-    criteria["aic"] = 2 * df - 2 * criteria["loglik"]
-    criteria["bic"] = float(np.log(spec.counts.sum())) * df - 2 * criteria["loglik"]
+    df = criteria["df"] - len(spread.keys) + float(edf.sum())
+    criteria |= information_criteria(spec, criteria["loglik"], df)
     small = reduced.small_sample
     assert small is not None
     return replace(
