@@ -166,6 +166,14 @@ class TermPrior:
         root = pt.linalg.cholesky((weights[:, None, None] * matrices).sum(axis=0))
         return pt.linalg.solve_triangular(root.T, z.T, lower=False).T
 
+    def standardised(self, penalised: Floats, hyper: HyperValues) -> Floats:
+        """Invert `pymc_scaled`, for draws by levels by columns."""
+        _, matrices, diagonal = self.simplified
+        if diagonal:
+            entries = np.diagonal(matrices, axis1=1, axis2=2)
+            return penalised * np.sqrt(_weighted_sum(self.weights(hyper), entries))[..., None, :]
+        return penalised @ np.linalg.cholesky(_weighted_sum(self.weights(hyper), matrices))
+
 
 def standard_deviation(name: str, label: str | None, scale: float) -> Parameter:
     """Return an SD with the default prior, given a large effect's size."""

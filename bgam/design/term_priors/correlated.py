@@ -82,6 +82,10 @@ class Correlated(TermPrior):
         lower = pt.stack([pt.stack(row) for row in self._lower(hyper)])
         return z @ lower.T * pt.stack(self.taus(hyper))
 
+    def standardised(self, penalised: Floats, hyper: HyperValues) -> Floats:
+        """Divide by that factor."""
+        return np.linalg.solve(self._root(hyper), penalised.mT).mT
+
 
 def _dot(first: list[Any], second: list[Any]) -> Any:
     return sum(a * b for a, b in zip(first, second, strict=False))
