@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from numbers import Real
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import pandas as pd
 
@@ -16,7 +16,9 @@ from bgam.document import Document, Reported
 from bgam.engines.registry import ENGINES, read_method
 from bgam.errors import BgamError, listing, unknown, warn
 from bgam.fit import Fit
+from bgam.posterior import Posterior
 from bgam.priors import Prior
+from bgam.results.questions import Questions
 from bgam.results.reports.summary import describe_model
 from bgam.sizing.widening import widened
 from bgam.specification import Specification
@@ -52,6 +54,9 @@ class Model(Reported):
         Knots by covariate, as in mgcv: ``{"month": [0.5, 12.5]}``.
     priors
         A `Prior` for some terms, coefficients or parameters, by label.
+    fixed
+        Values at which to hold hyperparameters or the family's parameters, by the keys of
+        `priors`. ``{"sigma": 1}`` with inverse variances as `weights` is a meta-analysis.
     select
         Whether to penalise each smooth's straight-line part too, so that it can vanish.
     like
@@ -79,6 +84,7 @@ class Model(Reported):
         correlation: Structure | None = None,
         knots: Mapping[str, Any] | None = None,
         priors: Mapping[str, Prior] | None = None,
+        fixed: Mapping[str, float] | None = None,
         select: bool = False,
         like: str | None = None,
         **unknown_arguments: object,
@@ -93,9 +99,18 @@ class Model(Reported):
             correlation=correlation,
             knots=knots,
             priors=priors,
+            fixed=fixed,
             select=select,
             like=like,
         )
+
+    @classmethod
+    def _of(cls, specification: Specification, settled: bool) -> Model:
+        """Return the model of a specification, whose default priors may be `settled` already."""
+        model = object.__new__(cls)
+        names = ["_specification", *["specification"] * settled]
+        model.__dict__.update(dict.fromkeys(names, specification))
+        return model
 
     def __setattr__(self, name: str, value: object) -> None:
         raise AttributeError(f"A Model never changes; make a new one to set {name!r}.")
@@ -107,6 +122,14 @@ class Model(Reported):
     def specification(self) -> Specification:
         """The design, family, errors and priors, as plain data."""
         return widened(self._specification)
+
+    def design_matrix(self, newdata: Any = None) -> pd.DataFrame:
+        """Return the matrix that maps the coefficients to the linear predictor, less any offset.
+
+        Its rows are the model's own or those of `newdata`, and its columns are named.
+        """
+        # The matrix is the one question that reads no posterior.
+        return Questions(self._specification, cast(Posterior, None)).design_matrix(newdata)
 
     def fit(
         self,
@@ -188,14 +211,20 @@ class Model(Reported):
         posterior = engine.fit(spec, seed, pilot, progressbar=progressbar, **options, **extras)
         for problem in posterior.problems:
             warn(problem.message)
-        return Fit(spec, posterior)
+        return self._fitted(spec, posterior)
+
+    def _fitted(self, spec: Specification, posterior: Posterior) -> Fit:
+        fit = Fit(spec, posterior)
+        fit.model = self
+        return fit
 
     def prior_fit(self, seed: Seed = None, *, draws: int = 1000, chains: int = 4) -> Fit:
         """Draw from the prior, as a `Fit` on which every query and check works."""
         from bgam.engines.prior_draws import prior_draws
 
         sizes = read_count("draws", draws), read_count("chains", chains)
-        return Fit(self.specification, prior_draws(self.specification, *sizes, read_seed(seed)))
+        spec = self.specification
+        return self._fitted(spec, prior_draws(spec, *sizes, read_seed(seed)))
 
     def to_pymc(self) -> pm.Model:
         """Return the plain PyMC model, which has the posterior that `fit` samples.
@@ -221,6 +250,10 @@ class Model(Reported):
         return Document(
             "bgam model", [("", describe_model(spec)), *sections, ("Notes", design.notes)]
         )
+
+
+# A fit lies below this module, so it is handed the way back to its model.
+Fit._model_of = Model._of
 
 
 def _reading(column: Column) -> str:

@@ -30,8 +30,8 @@ UNPENALISED_SD = 10.0
 class Specification:
     """Everything that defines a posterior, and nothing that depends on how it is computed.
 
-    In the methods, `hyper` maps the key of each of `parameters` to a number, an array of
-    draws or a symbolic expression.
+    In the methods, `hyper` maps the key of each of `parameters` and `fixed` to a number, an array
+    of draws or a symbolic expression.
 
     Attributes
     ----------
@@ -42,6 +42,8 @@ class Specification:
         rather than the correlation of Gaussian errors.
     parameters
         The scalar hyperparameters that are estimated.
+    fixed
+        The values of those that ``fixed=`` holds, by key. A posterior has them among its draws.
     modelled
         The family's parameters that have a formula. Their bounds give their links.
     prior_scale
@@ -71,6 +73,7 @@ class Specification:
     series: Series | None = None
     latent: bool = False
     parameters: tuple[Parameter, ...]
+    fixed: Mapping[str, float] = field(default_factory=dict)
     modelled: tuple[Parameter, ...] = ()
     prior_scale: float
     named_priors: Mapping[str, Prior]
@@ -124,9 +127,24 @@ class Specification:
 
     @cached_property
     def family_keys(self) -> tuple[str, ...]:
-        """The keys of the family's parameters that are single numbers."""
+        """The keys of the family's parameters that are estimated as single numbers."""
         own = {parameter.key for parameter in self.family.parameters(self.response)}
         return tuple(parameter.key for parameter in self.parameters if parameter.key in own)
+
+    @cached_property
+    def family_fixed(self) -> dict[str, float]:
+        """The family's parameters that are held."""
+        own = self.family.parameters(self.response) if self.fixed else ()
+        return {p.key: self.fixed[p.key] for p in own if p.key in self.fixed}
+
+    @property
+    def known_scale(self) -> bool:
+        """Whether the family has no scale, or has it held."""
+        return self.family.dispersion is None or self.family.dispersion in self.fixed
+
+    def fixed_draws(self, size: int) -> dict[str, Floats]:
+        """Return `fixed` as draws."""
+        return {key: np.full(size, value) for key, value in self.fixed.items()}
 
     @cached_property
     def normal_response(self) -> Floats | None:
@@ -175,6 +193,7 @@ class Specification:
     def family_values(self, hyper: Mapping[str, Any], etas: Mapping[str, Any]) -> dict[str, Any]:
         """Return the family's parameters on their natural scale, from numbers or formulas."""
         values = {key: hyper[key] for key in self.family_keys}
+        values |= {key: hyper.get(key, value) for key, value in self.family_fixed.items()}
         return values | {p.key: p.constrain(etas[p.key]) for p in self.modelled}
 
     def report(self, hyper: Mapping[str, Any]) -> Report:
@@ -190,7 +209,8 @@ class Specification:
             for name, columns in prior.report(hyper).items():
                 variables.setdefault(name, {}).update(columns)
         report: Report = {name: table(columns) for name, columns in variables.items()}
-        report |= self.family.report({key: hyper[key] for key in self.family_keys})
+        own = (*self.family_keys, *self.family_fixed)
+        report |= self.family.report({key: hyper[key] for key in own})
         if self.series is not None:
             report |= self.series.report(hyper)
         if self.latent:
@@ -212,8 +232,8 @@ class Specification:
         rows += [(f"corr[{label}]", str(p)) for label, p in self.correlation_priors.items()]
         rows += [(p.key, str(p.prior)) for p in self.parameters if p.key not in self.joint_keys]
         penalties = [p for term in self.design.terms for p in term.penalties]
-        fixed = {p.label: p.fixed for p in penalties if p.fixed is not None}
-        return rows + [(f"tau[{label}]", f"fixed at {tau:g}") for label, tau in fixed.items()]
+        fixed = {p.key: p.fixed for p in penalties if p.fixed is not None} | dict(self.fixed)
+        return rows + [(key, f"fixed at {value:g}") for key, value in fixed.items()]
 
     def without_priors(self) -> Specification:
         """Return the model as it is without the user's priors, and the bounds they bring."""
@@ -222,7 +242,7 @@ class Specification:
         parameters = default_parameters(self.design, self.family, self.response, self.series)
         return replace(
             self,
-            parameters=parameters,
+            parameters=tuple(p for p in parameters if p.key not in self.fixed),
             named_priors={},
             unpenalised_sds={},
             custom_priors=(),

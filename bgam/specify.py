@@ -1,6 +1,7 @@
 """Assemble a specification from what the user gave, with the default priors."""
 
 from collections.abc import Mapping, Sequence
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -38,6 +39,7 @@ def specify(
     correlation: Structure | None,
     knots: Mapping[str, Any] | None,
     priors: Mapping[str, Prior] | None,
+    fixed: Mapping[str, float] | None,
     select: bool,
     like: str | None,
 ) -> tuple[Specification, Optimum | None]:
@@ -50,8 +52,11 @@ def specify(
             f"correlation must be a structure from bgam.correlation, not {correlation!r}; for "
             "example bgam.correlation.ARMA(time='day', group='id')."
         )
+    if not isinstance(fixed, Mapping | None):
+        raise BgamError(f"fixed must be a dict from names to numbers, not {fixed!r}.")
     # gamm's corSymm has one variance.
-    visit = correlation.visit if correlation and family.normal_errors and not like else None
+    one_sd = like or "sigma" in (fixed or ())
+    visit = correlation.visit if correlation and family.normal_errors and not one_sd else None
     with one_blas_thread():
         learn, raw = plan_design(
             formula,
@@ -93,6 +98,7 @@ def specify(
     if not isinstance(priors, Mapping | None):
         raise BgamError(f"priors must be a dict from names to bgam.Prior, not {priors!r}.")
     chosen.apply(priors or {})
+    held = chosen.hold(fixed or {}, priors or {})
     spec = Specification(
         design=design,
         family=family,
@@ -100,7 +106,8 @@ def specify(
         structure=correlation,
         series=series,
         latent=latent,
-        parameters=tuple(chosen.parameters.values()),
+        parameters=tuple(p for key, p in chosen.parameters.items() if key not in held),
+        fixed=held,
         modelled=modelled,
         prior_scale=prior_scale(design, family, response),
         named_priors=chosen.coefficients,
@@ -134,7 +141,7 @@ def _check_latent(family: Family, structure: Structure, markov: bool) -> None:
 
 
 class _Priors:
-    """Work out which parameters or coefficients each key of ``priors=`` names."""
+    """Work out which parameters or coefficients each key of ``priors=`` or ``fixed=`` names."""
 
     def __init__(self, design: Design, parameters: Sequence[Parameter]) -> None:
         self.design = design
@@ -143,6 +150,7 @@ class _Priors:
             names = [parameter.key for parameter in parameters]
             twice = sorted({name for name in names if names.count(name) > 1})
             raise BgamError(f"Two parts of the model both have a parameter {listing(twice)}.")
+        self.defaults = dict(self.parameters)
         self.given: list[str] = []
         self.coefficients: dict[str, Prior] = {}
         self.unpenalised_sds: dict[str, float] = {}
@@ -183,7 +191,6 @@ class _Priors:
         if not priors:
             return
         targets = self._targets()
-        spelled = {"".join(name.split()): name for name in targets}
         requests = []
         for name, prior in priors.items():
             if not isinstance(prior, Prior):
@@ -191,11 +198,10 @@ class _Priors:
                     f"The prior for {name!r} must be a bgam.Prior, such as "
                     f"bgam.Prior('HalfNormal', sigma=2), not {prior!r}."
                 )
-            match = name if name in targets else spelled.get("".join(str(name).split()))
-            if match is None:
-                raise unknown("name in priors", name, targets)
             joint = prior.name == "LKJCorr"
-            covered = [t for t in targets[match] if (t[0] == "correlation") == joint]
+            covered = [
+                t for t in _look_up(name, targets, "priors") if (t[0] == "correlation") == joint
+            ]
             if not covered:
                 raise BgamError(
                     f"{name!r} cannot take {prior}: LKJCorr is the prior for the correlations of "
@@ -207,11 +213,10 @@ class _Priors:
                     "Rename the column."
                 )
             requests.append((covered, name, prior))
-        defaults = dict(self.parameters)
         for covered, name, prior in sorted(requests, key=lambda request: -len(request[0])):
             for kind, key in covered:
                 if kind == "parameter":
-                    self.parameters[key] = defaults[key].with_prior(prior)
+                    self.parameters[key] = self.defaults[key].with_prior(prior)
                     self.given.append(key)
                 elif kind == "correlation":
                     self.correlations[key] = prior
@@ -222,6 +227,47 @@ class _Priors:
                     self._set_null(name, key, prior)
                 else:
                     self._set_coefficient(name, key, prior)
+
+    def hold(self, fixed: Mapping[str, Any], priors: Mapping[str, Prior]) -> dict[str, float]:
+        """Return the value of each parameter that is held; here too the narrower key wins."""
+        if not fixed:
+            return {}
+        targets, requests, held = self._targets(), [], {}
+        with_prior = [_look_up(name, targets, "priors") for name in priors]
+        for name, value in fixed.items():
+            if isinstance(value, bool) or not isinstance(value, Real):
+                raise BgamError(f"{name!r} in fixed must be one number, not {value!r}.")
+            covered = _look_up(name, targets, "fixed")
+            if covered in with_prior:
+                raise BgamError(f"{name!r} is both fixed and given a prior. Keep one of the two.")
+            keys = [key for kind, key in covered if kind == "parameter"]
+            if not keys and covered[0][0] != "correlation":
+                raise BgamError(
+                    f"{name!r} names coefficients, and fixed= holds hyperparameters and the "
+                    "family's parameters. For a known coefficient, write offset(0.5 * x) in place "
+                    "of the term x."
+                )
+            for _, label in () if keys else covered:
+                joint = self.priors[label].joint
+                if len(joint) > 1 and value != 0:
+                    raise BgamError(
+                        f"{label} has several correlations, which can be fixed only at 0."
+                    )
+                keys += [p.key for p in joint]
+                self.correlations.pop(label, None)
+            requests.append((keys, float(value)))
+        for keys, value in sorted(requests, key=lambda request: -len(request[0])):
+            for p in (self.defaults[key] for key in keys):
+                if not p.lower < value < p.upper:
+                    remedy = " For an SD of zero, remove the term." * (
+                        p.name == "tau" and not value
+                    )
+                    raise BgamError(
+                        f"{p.key} cannot be fixed at {value:g}: it lies strictly between "
+                        f"{p.lower:g} and {p.upper:g}.{remedy}"
+                    )
+                held[p.key] = value
+        return held
 
     def _set_unpenalised(self, name: str, predictor: str, prior: Prior) -> None:
         if prior.name != "Normal" or prior.on != "sd" or prior.parameters["mu"] != 0:
@@ -248,6 +294,16 @@ class _Priors:
                 "the model that to_pymc() returns."
             )
         self.coefficients[key] = prior
+
+
+def _look_up(
+    name: str, targets: Mapping[str, list[tuple[str, str]]], argument: str
+) -> list[tuple[str, str]]:
+    """Return what a key covers, however it is spaced."""
+    spelled = {"".join(each.split()): covered for each, covered in targets.items()}
+    if (covered := targets.get(name) or spelled.get("".join(str(name).split()))) is None:
+        raise unknown(f"name in {argument}", name, targets)
+    return covered
 
 
 def _is_for_a_scale(prior: Prior) -> bool:

@@ -186,7 +186,7 @@ class _Part:
 
     def _normal(self, draws: Draws, etas: dict[str, Floats], loadings: Floats) -> Floats:
         spec, response = self.spec, self.response
-        hyper = {key: draws.hyper[key][:, None] for key in spec.family_keys}
+        hyper = {key: values[:, None] for key, values in draws.hyper.items()}
         y, sigma = spec.family.normal_part(response.y), spec.family_values(hyper, etas)["sigma"]
         both = np.concatenate([(y - etas["mu"])[..., None], loadings], axis=-1)
         both *= (np.sqrt(response.weights) / sigma)[..., None]

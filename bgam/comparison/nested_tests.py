@@ -74,6 +74,7 @@ class Ladder:
             for a, b in self.pairs
             if fits[b].spec.series is None
             and random_labels(fits[a].spec) == random_labels(fits[b].spec)
+            and fits[a].spec.family_fixed == fits[b].spec.family_fixed
         ]
         names = [name for name in fits if any(name in pair for pair in pairs)]
         plain = all(fits[name].plain for name in names)
@@ -85,14 +86,15 @@ class Ladder:
         for b, a in {b: a for a, b in pairs}.items():
             df, change = fits[a].residual_df - fits[b].residual_df, deviance[a] - deviance[b]
             rows[b] |= {"against": a, "df": df, "change": change}
-            if df >= LEAST_DF and plain and fits[b].spec.family.dispersion:
+            if df >= LEAST_DF and plain and not fits[b].spec.known_scale:
                 # The scale comes from the fullest model that holds both.
                 holders = [fits[b], *(fits[c] for inner, c in pairs if inner == b)]
                 fullest = min(holders, key=lambda fit: fit.residual_df)
                 ratio = max(change, 0.0) / df / fullest.posterior.criteria["scale"]
                 rows[b] |= {"F": ratio, "p_value": special.fdtrc(df, fullest.residual_df, ratio)}
             elif df >= LEAST_DF:
-                rows[b]["p_value"] = special.chdtrc(df, max(change, 0.0))
+                scale = criteria[b]["scale"] if plain else 1.0
+                rows[b]["p_value"] = special.chdtrc(df, max(change, 0.0) / scale)
         table = _frame(rows, ["resid_df", "deviance", "against", "df", "change", "F", "p_value"])
         return table if table["F"].notna().any() else table.drop(columns="F")
 

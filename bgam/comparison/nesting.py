@@ -29,6 +29,7 @@ def is_nested(small: Specification, fitted: NormalPosterior, large: Specificatio
         small.family != large.family
         or not np.array_equal(small.response.weights, large.response.weights)
         or not set(ours.predictors) <= set(theirs.predictors)
+        or not large.fixed.items() <= small.fixed.items()
         or not _errors_nested(small.structure, large.structure)
     ):
         return False

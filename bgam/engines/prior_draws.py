@@ -16,6 +16,7 @@ def prior_draws(spec: Specification, draws: int, chains: int, seed: int | None) 
     what = f"{size:,} draws of {unknowns:,} unknowns"
     limits.check_memory(24 * size * unknowns, what, "Ask for fewer draws or chains.")
     hyper = {parameter.key: parameter.draw(rng, size) for parameter in spec.parameters}
+    hyper |= spec.fixed_draws(size)
     beta = Coordinates(spec).draw(rng, hyper, size)
     latent = None
     if spec.latent and spec.series is not None:

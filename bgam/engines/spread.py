@@ -89,6 +89,7 @@ class SigmaTerms:
     def penalty(self, logs: Floats, blocks: list[TermBlock] | None = None) -> Floats:
         """Return the prior precision of the coordinates, given the unconstrained `smoothness`."""
         hyper = {p.key: p.constrain(z) for p, z in zip(self.smoothness, logs, strict=True)}
+        hyper |= self.spec.fixed
         total = np.zeros((len(self.centre),) * 2)
         for block in self.blocks if blocks is None else blocks:
             rows = self.mapping[np.searchsorted(self.index, block.index[0])]

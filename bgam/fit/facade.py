@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from os import PathLike
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from bgam.document import Document, Reported
 from bgam.errors import BgamError
@@ -28,6 +28,15 @@ class Fit(CheckMethods, Reported):
     posterior
         The draws, or the normal approximation of empirical Bayes.
     """
+
+    _model_of: ClassVar[Callable[[Specification, bool], Any]]
+
+    @cached_property
+    def model(self) -> Any:
+        """The `Model` that was fitted, ready for another method or `Model.to_pymc`."""
+        if not self.posterior.has_likelihood:
+            raise BgamError("A GEE has no likelihood, and so no Model. Make one with bgam.Model.")
+        return Fit._model_of(self.specification, self.posterior.normal is None)
 
     @classmethod
     def from_draws(cls, model: Any, idata: xr.DataTree) -> Fit:

@@ -83,6 +83,7 @@ class LatentModel:
         self.serial = np.isin(self.keys, own) & ~self.unseen
         self.zs = [sym.symbol(key) for key in self.keys]
         self.hyper = {p.key: p.constrain(z) for p, z in zip(spec.parameters, self.zs, strict=True)}
+        self.hyper |= spec.fixed
         scalars = self.likelihood.variables(self.hyper, dict(zip(self.keys, self.zs, strict=True)))
         self.variables = [*self.coordinates.weights(self.hyper), 1.0 if proper else FLAT, *scalars]
         self._values = sym.evaluator([*self.hyper.values(), *self.variables], self.zs)
@@ -104,8 +105,8 @@ class LatentModel:
     def constrain(self, z: Floats) -> tuple[dict[str, float], Floats, Floats]:
         """Return the hyperparameters, the weights and the family's scalars."""
         values, count = self._values(*z), self.components.count
-        variables = np.array(values[len(z) :], float)
-        hyper = dict(zip(self.keys, map(float, values), strict=False))
+        variables = np.array(values[len(self.hyper) :], float)
+        hyper = dict(zip(self.hyper, map(float, values), strict=False))
         return hyper, variables[:count], variables[count:]
 
     def at(self, z: Floats, start: Mode | None = None) -> Conditional:

@@ -374,7 +374,7 @@ class Line:
         self.means, self.variances = pulls / stretch, shares / stretch
         misfit = (ratios[:, 0] - 1) * (self.means @ pulls)
         residual_df = criterion.spec.copies.sum() - len(components.unpenalised)
-        if criterion.spec.family.dispersion is not None and residual_df > 0:
+        if not criterion.spec.known_scale and residual_df > 0:
             misfit = residual_df * np.log1p(np.maximum(misfit / residual_df, -0.999))
         prior_share = penalty[support] / (weights @ components.diagonals[:, support])
         prior = np.log(1 - prior_share + ratios * prior_share).sum(axis=1)

@@ -102,6 +102,7 @@ def _on_average(model: LatentModel, own: Ints, state: Differentiated) -> Differe
     points = state.z[:, None] + NUDGE * np.eye(len(state.z), len(state.z) + 1, 1)[:, [0, *own + 1]]
     roots = series.factors(
         {p.key: p.constrain(z) for p, z in zip(spec.parameters, points, strict=True)}
+        | spec.fixed_draws(points.shape[1])
     )
     moved = np.array([near.times(near.times(solved, transpose=True)) for near in roots])
     variates = (moved[1:] - moved[0]) / NUDGE
@@ -110,7 +111,7 @@ def _on_average(model: LatentModel, own: Ints, state: Differentiated) -> Differe
     movement[:, own] = -state.mode.factor.solve(forces.T)
     rows = forces @ movement / 2
     rows[:, own] += weighted @ variates.T / 2
-    rows[:, model.keys.index("sigma")] += weighted @ errors
+    rows += np.outer(weighted @ errors, np.equal(model.keys, "sigma"))
     hessian[own] += rows
     hessian[:, own] = hessian[own].T
     return replace(state, gradient=gradient, hessian=hessian, movement=movement)

@@ -67,7 +67,7 @@ RECORDS = {
         Specification,
         "design family response structure series latent parameters modelled prior_scale "
         "named_priors unpenalised_sds resistant correlation_priors custom_priors given_keys "
-        "like_mgcv",
+        "like_mgcv fixed",
     ),
     "design": Entry(
         design.Design,

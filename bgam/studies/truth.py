@@ -92,8 +92,8 @@ def from_column(name: str, fit: Fit, data: Any, question: Question, estimate: Es
     beta = np.zeros((2, design.size))
     beta[:, np.r_[*(design.slices[i] for i in shared)]] = solutions
     # With no spread and no extra zeros, every kind of mean is the inverse link of the predictor.
-    hyper = {p.key: p.start for p in spec.parameters}
-    hyper |= {p.key: 1e-9 * p.start for p in spec.parameters if p.name in VANISHING}
+    hyper = {p.key: p.start for p in spec.parameters} | dict(spec.fixed)
+    hyper |= {key: 1e-9 * x for key, x in hyper.items() if key.partition("[")[0] in VANISHING}
     return _answer(spec, beta, hyper, question, estimate)
 
 

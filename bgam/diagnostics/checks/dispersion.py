@@ -1,6 +1,7 @@
 """Whether the response varies as much as its family says, and has as many zeros."""
 
 import numpy as np
+from scipy import special
 
 from bgam.diagnostics.checks.basis_size import Pattern, freedom_without, without
 from bgam.diagnostics.finding import Finding
@@ -23,7 +24,7 @@ def dispersion_findings(model: Linearised, patterns: list[Pattern]) -> list[Find
     if not fitted.posterior.has_likelihood:
         return []  # The sandwich holds whatever the variance is.
     if not fitted.spec.family.discrete:
-        return [] if patterns else _drifting_spread(fitted)
+        return _held_scale(model) + ([] if patterns else _drifting_spread(fitted))
     if is_categorical(fitted.spec):
         return []
     variance = _variance(model, patterns)
@@ -75,6 +76,23 @@ def _variance(model: Linearised, patterns: list[Pattern]) -> list[Finding]:
     else:
         return []
     return [Finding("dispersion", response.label, message)]
+
+
+def _held_scale(model: Linearised) -> list[Finding]:
+    """Test a scale that ``fixed=`` holds; in a meta-analysis this is Cochran's Q."""
+    fitted, spec = model.fitted, model.fitted.spec
+    key, freedom = spec.family.dispersion, float(model.freedom.sum())
+    if key not in spec.fixed or freedom < 1:
+        return []
+    squares = float(fitted.repeats @ np.square(fitted.sizes))
+    if squares < 1.2 * freedom or special.chdtrc(freedom, squares) > special.ndtr(-CRITICAL):
+        return []
+    message = (
+        f"Overdispersion: {spec.response.label} varies about its fitted mean "
+        f"{squares / freedom:,.2f} times as much as the fixed {key} allows, so the intervals are "
+        f"too narrow. Add a random effect for each row, such as (1 | study), or estimate {key}."
+    )
+    return [Finding("dispersion", spec.response.label, message)]
 
 
 def _zeros(fitted: Fitted) -> list[Finding]:

@@ -84,7 +84,7 @@ def _reduced(spec: Specification, method: str, tolerance: float = 1e-9) -> Optim
 def _criterion(spec: Specification, method: str) -> Criterion:
     criterion = criterion_for(spec.without_priors(), method)
     n, unpenalised = spec.copies.sum(), len(criterion.model.components.unpenalised)
-    if spec.family.dispersion and n <= unpenalised:
+    if not spec.known_scale and n <= unpenalised:
         raise BgamError(
             f"{n:g} rows leave nothing to estimate the scale from, beside "
             f"{unpenalised} unpenalised coefficients. Remove terms or add data."
@@ -353,6 +353,7 @@ def check_method(spec: Specification, method: str, smoothing_uncertainty: bool) 
         )
     family = spec.family
     fixed = any(p.fixed is not None for term in spec.design.terms for p in term.penalties)
+    fixed |= not spec.term_keys.isdisjoint(spec.fixed)
     obstacles = {
         "correlated errors": spec.series is not None,
         "a formula for another parameter": bool(spec.modelled),
@@ -361,7 +362,7 @@ def check_method(spec: Specification, method: str, smoothing_uncertainty: bool) 
         f"more than {limits.GCV_COEFFICIENTS:,} coefficients": (
             spec.design.size > limits.GCV_COEFFICIENTS
         ),
-        "a fixed tau while the scale is unknown": fixed and family.dispersion is not None,
+        "a fixed tau while the scale is unknown": fixed and not spec.known_scale,
     }
     for obstacle, present in obstacles.items():
         if present:

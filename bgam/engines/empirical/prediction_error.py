@@ -31,7 +31,7 @@ class PredictionError(Criterion):
     def score(self, state: State) -> float:
         """Return GCV or UBRE as mgcv reports it."""
         mean = 2 * state.value / self._rows
-        return mean - 1 if self.spec.family.dispersion is None else float(np.exp(mean))
+        return mean - 1 if self.spec.known_scale else float(np.exp(mean))
 
     def _deviance(self, hyper: dict[str, float], mode: Mode) -> float:
         if isinstance(self.model.likelihood, NormalLikelihood):
@@ -43,8 +43,8 @@ class PredictionError(Criterion):
         (system, factor), n = self.model.expected(at), self._rows
         edf = float(np.sum((system @ factor.root) * factor.root))
         deviance = self._deviance(at.hyper, at.mode)
-        if self.spec.family.dispersion is None:
-            return deviance / 2 + edf, factor
+        if self.spec.known_scale:
+            return deviance / self.spec.family.scale(at.hyper) / 2 + edf, factor
         return n / 2 * np.log(n * deviance / (n - edf) ** 2) if edf < n else np.inf, factor
 
     @cached_property
@@ -80,7 +80,7 @@ class PredictionError(Criterion):
         edf_first = edf_first + drift
 
         gradient, hessian = misfit_first + edf_first, misfit_second + edf_second
-        if self.spec.family.dispersion is not None:
+        if not self.spec.known_scale:
             a = n * self.spec.family.scale(state.hyper) / self._deviance(state.hyper, mode)
             b = n / (n - len(prior) + np.trace(prior))
             gradient, hessian = a * misfit_first + b * edf_first, a * misfit_second + b * edf_second

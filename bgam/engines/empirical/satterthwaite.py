@@ -34,11 +34,12 @@ def residual_df(spec: Specification, edf: float) -> float:
 
 
 def has_strata(spec: Specification) -> bool:
-    """Tell whether the degrees of freedom allow for other variances beside an estimated scale."""
+    """Tell whether the degrees of freedom allow for other variances beside the scale."""
     grouped = any(term.grouping is not None for term in spec.design.terms)
     return (
-        spec.family.dispersion in spec.family_keys
+        spec.family.dispersion in (*spec.family_keys, *spec.fixed)
         and (grouped or spec.series is not None)
+        and not smoothing_parameters(spec).all()
         and not spec.like_mgcv
     )
 
@@ -54,13 +55,14 @@ def small_sample(
 ) -> SmallSample | None:
     """Describe a fit whose covariance has the factor `root`, in layout order.
 
-    A family whose scale is known needs no such description.
+    A family whose scale is known needs no such description, nor does a held scale on its own.
     """
     spec = criterion.spec
     family, key = spec.family, spec.family.dispersion
-    if key is None or key not in spec.family_keys:
+    if key is None or not (key in spec.family_keys or has_strata(spec)):
         return None
     power = {key: float(np.log2(family.from_scale(4.0) / family.from_scale(1.0)))}
+    power = {} if spec.known_scale else power
     if not has_strata(spec):
         return SmallSample(
             scale=np.sqrt([2 / residual_df(spec, edf)]),
@@ -95,7 +97,7 @@ def small_sample(
         for term in spec.design.terms
         if term.grouping is not None
         for penalty in term.penalties
-        if penalty.fixed is None
+        if penalty.key in criterion.model.keys
         if (along := directions[:, criterion.model.keys.index(penalty.key)]).any()
     }
     return SmallSample(

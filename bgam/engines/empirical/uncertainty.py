@@ -119,7 +119,7 @@ def smoothing_error(
     if stratified:
         for block, part in components.terms:
             counted[part.weights] *= block.term.grouping is None
-        scale_is_tied = tied[model.keys.index(model.spec.family.dispersion or "")]
+        scale_is_tied = model.spec.family.dispersion in np.compress(tied, model.keys).tolist()
         if not smoothing_parameters(model.spec).any() and not scale_is_tied:
             shifts[layout.ungrouped] = 0.0
     root, local_roots = factor.root, factor.local_roots

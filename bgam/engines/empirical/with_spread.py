@@ -59,7 +59,7 @@ def with_spread(found: Settled, reduced: NormalPosterior, interval: Interval) ->
         return replace(covariance, factor=np.roll(factor, -len(to_beta), axis=0))
 
     kept = [key for key in keys if key not in spread.keys]
-    point = {key: reduced.point[key] for key in kept}
+    point = {key: reduced.point[key] for key in (*kept, *spec.fixed)}
     intervals = {key: reduced.intervals[key] for key in kept}
     for parameter, z, row in zip(spread.smoothness, found.logs, smoothness, strict=True):
         point[parameter.key] = value = float(parameter.constrain(z))

@@ -71,7 +71,7 @@ def sample(
             "on what the data say little about."
         )
         problems += (Problem(message),)
-    return replace(run, problems=problems)
+    return replace(run, hyper={**run.hyper, **spec.fixed_draws(run.size)}, problems=problems)
 
 
 def _run_and_repair(

@@ -49,7 +49,7 @@ class Target:
         self._system, self._algebra = anchor.system, Bordered(model.components)
         spec, layout = model.spec, model.layout
         plain = spec.series is None and not model.coordinates.not_normal
-        integrable = plain and spec.normal_response is not None
+        integrable = plain and spec.normal_response is not None and bool(spec.parameters)
         staged = worth_dividing(layout, integrable)
         self.integrated = integrable and not staged
         self.kind = records.INTEGRATED if self.integrated else records.INDEPENDENT

@@ -24,6 +24,7 @@ def to_pymc(spec: Specification) -> pm.Model:
     with pm.Model(coords=coords) as model:
         pm.Data(MODEL_ID, model_id(spec))
         hyper = {p.key: p.to_pymc(variable_name(p.name, p.label)) for p in spec.parameters}
+        hyper |= {key: pt.as_tensor(value, dtype="float64") for key, value in spec.fixed.items()}
         _add_report(model, spec, hyper)
         beta = pm.Deterministic("beta", _coefficients(spec, hyper), dims="coef")
 
@@ -62,7 +63,9 @@ def predictor_name(predictor: str) -> str:
 def model_id(spec: Specification) -> int:
     """Return a checksum of what the draws' labels do not show: the likelihood and the response."""
     family = spec.family
-    text = repr([family.name, family.link.name, *(p.key for p in spec.parameters)])
+    text = repr(
+        [family.name, family.link.name, *(p.key for p in spec.parameters), *spec.fixed.items()]
+    )
     return zlib.crc32(text.encode() + spec.response.y.astype("<f4").tobytes()) >> 1
 
 

@@ -49,7 +49,7 @@ def read_draws(spec: Specification, idata: Any) -> SampledPosterior:
     run = SampledPosterior(
         method="nuts", chains=chains, beta=beta, hyper=hyper, latent=latent, stats=stats
     )
-    run = diagnosed(run)
+    run = replace(diagnosed(run), hyper=hyper | spec.fixed_draws(run.size))
     if faults := shortfalls(run.convergence, run.size):
         message = (
             f"The chains have {' and '.join(faults.values())}, so the results may be biased. "

@@ -188,7 +188,7 @@ def profile_figure(spec: Specification, posterior: NormalPosterior, label: str) 
     names = [label]
     if label not in free:
         terms = [spec.design.terms[number] for number in spec.design.select(label)]
-        penalties = [p.label for term in terms for p in term.penalties if p.fixed is None]
+        penalties = [p.label for term in terms for p in term.penalties if p.label in free]
         names = list(dict.fromkeys(penalties))
     if not names:
         raise BgamError(

@@ -43,7 +43,7 @@ def marginal_tests(spec: Specification, posterior: Posterior) -> pd.DataFrame:
     """
     normal = posterior.normal
     scale_df = None if normal is None else _residual_df(spec, normal)
-    by_f = scale_df is not None
+    by_f = scale_df is not None or bool(normal and normal.small_sample)
     found = {}
     for label, matrix, index in hypotheses(spec):
         mean, root = posterior.moments(index)

@@ -42,11 +42,10 @@ def hyperparameters(spec: Specification, posterior: Posterior) -> pd.DataFrame:
     """Summarise what `Specification.report` names, and each ``lambda = 1 / tau**2``."""
     if normal := posterior.normal:
         rows = _estimated(spec, normal)
+        for key in _held(spec, normal):
+            rows[key] = rows[key][0] * np.array([1.0, 0.0, 1.0, 1.0])
         for label in spec.taus(normal.point):
-            key = f"tau[{label}]"
-            if key not in normal.point:  # The formula fixes it.
-                rows[key] = rows[key][0] * np.array([1.0, 0.0, 1.0, 1.0])
-            tau, sd, lower, upper = rows[key]
+            tau, sd, lower, upper = rows[f"tau[{label}]"]
             with np.errstate(divide="ignore", over="ignore"):
                 rows[f"lambda[{label}]"] = np.array(
                     [tau**-2, 2 * sd / tau**3, upper**-2, lower**-2]
@@ -62,6 +61,15 @@ def hyperparameters(spec: Specification, posterior: Posterior) -> pd.DataFrame:
     rows = _sd_by_visit(spec, posterior) | rows
     table = np.reshape(list(rows.values()), (len(rows), len(COLUMNS)))
     return pd.DataFrame(table, index=pd.Index(list(rows), name="parameter"), columns=COLUMNS)
+
+
+def _held(spec: Specification, posterior: Posterior) -> list[str]:
+    """Name the reported numbers that no estimate moves, as the formula or ``fixed=`` sets them."""
+    values = {key: np.full(2, value) for key, value in posterior.typical().items()}
+    for parameter in spec.parameters:
+        values[parameter.key][1] = np.nan
+    with np.errstate(all="ignore"):
+        return [name for name, both in _flat(spec.report(values), 2).items() if both[0] == both[1]]
 
 
 def _sd_by_visit(spec: Specification, posterior: Posterior) -> dict[str, Floats]:
@@ -100,7 +108,7 @@ def scale(spec: Specification, posterior: Posterior) -> float:
     """Return the exponential family's scale: its estimate, its posterior mean, or a fixed 1."""
     if normal := posterior.normal:
         return float(normal.criteria["scale"])
-    if not has_scale(spec):
+    if spec.family.dispersion not in posterior.hyper:
         return 1.0
     return float(np.mean(spec.family.scale(posterior.hyper)))
 
