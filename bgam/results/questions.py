@@ -22,7 +22,7 @@ from bgam.results.estimates.estimate import Estimate
 from bgam.results.estimates.layout import Layout, distinct, shown
 from bgam.results.estimates.linear_forms import ALL, Draws, linear_form, subject_codes
 from bgam.results.estimates.meaning import Meaning
-from bgam.results.estimates.quantity import Gather, Interleave, Quantity, WeightedSum
+from bgam.results.estimates.quantity import Gather, Interleave, Kept, Quantity, WeightedSum
 from bgam.results.estimates.recipe import Source
 from bgam.results.estimates.resolution import POINTS
 from bgam.results.means.estimand import Estimand
@@ -37,6 +37,7 @@ from bgam.results.means.new_data import (
 from bgam.results.means.processes import Errors, Latent, Process, series_columns
 from bgam.results.means.shares import row_shares
 from bgam.results.means.simulation import Simulation, trials_of, whole_trials
+from bgam.results.means.standardised import Standardised
 from bgam.specification import Specification
 
 MOST_ENTRIES = 250_000_000  # In a design matrix: 2 GB.
@@ -96,6 +97,7 @@ class Questions:
         by: str | Sequence[str] = (),
         at: Mapping[str, Any] | None = None,
         n: int = POINTS,
+        others: str = "median",
         scale: str = "response",
         random: str = "population",
         exclude: str | Sequence[str] = (),
@@ -118,6 +120,9 @@ class Questions:
             Values for any columns, those of `x` and `by` too.
         n
             The number of grid points along each of `x`. Features and regions do not depend on it.
+        others
+            ``"average"`` standardises: each row of the curve is then the mean over the data's rows
+            with `x`, `by` and `at` set, on the scale asked for. They keep their own offsets.
         scale, random, exclude, parameter, seed
             As in `predict`.
 
@@ -132,7 +137,8 @@ class Questions:
                 f"A curve runs over one or two covariates; got {listing(x) or 'none'}. Put the "
                 "others in by= or at=."
             )
-        return _on_grid(estimand, self.posterior, Request.of(x, names_in(by, "by"), at, n), seed)
+        request = Request.of(x, names_in(by, "by"), at, n, others)
+        return _on_grid(estimand, self.posterior, request, seed)
 
     def term(
         self,
@@ -350,7 +356,7 @@ def _mean(
     return replace(mean, process=process), notes
 
 
-def _categories(mean: Mean) -> list[Quantity]:
+def _categories(mean: Mean) -> list[Mean]:
     return [replace(mean, category=number) for number in range(len(mean.estimand.expressions))]
 
 
@@ -401,7 +407,7 @@ def _on_grid(
         without=tuple(plan.without),
         heavy=_is_heavy(estimand, posterior),
     )
-    estimate = _averaged(mean, grid, meaning)
+    estimate = _averaged(plan, mean, grid, meaning)
     # A subject's own process is drawn at the grid's points, and is no curve between them.
     if mean.process is not None:
         return estimate
@@ -422,13 +428,20 @@ def _on_grid(
 def _at_points(plan: Plan, mean: Mean, meaning: Meaning, name: str, points: Floats) -> Estimate:
     grid = plan.grid({name: points})
     mean, _ = _mean(mean.estimand, mean.posterior, grid.cells, grid.table, None, mean.seed)
-    return _averaged(mean, grid, meaning)
+    return _averaged(plan, mean, grid, meaning)
 
 
-def _averaged(mean: Mean, grid: Grid, meaning: Meaning) -> Estimate:
+def _averaged(plan: Plan, mean: Mean, grid: Grid, meaning: Meaning) -> Estimate:
     """Add up the mean at a grid's cells."""
-    parts = _categories(replace(mean, without=meaning.without))
-    if len(grid.table) > len(grid.layout.grid):
-        sources = np.arange(len(grid.table))
-        parts = [WeightedSum.of(part, grid.targets, sources, grid.shares) for part in parts]
+
+    def pooled(part: Mean) -> Quantity:
+        found: Quantity = part
+        if plan.others is not None:
+            found = Standardised(part, plan.others, tuple(plan.stretches))
+            found = found if found.is_linear else Kept(found)
+        if len(grid.table) == len(grid.layout.grid):
+            return found
+        return WeightedSum.of(found, grid.targets, np.arange(len(grid.table)), grid.shares)
+
+    parts = [pooled(part) for part in _categories(replace(mean, without=meaning.without))]
     return _assemble(mean, parts, grid.layout, meaning)

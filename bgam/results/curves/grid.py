@@ -28,6 +28,7 @@ from bgam.results.estimates.layout import Layout, check_rows, position, shown
 from bgam.results.means.estimand import Estimand
 from bgam.results.means.processes import refuse_unseen
 from bgam.results.means.shares import row_shares
+from bgam.results.means.standardised import Others
 
 ROUND = 0.75  # The share of a cycle that data must span to go round it, as four quarters do.
 MOST_POINTED = 5000
@@ -63,6 +64,8 @@ class Plan:
         What a curve along one number moves, unless ``at`` chose its points.
     without
         The offsets that are zero.
+    others
+        For a standardised curve, the data's rows in the columns that the cells only stand in for.
     notes, qualifiers
         What was done with the other columns, in full and for a label.
     """
@@ -83,10 +86,15 @@ class Plan:
         followers = self.mixture.followers
         self.stepped = {*self.mixture.keys, *(each.source for each in followers.values())}
         mixed = (*self.mixture.codes, *followers)
-        medians = {name: self._quantiles(name, [0.5]) for name in free if name not in mixed}
+        medians = {name: self._usual(name) for name in free if name not in mixed}
         self._lay_axes(given, medians)
-        self._settle_offsets(free)
-        self._describe(medians, formulas)
+        self.others: Others | None = None
+        if request.standardised:
+            medians |= self._standardise(free, list(medians))
+            self._describe({}, formulas)
+        else:
+            self._settle_offsets(free)
+            self._describe(medians, formulas)
         self.held |= medians
         self.support = self._support()
 
@@ -126,6 +134,27 @@ class Plan:
         self.without = [offset for offset in estimand.offsets if offset not in counted]
         self.held |= {name: self._decoded(name, np.array([v])) for name, v in neutral.items()}
 
+    def _standardise(self, free: list[str], names: list[str]) -> dict[str, pd.Index]:
+        """Take the data's rows, with their offsets and weights. Return stand-ins for those."""
+        estimand, named = self.estimand, self.request.names
+        if estimand.individual and any(map(estimand.has_latent, estimand.predictors)):
+            raise BgamError(
+                "others='average' cannot follow one subject's own serial process. Leave random= "
+                "and the subjects out, for the population's mean."
+            )
+        self.without = []
+        own = dict.fromkeys([*estimand.offset_columns, *filter(None, [estimand.weight_column])])
+        further = {c: self._usual(c) for c in own if c not in (*named, *free)}
+        # A count over the row's own exposure has been weighted by that already.
+        is_set = set(estimand.offset_columns) <= set(named)
+        shares = row_shares(estimand.spec, as_rate=is_set)
+        if names := [*names, *further]:
+            codes, first = self.levels.joint(names)
+            table = estimand.encode(self.design.data[names].take(first))
+            self.others = Others(table, np.bincount(codes, shares) / shares.sum())
+        self.shares = shares
+        return further
+
     @property
     def period(self) -> float | None:
         """The length of the cycle, if the curve is nothing but one and the data go round it."""
@@ -156,6 +185,12 @@ class Plan:
         x = self.design.table.numbers[name]
         found = observed_axis(name, x, self._readings(name)).quantiles(x, self.shares, levels)
         return self._decoded(name, np.unique(found))
+
+    def _usual(self, name: str) -> pd.Index:
+        """Return a number's median, or any one value of a factor."""
+        if self.estimand.is_factor(name) or ties.is_binary(self.design.table.numbers[name]):
+            return pd.Index(self.design.data[name].iloc[:1])
+        return self._quantiles(name, [0.5])
 
     def _singled_out(self, name: str) -> Floats | None:
         """Return a whole number's values, if the model tests it for equality or relabels it."""
@@ -246,9 +281,16 @@ class Plan:
         own = [c for c in mixed if mixture.keys and self.levels.settle(mixture.keys, c)]
         if own:
             notes.append(f"At the own value of each {':'.join(mixture.keys)}: {', '.join(own)}.")
+        weighted = " Rows count by their weight." if np.ptp(self.shares) else ""
+        if self.others is not None:
+            names = [name for name in self.design.columns if name in self.others.names]
+            notes.append(
+                f"Standardised over the data's {len(self.shares):,} rows, which keep their own "
+                f"{', '.join(names)}.{weighted}"
+            )
+            self.qualifiers.append(f"standardised over {_brief(names)}")
         if averaged := [name for name in mixed if name not in own]:
             within = f", within {':'.join(mixture.keys)} where need be" if mixture.keys else ""
-            weighted = " Rows count by their weight." if np.ptp(self.shares) else ""
             notes.append(
                 f"Averaged by the observed shares: {', '.join(averaged)}{within}.{weighted}"
             )
@@ -316,7 +358,9 @@ class Plan:
             ),
             x=request.x,
             by=request.by,
-            held={c: own[0] for c, own in self.held.items() if estimand.is_factor(c)},
+            held={
+                c: v[0] for c, v in self.held.items() if c in request.at and estimand.is_factor(c)
+            },
             covered=covered,
         )
         return Grid(layout, cells, table, targets, shares, ends)

@@ -176,6 +176,10 @@ def mixture_of(
     for pair in permutations((name for name in chosen if name in coded), 2):
         keys += pair if levels.settle(pair[:1], pair[1]) else ()
     untied = [name for name in rest if name not in tied]
+    if request.standardised:
+        # What the finer factors settle goes with them. The rest is left to the data's rows.
+        untied = [c for c in free if tied and c not in (*tied, *followers)]
+        untied = [name for name in untied if levels.settle(tied, name)]
     return Mixture.of(levels, shares, list(dict.fromkeys(keys)), tied, untied, followers)
 
 

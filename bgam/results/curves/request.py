@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from bgam.arguments import choice
 from bgam.design.data.covariate import Factor, Numeric, columns_read
 from bgam.design.readings import Variable, as_column, rewritten, substituted, variables_of
 from bgam.design.smooths.smooth_term import SmoothTerm
@@ -31,6 +32,8 @@ class Request:
         The columns that only `at` names, which it does more for than to choose their points.
     occurring
         Whether to keep to the combinations of `by` that some term covers in the data.
+    standardised
+        Whether the columns that it does not name are averaged over the data's rows.
     """
 
     x: tuple[str, ...]
@@ -39,10 +42,14 @@ class Request:
     n: int
     stated: tuple[str, ...]
     occurring: bool = False
+    standardised: bool = False
 
     @classmethod
-    def of(cls, x: Sequence[str], by: Sequence[str], at: Any, n: Any) -> Request:
+    def of(
+        cls, x: Sequence[str], by: Sequence[str], at: Any, n: Any, others: Any = "median"
+    ) -> Request:
         """Check a user's arguments."""
+        choice("value of others", others, ("median", "average"))
         at = _checked(at)
         if isinstance(n, bool) or not isinstance(n, Integral) or n < 2:
             raise BgamError(f"n is the number of grid points, a whole number from 2; got {n!r}.")
@@ -50,7 +57,7 @@ class Request:
             raise BgamError(f"{listing(both)} is given as x and in by. Keep one.")
         stated = tuple(name for name in at if name not in (*x, *by))
         listed = [name for name in stated if np.ndim(np.array(at[name], dtype=object))]
-        return cls(tuple(x), (*by, *listed), at, int(n), stated)
+        return cls(tuple(x), (*by, *listed), at, int(n), stated, standardised=others == "average")
 
     @property
     def names(self) -> tuple[str, ...]:

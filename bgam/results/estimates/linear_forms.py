@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -48,6 +48,11 @@ class Draws:
     def is_point(self) -> bool:
         """Whether these are the fitted values and not random draws."""
         return self.chosen is None
+
+    @cached_property
+    def key(self) -> bytes | None:
+        """What is equal for the same draws of one posterior."""
+        return None if self.is_point else np.arange(self.posterior.size)[self.chosen].tobytes()
 
     @cached_property
     def point(self) -> Draws:
@@ -113,6 +118,16 @@ class Linear:
         if self.offset.any():
             values += self.offset[:, None]
         return values
+
+    def by_draws(self, draws: Draws, size: int) -> Iterator[Floats]:
+        """Evaluate many rows at `size` draws at a time, as draws by rows."""
+        shared, size = draws.shared(self.index), max(size, 1)
+        if self.effects is not None:
+            used, effects = compact(self.effects)
+            subjects = draws.coefficients(used)
+        for own in (slice(start, start + size) for start in range(0, draws.size, size)):
+            values = shared[:, own].T @ self.matrix.T + self.offset
+            yield values if self.effects is None else values + (effects @ subjects[:, own]).T
 
     def spread(self, covariance: Covariance) -> tuple[Floats, Floats]:
         """Return the variance of each row, and its row of the covariance's factor."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import product
 
@@ -16,6 +16,7 @@ from bgam.results.estimates.linear_forms import Along, Draws, Linear, compact
 
 CHUNK = 2**20  # Numbers held at once in one array of rows by draws.
 LINEAR_ROWS = 2**13  # Rows of the design held at once.
+KEPT = 8  # Chunks of a costly quantity that are not computed again.
 
 type Transform = Callable[[Floats], Floats]
 
@@ -106,6 +107,23 @@ class Gather(Quantity):
     def derivative(self, along: Along) -> Quantity:
         """Differentiate the base, so that repeats still cost nothing."""
         return Gather(self.base.derivative(along), self.index)
+
+
+@dataclass(frozen=True, eq=False)
+class Kept(Quantity):
+    """A costly quantity, whose first few chunks of rows are computed only once."""
+
+    base: Quantity
+    _rows: dict[tuple, Floats] = field(default_factory=dict, init=False, repr=False)
+
+    def values(self, rows: Ints, draws: Draws, along: Along = ()) -> Floats:
+        """Evaluate the rows that are new."""
+        found: dict = {row: self._rows.get((row, draws.key, along)) for row in rows.tolist()}
+        if new := [row for row, own in found.items() if own is None]:
+            found |= zip(new, self.base.values(np.array(new), draws, along), strict=True)
+            if (len(self._rows) + len(new)) * draws.posterior.size <= KEPT * CHUNK:
+                self._rows.update({(row, draws.key, along): found[row] for row in new})
+        return np.array([found[row] for row in rows.tolist()]).reshape(len(rows), draws.size)
 
 
 @dataclass(frozen=True, eq=False)

@@ -26,8 +26,11 @@ from bgam.results.estimates.linear_forms import (
 )
 from bgam.results.estimates.quantity import Quantity, Transform, splits
 from bgam.results.means.estimand import Estimand
+from bgam.results.means.population import Input
 from bgam.results.means.processes import Process
 from bgam.specification import LATENT_SD
+
+type Shifted = Callable[[Floats | None], Floats]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -70,7 +73,7 @@ class Mean(Quantity):
 
     def linear(self, rows: Ints, along: Along = ()) -> Linear:
         """Return the rows of the design."""
-        return self._form(self.estimand.parameter, rows, along)
+        return self.form(self.estimand.parameter, rows, along)
 
     def monotone(self) -> tuple[Quantity, Transform | None] | None:
         """Return the linear predictor and the inverse link, if the mean is no more than that."""
@@ -85,19 +88,28 @@ class Mean(Quantity):
 
     def values(self, rows: Ints, draws: Draws, along: Along = ()) -> Floats:
         """Evaluate the predictors, then the inverse link with the chain rule."""
+        return self.shifted(rows, draws, along)(None)
+
+    def shifted(self, rows: Ints, draws: Draws, along: Along = ()) -> Shifted:
+        """Return `values` as a function of what each draw adds to the predictor, if anything."""
         estimand = self.estimand
         if estimand.is_identity:
-            return self.predictor(estimand.parameter, rows, draws, along)
+            eta = self.predictor(estimand.parameter, rows, draws, along)
+            return lambda shift: eta if shift is None or along else eta + shift
         # A new subject has no fitted effects, so its estimate is its expectation.
         expected = draws.is_point and estimand.random == "new" and not estimand.obstacle
         function = estimand.function(self.category, along, estimand.averaged or expected)
+        eta, *rest = (self.input(each, rows, draws) for each in function.inputs)
+        return lambda shift: function([eta if shift is None else eta + shift, *rest], draws.hyper)
+
+    def input(self, which: Input, rows: Ints, draws: Draws) -> Floats:
+        """Evaluate one of the things that a mean is a function of."""
         evaluate = {"eta": self.predictor, "variance": self._variance, "weight": self._weight}
-        inputs = [evaluate[i.kind](i.predictor, rows, draws, i.along) for i in function.inputs]
-        return function(inputs, draws.hyper)
+        return evaluate[which.kind](which.predictor, rows, draws, which.along)
 
     def predictor(self, name: str, rows: Ints, draws: Draws, along: Along = ()) -> Floats:
         """Return a linear predictor or its derivative, rows by draws."""
-        eta = self._form(name, rows, along).apply(draws)
+        eta = self.form(name, rows, along).apply(draws)
         if self.estimand.random == "new" and not draws.is_point:
             for number in self.estimand.terms_of(name, random=True):
                 self._add_new_effects(eta, number, self.table.take(rows), draws, along)
@@ -114,7 +126,7 @@ class Mean(Quantity):
     def check(self, rows: Ints) -> None:
         """Evaluate the terms at some rows, so that a bad value is refused now and not later."""
         for name in self.estimand.predictors:
-            self._form(name, rows, ())
+            self.form(name, rows)
 
     def _weight(self, name: str, rows: Ints, draws: Draws, along: Along) -> Floats:
         assert self.weights is not None
@@ -127,7 +139,8 @@ class Mean(Quantity):
         terms = [number for name in estimand.predictors for number in estimand.fitted_terms(name)]
         return subject_codes(estimand.spec.design, terms, self.table)
 
-    def _form(self, name: str, rows: Ints, along: Along) -> Linear:
+    def form(self, name: str, rows: Ints, along: Along = ()) -> Linear:
+        """Return the part of a predictor that is linear in the coefficients."""
         design, table = self.estimand.spec.design, self.table.take(rows)
         terms = self.estimand.fitted_terms(name)
         values = {i: design.terms[i].values(table, orders(along)) for i in terms}

@@ -1,0 +1,91 @@
+"""others="average" is the mean of the predictions for the data's rows, with some columns set."""
+
+import numpy as np
+import pytest
+from results.fitted_examples import fitted, matrix, panel, with_draws
+
+import bgam
+
+COUNTS = {"family": "poisson"}
+SHARES = {"family": "binomial"}
+HITS = "cbind(hits, misses) ~ "
+MODELS = [
+    (["y ~ s(x, by=arm) + arm * z + sex"], {}, {}),
+    (["y ~ te(x, z, k=4) + arm + sex"], {}, {}),
+    (["y ~ s(x) + arm + z + (1 | id)"], {}, {"random": "fitted"}),
+    (["y ~ s(x) + arm + z + (1 | id)"], {}, {"random": "new"}),
+    ([HITS + "s(x) + arm + s(z) + sex"], SHARES, {}),
+    ([HITS + "s(x) + arm + s(z) + sex"], SHARES, {"scale": "link"}),
+    ([HITS + "s(x, by=sex) + sex + arm * z + (1 + x | id)"], SHARES, {}),
+    ([HITS + "s(x) + arm + z + (1 + z | id)"], SHARES, {}),
+    ([HITS + "s(x) + arm + z + (1 | id)"], SHARES, {"random": "fitted"}),
+    ([HITS + "x * z + arm"], SHARES | {"link": "cloglog"}, {}),
+    (["count ~ s(x) + arm + z + offset(log(exposure)) + (1 | id)"], COUNTS, {}),
+    (["zeros ~ s(x) + arm + z", "zi ~ sex"], {"family": "zero_inflated_poisson"}, {}),
+    (["positive ~ x + arm + z", "sigma ~ x + z"], {"family": "lognormal"}, {"parameter": "sigma"}),
+    (["positive ~ x + arm + sex + z"], {"family": "gamma", "link": "inverse"}, {}),
+    (["grade ~ s(x) + arm + z"], {"family": "ordinal"}, {"scale": "probability"}),
+]
+
+
+def by_hand(fit, rows, options, operation=lambda estimate: estimate):
+    data = panel().drop(columns=["id"] * (options.get("random") == "new"))
+    weights = fit.specification.response.trials
+    options = {"random": "population"} | options
+    found = []
+    for row in rows.to_dict("records"):
+        draws = matrix(operation(fit.predict(data.assign(**row), **options)))
+        found.append(np.average(draws.reshape(len(draws), len(data), -1), 1, weights))
+    return np.hstack(found)
+
+
+@pytest.mark.filterwarnings("ignore:Extrapolation")
+@pytest.mark.parametrize(("formulas", "model", "options"), MODELS)
+def test_a_curve_and_its_slopes_are_means_over_the_rows(formulas, model, options):
+    fit = with_draws(fitted(*formulas, **model), 40)
+    curve = fit.curve("x", by="arm", n=5, others="average", **options)
+    rows = curve.grid[["x", "arm"]].drop_duplicates()
+    np.testing.assert_allclose(matrix(curve), by_hand(fit, rows, options), 1e-6, 1e-9)
+    for wrt in "xz":
+        slopes = by_hand(fit, rows, options, lambda each, wrt=wrt: each.derivative(wrt=wrt))
+        np.testing.assert_allclose(matrix(curve.derivative(wrt=wrt)), slopes, 1e-5, 1e-7)
+
+
+def test_a_rule_is_made_finer_until_it_is_exact():
+    fit = with_draws(fitted(HITS + "x + z", family="binomial", link="cloglog"), 40)
+    fit.posterior.beta[:, -1] *= 8
+    curve = fit.curve("x", n=6, others="average")
+    np.testing.assert_allclose(matrix(curve), by_hand(fit, curve.grid, {}), 1e-6)
+
+
+def test_a_linear_model_keeps_its_exact_limits():
+    fit = fitted("y ~ s(x) + arm + z + sex")
+    effect = fit.curve("arm", others="average").difference("arm").to_frame()
+    own = fit.coefficients.loc[["arm[b]", "arm[c]"]]
+    np.testing.assert_allclose(effect[own.columns], own, rtol=1e-9)
+
+
+def test_a_given_exposure_makes_a_rate_in_which_rows_count_by_their_own():
+    fit = with_draws(fitted("count ~ s(x) + arm + z + offset(log(exposure))", **COUNTS), 40)
+    counts = fit.curve("arm", others="average")
+    rates = fit.curve("arm", at={"exposure": 1}, others="average")
+    np.testing.assert_allclose(matrix(rates) * panel()["exposure"].mean(), matrix(counts), 1e-7)
+
+
+def test_a_column_made_from_a_named_one_follows_it():
+    data = panel().assign(x2=panel()["x"] ** 2)
+    curves = [
+        bgam.Model(f"count ~ x + {square} + z", data, "poisson").fit("reml")
+        .curve("x", n=5, others="average").to_frame()["estimate"]
+        for square in ("x2", "I(x^2)")
+    ]  # fmt: skip
+    np.testing.assert_allclose(*curves, rtol=1e-6)
+
+
+def test_it_says_what_it_is_and_refuses_another_word():
+    fit = fitted("y ~ s(x) + arm + z + sex")
+    curve = fit.curve("x", by="arm", others="average")
+    assert curve.label == "mean y (standardised over z, sex)"
+    assert "the data's 192 rows" in str(curve)
+    with pytest.raises(bgam.BgamError, match="'median', 'average'"):
+        fit.curve("x", others="mean")
