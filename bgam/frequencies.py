@@ -65,7 +65,10 @@ class Frequencies:
         """Return R's default quantiles of a vector, or of the rows `among` it."""
         values = values[among]
         if self.counts is None:
-            return np.quantile(values, levels)
+            # Sorting is quicker than NumPy's own quantile, on few values and on many.
+            places, ordered = levels * (len(values) - 1), np.sort(values)
+            below = ordered[np.floor(places).astype(np.int64)]
+            return below + places % 1 * (ordered[np.ceil(places).astype(np.int64)] - below)
         order = np.argsort(values)
         values, ends = values[order], np.cumsum(self.counts[among][order])
         # Each value holds from its first observation to its last, and lines join those stretches.

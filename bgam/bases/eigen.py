@@ -1,6 +1,8 @@
 """The few largest eigenvalues of a kernel matrix, without decomposing all of it."""
 
+import math
 from collections.abc import Callable
+from functools import lru_cache
 
 import numpy as np
 from scipy.linalg.lapack import dgeqrf, dorgqr
@@ -34,10 +36,9 @@ def leading_eigenpairs(
     if size <= max(60, 4 * count + 4 * block):
         return _largest(multiply(np.eye(size)), count)
     # The start is fixed, and has a part along every eigenvector however symmetric the data.
-    fresh = _orthonormal(np.random.default_rng(0).standard_normal((block, size)))
+    fresh, used, check = _start(block, size), 0, 2 * count + 2 * block
     space = np.empty((size, size))  # Rows that are never reached take no memory.
-    reduced = np.zeros((0, 0))
-    used, check = 0, 2 * count + 2 * block
+    reduced = np.zeros((2 * check,) * 2)
     while used + block <= size:
         space[used : used + block] = fresh
         used += block
@@ -60,6 +61,11 @@ def leading_eigenpairs(
     return _largest(multiply(np.eye(size)), count)
 
 
+@lru_cache(maxsize=8)
+def _start(block: int, size: int) -> Floats:
+    return _orthonormal(np.random.default_rng(0).standard_normal((block, size)))
+
+
 def _largest(lower: Floats, count: int) -> tuple[Floats, Floats]:
     values, vectors = np.linalg.eigh(lower)
     order = np.argsort(-np.abs(values), kind="stable")[:count]
@@ -67,6 +73,8 @@ def _largest(lower: Floats, count: int) -> tuple[Floats, Floats]:
 
 
 def _orthonormal(rows: Floats) -> Floats:
+    if len(rows) == 1 and 1e-280 < (square := rows[0] @ rows[0]) < 1e280:
+        return rows / math.sqrt(square)
     packed, reflectors, _, _ = dgeqrf(rows.T)
     return dorgqr(packed, reflectors, overwrite_a=True)[0].T
 

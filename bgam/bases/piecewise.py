@@ -12,8 +12,8 @@ from scipy.sparse import csr_array
 from bgam.arrays import Floats, Ints
 from bgam.bases.basis import Functions, row_chunks
 
-# Up to this many rows, setting up the look-up table and the sparse product does not pay.
-_FEW_ROWS = 1000
+# Up to this many rows, setting up the sparse product does not pay, or else the look-up table.
+_FEW_ROWS, _FEW_POINTS = 1000, 4000
 _CELLS = 2**16
 
 
@@ -21,6 +21,34 @@ def wrap(x: Floats, lower: float, upper: float) -> Floats:
     """Move values by whole periods into a cycle. Those inside it stay exactly as they are."""
     outside = (x < lower) | (x > upper)
     return np.where(outside, lower + (x - lower) % (upper - lower), x) if outside.any() else x
+
+
+@dataclass(frozen=True, eq=False)
+class Edges:
+    """Increasing values that cut the line into pieces."""
+
+    values: Floats
+
+    def locate(self, points: Floats) -> Ints:
+        """Count the edges at or below each point, searching only in grid cells that hold one."""
+        if len(points) <= _FEW_POINTS or len(self.values) < 2:
+            return self.values.searchsorted(points, side="right")
+        pieces = self._piece_of_cell.take(self._cells(points), mode="clip")
+        unsure = np.flatnonzero(pieces < 0)
+        pieces[unsure] = self.values.searchsorted(points[unsure], side="right")
+        return pieces
+
+    def _cells(self, points: Floats) -> Ints:
+        with np.errstate(all="ignore"):  # A missing value may land in any cell.
+            position = points - self.values[0]
+            position *= _CELLS / (self.values[-1] - self.values[0])
+            position += 1
+            return position.clip(0, _CELLS + 2, out=position).astype(np.int64)
+
+    @cached_property
+    def _piece_of_cell(self) -> Ints:
+        edges = np.bincount(self._cells(self.values), minlength=_CELLS + 3)
+        return np.where(edges > 0, -1, edges.cumsum())
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,13 +105,13 @@ class Piecewise(Functions):
         coefficients = self._differentiated(orders[0])
         _, powers, size = coefficients.shape
         if len(points) <= _FEW_ROWS:
-            pieces = self._edges.searchsorted(points, side="right")
+            pieces = self._edges.locate(points)
             return (self._powers(points, pieces, powers)[:, None] @ coefficients[pieces])[:, 0]
         # A sparse product picks each row's piece and sums its powers in one pass.
         values = np.empty((len(points), size))
         stacked = coefficients.reshape(-1, size)
         for rows in row_chunks(len(points), max(size // 2, powers)):
-            pieces = self._locate(points[rows])
+            pieces = self._edges.locate(points[rows])
             data = self._powers(points[rows], pieces, powers)
             columns = np.empty(data.shape, dtype=np.int32)
             first = (pieces * powers).astype(np.int32)
@@ -121,27 +149,10 @@ class Piecewise(Functions):
             np.multiply(powers[:, power - 1], local, out=powers[:, power])
         return powers
 
-    def _locate(self, points: Floats) -> Ints:
-        """Find each point's piece, searching only in the cells of a fine grid that hold a break."""
-        pieces = self._piece_of_cell.take(self._cells(points), mode="clip")
-        unsure = np.flatnonzero(pieces < 0)
-        pieces[unsure] = self._edges.searchsorted(points[unsure], side="right")
-        return pieces
-
-    def _cells(self, points: Floats) -> Ints:
-        position = (points - self.breaks[0]) * (_CELLS / self.scale) + 1
-        with np.errstate(invalid="ignore"):  # A missing value may land in any cell.
-            return position.clip(0, _CELLS + 2, out=position).astype(np.int64)
-
     @cached_property
-    def _piece_of_cell(self) -> Ints:
-        breaks = np.bincount(self._cells(self._edges), minlength=_CELLS + 3)
-        return np.where(breaks > 0, -1, breaks.cumsum())
-
-    @cached_property
-    def _edges(self) -> Floats:
+    def _edges(self) -> Edges:
         # The last break belongs to the piece on its left, so derivatives there are the spline's.
-        return np.append(self.breaks[:-1], np.nextafter(self.breaks[-1], np.inf))
+        return Edges(np.append(self.breaks[:-1], np.nextafter(self.breaks[-1], np.inf)))
 
     @cached_property
     def _origins(self) -> Floats:

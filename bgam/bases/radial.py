@@ -107,6 +107,8 @@ class Kernel:
 
 
 def _distance_power(squares: Floats, power: float) -> Floats:
+    if power == 3:  # The usual spline's, and several times quicker than a general power.
+        return squares * np.sqrt(squares)
     if power >= 0:
         return squares ** (power / 2)
     return np.power(squares, power / 2, out=np.zeros_like(squares), where=squares > 1e-30)

@@ -220,15 +220,18 @@ class Arrangement:
         predictors by rows by columns: the factor's, then those of the row's own subject.
         """
         count, shared = len(self.offsets), factor.shape[1]
-        factors = [factor[piece.index.ravel()] for piece in self.pieces]
+        factors = []
+        for piece in self.pieces:
+            own = np.zeros((piece.index.size, shared + self.width))
+            own[:, :shared] = factor[piece.index.ravel()]
+            if piece.local:
+                local = local_roots[:, piece.index[0] - self.border]
+                own[:, shared:] = local.reshape(-1, self.width)
+            factors.append(own)
         for rows, pieces in self._chunks:
             roots = np.zeros((count, rows.stop - rows.start, shared + self.width))
             for piece, own in zip(pieces, factors, strict=True):
-                root = roots[piece.predictor]
-                root[:, :shared] += piece.matrix @ own
-                if piece.local and piece.codes is not None:
-                    local = local_roots[piece.codes[:, None], piece.index[0] - self.border]
-                    root[:, shared:] = np.einsum("ia,iab->ib", piece.values, local)
+                roots[piece.predictor] += piece.matrix @ own
             yield rows, roots
 
     @cached_property

@@ -51,7 +51,7 @@ class BorderedSystem:
             return self.border @ vector
         subjects, q, _ = self.local.shape
         cross = self.cross.reshape(subjects * q, p)
-        own = (self.local @ vector[p:].reshape(subjects, q, -1)).reshape(vector[p:].shape)
+        own = _times(self.local, vector[p:].reshape(subjects, q, -1)).reshape(vector[p:].shape)
         top = self.border @ vector[:p] + cross.T @ vector[p:]
         return np.concatenate([top, cross @ vector[:p] + own])
 
@@ -106,7 +106,8 @@ class Bordered:
     def add(self, system: BorderedSystem, weights: Floats) -> BorderedSystem:
         """Return ``system + Q``."""
         components, p = self.components, self.layout.border
-        border = system.border + np.diag(weights @ components.diagonals[:, :p])
+        border = system.border.copy()
+        border.ravel()[:: p + 1] += weights @ components.diagonals[:, :p]
         for part in components.coupled:
             if not part.local:
                 own = np.tensordot(weights[part.weights], part.matrices, axes=1)
@@ -135,12 +136,13 @@ class BlockCholesky:
         self.local_roots = np.empty((0, 0, 0))
         self._regression = np.empty((0, p))
         if subjects:
-            lower = np.linalg.cholesky(system.local)
+            # LAPACK would be called once for each subject.
+            positive = q == 1 and system.local.min() > 0
+            lower = np.sqrt(system.local) if positive else np.linalg.cholesky(system.local)
             self.log_det += 2 * np.log(np.diagonal(lower, axis1=1, axis2=2)).sum()
             self.local_roots = 1 / lower if q == 1 else np.linalg.inv(lower).mT
-            product = np.multiply if q == 1 else np.matmul
-            whitened = product(self.local_roots.mT, system.cross)
-            self._regression = product(self.local_roots, whitened).reshape(subjects * q, p)
+            whitened = _times(self.local_roots.mT, system.cross)
+            self._regression = _times(self.local_roots, whitened).reshape(subjects * q, p)
             flat = whitened.reshape(subjects * q, p)
             schur = schur - flat.T @ flat
         self._border_root = np.empty((0, 0))
@@ -156,12 +158,12 @@ class BlockCholesky:
     @cached_property
     def root(self) -> Floats:
         """All coefficients by the border's."""
-        return np.vstack([self._border_root, -self._regression @ self._border_root])
+        return np.concatenate([self._border_root, -self._regression @ self._border_root])
 
     @cached_property
     def _local_inverse(self) -> Floats:
         """The inverse of each subject's block."""
-        return self.local_roots @ self.local_roots.mT
+        return _times(self.local_roots, self.local_roots.mT)
 
     def solve(self, right: Floats) -> Floats:
         """Solve for a vector, or for the columns of a matrix."""
@@ -169,20 +171,25 @@ class BlockCholesky:
         if not self.local_roots.size:
             return root @ (root.T @ right)
         top = root @ (root.T @ (right[:p] - self._regression.T @ right[p:]))
-        own = self._local_inverse @ right[p:].reshape(*self.local_roots.shape[:2], -1)
+        own = _times(self._local_inverse, right[p:].reshape(*self.local_roots.shape[:2], -1))
         return np.concatenate([top, own.reshape(right[p:].shape) - self._regression @ top])
 
     def traces(self) -> tuple[Floats, Floats]:
         """Sum the parts that come from `root` and from the subjects' own blocks."""
-        components, inverse = self._components, self._local_inverse
+        return self._traces
+
+    @cached_property
+    def _traces(self) -> tuple[Floats, Floats]:
+        components = self._components
         congruences = components.congruences(self.root)
         flat = congruences.reshape(components.count, -1)
-        first, second = np.trace(congruences, axis1=1, axis2=2), flat @ flat.T
-        if len(inverse):
+        first, second = congruences.trace(axis1=1, axis2=2), flat @ flat.T
+        if len(self.local_roots):
+            inverse = self._local_inverse
             own = np.flatnonzero(components.locals.any(axis=(1, 2)))
             rows = self.root[len(self._border_root) :].reshape(*inverse.shape[:2], -1)
-            shares = inverse @ components.locals[own, None]
-            wider = (inverse + 2 * rows @ rows.mT) @ components.locals[own, None]
+            shares = _times(inverse, components.locals[own, None])
+            wider = _times(inverse + 2 * rows @ rows.mT, components.locals[own, None])
             first[own] += np.einsum("jgaa->j", shares)
             pairs = shares.reshape(len(own), -1) @ wider.mT.reshape(len(own), -1).T
             second[np.ix_(own, own)] += (pairs + pairs.T) / 2
@@ -191,3 +198,8 @@ class BlockCholesky:
     def leverages(self) -> Floats:
         """Multiply the design by the roots."""
         return self._components.layout.leverages(self.root, self.local_roots)
+
+
+def _times(left: Floats, right: Floats) -> Floats:
+    """Multiply stacks of matrices. For 1 by 1 blocks, as a random intercept has, that is quick."""
+    return left * right if left.shape[-1] == 1 else left @ right

@@ -178,6 +178,8 @@ class Coordinates:
             turned = turned[:, 0] / np.sqrt(total)
             if EXACT < np.linalg.norm(turned[plain:]) / spec.prior_scale < NEARLY_EXACT:
                 level = inverse @ (turned[:plain] * np.sign(qr.diagonal()[:plain]))
+        # Beside an intercept the others are rounding, and would cost a pass over their columns.
+        level[np.abs(level) * sizes < 1e-14 * np.max(np.abs(level) * sizes, initial=0.0)] = 0.0
         mean = np.concatenate([level - overlap @ given, given])
         local = np.searchsorted(self.ungrouped, index)
         self.centre[self.ungrouped] += self.transform[:, local] @ mean

@@ -111,11 +111,12 @@ class Criterion:
         found = serial_derivatives.complete(
             self.model, state, self.at, self._analytic, self.hurried
         )
-        gradient = np.where(self.held, 0.0, found.gradient)
-        hessian = np.where(self.held | self.held[:, None], 0.0, found.hessian)
-        if not (np.isfinite(gradient).all() and np.isfinite(hessian).all()):
+        if self.held.any():
+            hessian = np.where(self.held | self.held[:, None], 0.0, found.hessian)
+            found = replace(found, gradient=np.where(self.held, 0, found.gradient), hessian=hessian)
+        if not np.isfinite(found.gradient.sum() + found.hessian.sum()):
             raise np.linalg.LinAlgError("the criterion's derivatives are not finite")
-        return replace(found, gradient=gradient, hessian=hessian)
+        return found
 
     def _analytic(self, state: State) -> Differentiated:
         """Add the derivatives that pass through the weights, the family's scalars and the prior."""
@@ -147,7 +148,7 @@ class Criterion:
             state.hyper, state.scalars, mode, state.factor, edf
         )
         products = components.products(mode.delta)
-        forces = np.vstack([-products, family.cross])
+        forces = np.concatenate([-products, family.cross])
         movement = mode.factor.solve(forces.T)
         _, prior_first, prior_second = components.log_det(weights)
 
@@ -161,16 +162,14 @@ class Criterion:
             drift[len(weights) :] += family.trace / 2
         # A scalar is taken to rescale all working weights alike, as a dispersion does.
         # Negative weights can take the edf to zero, and the ratio then means nothing.
-        rates = np.clip(family.trace / max(edf, 1e-8), -10.0, 10.0)
+        rates = (family.trace / max(edf, 1e-8)).clip(-10.0, 10.0)
         unshared = first - second @ weights
         own, rest = slice(len(weights)), slice(len(weights), None)
         hessian = -forces @ movement
         hessian[own, own] -= (second + prior_second) / 2
-        hessian[own, rest] -= np.outer(unshared, rates) / 2
+        hessian[own, rest] -= unshared[:, None] * rates / 2
         hessian[rest, own] = hessian[own, rest].T
-        hessian[rest, rest] += (
-            family.information + np.outer(rates, rates) * (weights @ unshared) / 2
-        )
+        hessian[rest, rest] += family.information + rates[:, None] * rates * (weights @ unshared / 2)
         return gradient, hessian, movement, drift
 
 

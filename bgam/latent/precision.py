@@ -8,6 +8,9 @@ from bgam.arrays import Floats, Ints
 from bgam.latent.arrangement import Arrangement
 from bgam.latent.factorisation import Factorisation
 
+# Up to this many multiplications, skipping the zeros costs more than it saves.
+SMALL = 200_000
+
 
 @dataclass(frozen=True, eq=False)
 class Component:
@@ -63,6 +66,7 @@ class Components:
                 own = part.index[0] - layout.border
                 self.locals[part.weights, own[:, None], own] = part.matrices
         self._penalised_diagonals = self.diagonals[:, self.diagonals[:-1].any(axis=0)]
+        self._last: tuple[bytes, tuple[float, Floats, Floats]] | None = None
 
     def products(self, delta: Floats) -> Floats:
         """Return ``S delta`` for each matrix, as rows."""
@@ -73,6 +77,12 @@ class Components:
 
     def log_det(self, weights: Floats) -> tuple[float, Floats, Floats]:
         """Return ``log|Q|`` on the penalised coordinates, with two derivatives in the weights."""
+        # A search asks for the value, and then for the derivatives at the same point.
+        if (last := self._last) is None or last[0] != weights.tobytes():
+            last = self._last = weights.tobytes(), self._log_det(weights)
+        return last[1]
+
+    def _log_det(self, weights: Floats) -> tuple[float, Floats, Floats]:
         total = weights @ self._penalised_diagonals
         shares = self._penalised_diagonals / total
         value, gradient, hessian = np.log(total).sum(), shares.sum(axis=1), -shares @ shares.T
@@ -90,6 +100,8 @@ class Components:
     def congruences(self, root: Floats) -> Floats:
         """Return ``root.T @ S @ root`` for each matrix."""
         p = root.shape[1]
+        if not self.coupled and self.diagonals.size * p * p < SMALL:
+            return root.T * self.diagonals[:, None] @ root
         result = np.empty((self.count, p, p))
         for part in self.parts:
             rows = root[part.index]

@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
+from scipy.linalg import lapack
 
 from bgam.arrays import Bools, Floats
 from bgam.correlation.series.distance import DistanceSeries
@@ -205,7 +206,8 @@ def _direction(gradient: Floats, hessian: Floats, free: Bools) -> Floats:
     # Scaling first keeps flat directions from drowning in the rounding of steep ones.
     scale = np.sqrt(np.maximum(np.abs(hessian.diagonal()), np.abs(gradient) / LONGEST_STEP))
     scale = np.maximum(scale[free], 1e-12)
-    values, vectors = np.linalg.eigh(hessian[np.ix_(free, free)] / np.outer(scale, scale))
+    # On so small a matrix, NumPy's checks take longer than the decomposition.
+    values, vectors, _ = lapack.dsyevd(hessian[free][:, free] / (scale[:, None] * scale), lower=1)
     along = vectors.T @ (gradient[free] / scale)
     step[free] = -vectors @ (along / np.maximum(np.abs(values), 1e-7)) / scale
     return step
@@ -231,7 +233,7 @@ def descend(
         spent = np.maximum(np.abs(gradient), scale**2) < tolerance * 10
         step = _direction(gradient, hessian, ~(criterion.held | outward | spent))
         gain = -step @ gradient / 2
-        rough = np.any(state.neglected > 0.002 * scale**2 + 1e-6)
+        rough = (state.neglected > 0.002 * scale**2 + 1e-6).any()
         if correction is None and rough and tolerance < 1e-3 and gain < 0.02:
             correction, measured_at, age = _correction(criterion, state, scale), state.z, 0
             continue
@@ -246,7 +248,7 @@ def descend(
         rate = hessian.diagonal() / np.abs(gradient)
         tail = (np.abs(gradient) < 0.05) & (np.abs(rate - 2) < 0.1) & (np.abs(step) > 0.4)
         step = np.where(tail, np.sign(step) * LONGEST_STEP, step)
-        clipped = np.clip(step, -LONGEST_STEP, LONGEST_STEP)
+        clipped = step.clip(-LONGEST_STEP, LONGEST_STEP)
         if clipped @ gradient < -gain / 10:
             step = clipped
         step /= max(1.0, np.abs(step).max() / LONGEST_STEP)

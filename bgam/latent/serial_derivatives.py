@@ -32,6 +32,8 @@ def complete(
     model: LatentModel, state: State, at: Evaluate, analytic: Analytic, hurried: bool
 ) -> Differentiated:
     """Add these derivatives to the `analytic` ones. `at` evaluates the criterion nearby."""
+    if model.spec.series is None:
+        return analytic(state)
     own, found = np.flatnonzero(model.serial), analytic(state)
     if are_many(model):
         return _on_average(model, own, found) if hurried else _by_gradients(model, own, found, at)

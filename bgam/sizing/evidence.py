@@ -37,9 +37,12 @@ class Evidence:
     @cached_property
     def scores(self) -> dict[str, Scores]:
         """The rows' scores for each predictor that has such a basis."""
-        state, names = self.pilot.state, self.spec.design.predictors
-        values = self.pilot.criterion.model.layout.predict(state.mode.delta)
-        etas = dict(zip(names, values, strict=True))
+        state, design = self.pilot.state, self.spec.design
+        if state.mode.etas is None:
+            beta = self.pilot.criterion.model.to_beta(state.mode.delta)
+            etas = {name: design.linear_predictor(name, beta) for name in design.predictors}
+        else:
+            etas = dict(zip(design.predictors, state.mode.etas, strict=True))
         wanted = {term.predictor for basis in self.bases for term in basis.terms}
         return {name: row_scores(self.spec, state.hyper, etas, name) for name in wanted}
 

@@ -4,7 +4,9 @@ The scores are summed in cells along the ranks of the smooth's covariates. If th
 sums are white noise: no cosine stands out in them, and nor does any set of the slowest ones.
 """
 
+import math
 from collections.abc import Mapping
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +14,8 @@ import scipy
 from scipy import special
 
 from bgam.arrays import Floats, Ints
-from bgam.design.data.covariate import Numeric, covariate_values
+from bgam.bases.piecewise import Edges
+from bgam.design.data.covariate import Numeric
 from bgam.design.smooths.smooth_term import SmoothTerm
 from bgam.latent.row_density import score_and_information
 from bgam.specification import Specification
@@ -30,15 +33,12 @@ class Scores(NamedTuple):
     ----------
     unit
         Proportional to its variance, or else constant. It never depends on the response.
-    squares
-        The sum of the squared scores of the row's copies.
     curvature
         The information: the expected where the family has one, and else the observed.
     """
 
     own: Floats
     unit: Floats
-    squares: Floats
     curvature: Floats
 
 
@@ -78,13 +78,14 @@ def row_scores(
     family, values = spec.family, spec.family_values(hyper, etas)
     normal = family.normal_response(spec.response)
     if normal is not None and predictor == "mu":
-        root = np.sqrt(spec.response.weights) / values["sigma"]
-        residuals = (normal - etas["mu"]) * root
+        unit = curvature = spec.response.weights / values["sigma"] ** 2
+        scores = normal - etas["mu"]
         if spec.series is not None:
-            residuals = spec.series.whiten(hyper, residuals[:, None])[0][:, 0]
-        scores, unit, curvature = residuals * root, root**2, root**2
+            root = np.sqrt(unit)
+            scores = spec.series.whiten(hyper, (scores * root)[:, None])[0][:, 0] / root
+        scores *= unit
     elif spec.scaled_errors:
-        own, unit, *_ = row_scores(spec, hyper, etas, "mu")
+        own, unit, _ = row_scores(spec, hyper, etas, "mu")
         scores, unit, curvature = own**2 / unit - 1, spec.copies, 2 * spec.copies
     else:
         scores, curvature = score_and_information(spec, hyper, etas, predictor)
@@ -93,8 +94,8 @@ def row_scores(
             and family.information(spec.response.rows, etas["mu"], values) is not None
         )
         unit = curvature if known else spec.copies
-    parts = np.broadcast_arrays(scores, unit, scores**2 / spec.copies, curvature)
-    return Scores(*np.nan_to_num(parts, posinf=0.0, neginf=0.0))
+    parts = np.broadcast_arrays(scores, unit, curvature)
+    return Scores(*(v if np.isfinite(v.sum()) else np.where(np.isfinite(v), v, 0) for v in parts))
 
 
 def misfit(spec: Specification, term: SmoothTerm, given: Scores) -> Misfit:
@@ -103,31 +104,33 @@ def misfit(spec: Specification, term: SmoothTerm, given: Scores) -> Misfit:
     numeric = [each for each in term.covariates if isinstance(each, Numeric)]
     if not numeric or term.grouping is not None:
         return Misfit()
-    x, copies, scores = covariate_values(numeric, table), spec.copies, np.array(given[:3])
+    x, copies, (scores, unit, _) = [each.values(table) for each in numeric], spec.copies, given
     if isinstance(term.by, Numeric):
-        scores = scores * term.by.values(table) ** np.array([[1], [2], [2]])
+        by = term.by.values(table)
+        scores, unit = scores * by, unit * by**2
     elif term.by is not None:
-        own = term.covers(table)
-        x, scores, copies = x[own], scores[:, own], copies[own]
+        own = np.flatnonzero(term.covers(table))
+        scores, unit, copies, *x = (values[own] for values in (scores, unit, copies, *x))
     side = max(round(min(FINEST, copies.sum()) ** (1 / len(numeric))), 1)
-    places = [_cells(column, side) for column in x.T]
-    shape = tuple(int(place.max()) + 1 for place in places)
-    cells = np.ravel_multi_index(places, shape)
-    total, information, squares = (np.bincount(cells, part, np.prod(shape)) for part in scores)
+    places, shape = zip(*(_cells(column, side) for column in x), strict=True)
+    cells = np.ravel_multi_index(places, shape) if len(x) > 1 else places[0]
+    total, information = (np.bincount(cells, part, math.prod(shape)) for part in (scores, unit))
     filled = information > 1e-9 * information.max()
-    if not (squares[filled] > 0).any():
+    if not total[filled].any():
         return Misfit()
     unit = np.where(filled, information, np.inf)
     waves = scipy.fft.dctn((total / np.sqrt(unit)).reshape(shape), norm="ortho").ravel() ** 2
-    slowest = np.argsort(np.square(np.indices(shape)).sum(axis=0).ravel(), kind="stable")
+    if len(shape) > 1:
+        waves = waves[np.argsort(np.square(np.indices(shape)).sum(axis=0).ravel(), kind="stable")]
     # The fastest waves are the yardstick, so neither overdispersion nor clusters are a pattern,
     # and one that random effects have mostly absorbed still is. Few cells have only their squares.
-    half, share = len(waves) // 2, filled.mean()
-    noise, freedom = np.mean(squares / unit), 1e6
-    if filled.sum() >= MANY_CELLS:
-        noise, freedom, slowest = waves[slowest[half:]].mean(), half * share, slowest[:half]
-    waves = waves[slowest[:MOST_WAVES]] / noise
-    counts = np.unique(np.geomspace(min(8, len(waves)), len(waves), SETS).astype(int))
+    half, share = len(waves) // 2, np.count_nonzero(filled) / len(filled)
+    if np.count_nonzero(filled) >= MANY_CELLS:
+        noise, freedom, waves = waves[half:].mean(), half * share, waves[:half]
+    else:
+        noise, freedom = np.mean(np.bincount(cells, scores**2 / copies, len(unit)) / unit), 1e6
+    waves = waves[:MOST_WAVES] / noise
+    counts = _set_sizes(len(waves))
     # Empty cells leave fewer independent waves.
     together = (
         2 * SETS * special.fdtrc(counts * share, freedom, waves.cumsum()[counts - 1] / counts)
@@ -136,9 +139,15 @@ def misfit(spec: Specification, term: SmoothTerm, given: Scores) -> Misfit:
     return min(Misfit(alone, int(waves.argmax()) + 1), *map(Misfit, together, counts))
 
 
-def _cells(values: Floats, count: int) -> Ints:
+@cache
+def _set_sizes(waves: int) -> Ints:
+    return np.unique(np.geomspace(min(8, waves), waves, SETS).astype(int))
+
+
+def _cells(values: Floats, count: int) -> tuple[Ints, int]:
     """Give each row its cell, of at most `count` that hold equally many distinct values."""
-    distinct = np.unique(values)
+    ordered = np.sort(values)
+    rises = ordered[1:] > ordered[:-1]
+    distinct = ordered if rises.all() else ordered[np.append(True, rises)]
     count = min(count, len(distinct))
-    edges = distinct[np.arange(1, count) * len(distinct) // count]
-    return np.searchsorted(edges, values, side="right")
+    return Edges(distinct[np.arange(1, count) * len(distinct) // count]).locate(values), count

@@ -38,7 +38,7 @@ def calming_weights(spec: Specification, terms: Iterable[SmoothTerm], scores: Sc
                 found = _excess(totals[kept] / information[kept], 1 / information[kept])
                 excess[rows] = np.maximum(excess[rows], np.interp(cells, kept, found))
     if spec.normal_response is not None:
-        squares = scores.squares / scores.curvature / excess
+        squares = scores.own**2 / spec.copies / scores.curvature / excess
         excess *= np.maximum(squares / (WILD * np.median(squares)), 1.0) ** 2
     return 1 / np.nan_to_num(excess, nan=1.0, posinf=1.0)
 

@@ -38,21 +38,21 @@ def evaluator(outputs: Sequence[Value], inputs: Sequence[Expr]) -> Callable[...,
         whole: list[Any] = []
         for start in range(0, size, _BLOCK):
             rows = slice(start, start + _BLOCK)
-            parts = run([value[rows] if value.ndim else value for value in values])
-            whole = whole or [np.empty(size) if np.ndim(part) else part for part in parts]
+            parts = run([value[..., rows] if value.ndim else value for value in values])
+            whole = whole or [np.empty((*p.shape[:-1], size)) if np.ndim(p) else p for p in parts]
             for output, part in zip(whole, parts, strict=True):
                 if np.ndim(part):
-                    output[rows] = part
+                    output[..., rows] = part
         return whole
 
+    @np.errstate(all="ignore")
     def evaluate(*arguments: Any) -> list[Any]:
         if len(arguments) != len(inputs):
             raise TypeError(f"Expected {len(inputs)} arguments, not {len(arguments)}.")
-        values = [np.asarray(argument, np.float64)[()] for argument in arguments]
-        shape, *others = {value.shape for value in values} - {()} or {()}
-        with np.errstate(all="ignore"):
-            if len(shape) == 1 and not others and shape[0] > 2 * _BLOCK:
-                return run_in_blocks(values, shape[0])
-            return run(values)
+        values = [a if type(a) is np.float64 else np.asarray(a, np.float64)[()] for a in arguments]
+        shapes = {value.shape for value in values} - {()}
+        if len({shape[-1] for shape in shapes}) == 1 and (size := max(shapes)[-1]) > 2 * _BLOCK:
+            return run_in_blocks(values, size)
+        return run(values)
 
     return evaluate
