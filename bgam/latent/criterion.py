@@ -39,9 +39,12 @@ class Criterion:
         Whether the Hessian in a structure's many parameters is only good enough to steer by.
     wary
         Whether a search that struggles should end early, as a steadier one can follow.
+    centre, alone
+        Where its first search began, and whether that has seen no sign of a second minimum.
     """
 
-    inexact = wary = False
+    inexact = wary = alone = False
+    centre: Floats
 
     def __init__(self, spec: Specification, method: str, small: int = SMALL_FACTOR) -> None:
         self.spec, self.method = spec, method
@@ -169,7 +172,9 @@ class Criterion:
         hessian[own, own] -= (second + prior_second) / 2
         hessian[own, rest] -= unshared[:, None] * rates / 2
         hessian[rest, own] = hessian[own, rest].T
-        hessian[rest, rest] += family.information + rates[:, None] * rates * (weights @ unshared / 2)
+        hessian[rest, rest] += family.information + rates[:, None] * rates * (
+            weights @ unshared / 2
+        )
         return gradient, hessian, movement, drift
 
 

@@ -189,10 +189,12 @@ class GeneralLikelihood:
         How many more times the search for a mode may fail before no further attempt is made.
     """
 
-    def __init__(self, components: Components, algebra: Algebra) -> None:
+    def __init__(
+        self, components: Components, algebra: Algebra, density: RowDensity | None = None
+    ) -> None:
         self.components, self.algebra = components, algebra
         self.layout = components.layout
-        self.density = density = RowDensity(self.layout.spec)
+        self.density = density = density or RowDensity(self.layout.spec)
         self.stable_weights = density.evaluator(density.stable_curvature)
         self.patience, self.steadying = math.inf, math.nan
         self.steady(0.0)

@@ -39,7 +39,7 @@ def minimise(
     """Return the best state found, and whether Newton's method converged there.
 
     `tolerance` bounds the decrease that a further step is predicted to bring. `start` is where
-    a rougher search ended.
+    a rougher search ended: its state if it was of this criterion, and else its `z`.
 
     The mode may lie on a link's limit, or another predictor's may vanish or run off. The search
     is then repeated, with the likelihood steadied as little as will do.
@@ -94,19 +94,22 @@ def _search(
 ) -> tuple[Differentiated, bool]:
     criterion.hurried = are_many(criterion.model)
     with np.errstate(all="ignore"):
-        centre = _start(criterion)
         if not isinstance(start, Differentiated):
-            start = _first(criterion, centre if start is None else start)
+            criterion.centre, criterion.alone = _start(criterion), False
+            start = _first(criterion, criterion.centre if start is None else start)
+        centre = criterion.centre
         best, converged = descend(criterion, start, centre, tolerance)
         for _ in range(3 if converged or not criterion.wary else 0):
             before = best.value
-            for z in list(_other_basins(criterion, best, centre)):
+            others = [] if criterion.alone else list(_other_basins(criterion, best, centre))
+            for z in [*_released_together(criterion, best, centre), *others]:
                 with suppress(np.linalg.LinAlgError):
                     other = criterion.differentiate(criterion.at(z, best))
                     other, settled = descend(criterion, other, centre, tolerance)
                     lower = other.value < best.value - max(1e-4, tolerance)
                     if lower and (settled or not criterion.wary):
                         best, converged = other, settled
+            criterion.alone = converged and not others and best.value == before
             if best.value == before:
                 break
         if (restart := _without_constant_process(criterion, best)) is not None:
@@ -235,13 +238,19 @@ def descend(
         gain = -step @ gradient / 2
         rough = (state.neglected > 0.002 * scale**2 + 1e-6).any()
         if correction is None and rough and tolerance < 1e-3 and gain < 0.02:
-            correction, measured_at, age = _correction(criterion, state, scale), state.z, 0
+            rows = _correction(criterion, state, scale, scale > 1e-2)
+            correction, measured_at, age = (rows + rows.T) / 2, state.z, 0
             continue
         if gain < tolerance:
             # The intervals divide by small curvatures, so those must be measured at the end.
-            flat = (scale > 1e-2) & (scale < 1)
-            if correction is not None and (np.abs(state.z - measured_at)[flat] > 0.005).any():
-                correction = None
+            stale = (scale > 1e-2) & (scale < 1) & (np.abs(state.z - measured_at) > 0.005)
+            if correction is not None and stale.any():
+                rows, turns = (
+                    _correction(criterion, state, scale, stale),
+                    1 * stale + stale[:, None],
+                )
+                correction = np.where(turns, (rows + rows.T) / np.maximum(turns, 1), correction)
+                measured_at, age = np.where(stale, state.z, measured_at), 0
                 continue
             return replace(state, hessian=hessian), True
         # Towards a limit the criterion decays exponentially, and Newton's steps only crawl.
@@ -252,6 +261,11 @@ def descend(
         if clipped @ gradient < -gain / 10:
             step = clipped
         step /= max(1.0, np.abs(step).max() / LONGEST_STEP)
+        if tail.any() and np.abs(np.where(tail, gradient * 10, step)).max() < 0.01:
+            # Nothing else moves any more, so go at once to where these are spent.
+            step[tail] *= np.maximum(
+                np.log(np.abs(gradient[tail]) / tolerance) / 2 / LONGEST_STEP, 1
+            )
         better = _line_search(criterion, state, step)
         if better is None or (state.value - better.value < tolerance / 10 and gain < 1e-5):
             return replace(state, hessian=hessian), bool(gain < 1e-3)
@@ -282,22 +296,21 @@ def _line_search(
     return None
 
 
-def _correction(criterion: Criterion, state: Differentiated, scale: Floats) -> Floats:
-    """Measure what the analytic Hessian leaves out, relative to its diagonal."""
+def _correction(criterion: Criterion, state: Differentiated, scale: Floats, rows: Bools) -> Floats:
+    """Measure what some rows of the analytic Hessian leave out, relative to its diagonal."""
     measured = state.hessian.copy()
-    for j in np.flatnonzero(scale > 1e-2):
+    for j in np.flatnonzero(rows):
         with suppress(np.linalg.LinAlgError):
             z = state.z + DIFFERENCE * (np.arange(len(scale)) == j)
             ahead = criterion.differentiate(criterion.at(z, state))
             measured[j] = (ahead.gradient - state.gradient) / DIFFERENCE
     scale = np.maximum(scale, 1e-2)
-    return ((measured + measured.T) / 2 - state.hessian) / np.outer(scale, scale)
+    return (measured - state.hessian) / np.outer(scale, scale)
 
 
 def _other_basins(criterion: Criterion, state: State, centre: Floats) -> Iterator[Floats]:
     """Scan each smoothing parameter over its whole range for other promising minima."""
     components = criterion.model.components
-    yield from _released_together(criterion, state, centre)
     for j, parameter in enumerate(criterion.spec.parameters):
         own = np.zeros(components.count, bool)
         for block, part in components.terms:

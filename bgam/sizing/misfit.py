@@ -124,7 +124,7 @@ def misfit(spec: Specification, term: SmoothTerm, given: Scores) -> Misfit:
         waves = waves[np.argsort(np.square(np.indices(shape)).sum(axis=0).ravel(), kind="stable")]
     # The fastest waves are the yardstick, so neither overdispersion nor clusters are a pattern,
     # and one that random effects have mostly absorbed still is. Few cells have only their squares.
-    half, share = len(waves) // 2, np.count_nonzero(filled) / len(filled)
+    half, share = len(waves) // 2, int(np.count_nonzero(filled)) / len(filled)
     if np.count_nonzero(filled) >= MANY_CELLS:
         noise, freedom, waves = waves[half:].mean(), half * share, waves[:half]
     else:

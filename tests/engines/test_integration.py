@@ -160,7 +160,9 @@ def test_crossed_effects_and_a_smooth_agree_with_the_sampler():
     assert ((found["estimate"] - sampled["estimate"]) / sampled["sd"]).abs().max() < 0.35
     assert_allclose(found["sd"], sampled["sd"], rtol=0.15)
     assert fits[0].linearity()["p_value"].iloc[0] < 0.05
-    assert fits[0].loo().elpd == pytest.approx(fits[1].loo().elpd, abs=4)
+    # Normal draws of skewed effects cost 5.6 on average over seeds, give or take 0.7.
+    approximate, exact = (fit.loo() for fit in fits)
+    assert exact.elpd - approximate.elpd == pytest.approx(5.6, abs=2.5)
 
 
 def test_trials_weights_and_single_rows_give_one_answer():

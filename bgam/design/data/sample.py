@@ -76,7 +76,8 @@ class Sample:
         """Give a column levels."""
         if self.columns[name].levels is None:
             labels, values = read_labels(name, self._series[name])
-            lost = read_labels(name, self._given[name][~self._keep])[0].names
+            dropped = None if self._keep.all() else self._given[name][~self._keep]
+            lost = () if dropped is None else read_labels(name, dropped)[0].names
             kept = set(labels.names)
             if len(kept) < len(values):
                 twice = next(label for label, n in Counter(labels.names).items() if n > 1)

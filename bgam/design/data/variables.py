@@ -54,12 +54,14 @@ _MISPLACED = {
 class Variables:
     """Reads the variables of one model against its sample.
 
-    Whatever is learned from the rows counts each as `frequencies` says.
+    Whatever is learned from the rows counts each as `frequencies` says. `learned` keeps
+    what is costly to learn, from one design of the model to the next.
     """
 
     def __init__(self, sample: Sample) -> None:
         self.sample = sample
         self.frequencies = Frequencies()
+        self.learned: dict[object, Any] = {}
 
     def read(self, node: Node) -> Numeric | Factor:
         """Read a variable whose role is left to its type. Tests count as factors, as in R."""

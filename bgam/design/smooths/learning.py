@@ -66,17 +66,18 @@ def build_smooths(
     drafts: list[list[_Draft]] = [[] for _ in requests]
     learners = {}
     for linked in _linked(requests):
-        members = _sharing_options([requests[index] for index in linked])
-        parts = [covariate_values(request.covariates, table) for request in members]
-        learners[linked] = learner = Learner(
-            members[0],
-            parts[0] if len(parts) == 1 else np.concatenate(parts),
-            variables.frequencies.repeated(len(members)),
-            knots,
-            notes,
-            None if choices is None else {m: g for (i, m), g in choices.items() if i == linked[0]},
+        asked = (
+            None if choices is None else {m: c for (i, m), c in choices.items() if i == linked[0]}
         )
-        block, members, values = _learn(learner, members, table, select)
+        if linked not in variables.learned or not variables.learned[linked][0].follows(asked):
+            members = _sharing_options([requests[index] for index in linked])
+            parts = [covariate_values(request.covariates, table) for request in members]
+            x = parts[0] if len(parts) == 1 else np.concatenate(parts)
+            frequencies = variables.frequencies.repeated(len(members))
+            learner = Learner(members[0], x, frequencies, knots, [], asked)
+            variables.learned[linked] = learner, *_learn(learner, members, table, select)
+        learners[linked], block, members, values = variables.learned[linked]
+        notes += learners[linked].notes
         for index, request, own in zip(linked, members, values, strict=True):
             shared = parents[linked[0]] if "id" in request.options else None
             for label, level, part in _by_level(request, parents[index], own, table, requests):

@@ -62,6 +62,13 @@ class Learner:
     graded: set[int] = field(default_factory=set)
     regions: dict[int, tuple[str, ...]] = field(default_factory=dict)
 
+    def follows(self, choices: Mapping[int, Choice] | None) -> bool:
+        """Tell whether these are the very choices that it was given."""
+        if choices is None or self.choices is None:
+            return choices is self.choices
+        own = self.choices
+        return own.keys() == choices.keys() and all(own[m] is choices[m] for m in own)
+
     def basis_class(self, name: Any) -> type[Basis]:
         """Look up a value of ``bs=``."""
         if (basis := find(name)) is None:

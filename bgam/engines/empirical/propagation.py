@@ -73,7 +73,8 @@ class PropagatedLikelihood(GeneralLikelihood):
     """
 
     def __init__(self, model: LatentModel, known: Ints, power: float = 1.0) -> None:
-        super().__init__(model.components, model.algebra)
+        assert isinstance(model.likelihood, GeneralLikelihood)
+        super().__init__(model.components, model.algebra, model.likelihood.density)
         self.known, self.power, self.patience = known, power, math.inf
         self.observations = Observations(self.layout, self.density)
         self._ridge = RIDGE * model.spec.copies / model.spec.copies.sum()

@@ -10,7 +10,8 @@ from numpy.polynomial.hermite_e import hermegauss
 from scipy import sparse
 
 from bgam import symbolic as sym
-from bgam.arrays import Floats
+from bgam.arrays import Floats, Ints
+from bgam.design.terms.grouping import sparse_rows
 from bgam.latent.arrangement import Arrangement
 from bgam.latent.factorisation import Factorisation
 from bgam.latent.row_density import RowDensity
@@ -90,10 +91,9 @@ class Observations:
         self.density = (
             density if singles is response else RowDensity(replace(spec, response=singles))
         )
-        self.totals = sparse.csr_array((self.copies, (self.rows, np.arange(len(self.rows)))))
         self.subjects = layout.finest[self.rows]
-        self.by_subject = sparse.csr_array(
-            (self.copies, (self.subjects, np.arange(len(self.rows))))
+        self.totals, self.by_subject = (
+            _summing(self.copies, v) for v in (self.rows, self.subjects)
         )
         self.scales = np.array([spec.scale_of(name) for name in spec.design.predictors])
         self.log_density = self.density.evaluator([self.density.log_density])
@@ -285,6 +285,11 @@ class Tilted:
             given.append(self._masses @ terms / total)
         shares = self._shares.T[:, self.observations.subjects] * self.observations.copies
         return np.einsum("sui,ui->s", np.concatenate(given, axis=1), shares)
+
+
+def _summing(weights: Floats, codes: Ints) -> sparse.csc_array:
+    """Return the matrix that adds up weighted values for each code."""
+    return sparse_rows(weights[:, None], codes, int(codes.max()) + 1, transposed=True)
 
 
 @cache
