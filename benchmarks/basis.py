@@ -3,9 +3,17 @@
 x is uniform from 0 to 1, and the noise's SD is 0.5. Each data set is fitted at the defaults, and
 the 95% simultaneous band of ``curve("x")`` is scored. Straight and gentle truths are also fitted
 with ``like="mgcv"``, whose k stays at 10, to compare the RMSE and the CPU time.
+
+``--against FOLDER`` instead times ``Model(...).fit("reml")`` in turns with the copy of bgam in that
+folder, as ``git archive REVISION bgam | tar -x -C FOLDER`` makes it, where the basis does not grow.
 """
 
+import multiprocessing
+import os
+import sys
 import time
+from concurrent.futures import ProcessPoolExecutor
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -36,6 +44,8 @@ EASY = {
 CASES = {f"{name}-{rows}": (name, rows) for name in HARD | EASY for rows in ROWS}
 # The least coverage by NUTS in a cell. 200 rows say little about so narrow a bump.
 LEAST = dict.fromkeys(CASES, 0.8) | {"bump-200": 0.6}
+# The number of data sets to time, by rows.
+TIMED = {200: 100, 2000: 100, 200_000: 10}
 
 
 def score(data, truth, engine, like, seed):
@@ -62,6 +72,52 @@ def analyse(job, replicate):
     # They take turns to go first, since the second finds the caches warm.
     turn = sides[:: (-1) ** replicate]
     return {side: score(data, truth, engine, like, replicate) for side, like in turn}
+
+
+def time_reml(family, grouped, rows, replicate):
+    """Return the CPU seconds and the size of one fit, to a line or else to a slight bend."""
+    rng = np.random.default_rng(replicate)
+    x, subject = rng.random(rows), rng.integers(0, max(rows // 50, 10), rows)
+    eta = x + replicate % 2 * np.sin(2.5 * x) * (200 / rows) ** 0.4
+    eta += grouped * rng.normal(0, 0.5, subject.max() + 1)[subject]
+    y = {
+        "gaussian": rng.normal(eta, 0.5),
+        "poisson": rng.poisson(np.exp(eta)),
+        "binomial": 1 * (rng.logistic(eta) > 0),
+    }
+    data = pd.DataFrame({"x": x, "id": subject, "y": y[family]})
+    start = time.process_time()
+    fit = bgam.Model("y ~ s(x)" + " + (1 | id)" * grouped, data, family).fit("reml")
+    return time.process_time() - start, len(fit.coefficients)
+
+
+def compare_times(other):
+    os.environ.update(OPENBLAS_NUM_THREADS="1", OMP_NUM_THREADS="1")
+    sides = []
+    for first in ([str(other)], []):
+        # A new process starts with this one's search path.
+        sys.path[:0] = first
+        sides.append(ProcessPoolExecutor(1, multiprocessing.get_context("spawn")))
+        sides[-1].submit(time_reml, "poisson", True, 200, 0).result()
+        del sys.path[: len(first)]
+    found = []
+    for family, grouped, rows in product(("gaussian", "poisson", "binomial"), (0, 1), TIMED):
+        jobs = [(family, grouped, rows, replicate) for replicate in range(TIMED[rows])]
+        runs = np.array([[side.submit(time_reml, *job).result() for side in sides] for job in jobs])
+        theirs, ours = runs[runs[:, 0, 1] == runs[:, 1, 1], :, 0].T
+        found.append(
+            {
+                "model": family + " with (1 | id)" * grouped,
+                "rows": rows,
+                "data sets": len(ours),
+                "ms there": 1000 * np.median(theirs),
+                "ms here": 1000 * np.median(ours),
+                "median ratio": np.median(ours / theirs),
+            }
+        )
+    print(table(found))
+    worst = max(row["median ratio"] for row in found)
+    replication.verdict(f"Each ratio is at most 1.2 ({worst:.2f})", worst <= 1.2, True)
 
 
 def path(options, case, engine):
@@ -117,7 +173,10 @@ if __name__ == "__main__":
     cli.add_argument("--engines", nargs="+", choices=list(ENGINES), default=list(ENGINES))
     cli.add_argument("--replicates", type=int, default=REPLICATES)
     cli.add_argument("--seed", type=int, default=0)
+    cli.add_argument("--against", metavar="FOLDER", help="only time REML, against another bgam")
     options = cli.parse_args()
+    if options.against:
+        sys.exit(compare_times(options.against))
     if not options.report:
         jobs = [
             (path(options, c, e), replication.in_python, analyse, (c, e, options.seed))

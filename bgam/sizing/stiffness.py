@@ -77,11 +77,13 @@ def _curves(
         index, scale = part.index[0, own], np.sqrt(prior[own])
         bends = term.functions.evaluate(middles[:, None], (2,)) @ (block.rotation[:, own] / scale)
         # The nearest orthonormal columns: the quadrature's error must not look like evidence.
-        left, _, right = np.linalg.svd(bends * np.sqrt(weights)[:, None], full_matrices=False)
+        bends *= np.sqrt(weights)[:, None]
+        squares, axes = np.linalg.eigh(bends.T @ bends)
+        bends = bends @ (axes / np.sqrt(np.maximum(squares, 1e-12 * squares[-1])) @ axes.T)
         root = mode.factor.root[index] * scale[:, None]
         precision = np.linalg.inv(root @ root.T)
         pull = precision @ (mode.delta[index] * scale)
-        curves.append((left @ right, precision - np.eye(len(own)), pull))
+        curves.append((bends, precision - np.eye(len(own)), pull))
     return curves
 
 
