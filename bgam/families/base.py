@@ -200,6 +200,11 @@ class Family(ABC):
         """Whether an offset is the log of an exposure, which a row's count is in proportion to."""
         return False
 
+    @property
+    def shifts(self) -> bool:
+        """Whether eta only shifts the link of the response, and so that of each of its centiles."""
+        return False
+
     def is_binary(self, response: Response) -> bool:
         """Tell whether every row is one trial."""
         return self.has_trials and bool(response.trials.max() == 1)
@@ -360,6 +365,10 @@ class Family(ABC):
     @abstractmethod
     def row_cdf(self, rows: Rows, eta: Floats, p: Extras) -> tuple[Floats, Floats]:
         """Return P(Y < y) and P(Y <= y)."""
+
+    def row_at_most(self, rows: Rows, eta: Floats, p: Extras) -> Floats:
+        """Return P(Y <= y) alone."""
+        return self.row_cdf(rows, eta, p)[1]
 
     @abstractmethod
     def row_draw(

@@ -50,6 +50,10 @@ class Counts(Family):
         below = (rows.y > 0) * self.at_most(np.maximum(rows.y - 1, 0), eta, p)
         return below, self.at_most(rows.y, eta, p)
 
+    @override
+    def row_at_most(self, rows: Rows, eta: Floats, p: Extras) -> Floats:
+        return self.at_most(rows.y, eta, p)
+
 
 def poisson_draw(rng: np.random.Generator, rate: Any, size: tuple[int, ...]) -> Floats:
     """Draw Poisson counts at any rate. Prior draws reach rates that NumPy refuses."""

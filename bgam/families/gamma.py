@@ -27,6 +27,11 @@ class Gamma(Family):
     censorable = True
     precision_weights = True
 
+    @property
+    @override
+    def shifts(self) -> bool:
+        return self.link.averaging == "log"
+
     @override
     def check_support(self, raw: RawResponse) -> None:
         raw.require_positive(self.name)

@@ -22,6 +22,11 @@ class LocationScale(Family):
     links: ClassVar[tuple[str, ...]] = ("identity", "log", "inverse")
     censorable = True
 
+    @property
+    @override
+    def shifts(self) -> bool:
+        return self.link.is_identity or self.transformed
+
     @override
     def check_support(self, raw: RawResponse) -> None:
         """Refuse a response that a positive mean cannot describe."""

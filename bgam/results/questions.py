@@ -1,6 +1,6 @@
 """The questions that a fit answers."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from numbers import Integral
@@ -25,6 +25,7 @@ from bgam.results.estimates.meaning import Meaning
 from bgam.results.estimates.quantity import Gather, Interleave, Kept, Quantity, WeightedSum
 from bgam.results.estimates.recipe import Source
 from bgam.results.estimates.resolution import POINTS
+from bgam.results.means.centiles import Centile, affordable
 from bgam.results.means.estimand import Estimand
 from bgam.results.means.forecast import Forecast
 from bgam.results.means.mean import Mean
@@ -55,6 +56,7 @@ class Questions:
         newdata: Any = None,
         *,
         scale: str = "response",
+        q: float | Sequence[float] | None = None,
         random: str = "fitted",
         exclude: str | Sequence[str] = (),
         parameter: str | None = None,
@@ -68,7 +70,10 @@ class Questions:
         newdata
             A data frame with the columns that the query uses; by default the model's own rows.
         scale
-            ``"response"`` or ``"link"``.
+            ``"response"``, ``"link"``, ``"probability"`` for an ordinal model's categories, or
+            ``"quantile"`` for centiles of the response.
+        q
+            The centiles' probabilities, by default 0.03, 0.5 and 0.97. It becomes a grid column.
         random
             Whose mean: ``"fitted"`` (the subject named in the row), ``"typical"`` (random effects
             of zero), ``"population"`` (averaged over subjects) or ``"new"`` (drawn afresh).
@@ -87,7 +92,7 @@ class Questions:
         Estimate
             One row for each input row, with its index.
         """
-        estimand = Estimand.of(self.specification, scale, random, parameter, exclude).naming()
+        estimand = Estimand.of(self.specification, scale, random, parameter, exclude, q).naming()
         return _at_rows(estimand, self.posterior, newdata, history, seed)
 
     def curve(
@@ -99,6 +104,7 @@ class Questions:
         n: int = POINTS,
         others: str = "median",
         scale: str = "response",
+        q: float | Sequence[float] | None = None,
         random: str = "population",
         exclude: str | Sequence[str] = (),
         parameter: str | None = None,
@@ -123,7 +129,7 @@ class Questions:
         others
             ``"average"`` standardises: each row of the curve is then the mean over the data's rows
             with `x`, `by` and `at` set, on the scale asked for. They keep their own offsets.
-        scale, random, exclude, parameter, seed
+        scale, q, random, exclude, parameter, seed
             As in `predict`.
 
         Returns
@@ -131,7 +137,7 @@ class Questions:
         Estimate
             Take its ``difference``, ``derivative``, ``regions`` or ``plot``.
         """
-        estimand = Estimand.of(self.specification, scale, random, parameter, exclude)
+        estimand = Estimand.of(self.specification, scale, random, parameter, exclude, q)
         if len(x := names_in(x, "x")) not in (1, 2):
             raise BgamError(
                 f"A curve runs over one or two covariates; got {listing(x) or 'none'}. Put the "
@@ -293,6 +299,11 @@ def _frame(
     if history is not None:
         if newdata is None:
             raise BgamError("history= needs newdata: the later rows to forecast.")
+        if estimand.q:
+            raise BgamError(
+                "scale='quantile' takes no history=. For the range of a subject's later "
+                "responses, use simulate(newdata, history=...).to_frame(prob=...)."
+            )
         # Each row's sigma says how much the history tells.
         estimand = replace(estimand, observed=True)
         needed += [*estimand.covariates, *estimand.offset_columns]
@@ -356,19 +367,34 @@ def _mean(
     return replace(mean, process=process), notes
 
 
-def _categories(mean: Mean) -> list[Mean]:
-    return [replace(mean, category=number) for number in range(len(mean.estimand.expressions))]
+def _quantities(
+    mean: Mean, targets: Ints, pooled: Callable[[Mean], Quantity] | None
+) -> list[Quantity]:
+    """Return the mean, or each category or centile, with its rows `pooled` into `targets`."""
+    parts = [replace(mean, category=number) for number in range(len(mean.estimand.expressions))]
+    if mean.estimand.q:
+        return [Kept(Centile(part, targets, pooled)) for part in parts]
+    return [part if pooled is None else pooled(part) for part in parts]
 
 
-def _assemble(mean: Mean, parts: Sequence[Quantity], layout: Layout, meaning: Meaning) -> Estimate:
-    """Make the estimate, with a row for each category if there are several."""
-    spec, quantity = mean.estimand.spec, parts[0]
-    if len(parts) > 1:
+def _assemble(
+    mean: Mean,
+    parts: Sequence[Quantity],
+    layout: Layout,
+    meaning: Meaning,
+    standardised: bool = False,
+) -> Estimate:
+    """Make the estimate, with a row for each centile, or each category if there are several."""
+    spec, quantity, q = mean.estimand.spec, parts[0], mean.estimand.q
+    if q or len(parts) > 1:
         count = len(layout.grid)
         layout = layout.select(np.repeat(np.arange(count), len(parts)))
-        labels = np.tile(np.array(spec.response.levels, dtype=object), count)
-        layout, quantity = layout.with_column("category", labels, True), Interleave(parts)
-    return Estimate(spec, Draws(mean.posterior), quantity, layout, meaning)
+        labels = np.tile(q or np.array(spec.response.levels, dtype=object), count)
+        layout, quantity = (
+            layout.with_column("q" if q else "category", labels, True),
+            Interleave(parts),
+        )
+    return Estimate(spec, affordable(mean, standardised), quantity, layout, meaning)
 
 
 def _at_rows(
@@ -384,7 +410,7 @@ def _at_rows(
     if newdata is not None and len(table):
         notes += flag_extrapolation(estimand, table)
         mean.check(telling_rows(table))
-    parts = [Gather(part, index) for part in _categories(mean)]
+    parts = [Gather(part, index) for part in _quantities(mean, np.arange(len(table)), None)]
     meaning = replace(estimand.meaning(notes), heavy=_is_heavy(estimand, posterior))
     return _assemble(mean, parts, _given(estimand, frame), meaning)
 
@@ -400,6 +426,8 @@ def _on_grid(
             f"Some groups have no data on part of {request.x[0]}. Regions, features and plots "
             "leave that part out, and the table's rows there are extrapolated."
         )
+    if estimand.q and (plan.others or len(grid.table) > len(grid.layout.grid)):
+        notes.append("The centiles are those of all these rows taken together.")
     meaning = estimand.meaning([*plan.notes, *notes, *flag_extrapolation(estimand, grid.table)])
     meaning = replace(
         meaning,
@@ -438,10 +466,13 @@ def _averaged(plan: Plan, mean: Mean, grid: Grid, meaning: Meaning) -> Estimate:
         found: Quantity = part
         if plan.others is not None:
             found = Standardised(part, plan.others, tuple(plan.stretches))
-            found = found if found.is_linear else Kept(found)
         if len(grid.table) == len(grid.layout.grid):
             return found
         return WeightedSum.of(found, grid.targets, np.arange(len(grid.table)), grid.shares)
 
-    parts = [pooled(part) for part in _categories(replace(mean, without=meaning.without))]
-    return _assemble(mean, parts, grid.layout, meaning)
+    alone = plan.others is None and len(grid.table) == len(grid.layout.grid)
+    mean = replace(mean, without=meaning.without)
+    parts = _quantities(mean, grid.targets, None if alone else pooled)
+    if plan.others is not None and not mean.estimand.q:
+        parts = [part if part.is_linear else Kept(part) for part in parts]
+    return _assemble(mean, parts, grid.layout, meaning, plan.others is not None)

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
+from numbers import Real
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -27,7 +29,8 @@ from bgam.results.estimates.meaning import Meaning
 from bgam.results.means.population import WEIGHT, Input, MeanFunction, depends
 from bgam.specification import Specification
 
-SCALES = ("response", "link", "probability")
+SCALES = ("response", "link", "probability", "quantile")
+CENTILES = (0.03, 0.5, 0.97)
 RANDOM = {
     "fitted": "the subject named in the row",
     "typical": "a subject whose random effects are all zero",
@@ -40,6 +43,28 @@ _SHORT = {"typical": "typical subject", "population": "population average", "new
 def subjects_of(term: Term) -> tuple[str, ...]:
     """Return the columns that name a term's subjects. A ridge, ``s(x, bs="re")``, has none."""
     return () if term.grouping is None else term.grouping.columns
+
+
+def _centiles(spec: Specification, scale: str, parameter: str | None, q: Any) -> tuple[float, ...]:
+    """Read ``q=``."""
+    if scale != "quantile":
+        if q is not None:
+            raise BgamError("q= chooses centiles of the response, so it needs scale='quantile'.")
+        return ()
+    if parameter is not None:
+        raise BgamError("scale='quantile' gives centiles of the response. Leave out parameter=.")
+    if spec.family.categorical or spec.family.has_trials:
+        raise BgamError(
+            f"A {spec.family.name} response is one of a few outcomes, which centiles do not "
+            f"describe. Use scale={'probability' if spec.family.scores else 'response'!r}."
+        )
+    given = np.array(CENTILES if q is None else q, dtype=object, ndmin=1)
+    found = tuple(float(each) for each in given if isinstance(each, Real) and 0 < float(each) < 1)
+    if not 0 < len(set(found)) == len(given):
+        raise BgamError(
+            f"q must be distinct probabilities between 0 and 1, such as [0.1, 0.9]; got {q!r}."
+        )
+    return found
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,6 +84,8 @@ class Estimand:
     known
         The random terms that are at their fitted effects whatever `random` is, because the
         question names their levels.
+    q
+        The probabilities of the centiles, if those are wanted in place of a mean.
     """
 
     spec: Specification
@@ -70,6 +97,7 @@ class Estimand:
     observed: bool = False
     bare: bool = False
     known: tuple[int, ...] = ()
+    q: tuple[float, ...] = ()
     _functions: dict[tuple, MeanFunction] = field(default_factory=dict, init=False, repr=False)
 
     @classmethod
@@ -80,10 +108,12 @@ class Estimand:
         random: str,
         parameter: str | None,
         exclude: str | Sequence[str],
+        q: Any = None,
     ) -> Estimand:
         """Check a user's arguments."""
         choice("scale", scale, SCALES)
         choice("value of random", random, RANDOM)
+        q = _centiles(spec, scale, parameter, q)
         # An ordinal model has no mu apart from its linear predictor.
         bare = parameter == "mu" and not spec.family.scores
         parameter = "mu" if parameter is None else parameter
@@ -95,7 +125,7 @@ class Estimand:
             )
         left_out = {i for label in names_in(exclude, "exclude") for i in spec.design.select(label)}
         terms = tuple(i for i in range(len(spec.design.terms)) if i not in left_out)
-        return cls(spec, scale, random, parameter, terms, bare=bare)
+        return cls(spec, scale, random, parameter, terms, bare=bare, observed=bool(q), q=q)
 
     def on(self, design: Design) -> Estimand:
         """Return the same mean, of the model written another way."""
@@ -130,8 +160,9 @@ class Estimand:
                 )
         if estimand.averaged and estimand.obstacle:
             raise BgamError(
-                f"The population mean does not exist {estimand.obstacle}. Use random='typical' "
-                "for a subject whose random effects are zero, or scale='link'."
+                f"The population {'centile' if self.q else 'mean'} does not exist "
+                f"{estimand.obstacle}. Use random='typical' for a subject whose random effects are "
+                "zero, or scale='link'."
             )
         return estimand
 
@@ -155,7 +186,10 @@ class Estimand:
 
     @cached_property
     def expressions(self) -> list[sym.Value]:
-        """The mean in terms of the predictors and hyperparameters; one for each category."""
+        """The mean in terms of the predictors and hyperparameters; one for each category.
+
+        Centiles have no formula. For each, the density says what it depends on.
+        """
         spec = self.spec
         etas = {name: Input("eta", name).symbol for name in spec.design.predictors}
         if self.scale == "link":
@@ -168,6 +202,9 @@ class Estimand:
         if self.bare:
             return [spec.family.link.inverse(etas["mu"])]
         rows = Rows(None, 1.0 if spec.design.weights is None else WEIGHT.symbol)
+        if self.q:
+            rows = rows._replace(y=sym.symbol("response"))
+            return [spec.family.row_log_density(rows, etas["mu"], values)] * len(self.q)
         return [spec.family.expected(rows, etas["mu"], values)]
 
     @cached_property
@@ -252,6 +289,9 @@ class Estimand:
             return None
         if "mu" in self.varying and family.link.has_pole:
             return f"under the {family.link.name} link, where a normal effect can reach its pole"
+        if self.q:
+            wall = "mu" in self.varying and family.walls
+            return f"under the {family.link.name} link, which has a limit" if wall else None
         if not self.bare and (names := [n for n in family.explosive if n in self.varying]):
             return (
                 f"for a {family.name} response whose {names[0]} has random effects: it is infinite"
@@ -261,7 +301,7 @@ class Estimand:
     @property
     def unbounded(self) -> bool:
         """Whether the mean grows exponentially with a predictor that differs between subjects."""
-        return any(self._rule(name) == "log" for name in self.varying)
+        return not self.q and any(self._rule(name) == "log" for name in self.varying)
 
     def _rule(self, predictor: str) -> Rule:
         if predictor != "mu":
@@ -384,6 +424,8 @@ class Estimand:
         if self.parameter != "mu":
             name = f"{self.parameter} of {response}"
             return f"{self._rule(self.parameter)}({name})" if self.scale == "link" else name
+        if self.q:
+            return f"centile of {response}"
         if self.scale == "probability":
             return f"probability of {response}"
         if self.scale == "response":
@@ -418,9 +460,10 @@ class Estimand:
         own = [f"Scale: {self.scale}.", f"Random: {self.random} ({whose})."]
         if left_out := [t.label for i, t in enumerate(design.terms) if i not in self.terms]:
             own.append(f"Left out: {', '.join(left_out)}.")
+        short = "all subjects" if self.q and self.averaged else _SHORT.get(self.random)
         return Meaning(
             label=self.label,
-            qualifiers=(_SHORT[self.random],) if self.varying and self.random in _SHORT else (),
+            qualifiers=(short,) if self.varying and short else (),
             notes=(*own, *remarks),
             observable=self.parameter == "mu" and self.scale != "probability" and not self.link,
             link=self.link,

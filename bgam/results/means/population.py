@@ -146,7 +146,7 @@ class MeanFunction:
                 values[:, side] = self._average([given[:, side] for given in arguments])
             return values
         grids = [
-            _nodes(float(np.nan_to_num(sd).max()), strip, self.order)
+            normal_nodes(float(np.nan_to_num(sd).max()), strip, self.order)
             for sd, strip in zip(sds, self.strips.values(), strict=True)
         ]
         step = max(BLOCK // count, 1)
@@ -178,7 +178,7 @@ class MeanFunction:
         return total
 
 
-def _nodes(sd: float, strip: float, order: int) -> tuple[Floats, Floats]:
+def normal_nodes(sd: float, strip: float, order: int) -> tuple[Floats, Floats]:
     """Return the trapezoid rule for a standard normal, an even number of nodes about zero.
 
     Unlike Gauss-Hermite's, its error is known for any SD: ``exp(d^2/2 - 2 pi d / step)`` for an

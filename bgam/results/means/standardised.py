@@ -210,7 +210,8 @@ class Standardised(Quantity):
         pieces = form.by_draws(draws, CHUNK // len(pool))
         first = next(pieces)
         # The range of the first draws says how many nodes to start with.
-        count = max(FEWEST_NODES + NODES_PER_UNIT * np.ptp(first, axis=1).max() / 2, least)
+        units = np.ptp(first, axis=1).max() / 2 * self.mean.estimand.spec.family.link.unitless
+        count = max(FEWEST_NODES + NODES_PER_UNIT * units, least)
         if not count <= most:
             return None
         found, step = [], max(BLOCK // len(pool), 1)

@@ -1,0 +1,283 @@
+"""Centiles of the response, for one subject or for all of them.
+
+Where a curve's row stands for several kinds of row, its centile is that of their mixture, which
+is what holds its share of them. So the distribution function is averaged, and then inverted.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, fields, replace
+from functools import cached_property, partial
+from itertools import product
+from math import prod
+from typing import Any
+
+import numpy as np
+from scipy.special import ndtr, ndtri
+
+from bgam.arrays import Floats, Ints
+from bgam.errors import BgamError
+from bgam.families.links import LINKS, Link
+from bgam.families.response import Rows
+from bgam.results.estimates.differences import Steps, differenced, moved
+from bgam.results.estimates.linear_forms import Along, Draws
+from bgam.results.estimates.quantity import Quantity
+from bgam.results.means.mean import Mean, Shifted
+from bgam.results.means.population import Input, normal_nodes
+from bgam.specification import Specification
+
+TARGET = "\0row"  # A column that tells each cell which row of the curve it adds to.
+ROUNDS = 200
+SOLVED_DRAWS = 1000
+CLOSE = 1e-8  # A secant step of this many SDs leaves an error near rounding.
+# The distribution function is a step in the predictor, as wide as one observation's noise. It is
+# taken to be analytic within so many of those widths, and is resolved down to a share of an SD.
+STRIP, NARROWEST = 3.5, 0.1
+
+
+@dataclass(frozen=True, eq=False)
+class Distribution:
+    """The response's distribution, in arrays that broadcast to rows by draws.
+
+    Attributes
+    ----------
+    variances
+        Of the predictors, over the subjects that are integrated out.
+    z
+        The normal score of the centile that is wanted.
+    """
+
+    spec: Specification
+    etas: Mapping[str, Floats]
+    variances: Mapping[str, Floats]
+    hyper: Mapping[str, Floats]
+    weights: Any
+    z: float
+
+    def _values(self, etas: Mapping[str, Floats]) -> dict[str, Any]:
+        return self.spec.family_values(self.hyper, etas)
+
+    @property
+    def _is_normal(self) -> bool:
+        """Whether the effects in the main predictor just add to a normal error."""
+        return self.spec.family.normal_errors and self.spec.family.shifts
+
+    def _normal_sd(self, values: Mapping[str, Any]) -> Floats:
+        return np.sqrt(values["sigma"] ** 2 / self.weights + self.variances.get("mu", 0.0))
+
+    def _noise(self, eta: Floats) -> Floats:
+        """Return how far one observation leaves the main predictor open."""
+        family, rows, values = self.spec.family, Rows(None, self.weights), self._values(self.etas)
+        information: Any = family.information(rows, eta, values)
+        if information is None:
+            information = np.square(family.link.slope(eta)) / family.variance(rows, eta, values)
+        return information**-0.5
+
+    @cached_property
+    def _rules(self) -> dict[str, list[tuple[Floats, float]]]:
+        """For each predictor that needs quadrature, what its nodes add, and their weights."""
+        rules = {}
+        for name, variance in self.variances.items():
+            if name == "mu" and self._is_normal:
+                continue
+            sd, strip = np.sqrt(variance), np.array(1.0)
+            if name == "mu":
+                strip = STRIP * self._noise(self.etas[name] + self.z * sd)
+                strip = np.minimum(strip, 2.0) if self.spec.family.link.unitless else strip
+            # The few widest draws may have fewer digits.
+            ratio = min(np.quantile(np.nan_to_num(sd / strip), 0.95), 1 / NARROWEST)
+            nodes = zip(*normal_nodes(ratio, 1.0, -1), strict=True)
+            rules[name] = [(node * sd, weight) for node, weight in nodes]
+        return rules
+
+    def _subjects(self) -> Iterator[tuple[dict[str, Floats], float]]:
+        for point in product(*self._rules.values()):
+            own = {n: self.etas[n] + add for n, (add, _) in zip(self._rules, point, strict=True)}
+            yield {**self.etas, **own}, prod(weight for _, weight in point)
+
+    def at_most(self, y: Floats) -> Floats:
+        """Return the probability of a response up to `y`."""
+        family, total = self.spec.family, np.zeros(())
+        for etas, weight in self._subjects():
+            values = self._values(etas)
+            if self._is_normal:
+                own = ndtr((family.normal_part(y) - etas["mu"]) / self._normal_sd(values))
+            else:
+                own = family.row_at_most(Rows(y, self.weights), etas["mu"], values)
+            total = total + weight * own
+        return total
+
+    def guess(self, z: float) -> Floats:
+        """Return a rough centile from the moments, on the scale of `_unbounded`."""
+        family, eta, values = self.spec.family, self.etas["mu"], self._values(self.etas)
+        if self._is_normal:
+            return eta + z * self._normal_sd(values)
+        rows, scale = Rows(None, self.weights), _unbounded(self.spec)
+        mean: Any = family.expected(rows, eta, values)
+        centre = scale.link(mean + family.discrete)
+        slope = np.square(scale.slope(centre))
+        noise = family.variance(rows, eta, values) / slope
+        noise = noise if scale.is_identity else np.log1p(noise)
+        between = self.variances.get("mu", 0.0) * np.square(family.link.slope(eta)) / slope
+        return centre + z * np.sqrt(noise + between)
+
+    def centile(self) -> Floats:
+        """Invert `at_most`."""
+        family = self.spec.family
+        if self._is_normal and not self._rules:
+            return family.from_normal(self.guess(self.z))
+        if not family.shifts:
+            return _solve(self.spec, self.at_most, self.guess, self.z)
+        # Rows that differ only in the main predictor share one solution.
+        plain = replace(self, etas={**self.etas, "mu": np.zeros((1, 1))})
+        found = _solve(self.spec, plain.at_most, plain.guess, self.z)
+        return np.asarray(family.link.inverse(self.etas["mu"] + family.link.link(found)))
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Reading(Mean):
+    """What `read` makes of each row's distribution, given also the rows' `TARGET`.
+
+    Where a mean is differentiated, this is moved by `steps`.
+    """
+
+    read: Callable[[Distribution, Any], Floats]
+    steps: Steps
+
+    def shifted(self, rows: Ints, draws: Draws, along: Along = ()) -> Shifted:
+        """Evaluate the predictors once for all shifts."""
+        estimand = self.estimand
+
+        def evaluate(kind: Any, name: str) -> Floats:
+            own = partial(Input, kind, name)
+            return moved(lambda each: self.input(own(each), rows, draws), along, self.steps)
+
+        etas = {name: evaluate("eta", name) for name in estimand.predictors}
+        spread = estimand.varying if estimand.averaged else ()
+        variances = {name: np.maximum(evaluate("variance", name), 0.0) for name in spread}
+        weights: Any = 1.0 if self.weights is None else self.weights[rows, None]
+        weights = weights if np.ptp(weights) else np.max(weights)
+        hyper = {key: draws.hyper[key][None] for key in estimand.spec.family_keys}
+        z, targets = ndtri(estimand.q[self.category]), self.table.numbers[TARGET][rows]
+
+        def at(shift: Floats | None) -> Floats:
+            own = etas if shift is None else etas | {"mu": etas["mu"] + shift}
+            found = Distribution(estimand.spec, own, variances, hyper, weights, z)
+            return self.read(found, targets.astype(np.int64))
+
+        return at
+
+
+@dataclass(frozen=True, eq=False)
+class Centile(Quantity):
+    """One centile at the rows of a mean, or of what `pooled` averages them to.
+
+    `targets` gives the row that each of the mean's own adds to.
+    """
+
+    mean: Mean
+    targets: Ints
+    pooled: Callable[[Mean], Quantity] | None = None
+
+    @cached_property
+    def _reading(self) -> Callable[..., Reading]:
+        own = {each.name: getattr(self.mean, each.name) for each in fields(Mean) if each.init}
+        table = self.mean.table
+        own["table"] = replace(table, numbers=table.numbers | {TARGET: self.targets.astype(float)})
+        return partial(Reading, **own)
+
+    def values(self, rows: Ints, draws: Draws, along: Along = ()) -> Floats:
+        """Solve for each draw. A derivative comes from solving on either side."""
+        spec = self.mean.estimand.spec
+        if along and spec.family.discrete:
+            raise BgamError(
+                "A centile of a count moves in steps, so it has no derivative. Differentiate the "
+                "mean, with scale='response'."
+            )
+        with np.errstate(all="ignore"):
+            return differenced(partial(self._moved, rows, draws, along), along, spec.design.table)
+
+    def _moved(self, rows: Ints, draws: Draws, along: Along, steps: Steps) -> Floats:
+        reading, pooled, estimand = self._reading, self.pooled, self.mean.estimand
+        if pooled is None:
+            return reading(read=lambda own, _: own.centile(), steps=steps).values(
+                rows, draws, along
+            )
+        rows, inverse = np.unique(rows, return_inverse=True)
+
+        def average(read: Callable[[Distribution, Any], Floats]) -> Floats:
+            return pooled(reading(read=read, steps=steps)).values(rows, draws, along)
+
+        def at_most(y: Floats) -> Floats:
+            return average(lambda own, targets: own.at_most(y[np.searchsorted(rows, targets)]))
+
+        def guess(z: float) -> Floats:
+            return average(lambda own, _: own.guess(z))
+
+        z = ndtri(estimand.q[self.mean.category])
+        return _solve(estimand.spec, at_most, guess, z)[inverse]
+
+
+def affordable(mean: Mean, standardised: bool) -> Draws:
+    """Return the draws to use: fewer than all if each takes many incomplete gamma functions."""
+    family, posterior = mean.estimand.spec.family, mean.posterior
+    if family.shifts:
+        costly = standardised and not family.normal_errors
+    else:
+        costly = standardised or mean.estimand.averaged or posterior.normal is not None
+    if not (mean.estimand.q and costly and posterior.size > SOLVED_DRAWS):
+        return Draws(posterior)
+    return Draws(posterior, np.linspace(0, posterior.size - 1, SOLVED_DRAWS).astype(np.int64))
+
+
+def _unbounded(spec: Specification) -> Link:
+    """Return the function that takes the response's range to the whole line."""
+    return LINKS[spec.family.links[0]]
+
+
+def _solve(
+    spec: Specification,
+    at_most: Callable[[Floats], Floats],
+    guess: Callable[[float], Floats],
+    z: float,
+) -> Floats:
+    """Find the least response at which `at_most` reaches a normal score.
+
+    The score is nearly linear on the scale of `_unbounded`, so secants find it in a few steps, and
+    a bracket keeps them safe. An entry that is done is asked for as NaN, which costs nothing.
+    """
+    family, scale = spec.family, _unbounded(spec)
+    u = guess(z)
+    sd = np.maximum(guess(z + 1) - u, 1e-12 * np.abs(u))
+    low, high = np.full(u.shape, -np.inf), np.full(u.shape, np.inf)
+    found, slope, before = np.full(u.shape, np.nan), 1 / sd, None
+    if family.mass_at_zero:
+        zero = at_most(np.zeros(u.shape)) >= ndtr(z)
+        found[zero], u = 0.0, np.where(zero, np.nan, u)
+    for step in range(ROUNDS):
+        y: Any = scale.inverse(u)
+        if family.discrete:
+            # The scale is that of the count plus 1, and each try is a new whole number.
+            y = np.rint(y).clip(np.rint(np.exp(low)) + 1, np.rint(np.exp(high)) - 1)
+            u, y = np.log(y), y - 1
+        gap = ndtri(np.clip(at_most(y), 0.0, 1.0)) - z
+        low, high = np.where(gap < 0, u, low), np.where(gap >= 0, u, high)
+        if before is not None:
+            slope = (gap - before[1]) / (u - before[0])
+        before, reach = (u, gap), sd * 2.0 ** min(step + 2, 60)
+        secant = u - np.clip(gap / slope, -reach, reach)
+        if family.discrete:
+            y = np.rint(np.exp(high)) - 1
+            done = (y - np.rint(np.exp(low)) < 0.5) | (high - low < 1e-12)
+        else:
+            y = scale.inverse(np.where(high - low < 1e-13 * sd, u, secant))
+            done = (np.abs(gap) < CLOSE) & (np.abs(secant - u) < sd) | (high - low < 1e-13 * sd)
+        found = np.where(done & ~np.isnan(gap), y, found)
+        safe = np.where(np.isinf(high - low), u - np.sign(gap) * reach, (low + high) / 2)
+        # Late on, every other step halves the bracket, so that it always closes.
+        trusted = (secant > low) & (secant < high) & (step < 10 or step % 2 == 0)
+        u = np.where(done | np.isnan(gap), np.nan, np.where(trusted, secant, safe))
+        if np.isnan(u).all():
+            break
+    return found

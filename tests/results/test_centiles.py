@@ -1,0 +1,148 @@
+"""Centiles of the response, against SciPy's distributions and brute-force integrals."""
+
+import numpy as np
+import pytest
+from results.fitted_examples import fitted, matrix, panel, with_draws
+from scipy import special, stats
+
+import bgam
+
+Q = [0.03, 0.5, 0.97]
+Z = np.linspace(-7, 7, 561)
+SHARES = stats.norm.pdf(Z) / stats.norm.pdf(Z).sum()
+
+
+def negative_binomial(eta, p):
+    return stats.nbinom(p["theta"], p["theta"] / (p["theta"] + np.exp(eta)))
+
+
+FAMILIES = {
+    "gaussian": ("y", lambda eta, p: stats.norm(eta, p["sigma"])),
+    "student_t": ("y", lambda eta, p: stats.t(p["nu"], eta, p["sigma"])),
+    "lognormal": ("positive", lambda eta, p: stats.lognorm(p["sigma"], scale=np.exp(eta))),
+    "gamma": ("positive", lambda eta, p: stats.gamma(p["shape"], scale=np.exp(eta) / p["shape"])),
+    "beta": (
+        "I(positive / 20)",
+        lambda eta, p: stats.beta(p["phi"] * special.expit(eta), p["phi"] * special.expit(-eta)),
+    ),
+    "poisson": ("count", lambda eta, p: stats.poisson(np.exp(eta))),
+    "negative_binomial": ("count", negative_binomial),
+}
+
+
+def example(family, terms="x + z + (1 | id)"):
+    fit = with_draws(fitted(f"{FAMILIES[family][0]} ~ {terms}", family=family), 20)
+    return fit, {key: draws[:, None, None] for key, draws in fit.posterior.hyper.items()}
+
+
+def assert_holds(at_most, centiles, discrete):
+    if discrete:
+        assert (at_most(centiles) >= Q).all()
+        assert (at_most(centiles - 1) < Q).all()
+    else:
+        np.testing.assert_allclose(at_most(centiles) - Q, 0, atol=2e-5)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_subjects_centiles_are_the_familys(family):
+    (fit, p), rows = example(family), panel().head(12)
+    centiles = fit.predict(rows, scale="quantile", q=Q)
+    eta = matrix(fit.predict(rows, scale="link"))[..., None]
+    expected = FAMILIES[family][1](eta, p).ppf(Q)
+    np.testing.assert_allclose(matrix(centiles), expected.reshape(20, -1), 1e-8, 1e-10)
+    assert centiles.to_frame()["q"].tolist() == Q * 12
+    assert centiles.grid.index.equals(rows.index.repeat(3))
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_the_populations_centiles_include_the_spread_between_subjects(family):
+    fit, p = example(family)
+    centiles = matrix(fit.curve("x", n=4, scale="quantile", q=Q)).reshape(20, 4, 3)
+    eta = matrix(fit.curve("x", n=4, scale="link"))[..., None]
+    (sd,) = (draws for key, draws in p.items() if "id" in key)
+    subjects = FAMILIES[family][1](eta + sd * Z[:, None, None, None], p)
+    discrete = fit.specification.family.discrete
+    assert_holds(lambda y: np.tensordot(SHARES, subjects.cdf(y), 1), centiles, discrete)
+
+
+@pytest.mark.parametrize("family", ["gaussian", "gamma", "poisson"])
+@pytest.mark.parametrize("others", ["median", "average"])
+def test_averaged_rows_have_the_centiles_of_their_mixture(family, others):
+    fit, p = example(family, "x + z + sex")
+    curve = fit.curve("x", n=4, scale="quantile", q=Q, others=others)
+    data = panel() if others == "average" else panel().assign(z=panel()["z"].median())
+    etas = [matrix(fit.predict(data.assign(x=x), scale="link")).T for x in curve.grid["x"][::3]]
+    rows = FAMILIES[family][1](np.stack(etas, axis=2)[..., None], p)
+    centiles = matrix(curve).reshape(20, 4, 3)
+    assert_holds(lambda y: rows.cdf(y).mean(axis=0), centiles, family == "poisson")
+
+
+@pytest.mark.parametrize("family", ["tweedie", "zero_inflated_poisson"])
+def test_zeros_count(family):
+    fit = fitted("zeros ~ x + z", family=family)
+    rows = panel().head(3)
+    centiles = with_draws(fit, 20).predict(rows, scale="quantile", q=[0.03, 0.8]).to_frame()
+    assert (centiles["upper"][::2] == 0).all()
+    simulated = np.quantile(matrix(fit.simulate(rows)), 0.8, axis=0)
+    np.testing.assert_allclose(centiles["estimate"][1::2], simulated, rtol=0.1)
+
+
+def test_a_formula_for_sigma_with_its_own_effects_and_weights():
+    formulas = ["y ~ x + (1 | id)", "sigma ~ x + (1 | id)"]
+    fit = bgam.Model(formulas, panel(), weights="exposure").fit("reml")
+    fit = with_draws(fit, 20, tau=2)
+    rows = panel().head(3)
+    centiles = matrix(fit.predict(rows, scale="quantile", random="population")).reshape(20, 3, 3)
+    typical = {"random": "typical", "scale": "link"}
+    eta, log_sd = (matrix(fit.predict(rows, parameter=p, **typical)) for p in ("mu", "sigma"))
+    between, spread = (draws[:, None] for draws in fit.posterior.hyper.values())
+    variance = np.exp(2 * (log_sd + spread * Z[:, None, None])) / rows["exposure"].to_numpy()
+    subjects = stats.norm(eta[..., None], np.sqrt(variance + between**2)[..., None])
+    assert_holds(lambda y: np.tensordot(SHARES, subjects.cdf(y), 1), centiles, False)
+
+
+@pytest.mark.parametrize("family", ["gaussian", "gamma"])
+@pytest.mark.parametrize("others", ["median", "average"])
+def test_centiles_have_derivatives(family, others):
+    fit, _ = example(family, "s(x) + z + (1 + x | id)")
+    options = {"scale": "quantile", "q": 0.9, "others": others}
+    near = matrix(fit.curve("x", at={"x": [1.499, 1.5, 1.501]}, **options))
+    curve = fit.curve("x", at={"x": [1.5]}, **options)
+    slope, bend = near @ [-500, 0, 500], near @ [1e6, -2e6, 1e6]
+    np.testing.assert_allclose(matrix(curve.derivative())[:, 0], slope, 1e-4)
+    np.testing.assert_allclose(matrix(curve.derivative(2))[:, 0], bend, atol=0.01)
+
+
+def test_a_missing_row_is_missing_and_centiles_compare():
+    fit = fitted("y ~ x + z")
+    rows = panel().head(2).assign(z=[np.nan, 0])
+    table = fit.predict(rows, scale="quantile", q=0.9).to_frame()
+    assert table["estimate"].isna().tolist() == [True, False]
+    width = fit.curve("x", n=2, scale="quantile").difference("q", reference=0.5).to_frame()
+    np.testing.assert_allclose(
+        width["estimate"], np.sqrt(fit.scale) * special.ndtri([0.03, 0.97] * 2)
+    )
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"q": 0.5}, "needs scale='quantile'"),
+        ({"scale": "quantile", "q": [3, 97]}, "between 0 and 1"),
+        ({"scale": "quantile", "q": [0.5, 0.5]}, "distinct"),
+        ({"scale": "quantile", "q": []}, "between 0 and 1"),
+        ({"scale": "quantile", "q": "median"}, "between 0 and 1"),
+        ({"scale": "quantile", "parameter": "mu"}, "Leave out parameter"),
+        ({"scale": "quantile", "history": panel()}, "simulate"),
+    ],
+)
+def test_bad_arguments(options, message):
+    with pytest.raises(bgam.BgamError, match=message):
+        fitted("y ~ x + z").predict(panel(), **options)
+
+
+def test_outcomes_have_no_centiles_and_counts_no_slope():
+    with pytest.raises(bgam.BgamError, match="scale='probability'"):
+        fitted("grade ~ x", family="ordinal").curve("x", scale="quantile")
+    with pytest.raises(bgam.BgamError, match="moves in steps"):
+        example("poisson")[0].curve("x", scale="quantile").derivative().to_frame()
