@@ -115,6 +115,16 @@ class Specification:
         """The prior of each term that has penalties."""
         return tuple(prior_of(term) for term in self.design.terms if term.penalties)
 
+    @property
+    def normal_priors(self) -> bool:
+        """Whether all of those are normal."""
+        return all(prior.gaussian for prior in self.term_priors)
+
+    @property
+    def known_priors(self) -> bool:
+        """Whether none of them was replaced in PyMC."""
+        return all(prior.known for prior in self.term_priors)
+
     @cached_property
     def term_keys(self) -> set[str]:
         """The keys of the terms' hyperparameters."""
@@ -248,6 +258,19 @@ class Specification:
             custom_priors=(),
             given_keys=(),
         )
+
+    def with_normal_priors(self) -> Specification:
+        """Return the model with normal effects in place of any others."""
+        if self.normal_priors:
+            return self
+        others = {prior.term for prior in self.term_priors if not prior.gaussian}
+        terms = tuple(
+            replace(term, distribution="gaussian") if term in others else term
+            for term in self.design.terms
+        )
+        normal = replace(self, design=replace(self.design, terms=terms))
+        lost = self.term_keys - normal.term_keys
+        return replace(normal, parameters=tuple(p for p in self.parameters if p.key not in lost))
 
     def holds_series(self, codes: Ints) -> bool:
         """Tell whether each series lies within one level of a factor."""

@@ -5,15 +5,15 @@ out, or a row-level effect when rows are. The data of the other units say nothin
 its prior can be integrated over. That is what keeps importance sampling stable.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 import numpy as np
 import pandas as pd
 
-from bgam.arrays import Floats, Ints
-from bgam.comparison.integration import adaptive_integral, normal_integral
+from bgam.arrays import Bools, Floats, Ints
+from bgam.comparison.integration import adaptive_integral, normal_integral, scale_mixture
 from bgam.comparison.units import Units
 from bgam.correlation import Series
 from bgam.design.term_priors import prior_of
@@ -35,6 +35,11 @@ COSTLY_DRAWS = 1000
 WIDE = 12
 LONG = 4000
 MOST_EFFECTS = 300
+# Each level of t effects in a unit multiplies the work by about 20.
+MOST_HEAVY = 2
+
+type Integral = Callable[[Ints, Floats], Floats]
+"""Some units' log density, draws by units, with each draw's effects scaled by some factors."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,6 +81,22 @@ class HeldOut:
         return int(count)
 
     @cached_property
+    def heavy(self) -> int:
+        """The most levels of effects that are not normal that any unit has."""
+        count, terms = 0, self.spec.design.terms
+        for number, ranks in self.own_terms.items():
+            prior = prior_of(terms[number])
+            prior.require_known(f"Leaving out {self.units.dimension}s")
+            count += 0 if prior.gaussian else int(ranks.max()) + 1
+            if count > MOST_HEAVY:
+                raise BgamError(
+                    f"With {terms[number].label}, one of these groups has {count:,} levels of "
+                    f"heavy-tailed effects, and at most {MOST_HEAVY} can be integrated out. Leave "
+                    "out single levels of that term, or single rows."
+                )
+        return count
+
+    @cached_property
     def is_normal(self) -> bool:
         """Whether a unit's rows are jointly normal, with its own effects integrated out."""
         spec = self.spec
@@ -90,7 +111,7 @@ class HeldOut:
 
     def draws(self, posterior: Posterior) -> Ints:
         """Choose the draws at which to evaluate the density."""
-        costly = self.effects > (WIDE if self.is_normal else 0)
+        costly = self.heavy > 0 or self.effects > (WIDE if self.is_normal else 0)
         costly |= self.spec.series is not None and len(self.units.codes) > LONG
         count = min(posterior.size, COSTLY_DRAWS) if costly else posterior.size
         return np.arange(count) * posterior.size // count
@@ -148,12 +169,17 @@ class _Part:
         """Return the log density of each unit, draws by units."""
         spec = self.spec
         etas = {name: form.apply(draws).T for name, form in self.forms.items()}
-        parts, reached = [np.empty((*etas["mu"].shape, 0))], []
+        parts, reached = [np.empty((*etas["mu"].shape, 0))], list[str]()
+        heavy: list[tuple[range, Floats]] = []
         for number, columns in self.columns.items():
             term = spec.design.terms[number]
-            root = prior_of(term).root(draws.hyper)
+            prior = prior_of(term)
+            root = prior.scale_root(draws.hyper)
             root = np.broadcast_to(root, (draws.size, term.width, term.width))
             parts.append((columns.reshape(-1, term.width) @ root).reshape(*etas["mu"].shape, -1))
+            starts = range(len(reached), len(reached) + parts[-1].shape[-1], term.width)
+            if (df := prior.df(draws.hyper)) is not None:
+                heavy += [(range(start, start + term.width), df) for start in starts]
             reached += [term.predictor] * parts[-1].shape[-1]
         if spec.latent:
             centre, process = self._process(draws)
@@ -162,8 +188,15 @@ class _Part:
             reached += ["mu"] * process.shape[-1]
         loadings = np.concatenate(parts, axis=-1)
         if self.is_normal:
-            return self._normal(draws, etas, loadings)
-        return self._general(draws, etas, loadings, np.array(reached))
+            integrals = self._normal(draws, etas, loadings)
+        else:
+            integrals = self._general(draws, etas, loadings, np.array(reached))
+        density, ones = np.empty((draws.size, self.count)), np.ones((draws.size, len(reached)))
+        for (units, _), integral in zip(self.blocks, integrals, strict=True):
+            for effects, df in heavy:
+                integral = partial(_mixed, integral, np.isin(range(len(reached)), effects), df)
+            density[:, units] = integral(np.arange(len(units)), ones)
+        return density
 
     def _process(self, draws: Draws) -> tuple[Floats, Floats]:
         """Return the latent process's mean and loadings, given its values in other units."""
@@ -184,7 +217,7 @@ class _Part:
                 centre[run], loadings[run, :, 0] = mean[rows].T, np.sqrt(variance[rows])
         return centre, loadings * draws.hyper[LATENT_SD][:, None, None]
 
-    def _normal(self, draws: Draws, etas: dict[str, Floats], loadings: Floats) -> Floats:
+    def _normal(self, draws: Draws, etas: dict[str, Floats], loadings: Floats) -> list[Integral]:
         spec, response = self.spec, self.response
         hyper = {key: values[:, None] for key, values in draws.hyper.items()}
         y, sigma = spec.family.normal_part(response.y), spec.family_values(hyper, etas)["sigma"]
@@ -199,16 +232,17 @@ class _Part:
                 white = root.times(stacked.reshape(len(y), -1), solve=True)
                 both[run] = white.reshape(stacked.shape).transpose(1, 0, 2)
                 constant[run, self.series.timeline.order] -= np.log(root.variances) / 2
-        density = np.empty((draws.size, self.count))
-        for units, rows in self.blocks:
-            block = both[:, rows]
-            integral = normal_integral(block[..., 0], block[..., 1:])
-            density[:, units] = constant[:, rows].sum(-1) + integral
-        return density
+
+        def integral(block: Floats, level: Floats, units: Ints, scales: Floats) -> Floats:
+            own = block[:, units]
+            scaled = own[..., 1:] * scales[:, None, None]
+            return level[:, units] + normal_integral(own[..., 0], scaled)
+
+        return [partial(integral, both[:, r], constant[:, r].sum(-1)) for _, r in self.blocks]
 
     def _general(
         self, draws: Draws, etas: dict[str, Floats], loadings: Floats, reached: np.ndarray
-    ) -> Floats:
+    ) -> list[Integral]:
         spec = self.spec
         hyper = {key: values[:, None, None] for key, values in draws.hyper.items()}
 
@@ -216,17 +250,26 @@ class _Part:
             extras = spec.family_values(hyper, at)
             return np.asarray(spec.family.log_density(data, at["mu"], extras))
 
-        density = np.empty((draws.size, self.count))
-        for units, rows in self.blocks:
+        def integral(stacked: Ints, units: Ints, factors: Floats) -> Floats:
+            rows = stacked[units]
             likelihood = partial(row_density, self.response.take(rows).rows)
             centres = {name: eta[:, rows] for name, eta in etas.items()}
-            block = loadings[:, rows]
+            block = loadings[:, rows] * factors[:, None, None]
             used = block.any(axis=(0, 1, 2))
             names = [name for name in etas if name in reached[used].tolist()]
             split = {name: block[..., used] * (reached[used] == name) for name in names}
-            if split:
-                scales = {name: spec.scale_of(name) for name in split}
-                density[:, units] = adaptive_integral(likelihood, centres, split, scales)
-            else:
-                density[:, units] = likelihood(centres).sum(-1)
-        return density
+            if not split:
+                return likelihood(centres).sum(-1)
+            scales = {name: spec.scale_of(name) for name in split}
+            return adaptive_integral(likelihood, centres, split, scales)
+
+        return [partial(integral, rows) for _, rows in self.blocks]
+
+
+def _mixed(integral: Integral, effects: Bools, df: Floats, units: Ints, scales: Floats) -> Floats:
+    """Make some of an integral's effects, those of one level, multivariate t."""
+
+    def given(some: Ints, scale: Floats) -> Floats:
+        return integral(some, np.where(effects, scale[:, None], scales))
+
+    return scale_mixture(given, units, df, int(effects.sum()))

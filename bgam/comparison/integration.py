@@ -1,7 +1,8 @@
 """Integrate a likelihood over standard normal effects ``u``, for many units and draws at once.
 
 Arrays have the axes draws, units, rows and, for loadings, effects. A linear predictor is
-``eta + loadings @ u``.
+``eta + loadings @ u``. Effects that are Student's t are normal ones with a random scale, over which
+`scale_mixture` integrates in turn.
 """
 
 from collections.abc import Callable, Mapping
@@ -11,13 +12,16 @@ from itertools import product
 import numpy as np
 from scipy import special
 
-from bgam.arrays import Floats
+from bgam.arrays import Floats, Ints
 
 # Gauss-Hermite nodes along each effect, by the number of effects. More effects are sampled.
 NODES = {1: 15, 2: 7, 3: 5}
 SAMPLES = 128
 NEWTON_STEPS = 40
 HALVINGS = 30
+# Minus the log of the error in a mixture over scales; a squared scale that is far out; and the
+# most nodes, which only a likelihood of zero exhausts.
+DIGITS, WIDE, MOST_SCALES = 9.0, 1e5, 200
 
 type Density = Callable[[Mapping[str, Floats]], Floats]
 """Each row's log density, from the linear predictors."""
@@ -28,7 +32,37 @@ def normal_integral(residuals: Floats, loadings: Floats) -> Floats:
     precision = loadings.mT @ loadings + np.eye(loadings.shape[-1])
     mode = _solve(precision, _project(loadings, residuals))
     squares = np.square(residuals - _apply(loadings, mode)).sum(-1) + np.square(mode).sum(-1)
-    return -(squares + np.linalg.slogdet(precision)[1]) / 2
+    single = loadings.shape[-1] == 1
+    volume = np.log(precision[..., 0, 0]) if single else np.linalg.slogdet(precision)[1]
+    return -(squares + volume) / 2
+
+
+def scale_mixture(
+    integral: Callable[[Ints, Floats], Floats], units: Ints, df: Floats, width: int
+) -> Floats:
+    """Return the log mean likelihood where `width` effects are multivariate t, draws by `units`.
+
+    `integral` takes some of the units and each draw's scale, and gives that for normal effects.
+    The rule is the trapezoid's in the log of the squared scale, and goes up for as long as a unit
+    has any mass left, which for an outlier is far beyond the prior's.
+    """
+    half, shape = df[:, None] / 2, (df[:, None] + width) / 2
+    step = 2 * np.pi / np.sqrt(2 * shape * DIGITS + (2 * DIGITS / np.pi) ** 2)
+    x = np.log(half / special.gammainccinv(shape, np.exp(-DIGITS)))
+    constant = half * np.log(half) - special.gammaln(half) + np.log(step)
+    wide = integral(units, np.full(len(df), np.sqrt(WIDE)))
+    total, active = np.full(wide.shape, -np.inf), np.arange(len(units))
+    for _ in range(MOST_SCALES):
+        own = integral(units[active], np.exp(x[:, 0] / 2))
+        weight = constant - half * (x + np.exp(-x))
+        total[:, active] = np.logaddexp(total[:, active], own + weight)
+        # A normal density is at most a wider one times the ratio of their volumes.
+        most = np.maximum(own, wide[:, active] + width / 2 * np.maximum(np.log(WIDE) - x, 0.0))
+        left = (most + weight > total[:, active] - DIGITS) | (x < 0)
+        x, active = x + step, active[left.any(axis=0)]
+        if not len(active):
+            break
+    return total
 
 
 def adaptive_integral(

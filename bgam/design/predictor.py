@@ -8,6 +8,7 @@ from bgam.design.data.covariate import Factor
 from bgam.design.data.variables import AS_FACTOR
 from bgam.design.roles import Roles, estimated_width
 from bgam.design.smooths.smooth_term import SmoothRequest
+from bgam.design.term_priors import check_offered
 from bgam.design.terms.coding import code_terms, identify
 from bgam.design.terms.effects import Effect, read_bar
 from bgam.design.terms.linear import Indicators, LinearTerm, Product
@@ -42,7 +43,8 @@ class Predictor:
         """Read the smooths and random effects, and bring in the group means that they imply."""
         for item in self.terms.penalised:
             if isinstance(item, RandomEffect):
-                self.penalised.append(read_bar(item, self.roles.groupings))
+                self.penalised.append(effect := read_bar(item, self.roles.groupings))
+                check_offered(effect.label, effect.distribution)
             else:
                 self.penalised += self.roles.read(item, self.name)
         self._check_repeats()

@@ -58,7 +58,9 @@ class Linearised:
                 codes = term.grouping.codes(design.table)
                 own = fitted.beta[where].reshape(-1, term.width)
                 penalised += np.einsum("ij,ij->i", values, own[codes])
-                scaled = values @ prior_of(term).root(fitted.hyper)
+                scaled = values @ prior_of(term).scale_root(fitted.hyper)
+                if not prior_of(term).gaussian:
+                    scaled *= np.sqrt(_stretches(fitted, term, where))[codes, None]
                 effects.append(self.weigh_by_level(scaled, codes, len(own)))
         self.fixed, self.effects = np.hstack(fixed), sparse.hstack(effects, format="csr")
         self._prior_root = linalg.block_diag(*roots)
@@ -148,6 +150,14 @@ class Linearised:
             return np.empty((term.width, 0))
         most = STIFFEST * np.square(columns).sum() / term.width
         return prior_of(term).precision_root(self.fitted.hyper, most)
+
+
+def _stretches(fitted: Fitted, term: Term, where: slice) -> Floats:
+    """Return the posterior mean of each level's variance, in units of the term's scale."""
+    posterior, some = fitted.posterior, slice(None, None, fitted.posterior.size // 200 or 1)
+    effects = posterior.coefficients(where)[some]
+    hyper = {key: draws[some] for key, draws in posterior.hyper.items()}
+    return prior_of(term).stretches(hyper, effects.reshape(len(effects), -1, term.width)).mean(0)
 
 
 def _score(fitted: Fitted, predictor: str) -> tuple[Floats, Floats]:

@@ -60,8 +60,9 @@ def linearity(spec: Specification, posterior: Posterior, edf: pd.Series) -> pd.D
         and term.grouping is None
         and any(isinstance(covariate, Numeric) for covariate in term.covariates)
     }
-    # A GEE has no likelihood, and a latent process is not in the normal approximation.
-    working = _Working(spec, posterior) if posterior.has_likelihood and not spec.latent else None
+    # A GEE has no likelihood, and the normal approximation has no process and no heavy tails.
+    normal = posterior.has_likelihood and spec.normal_priors and not spec.latent
+    working = _Working(spec, posterior) if normal else None
     scale_df = residual_df(spec, edf.sum()) if has_scale(spec) else None
     table, beta = {}, posterior.centre()
     for number, term in smooths.items():

@@ -56,6 +56,8 @@ class TableMethods(Questions):
     @property
     def edf(self) -> pd.Series:
         """Each term's effective degrees of freedom; in a sampled fit, their posterior mean."""
+        for prior in self.specification.term_priors:
+            prior.require_known("The edf")
         if self.posterior.normal:
             return tables.edf(self.specification, self.posterior)
         return self._term_tables["edf"]["edf"].copy()

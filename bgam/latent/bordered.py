@@ -45,6 +45,13 @@ class BorderedSystem:
         """Return the matrix times a number."""
         return BorderedSystem(self.border * scale, self.cross * scale, self.local * scale)
 
+    def stretched(self, factors: Floats) -> BorderedSystem:
+        """Return the matrix with its rows, and its columns too, multiplied by `factors`."""
+        top = factors[: len(self.border)]
+        own = factors[len(top) :].reshape(*self.local.shape[:2], 1)
+        border = self.border * np.outer(top, top)
+        return BorderedSystem(border, self.cross * own * top, self.local * own * own.mT)
+
     def __matmul__(self, vector: Floats) -> Floats:
         p = len(self.border)
         if not self.local.size:

@@ -23,6 +23,9 @@ class System(Protocol):
     def scaled(self, scale: float) -> Self:
         """Return the matrix times a number."""
 
+    def stretched(self, factors: Floats) -> Self:
+        """Return the matrix with its rows, and its columns too, multiplied by `factors`."""
+
     def diagonal(self) -> Floats:
         """Return the diagonal."""
 

@@ -67,7 +67,7 @@ class LatentModel:
         small: int = SMALL_FACTOR,
     ) -> None:
         for prior in () if stand_in else spec.term_priors:
-            prior.require_gaussian("A normal approximation, as in empirical Bayes or the edf,")
+            prior.require_gaussian("Empirical Bayes", "Use fit('nuts')")
         self.spec = spec
         self.coordinates = Coordinates(spec)
         self.layout = Arrangement(self.coordinates, small)

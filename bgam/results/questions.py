@@ -253,6 +253,8 @@ def _is_heavy(estimand: Estimand, posterior: Posterior) -> bool:
 
     The data's extreme rows decide it, so that it does not depend on the rows that are asked for.
     """
+    if estimand.random == "new" and estimand.heavy_terms and estimand.obstacle:
+        return True
     if not (posterior.sampled and estimand.averaged and estimand.unbounded):
         return False
     table = estimand.spec.design.table

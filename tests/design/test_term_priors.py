@@ -45,7 +45,14 @@ def test_a_prior_that_is_not_normal_is_never_treated_as_normal(monkeypatch, tmp_
 
 @pytest.mark.parametrize(
     ("grouping", "message"),
-    [('gr(g, dist="cauchy")', "Unknown distribution"), ("gr(g, by=x)", "takes a grouping")],
+    [
+        (
+            'gr(g, dist="cauchy")',
+            "Unknown distribution.*Choose from 'gaussian',? (and )?'student'\\.",
+        ),
+        ('gr(g, dist="replaced")', "Unknown distribution"),
+        ("gr(g, by=x)", "takes a grouping"),
+    ],
 )
 def test_other_groupings_are_refused(grouping, message):
     with pytest.raises(bgam.BgamError, match=message):

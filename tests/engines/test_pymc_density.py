@@ -201,6 +201,7 @@ def test_formulas_for_other_parameters(family):
         "te(x, z, k=3) + ti(x, u, k=3) + s(hour, by=w, bs='cr', k=4) + s(day, k=3, fx=True)",
         "s(x, k=4) + s(x, site, bs='sz', k=4) + s(z, bs='ad', k=10, m=3)",
         "x + (1 + x + z | site) + (1 + u | id)",
+        "(x | gr(site, dist='student')) + (u || gr(id, dist='student'))",
         "s(x, site, bs='fs', k=4) + s(id, bs='re') + (0 + z | id)",
         "ti(id, bs='re') + ti(id, x, bs=c('re', 'cr'), k=4) + te(z, site, bs=c('tp', 're'), k=3)",
         "te(x, site, z, bs=c('cr', 're', 'cr'), k=3) + te(u, site, bs=c('ad', 're'), k=6, m=3)",
@@ -215,6 +216,7 @@ def test_terms(terms, family):
     [
         ("y ~ s(x, k=4) + (1 | id) + (1 | day) + (1 | site)", "gaussian", {}, 3),
         ("y ~ (1 | id/site)", "gaussian", {}, 3),
+        ("y ~ (1 | gr(id, dist='student')) + (1 | gr(day, dist='student'))", "gaussian", {}, 3),
         ("count ~ arm + (1 + x | id) + (1 + z | day)", "negative_binomial", {}, 3),
         ("count ~ s(x, id, bs='fs', k=4) + (1 | day) + (1 | site:arm)", "poisson", {}, 4),
         ("count ~ te(x, id, bs=c('cr', 're'), k=3) + (1 | day)", "poisson", {}, 3),

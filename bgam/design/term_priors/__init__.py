@@ -2,19 +2,28 @@
 
 from bgam.design.term_priors.base import TermPrior
 from bgam.design.term_priors.correlated import Correlated
+from bgam.design.term_priors.replaced import CorrelatedReplaced, Replaced
+from bgam.design.term_priors.student import CorrelatedStudent, Student
 from bgam.design.terms.term import Term
 from bgam.errors import unknown
 
 # By whether a level's effects are correlated, and then by the formula's ``dist=``.
 PRIORS: dict[bool, dict[str, type[TermPrior]]] = {
-    False: {"gaussian": TermPrior},
-    True: {"gaussian": Correlated},
+    False: {"gaussian": TermPrior, "student": Student, "replaced": Replaced},
+    True: {"gaussian": Correlated, "student": CorrelatedStudent, "replaced": CorrelatedReplaced},
 }
+
+
+def check_offered(label: str, distribution: str) -> None:
+    """Refuse a ``dist=`` that a formula cannot ask for."""
+    offered = [name for name, kind in PRIORS[False].items() if kind.known]
+    if distribution not in offered:
+        raise unknown(f"distribution for {label},", distribution, offered)
 
 
 def prior_of(term: Term) -> TermPrior:
     """Return the prior of a term that has penalties."""
     kinds = PRIORS[term.correlated]
     if term.distribution not in kinds:
-        raise unknown(f"distribution for {term.label},", term.distribution, kinds)
+        check_offered(term.label, term.distribution)
     return kinds[term.distribution](term)

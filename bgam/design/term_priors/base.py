@@ -20,19 +20,22 @@ class TermPrior:
     """Each level's penalised coefficients are a root of their covariance times standard variates.
 
     The inverse of that covariance is the sum of `weights` times `components`. If the variates
-    are not normal, a subclass says so in `gaussian` and overrides `standard`, `pymc_standard` and
-    `log_ratio`. That normal is then only a stand-in, from which NUTS builds its coordinates.
+    are not normal, a subclass says so in `gaussian` and overrides `standard`, `pymc_standard`,
+    `log_ratio` and `stretches`. That normal is then only a stand-in, from which NUTS builds its
+    coordinates.
     A subclass has its parent as a special case, so that the models are nested.
 
     Attributes
     ----------
+    known
+        Whether the distribution is known at all.
     joint_prior, joint
         The default prior that some hyperparameters have together, if any, and those.
     guarded
         The keys of hyperparameters whose bounds can trap a search for the optimum.
     """
 
-    gaussian = True
+    gaussian = known = True
     joint_prior: Prior | None = None
     joint: tuple[Parameter, ...] = ()
     guarded: tuple[str, ...] = ()
@@ -40,14 +43,36 @@ class TermPrior:
     def __init__(self, term: Term) -> None:
         self.term = term
 
-    def require_gaussian(self, what: str) -> None:
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What a summary should say about the prior."""
+        return ()
+
+    def unknown(self, what: str) -> BgamError:
+        """Build the error for something that needs a prior that is not `known`."""
+        return BgamError(
+            f"{what} needs the prior of {self.term.label}, which was replaced in PyMC. Curves for "
+            "random='typical' and 'fitted' do not. For heavy-tailed random effects, write "
+            '(1 | gr(id, dist="student")) in the formula and use model.fit().'
+        )
+
+    def require_known(self, what: str) -> None:
+        """Refuse to let `what` guess at the distribution."""
+        if not self.known:
+            raise self.unknown(what)
+
+    def require_gaussian(self, what: str, remedy: str = "Work from the draws") -> None:
         """Refuse to let `what` treat other effects as normal."""
+        self.require_known(what)
         if not self.gaussian:
             raise BgamError(
                 f"{what} needs normal effects, and those of {self.term.label} have "
-                f"dist={self.term.distribution!r}. Work from the draws of fit('nuts'), with "
-                "random='new' for new subjects, or remove dist=."
+                f"dist={self.term.distribution!r}. {remedy}, or remove dist=."
             )
+
+    def df(self, hyper: HyperValues) -> Any:
+        """Return the degrees of freedom of effects that are t, or None for normal ones."""
+        self.require_gaussian("An average over subjects")
 
     def parameters(self, scale: float) -> list[Parameter]:
         """Return the hyperparameters with their default priors, given a large effect's size."""
@@ -86,6 +111,10 @@ class TermPrior:
 
     def weights(self, hyper: HyperValues) -> list[Any]:
         """Return the weight of each of `components`."""
+        return self._weights(hyper)
+
+    def _weights(self, hyper: HyperValues) -> list[Any]:
+        """Return the weights that scale the standard variates, which a stand-in's need not be."""
         return [1.0 / (tau * tau) for tau in self.taus(hyper)]
 
     def steady_slopes(self, weights: Floats, slopes: Floats) -> Floats:
@@ -109,17 +138,34 @@ class TermPrior:
 
     def root(self, hyper: HyperValues) -> Floats:
         """Return a square root of a random effect's covariance, ``(..., width, width)``."""
-        self.require_gaussian("An average over subjects, a forecast or a check")
-        return self._root(hyper)
+        remedy = "Work from the draws of random='new'"
+        self.require_gaussian("This calculation for new subjects", remedy)
+        return self._scale_root(hyper)
 
-    def _root(self, hyper: HyperValues) -> Floats:
-        precision = _weighted_sum(self.weights(hyper), self.components)
+    def scale_root(self, hyper: HyperValues) -> Floats:
+        """Return what multiplies the standard variates, for callers that heed their `df`."""
+        self.require_known("A calculation for new subjects, or a check,")
+        return self._scale_root(hyper)
+
+    def _scale_root(self, hyper: HyperValues) -> Floats:
+        precision = _weighted_sum(self._weights(hyper), self.components)
         # Equilibrating keeps the factorisation accurate when the SDs differ by many orders.
         unit = np.diagonal(precision, axis1=-2, axis2=-1)[..., None] ** -0.5
         if not np.triu(self.components, 1).any():
             return unit * np.eye(self.term.width)
         values, vectors = np.linalg.eigh(unit * precision * unit.mT)
         return unit * vectors / np.sqrt(np.maximum(values, 1e-15))[..., None, :]
+
+    def stretches(
+        self, hyper: HyperValues, effects: Floats, rng: np.random.Generator | None = None
+    ) -> Floats:
+        """Return each level's variance over that of `scale_root`, given ``(..., levels, width)``.
+
+        A mixture of normals is normal given those, as a working model needs it to be. They are
+        drawn if there is an `rng`, and are otherwise at their mean.
+        """
+        self.require_gaussian("The edf, or a check,")
+        return np.ones(effects.shape[:-1])
 
     def standard(self, rng: np.random.Generator, hyper: HyperValues, normals: Floats) -> Floats:
         """Turn standard normals, draws by levels by columns, into the standard variates."""
@@ -132,7 +178,7 @@ class TermPrior:
     def draw(self, rng: np.random.Generator, hyper: HyperValues, normals: Floats) -> Floats:
         """Draw the penalised coordinates, from standard normals of their shape."""
         _, matrices, diagonal = self.simplified
-        z, weights = self.standard(rng, hyper, normals), self.weights(hyper)
+        z, weights = self.standard(rng, hyper, normals), self._weights(hyper)
         if diagonal:
             entries = np.diagonal(matrices, axis1=1, axis2=2)
             return z / np.sqrt(_weighted_sum(weights, entries))[..., None, :]
@@ -141,7 +187,7 @@ class TermPrior:
     def new_levels(self, hyper: HyperValues, size: int) -> Callable[[np.random.Generator], Floats]:
         """Return a function that draws a new level's effects, columns by `size` draws."""
         width = self.term.width
-        root = np.broadcast_to(self._root(hyper), (size, width, width))
+        root = np.broadcast_to(self.scale_root(hyper), (size, width, width))
 
         def draw(rng: np.random.Generator) -> Floats:
             z = self.standard(rng, hyper, rng.standard_normal((width, size)).T[:, None])
@@ -160,7 +206,7 @@ class TermPrior:
         import pytensor.tensor as pt
 
         _, matrices, diagonal = self.simplified
-        weights = pt.stack([pt.as_tensor(w, dtype="float64") for w in self.weights(hyper)])
+        weights = pt.stack([pt.as_tensor(w, dtype="float64") for w in self._weights(hyper)])
         if diagonal:
             return z / pt.sqrt(pt.dot(weights, np.diagonal(matrices, axis1=1, axis2=2)))
         root = pt.linalg.cholesky((weights[:, None, None] * matrices).sum(axis=0))
@@ -171,8 +217,8 @@ class TermPrior:
         _, matrices, diagonal = self.simplified
         if diagonal:
             entries = np.diagonal(matrices, axis1=1, axis2=2)
-            return penalised * np.sqrt(_weighted_sum(self.weights(hyper), entries))[..., None, :]
-        return penalised @ np.linalg.cholesky(_weighted_sum(self.weights(hyper), matrices))
+            return penalised * np.sqrt(_weighted_sum(self._weights(hyper), entries))[..., None, :]
+        return penalised @ np.linalg.cholesky(_weighted_sum(self._weights(hyper), matrices))
 
 
 def standard_deviation(name: str, label: str | None, scale: float) -> Parameter:

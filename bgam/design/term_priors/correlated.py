@@ -51,7 +51,7 @@ class Correlated(TermPrior):
         """No rotation makes the components simpler."""
         return np.eye(self.term.width), self.components, False
 
-    def weights(self, hyper: HyperValues) -> list[Any]:
+    def _weights(self, hyper: HyperValues) -> list[Any]:
         """Return the lower triangle of the precision."""
         sds, inverse = self.taus(hyper), _invert_lower(self._lower(hyper))
         return [
@@ -70,7 +70,7 @@ class Correlated(TermPrior):
         shares = np.tensordot(self.components, scaled @ covariance) / scaled.trace()
         return np.outer(weights, shares @ slopes)
 
-    def _root(self, hyper: HyperValues) -> Floats:
+    def _scale_root(self, hyper: HyperValues) -> Floats:
         rows = zip(self.taus(hyper), self._lower(hyper), strict=True)
         flat = np.stack(np.broadcast_arrays(*(sd * x for sd, row in rows for x in row)), axis=-1)
         return flat.reshape(*flat.shape[:-1], self.term.width, self.term.width)
@@ -84,7 +84,7 @@ class Correlated(TermPrior):
 
     def standardised(self, penalised: Floats, hyper: HyperValues) -> Floats:
         """Divide by that factor."""
-        return np.linalg.solve(self._root(hyper), penalised.mT).mT
+        return np.linalg.solve(self._scale_root(hyper), penalised.mT).mT
 
 
 def _dot(first: list[Any], second: list[Any]) -> Any:

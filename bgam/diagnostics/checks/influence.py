@@ -60,6 +60,8 @@ def _shifted(model: Linearised, subjects: Subjects, level: float) -> Ints:
     """Find subjects whose level, slope or shape lies far outside the others'."""
     fitted, spec, codes = model.fitted, model.fitted.spec, subjects.codes
     design, count = spec.design, int(codes.max()) + 1
+    if not all(prior_of(design.terms[i]).gaussian for i in subjects.terms):
+        return codes[:0]  # Heavy tails expect such subjects, and give them little say.
     values = np.hstack([design.training[i] for i in subjects.terms] or [np.ones((len(codes), 1))])
     roots = [prior_of(design.terms[i]).root(fitted.hyper) for i in subjects.terms]
     root = linalg.block_diag(*roots) if roots else np.zeros((1, 1))

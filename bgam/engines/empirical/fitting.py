@@ -49,6 +49,7 @@ class Optimum(NamedTuple):
 
 def pilot_fit(spec: Specification) -> Optimum:
     """Search roughly for the hyperparameters, as is enough to size the bases."""
+    spec = spec.with_normal_priors()
     if spec.scaled_errors:
         return _reduced(spec, "reml", ROUGH)
     # Under a formula or censoring, a family's parameter may run off slowly unless it has its prior.
@@ -337,6 +338,8 @@ def _interval(parameter: Parameter, value: float, row: Floats) -> tuple[float, f
 
 def check_method(spec: Specification, method: str, smoothing_uncertainty: bool) -> None:
     """Refuse a model that a method of empirical Bayes cannot fit."""
+    for prior in spec.term_priors:
+        prior.require_gaussian(method.upper(), "Use fit('nuts')")
     if spec.latent:
         raise BgamError(
             f"{method.upper()} cannot fit serial correlation for the {spec.family.name} family, "

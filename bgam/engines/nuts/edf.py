@@ -12,12 +12,18 @@ from bgam.specification import Specification
 def edf_draws(spec: Specification, posterior: Posterior, count: int = 100) -> Floats:
     """Return each term's edf at evenly spaced draws of the hyperparameters: draws by terms.
 
-    The working weights and any serial correlation are held at their posterior means.
+    The working weights and any serial correlation are held at their posterior means. A level of
+    heavy-tailed effects is normal given its own variance, which is drawn too.
     """
-    model = LatentModel(spec, proper=True)
+    model = LatentModel(spec.with_normal_priors(), proper=True)
     some = np.unique(np.linspace(0, posterior.size - 1, count).astype(int))
     z = model.unconstrain({key: draws[some] for key, draws in posterior.hyper.items()})
     z, delta = z.reshape(-1, len(some)).T, model.to_delta(posterior.coefficients(slice(None))[some])
+    stretches, rng = np.ones(delta.shape), np.random.default_rng(0)
+    for prior, (_, part) in zip(spec.term_priors, model.components.terms, strict=True):
+        if not prior.gaussian:
+            own = {key: draws[some] for key, draws in posterior.hyper.items()}
+            stretches[:, part.index] = prior.stretches(own, delta[:, part.index], rng)[..., None]
     # A draw from the prior can round to one of its bounds.
     z = np.nan_to_num(z, posinf=30.0, neginf=-30.0)
     process = None if posterior.latent is None else posterior.latent[some]
@@ -33,6 +39,9 @@ def edf_draws(spec: Specification, posterior: Posterior, count: int = 100) -> Fl
             scale = hyper["sigma"] ** -2
         elif not spec.latent:
             scale = float(np.exp(anchor.rates @ (point - anchor.centre)[model.familial]))
-        factor = model.algebra.factorise(anchor.system.scaled(scale), weights)
+        system = anchor.system.scaled(scale)
+        if not spec.normal_priors:
+            system = system.stretched(np.sqrt(stretches[i]))
+        factor = model.algebra.factorise(system, weights)
         edf[i] = model.components.degrees_of_freedom(factor, weights)[0]
     return edf

@@ -18,6 +18,7 @@ from bgam.design.data.frames import encode_frame
 from bgam.design.data.table import Table
 from bgam.design.design import Design
 from bgam.design.readings import Variable, variables_of
+from bgam.design.term_priors import prior_of
 from bgam.design.terms.term import Term
 from bgam.errors import BgamError, listing
 from bgam.families.links import Rule
@@ -158,11 +159,14 @@ class Estimand:
                     f"{listing(subjects)} does not pick out one subject. Name all of "
                     f"{listing(estimand.subject_columns)}, or pass random='fitted'."
                 )
+        if estimand.averaged or estimand.random == "new":
+            for number in estimand._grouped:
+                prior_of(design.terms[number]).require_known(f"random={estimand.random!r}")
         if estimand.averaged and estimand.obstacle:
             raise BgamError(
                 f"The population {'centile' if self.q else 'mean'} does not exist "
                 f"{estimand.obstacle}. Use random='typical' for a subject whose random effects are "
-                "zero, or scale='link'."
+                "zero, random='new' for the median and range of new subjects, or scale='link'."
             )
         return estimand
 
@@ -282,9 +286,25 @@ class Estimand:
         return self.random in ("fitted", "new") and bool(self.varying)
 
     @cached_property
+    def heavy_terms(self) -> tuple[int, ...]:
+        """The random terms that are not normal, where their shape matters to an average."""
+        names = [name for name in self.arguments if self._rule(name) != "identity"]
+        numbers = [n for name in names for n in self.terms_of(name, random=True)]
+        heavy = (n for n in numbers if not prior_of(self.spec.design.terms[n]).gaussian)
+        return () if self.is_identity or self.q else tuple(heavy)
+
+    @cached_property
     def obstacle(self) -> str | None:
         """Why the population mean is undefined or infinite, if it is."""
         family = self.spec.family
+        for term in (self.spec.design.terms[number] for number in self.heavy_terms):
+            if self._rule(term.predictor) == "log":
+                return f"under a log link, where the heavy tails of {term.label} make it infinite"
+            if term.predictor == "mu" and not family.link.unitless:
+                return (
+                    f"under the {family.link.name} link, where the heavy tails of {term.label} "
+                    "leave it without a finite estimate"
+                )
         if self.scale == "link" or self.parameter != "mu":
             return None
         if "mu" in self.varying and family.link.has_pole:
@@ -314,11 +334,13 @@ class Estimand:
         key = category, along, averaged
         if key not in self._functions:
             terms = self.spec.design.terms
-            names = [name for name in self.arguments if averaged and name in self.varying]
-            reads = {
-                name: {c for i in self.terms_of(name, random=True) for c in terms[i].columns}
-                for name in names
+            # `Mean` averages over the other terms.
+            normal = {
+                name: set(self.terms_of(name, random=True)) - set(self.heavy_terms)
+                for name in self.arguments
             }
+            names = [n for n in self.arguments if averaged and (normal[n] or self.has_latent(n))]
+            reads = {name: {c for i in normal[name] for c in terms[i].columns} for name in names}
             rules = {name: self._rule(name) for name in names}
             self._functions[key] = MeanFunction.build(
                 self.expressions[category],

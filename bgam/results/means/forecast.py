@@ -11,6 +11,7 @@ from scipy import sparse
 
 from bgam.arrays import Floats, Ints
 from bgam.correlation import Series
+from bgam.design.term_priors import prior_of
 from bgam.errors import BgamError, warn
 from bgam.posterior import Posterior
 from bgam.results.estimates.layout import distinct
@@ -88,6 +89,8 @@ class Forecast(Process):
             lost = (labels[count:] >= 0) & ~np.isin(labels[count:], labels[:count])
             refuse_unseen(design, later[list(subjects_of(term))], lost)
             if (labels >= 0).any():
+                remedy = "Refit with the earlier rows in the data"
+                prior_of(term).require_gaussian("history= for a new subject", remedy)
                 unseen[number] = labels
                 links.append(labels)
         series = past_series = None

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from hashlib import blake2b
 
 import numpy as np
@@ -25,8 +25,9 @@ from bgam.results.estimates.linear_forms import (
     subject_codes,
 )
 from bgam.results.estimates.quantity import Quantity, Transform, splits
+from bgam.results.means import heavy_tails
 from bgam.results.means.estimand import Estimand
-from bgam.results.means.population import Input
+from bgam.results.means.population import Input, strip_of
 from bgam.results.means.processes import Process
 from bgam.specification import LATENT_SD
 
@@ -98,14 +99,29 @@ class Mean(Quantity):
             return lambda shift: eta if shift is None or along else eta + shift
         # A new subject has no fitted effects, so its estimate is its expectation.
         expected = draws.is_point and estimand.random == "new" and not estimand.obstacle
-        function = estimand.function(self.category, along, estimand.averaged or expected)
-        eta, *rest = (self.input(each, rows, draws) for each in function.inputs)
-        return lambda shift: function([eta if shift is None else eta + shift, *rest], draws.hyper)
+        averaged = estimand.averaged or expected
+        function = estimand.function(self.category, along, averaged)
+        heavy = estimand.heavy_terms if averaged else ()
+        eta, *rest = (self.input(each, rows, draws, heavy) for each in function.inputs)
+        mean: heavy_tails.Function = partial(function, hyper=draws.hyper)
+        for number in heavy:
+            term = estimand.spec.design.terms[number]
+            variance = partial(self._term_variance, number, rows, draws)
+            scales = {
+                place: heavy_tails.scale_of(variance, each.along)
+                for place, each in enumerate(function.inputs)
+                if (each.kind, each.predictor) == ("eta", term.predictor)
+            }
+            df, strip = prior_of(term).df(draws.hyper), strip_of(estimand._rule(term.predictor))
+            mean = heavy_tails.averaged(mean, scales, df, strip)
+        return lambda shift: mean([eta if shift is None else eta + shift, *rest])
 
-    def input(self, which: Input, rows: Ints, draws: Draws) -> Floats:
-        """Evaluate one of the things that a mean is a function of."""
-        evaluate = {"eta": self.predictor, "variance": self._variance, "weight": self._weight}
-        return evaluate[which.kind](which.predictor, rows, draws, which.along)
+    def input(self, which: Input, rows: Ints, draws: Draws, apart: Collection[int] = ()) -> Floats:
+        """Evaluate one of the things that a mean is a function of, but for some random terms."""
+        if which.kind == "variance":
+            return self._variance(which.predictor, rows, draws, which.along, apart)
+        evaluate = self.predictor if which.kind == "eta" else self._weight
+        return evaluate(which.predictor, rows, draws, which.along)
 
     def predictor(self, name: str, rows: Ints, draws: Draws, along: Along = ()) -> Floats:
         """Return a linear predictor or its derivative, rows by draws."""
@@ -152,29 +168,38 @@ class Mean(Quantity):
         return linear_form(design, values, subjects, offset)
 
     def effect_root(self, number: int, draws: Draws) -> Floats:
-        """Return the root of a random term's covariance, draws by width by width."""
+        """Return what scales a random term's standard variates, draws by width by width."""
         if (number, draws) not in self._roots:
             term = self.estimand.spec.design.terms[number]
-            root = prior_of(term).root(draws.hyper)
+            root = prior_of(term).scale_root(draws.hyper)
             self._roots[number, draws] = np.broadcast_to(root, (draws.size, term.width, term.width))
         return self._roots[number, draws]
 
-    def _variance(self, name: str, rows: Ints, draws: Draws, along: Along) -> Floats:
+    def _variance(
+        self, name: str, rows: Ints, draws: Draws, along: Along, apart: Collection[int] = ()
+    ) -> Floats:
         """Return the variance of a predictor over subjects, as one row if all rows share it."""
-        table = self.table.take(rows)
         variance = np.zeros((1, draws.size))
         if self.estimand.has_latent(name) and not along:
             variance += np.square(draws.hyper[LATENT_SD])
         for number in self.estimand.terms_of(name, random=True):
-            term, root = self.estimand.spec.design.terms[number], self.effect_root(number, draws)
-            outer = np.zeros((len(rows), term.width, term.width))
-            for left, right in splits(along):
-                first, second = term.values(table, orders(left)), term.values(table, orders(right))
-                outer += first[:, :, None] * second[:, None, :]
-            products = outer.reshape(len(rows), -1)
-            if (products == products[0]).all():
-                products = products[:1]
-            variance = variance + products @ (root @ root.mT).reshape(draws.size, -1).T
+            if number not in apart:
+                prior = prior_of(self.estimand.spec.design.terms[number])
+                prior.require_gaussian("This average", "Work from the draws of random='new'")
+                variance = variance + self._term_variance(number, rows, draws, along)
+        return variance
+
+    def _term_variance(self, number: int, rows: Ints, draws: Draws, along: Along) -> Floats:
+        """Return one term's part of that, or for effects that are t their squared scale."""
+        term, root = self.estimand.spec.design.terms[number], self.effect_root(number, draws)
+        table, outer = self.table.take(rows), np.zeros((len(rows), term.width, term.width))
+        for left, right in splits(along):
+            first, second = term.values(table, orders(left)), term.values(table, orders(right))
+            outer += first[:, :, None] * second[:, None, :]
+        products = outer.reshape(len(rows), -1)
+        if (products == products[0]).all():
+            products = products[:1]
+        variance = products @ (root @ root.mT).reshape(draws.size, -1).T
         return variance if along else np.maximum(variance, 0.0)
 
     def _add_new_effects(

@@ -42,6 +42,11 @@ class Input(NamedTuple):
 WEIGHT = Input("weight", "mu")
 
 
+def strip_of(rule: Rule) -> float:
+    """Return how far from the real line an inverse link can be taken to be analytic."""
+    return {"logit": np.pi, "probit": 2.0}.get(rule, 1.0)
+
+
 def depends(expression: sym.Value, symbols: list[sym.Expr]) -> list[bool]:
     """Tell for each symbol whether the expression changes with it."""
     zero = sym.gradient(0.0, symbols)
@@ -97,7 +102,7 @@ class MeanFunction:
             elif rule == "probit":
                 (expression,) = sym.substitute([expression], {eta: eta / sym.sqrt(1 + variance)})
             elif rule != "identity":
-                strips[name] = np.pi if rule == "logit" else 1.0
+                strips[name] = strip_of(rule)
         moments: list[sym.Expr] = []
         if strips and expression is sym.expit(inputs[0].symbol):
             moments = [sym.symbol(f"moment {k}") for k in range(1, 2 * len(along) + 2)]

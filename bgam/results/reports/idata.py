@@ -93,8 +93,8 @@ def with_large_groups(
         tree["posterior_predictive"] = by_row(
             _as_observed(spec, replicates.reshape(-1, count), which)
         )
-    # Empirical Bayes and GEE have no top-level priors.
-    if log_prior and posterior.sampled:
+    # Empirical Bayes and GEE have no top-level priors, and one that was replaced is unknown.
+    if log_prior and posterior.sampled and spec.known_priors:
         tree["log_prior"] = _dataset(_log_priors(spec, posterior.sampled), posterior.chains)
     if posterior.is_prior:
         tree["prior"] = tree["posterior"].to_dataset()

@@ -50,7 +50,11 @@ def summary(
     else:
         overall = _sampling(spec, posterior)
     lambdas = [f"lambda[{p.label}]" for term in design.terms for p in term.penalties]
-    notes = [*design.notes, *posterior.notes]
+    if spec.known_priors:
+        overall.insert(0, f"Total edf: {number(edf.sum())}")
+    else:
+        del smooths["edf"]
+    notes = [*design.notes, *(n for p in spec.term_priors for n in p.notes), *posterior.notes]
     # A latent process is part of each row's predictor, which the coefficients do not give.
     if posterior.has_likelihood and not (posterior.is_prior or spec.latent):
         notes += limiting_bases(spec, posterior.typical(), point_predictors(spec, posterior))
@@ -59,7 +63,7 @@ def summary(
         ("Coefficients", coefficients),
         ("Smooths and random effects", smooths),
         ("Hyperparameters", hyperparameters.drop(lambdas).dropna(axis=1, how="all")),
-        ("", [f"Total edf: {number(edf.sum())}", *overall]),
+        ("", overall),
         ("Notes", tuple(notes)),
         ("Problems", [problem.message for problem in posterior.problems]),
     ]

@@ -97,9 +97,10 @@ def _sd_by_visit(spec: Specification, posterior: Posterior) -> dict[str, Floats]
 
 
 def edf(spec: Specification, posterior: Posterior) -> pd.Series:
-    """Return each term's effective degrees of freedom, or their posterior mean."""
-    normal = posterior.normal
-    values = normal.edf if normal else edf_draws(spec, posterior).mean(axis=0)
+    """Return each term's effective degrees of freedom, or their posterior mean; NaN if unknown."""
+    normal, values = posterior.normal, np.full(len(spec.design.terms), np.nan)
+    if spec.known_priors:
+        values = normal.edf if normal else edf_draws(spec, posterior).mean(axis=0)
     labels = pd.Index([term.label for term in spec.design.terms], name="term")
     return pd.Series(values, index=labels, name="edf", copy=True)
 
