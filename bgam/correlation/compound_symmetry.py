@@ -42,6 +42,11 @@ class CompoundSymmetry(Structure):
                 "series alone, an equal correlation cannot be told from the intercept."
             )
 
+    @property
+    def covers(self) -> tuple[str, ...]:
+        """No column: it contains only the intercept."""
+        return ()
+
     def bind(self, data: pd.DataFrame, time: Floats | None) -> CompoundSymmetrySeries:
         """Sort rows into series, and bound ``rho`` so that every one has a proper matrix."""
         timeline = self._arrange(data)

@@ -71,6 +71,11 @@ class Unstructured(Structure):
         """The visit."""
         return self.time
 
+    @property
+    def covers(self) -> tuple[str, ...]:
+        """The visit."""
+        return (str(self.time),)
+
     def bind(self, data: pd.DataFrame, time: Floats | None) -> UnstructuredSeries:
         """Sort rows into series, and list the visits."""
         visits = pd.Index(pd.Categorical(data[self.time]).remove_unused_categories().categories)

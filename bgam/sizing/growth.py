@@ -17,6 +17,7 @@ from bgam.design.smooths.margin import Choice
 from bgam.design.smooths.sizes import FreeBasis, Place
 from bgam.engines.empirical.fitting import Optimum, pilot_fit
 from bgam.errors import BgamError
+from bgam.sizing.duplicates import without_duplicates
 from bgam.sizing.evidence import Evidence
 from bgam.sizing.stiffness import learn_stiffness
 from bgam.specification import Specification
@@ -54,7 +55,8 @@ def grow(
             if any(term.predictor in names for basis in bases for term in basis.terms):
                 trial = _Trial.of(spec, bases, choices, names).settled(plan)
                 spec, choices, pilot = trial.spec, trial.choices, trial.evidence.pilot
-    return spec, pilot
+    final = without_duplicates(spec)
+    return final, pilot if final is spec else None
 
 
 @dataclass(frozen=True, eq=False)

@@ -101,7 +101,12 @@ def test_a_population_mean_holds_for_a_huge_sd():
 
 
 def test_confounded_variances_warn_and_keep_the_intervals_in_scale():
-    model = bgam.Model("y ~ s(x) + (1 | id)", DATA, correlation=CompoundSymmetry("id"))
+    # A prior on either keeps both, and REML then ignores it.
+    options = {
+        "correlation": CompoundSymmetry("id"),
+        "priors": {"rho": bgam.Prior("Uniform", lower=0, upper=1)},
+    }
+    model = bgam.Model("y ~ s(x) + (1 | id)", DATA, **options)
     with pytest.warns(BgamWarning, match=r"cannot settle 'tau\[\(1\|id\)\]'.*'rho'"):
         fit = model.fit("reml")
     alone = bgam.Model("y ~ s(x) + (1 | id)", DATA).fit("reml")

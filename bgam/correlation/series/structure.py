@@ -79,6 +79,11 @@ class Structure(ABC):
         """The column for each of whose values the errors have an SD of their own by default."""
         return None
 
+    @property
+    def covers(self) -> tuple[str, ...] | None:
+        """The columns whose random slopes by series it contains, if it contains an intercept."""
+        return None
+
     @abstractmethod
     def bind(self, data: pd.DataFrame, time: Floats | None) -> Series:
         """Sort rows into series and choose the parameters' default priors.
