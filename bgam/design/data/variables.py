@@ -383,6 +383,6 @@ def _unavailable(node: Node) -> str:
             "':' joins terms, not numbers. Write x * z for a product, interaction(a, b) for cells."
         )
     rowwise = [name for name in FUNCTIONS if name.isidentifier()]
-    named = ("s", "te", "ti", "poly", "ns", "bs", "offset", "I", "scale", "center", *_FACTORS)
+    named = (*_TERMS, "I", "scale", "center", *_FACTORS)
     valid = (*named, *rowwise, *_SUMMARIES, *_CONVERSIONS)
     return f"{unknown('function', node.value, valid)} Compute anything else as a column."

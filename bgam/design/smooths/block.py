@@ -15,13 +15,13 @@ from bgam.bases.eigen import complement
 class Roughness(NamedTuple):
     """A penalty, its rank, and what tells it from the term's other penalties.
 
-    `margin` says whose roughness it measures, and is None for a penalty on a null space.
+    `margins` says whose roughness it measures, and is empty for a penalty on a null space.
     """
 
     matrix: Floats
     rank: int
     tag: str
-    margin: int | None = 0
+    margins: tuple[int, ...] = (0,)
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,7 +87,7 @@ class Block:
         """Penalise the null space too, if there is one and the block has penalties at all."""
         if not self.penalties or not self.null.shape[1]:
             return self
-        extra = Roughness(self.null @ self.null.T, self.null.shape[1], "null", None)
+        extra = Roughness(self.null @ self.null.T, self.null.shape[1], "null", ())
         return replace(self, penalties=(*self.penalties, extra), null=self.null[:, :0])
 
     def scaled(self, gram: Floats) -> Block:
@@ -102,10 +102,10 @@ class Block:
             return float(np.sum(root * (gram @ root))) or 1.0
 
         scales = [variance(penalty.matrix, penalty.rank) for penalty in self.penalties]
-        parts = [j for j, penalty in enumerate(self.penalties) if penalty.margin is not None]
+        parts = [j for j, penalty in enumerate(self.penalties) if penalty.margins]
         if parts and isinstance(self.basis, Basis) and self.basis.splits_penalty:
             # Alone, a part that fades out at the edge of its stretch has no useful scale.
-            free = sum(p.rank for p in self.penalties if p.margin is None) + self.null.shape[1]
+            free = sum(p.rank for p in self.penalties if not p.margins) + self.null.shape[1]
             whole = variance(
                 np.sum([self.penalties[j].matrix for j in parts], 0), self.width - free
             )

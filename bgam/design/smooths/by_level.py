@@ -61,7 +61,7 @@ def random_curves(
     for index in range(count):
         tag = "null" if count == 1 else f"null{index + 1}"
         own = np.diag(1.0 * (position == penalty.rank + index))
-        penalties.append(Roughness(own, 1, tag, None))
+        penalties.append(Roughness(own, 1, tag, ()))
     return Block(block.basis, matrix, tuple(penalties), block.null[:, :0]), matrix
 
 

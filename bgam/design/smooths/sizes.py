@@ -64,7 +64,7 @@ class Sizes:
             if margin in learner.graded:
                 cause = "skew" if context.stiffness is None else "uneven bending"
                 remarks.append(f"graded for the {cause} of {context.names[0]}")
-            own = tuple(j for j, each in enumerate(block.penalties) if each.margin == margin)
+            own = tuple(j for j, each in enumerate(block.penalties) if margin in each.margins)
             if own and context.chosen:
                 plain = learner.request.function == "s" and terms[0].grouping is None
                 single = plain and len(terms[0].covariates) == 1 and margin in learner.gradable

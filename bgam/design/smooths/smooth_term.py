@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from bgam.errors import BgamError
 
 @dataclass(frozen=True, eq=False)
 class SmoothRequest:
-    """One call of ``s``, ``te`` or ``ti``, with its variables resolved.
+    """One call of ``s`` or of a tensor product, with its variables resolved.
 
     Attributes
     ----------
@@ -32,7 +32,7 @@ class SmoothRequest:
         For a tensor product, the label of each factor of `grouping`, by its place in the call.
     """
 
-    function: Literal["s", "te", "ti"]
+    function: str
     covariates: tuple[Numeric | Factor, ...]
     by: Numeric | Factor | None
     options: dict[str, Any]

@@ -79,7 +79,7 @@ def product_block(
         for matrix, rank, tag, _ in margin.penalties:
             whole = kronecker(np.eye(before), matrix / np.abs(matrix).max(), np.eye(after))
             label = ",".join(filter(None, [tags[index], tag]))
-            penalties.append(Roughness(whole, before * rank * after, label, index))
+            penalties.append(Roughness(whole, before * rank * after, label, (index,)))
     varying = tuple(m.functions() for m, count in zip(margins, dimensions, strict=True) if count)
     functions = TensorProduct(varying, tuple(filter(None, dimensions)))
     null = kronecker(*(margin.null for margin in margins))
