@@ -12,6 +12,7 @@ from bgam.bases import (  # noqa: F401
     graded,
     markov_field,
     p_spline,
+    sphere,
     thin_plate,
     truncated_power,
 )
