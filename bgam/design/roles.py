@@ -1,4 +1,4 @@
-"""Decide which arguments of ``s``, ``te`` and ``ti`` are numbers and which are factors."""
+"""Decide which arguments of a smooth are numbers and which are factors."""
 
 import itertools
 import math
@@ -227,8 +227,6 @@ def _indicator(factor: Factor, level: str) -> Numeric:
 
 
 def _options(node: Node) -> dict[str, Any]:
-    if node.value == "t2":
-        raise node.error("t2() is not available. Write te(), which takes the same arguments.")
     if "sp" in node.keywords:
         raise node.keywords["sp"].error(
             "sp= is in mgcv's internal units. Fix the SD of the term, on the link scale, by tau=."

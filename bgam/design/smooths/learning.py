@@ -183,7 +183,7 @@ def _learn(
     if first.function == "s" and first.grouping is not None:
         block, change = random_curves(block, x, values, frequencies)
         values = values @ change
-    elif _needs_centring(first) and (multiplier is None or np.ptp(multiplier) == 0):
+    elif _needs_centring(first, block) and (multiplier is None or np.ptp(multiplier) == 0):
         mean = frequencies.shares(len(x)) @ values
         block, change = block.centred(mean, float(np.vdot(values, values)) / len(x))
         values = values @ change
@@ -197,8 +197,10 @@ def _learn(
     return block.scaled(frequencies.products(values)), members, np.split(values, len(members))
 
 
-def _needs_centring(request: SmoothRequest) -> bool:
+def _needs_centring(request: SmoothRequest, block: Block) -> bool:
     """Whether the construction leaves a free constant in the term."""
+    if request.function == "t2":
+        return block.null.shape[1] > 0
     schemes = map(scheme_of, as_tuple(request.options.get("bs")))
     return request.function != "ti" and not any(each.zero_sum or each.effects for each in schemes)
 

@@ -1,4 +1,4 @@
-"""Tensor-product smooths, ``te`` and ``ti``.
+"""Tensor-product smooths, ``te``, ``ti`` and ``t2``.
 
 A margin with ``bs="re"`` gives every level the same prior, and the levels are independent. So
 it is the term's grouping, and in one level's block it is a single constant with a ridge.
@@ -17,13 +17,15 @@ from bgam.bases.basis import find
 from bgam.bases.lookup import Lookup
 from bgam.bases.product import TensorProduct, spans
 from bgam.design.data.covariate import Factor
+from bgam.design.smooths.anova import anova_block, split_margin
 from bgam.design.smooths.block import Block, Roughness
 from bgam.design.smooths.margin import COMMON, Learner
 from bgam.design.smooths.schemes import scheme_of
 from bgam.errors import unknown
 from bgam.formula.arguments import as_tuple
 
-_OWN = ("d", "np", "mc", "knots")
+# The arguments of a tensor product itself, beyond those of every smooth.
+_OWN = {"te": ("np",), "ti": ("np", "mc"), "t2": ("full", "ord")}
 
 
 def tensor_block(learner: Learner) -> Block:
@@ -41,8 +43,7 @@ def tensor_block(learner: Learner) -> Block:
     fixed = _flags(learner, "fx", len(groups), default=False)
     centre = _flags(learner, "mc", len(groups), default=request.function == "ti")
     by_values = _flags(learner, "np", len(groups), default=True)
-    if request.function == "te" and "mc" in request.options:
-        raise request.refuse("mc= belongs to ti(). Use ti(), or leave it out.")
+    in_parts = request.function == "t2"
     margins, tags = [], []
     dimensions: list[int] = []
     for index, (name, places) in enumerate(zip(names, groups, strict=True)):
@@ -60,12 +61,15 @@ def tensor_block(learner: Learner) -> Block:
             block = learner.learn(cls, group, context)
             if centre[index]:
                 block = _centred(block, context)
-            if by_values[index] and len(group) == 1 and not cls.keeps_coordinates:
+            if in_parts:
+                block = split_margin(block, context)
+            elif by_values[index] and len(group) == 1 and not cls.keeps_coordinates:
                 block = _as_values(block, context)
         margins.append(block.unpenalised() if fixed[index] else block)
         dimensions.append(len(group))
         context.limit(math.prod(margin.width for margin in margins))
-    return product_block(margins, dimensions, tags)
+    product = product_block(margins, dimensions, tags)
+    return anova_block(product, margins, request) if in_parts else product
 
 
 def product_block(
@@ -138,12 +142,15 @@ def _margin_options(learner: Learner, names: list[Any]) -> list[dict[str, Any]]:
         ("k",) if scheme_of(name).effects else ("k", *learner.basis_class(name).options)
         for name in names
     ]
-    valid = dict.fromkeys([*COMMON, *_OWN, "m", *(option for own in takes for option in own)])
+    whole = ("d", "knots", *_OWN[request.function])
+    valid = dict.fromkeys([*COMMON, *whole, "m", *(option for own in takes for option in own)])
     options: list[dict[str, Any]] = [{} for _ in names]
     for option, given in request.options.items():
         if option not in valid:
+            for other in (name for name, own in _OWN.items() if option in own):
+                raise request.refuse(f"{option}= belongs to {other}(). Use that, or leave it out.")
             raise request.refuse(str(unknown("argument", option, valid)))
-        if option in _OWN or (option in COMMON and option != "k"):
+        if option in whole or (option in COMMON and option != "k"):
             continue
         shared = not isinstance(given, tuple) and any(option in own for own in takes)
         for index, value in enumerate(_per_margin(learner, option, len(names))):
