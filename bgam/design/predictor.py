@@ -108,11 +108,13 @@ class Predictor:
                         )
 
     def _add_group_means(self) -> None:
-        wanted = {
-            item.by.expression: item.by
+        split = [
+            (item.by, item.options.get("pc") is None)
             for item in self.penalised
             if isinstance(item, SmoothRequest) and isinstance(item.by, Factor)
-        }
+        ]
+        wanted = {by.expression: by for by, _ in split}
+        centred = {by.expression for by, is_centred in split if is_centred}
         for node in self.terms.unmatched:
             if not any(_is(node, by) for by in wanted.values()):
                 raise node.error(
@@ -130,7 +132,12 @@ class Predictor:
             left_out = any(_is(node, by) for node in self.terms.removed)
             if left_out or expression in mains or self._has_random_intercept(expression):
                 continue
-            if len(by.levels) > has_constant:
+            if expression not in centred:
+                self.roles.sample.notes.append(
+                    f"The curves of by={by.label} all meet at pc. Add {by.label} to the formula to "
+                    "let them differ there."
+                )
+            elif len(by.levels) > has_constant:
                 self.means.append(Product((Indicators(by, int(has_constant)),)))
                 has_constant = True
         if not (self.products or self.penalised):

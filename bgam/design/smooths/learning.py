@@ -10,8 +10,10 @@ import numpy as np
 from bgam.arrays import Floats
 from bgam.bases.context import is_number
 from bgam.design.data.covariate import Factor, Numeric, columns_read, covariate_values
+from bgam.design.data.sample import Sample
 from bgam.design.data.table import Table
 from bgam.design.data.variables import Variables
+from bgam.design.smooths.anchor import anchored
 from bgam.design.smooths.block import Block
 from bgam.design.smooths.by_level import curve_block, random_curves, zero_sum_block
 from bgam.design.smooths.margin import Learner
@@ -75,7 +77,7 @@ def build_smooths(
             x = parts[0] if len(parts) == 1 else np.concatenate(parts)
             frequencies = variables.frequencies.repeated(len(members))
             learner = Learner(members[0], x, frequencies, knots, [], asked)
-            variables.learned[linked] = learner, *_learn(learner, members, table, select)
+            variables.learned[linked] = learner, *_learn(learner, members, variables.sample, select)
         learners[linked], block, members, values = variables.learned[linked]
         notes += learners[linked].notes
         for index, request, own in zip(linked, members, values, strict=True):
@@ -166,21 +168,24 @@ def _sharing_options(members: list[SmoothRequest]) -> list[SmoothRequest]:
 
 
 def _learn(
-    learner: Learner, members: list[SmoothRequest], table: Table, select: bool
+    learner: Learner, members: list[SmoothRequest], sample: Sample, select: bool
 ) -> tuple[Block, list[SmoothRequest], list[Floats]]:
     """Learn one basis from the pooled covariates of smooths that share an ``id``.
 
     Returns it with the requests, whose regions it may extend, and each one's values.
     """
     first, x, frequencies = members[0], learner.x, learner.frequencies
-    block = _block(learner)
+    block, table = _block(learner), sample.table
     multipliers = [each.by.values(table) for each in members if isinstance(each.by, Numeric)]
     multiplier = np.concatenate(multipliers) if multipliers else None
     if multiplier is not None and not multiplier.any():
         raise first.refuse("its by variable is zero in every row. Take the term out.")
 
     values = block.basis.evaluate(x, (0,) * x.shape[1])
-    if first.function == "s" and first.grouping is not None:
+    if "pc" in first.options:
+        block, change = anchored(block, first, sample.columns, x)
+        values = values @ change
+    elif first.function == "s" and first.grouping is not None:
         block, change = random_curves(block, x, values, frequencies)
         values = values @ change
     elif _needs_centring(first, block) and (multiplier is None or np.ptp(multiplier) == 0):

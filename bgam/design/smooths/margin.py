@@ -20,7 +20,7 @@ from bgam.formula.arguments import as_tuple
 from bgam.frequencies import Frequencies
 
 # The arguments that every smooth takes, whatever its basis.
-COMMON = ("k", "bs", "by", "fx", "id", "tau")
+COMMON = ("k", "bs", "by", "fx", "id", "tau", "pc")
 
 
 class Choice(NamedTuple):
