@@ -200,6 +200,7 @@ def test_formulas_for_other_parameters(family):
         "arm + s(x, by=arm, k=4, id=1) + s(z, bs='cc', k=4, period=1) + s(u, k=4, tau=0.3)",
         "te(x, z, k=3) + ti(x, u, k=3) + s(hour, by=w, bs='cr', k=4) + s(day, k=3, fx=True)",
         "s(x, k=4) + s(x, site, bs='sz', k=4) + s(z, bs='ad', k=10, m=3)",
+        "t2(x, z, k=3, pc=c(0.5, 0.5)) + s(I(80 * u), I(40 * hour), bs='sos', k=6)",
         "x + (1 + x + z | site) + (1 + u | id)",
         "(x | gr(site, dist='student')) + (u || gr(id, dist='student'))",
         "s(x, site, bs='fs', k=4) + s(id, bs='re') + (0 + z | id)",

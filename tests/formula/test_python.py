@@ -72,7 +72,7 @@ def test_what_has_two_readings_is_refused(expression, message):
         *(("x", name, None) for name in ("multinomial", "skew_normal", "beta_binomial")),
         *(("x", name, None) for name in ("inverse.gaussian", "hurdle_poisson", "logit_normal")),
         *((f"{name}(x)", "gaussian", None) for name in ("lag", "dnorm", "log3", "cumsum", "cot")),
-        ("s(x, bs='sos')", "gaussian", None),
+        ("s(x, bs='soap')", "gaussian", None),
         ("x", "gausian", "gaussian"),
         ("x", "log-normal", "lognormal"),
         ("sqtr(x)", "gaussian", "sqrt"),

@@ -49,7 +49,6 @@ def underlined(error):
         ("y ~ cut(x, 1)", "cut(x, 1)", "number of intervals"),
         ("y ~ x - z", "z", "removes nothing"),
         ("y ~ s(x) * a", "s(x)", "by=g"),
-        ("y ~ t2(x, z)", "t2(x, z)", r"te\(\)"),
         ("y ~ s(x, sp=0.1)", "0.1", "tau="),
         ("y ~ bs(x, df=2)", "bs(x, df=2)", "from 3 to"),
         ("y ~ ns(x, knots=7)", "ns(x, knots=7)", "strictly between"),
