@@ -10,7 +10,7 @@ from bgam.diagnostics.checks.verdict import Verdict
 from bgam.document import Document
 from bgam.errors import BgamError, BgamWarning
 from bgam.estimating_equations import gee
-from bgam.fit import Fit, load
+from bgam.fit import Fit, load, pool
 from bgam.model import Model
 from bgam.priors import Prior
 from bgam.results.estimates.estimate import Estimate
@@ -37,5 +37,6 @@ __all__ = [
     "datasets",
     "gee",
     "load",
+    "pool",
     "study",
 ]

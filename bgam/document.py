@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from html import escape
 from numbers import Integral, Real
 
+import numpy as np
 import pandas as pd
 
 from bgam.errors import unknown
@@ -15,6 +16,8 @@ from bgam.errors import unknown
 type Body = str | Sequence[str] | pd.DataFrame
 
 LINE_WIDTH = 100
+INTERVAL = ("estimate", "sd", "lower", "upper")
+UNITLESS = ["edf", "edf_eb", "edf_a", "edf_b", "ref_df", "F", "chi_square", "from_imputation"]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -90,6 +93,23 @@ def number(value: float, digits: int = 4) -> str:
     return f"{value:.{max(digits - 1 - math.floor(math.log10(abs(value))), 0)}f}"
 
 
+def _without_dust(frame: pd.DataFrame) -> pd.DataFrame:
+    """Show as 0 what is only rounding, or the end of a search, beside its own uncertainty."""
+    frame = frame.copy()
+    if frame.columns.is_unique and {"estimate", "sd"} <= set(frame.columns):
+        own = [name for name in INTERVAL if name in frame and frame[name].dtype.kind == "f"]
+        values = frame[own].abs().to_numpy()
+        reach = np.where(np.isfinite(values), values, 0.0).max(axis=1, initial=0.0, keepdims=True)
+        dust = (values < 1e-4) & (values < 1e-4 * reach)
+        # An estimate that is known to many digits keeps its SD.
+        dust[:, np.equal(own, "sd")] = False
+        frame[own] = frame[own].mask(dust, 0.0)
+    for name in frame.columns.intersection(UNITLESS):
+        if frame.columns.is_unique and frame[name].dtype.kind == "f":
+            frame[name] = frame[name].mask(frame[name].abs() < 5e-4, 0.0)
+    return frame
+
+
 def _cell(value: object, column: str) -> str:
     if value is None or value is pd.NA or (isinstance(value, float) and math.isnan(value)):
         return ""
@@ -107,7 +127,7 @@ def _columns(frame: pd.DataFrame) -> list[tuple[list[str], bool]]:
         for level, name in enumerate(frame.index.names):
             labels = frame.index.get_level_values(level)
             columns.append((["" if name is None else str(name), *map(str, labels)], False))
-    for name, values in frame.items():
+    for name, values in _without_dust(frame).items():
         cells = [str(name), *(_cell(value, str(name)) for value in values)]
         columns.append((cells, pd.api.types.is_numeric_dtype(values)))
     return columns

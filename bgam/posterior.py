@@ -59,6 +59,11 @@ class Posterior(ABC):
         return self.method == "prior"
 
     @property
+    def is_pooled(self) -> bool:
+        """Whether the draws are of several imputed data sets, whose rows the model holds."""
+        return self.method == "pooled"
+
+    @property
     def has_likelihood(self) -> bool:
         """False for estimating equations, whose sandwich allows any variance and correlation."""
         return self.method != "gee"

@@ -1,4 +1,4 @@
-"""Whether full Bayes changed what empirical Bayes said."""
+"""Whether two fits of one response give the same answer."""
 
 from __future__ import annotations
 
@@ -9,22 +9,21 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from bgam.arguments import read_prob
 from bgam.arrays import Bools, Floats, Ints
 from bgam.comparison.comparable import matching_rows
 from bgam.comparison.fit_like import FitLike, Question, require_fit
 from bgam.design.data.covariate import Factor
 from bgam.design.smooths.smooth_term import SmoothTerm
-from bgam.design.terms.term import Term
 from bgam.document import Body, Document
 from bgam.engines.nuts.edf import edf_draws
 from bgam.errors import BgamError, listing
 from bgam.limits import PANELS
 from bgam.plots.agreement import Panel, draw
-from bgam.posterior import NormalPosterior, Posterior
+from bgam.plots.style import capitalised
 from bgam.results.estimates.estimate import Estimate
 from bgam.results.estimates.layout import shown
 from bgam.results.reports import tables
-from bgam.specification import Specification
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -38,6 +37,8 @@ MOVED = 0.05
 MOST_ROWS = 300
 RANKED_POINTS = 21
 EDF_DRAWS = 400
+# A term with fewer edf has been shrunk away, and its intervals with it.
+VANISHED = 0.05
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -49,11 +50,12 @@ class Agreement(Document):
     sentence
         The verdict in plain words.
     table
-        One row for each smooth. ``edf_bayes`` has the 95% limits ``edf_lower`` and ``edf_upper``.
-        ``tau_quantile`` is the share of the posterior of ``tau`` below its empirical-Bayes
-        estimate; with several penalties, the most extreme. ``max_shift`` is the largest distance
-        between the curves, in posterior SDs. ``width_ratio`` is the mean width of the Bayesian
-        pointwise band over that of the empirical-Bayes band.
+        One row for each smooth that the fits share. ``max_shift`` is the largest distance between
+        the curves, in posterior SDs, and ``width_ratio`` the mean width of the first fit's
+        pointwise band over the second's. ``edf_a`` and ``edf_b`` are their edf. For NUTS against
+        empirical Bayes those are ``edf_bayes``, with the 95% limits ``edf_lower`` and
+        ``edf_upper``, and ``edf_eb``; ``tau_quantile`` is then the share of the posterior of
+        ``tau`` below its estimate, and with several penalties the most extreme.
     other_terms
         The same for the coefficients of the parametric terms and the random effects.
     questions
@@ -68,7 +70,7 @@ class Agreement(Document):
     questions: pd.DataFrame
     regions: pd.DataFrame
     _panels: tuple[Panel, ...]
-    _method: str
+    _names: tuple[str, str]
 
     @property
     def regions_changed(self) -> bool:
@@ -83,37 +85,40 @@ class Agreement(Document):
                 f"to {PANELS}. See .table and .other_terms, or draw fit.curve(...).plot(ax) "
                 "of both fits on one Axes."
             )
-        return draw(self._panels, ("Full Bayes", self._method))
+        return draw(self._panels, self._names)
 
 
 @dataclass(frozen=True, eq=False)
 class _Answer:
-    """One curve of a question, by both fits."""
+    """One curve of a question, or one of its rows, by both fits."""
 
     name: str
     distance: tuple[float, float]
     regions: list[pd.DataFrame]
     changed: bool
-    panel: Panel
+    panel: Panel | None
 
 
 def agreement(
-    bayes_fit: FitLike,
-    eb_fit: FitLike,
+    a: FitLike,
+    b: FitLike,
     question: Question | None = None,
     *,
     threshold: float | None = None,
     prob: float = 0.95,
 ) -> Agreement:
-    """Say whether full Bayes changed the answer that empirical Bayes gave.
+    """Say whether two fits of one response give the same answer.
 
     Parameters
     ----------
-    bayes_fit, eb_fit
-        One model, fitted by NUTS and by REML, ML or GCV. The priors may differ.
+    a, b
+        Such as a fit by NUTS and one by REML, fits under two priors, or a fit and its
+        ``like="mgcv"`` twin. The terms that they share are compared, if their links are the same.
+        Where their terms or links differ, so are their fitted means.
     question
-        A function from a fit to a curve or a difference, whose regions are then compared. By
-        default, the link-scale differences between the groups of each ``s(x, by=factor)``.
+        A function from a fit to an `Estimate`. A curve's regions are compared, and for any other
+        row whether its interval excludes `threshold`. By default, the link-scale differences
+        between the groups of each ``s(x, by=factor)``.
     threshold
         What the simultaneous band must exclude in a region: by default 0, or 1 for a ratio.
     prob
@@ -129,47 +134,42 @@ def agreement(
     >>> bgam.agreement(fit, eb).plot()
     >>> bgam.agreement(fit, eb, lambda f: f.curve("Day", by="Group").derivative())
     """
-    bayes, eb = _posteriors(bayes_fit, eb_fit)
-    spec, fits = bayes_fit.specification, (bayes_fit, eb_fit)
-    _check_same_model(spec, eb_fit.specification)
-    edf = bayes_fit.edf
-    limits = np.quantile(edf_draws(spec, bayes, EDF_DRAWS), tables.LIMITS, axis=0)
-    rows, panels = [], []
-    for number, term in enumerate(spec.design.terms):
-        if term.kind == "smooth":
-            summaries, panel = _smooth(fits, number, prob)
-            panels.append(panel)
-        else:
-            where = spec.design.slices[number]
-            summaries = [tables.coefficients(spec, p, where).to_numpy().T for p in (bayes, eb)]
-        degrees = edf[term.label], *limits[:, number], eb.edf[number]
-        rows.append((*degrees, _tau_quantile(term, bayes, eb), *_distance(*summaries)))
-    columns = ["edf_bayes", "edf_lower", "edf_upper", "edf_eb", "tau_quantile"]
-    terms = pd.DataFrame(rows, index=edf.index, columns=[*columns, "max_shift", "width_ratio"])
-    smooth = np.array([term.kind == "smooth" for term in spec.design.terms])
-
-    method = eb.method.upper()
-    answers = [a for pair in _estimates(fits, question) for a in _answers(pair, threshold, prob)]
+    fits, prob = _checked(a, b), read_prob(prob)
+    by_method = _is_bayes_and_empirical(fits)
+    names = _names(fits)
+    terms, smooth, panels = _terms(fits, prob)
+    if by_method:
+        terms = _with_posterior(terms, fits)
+    found_by = [_answers(fits, pair, threshold, prob) for pair in _estimates(fits, question)]
+    answers = [answer for each in found_by for answer in each]
     questions = pd.DataFrame(
         [(answer.name, *answer.distance, answer.changed) for answer in answers],
         columns=["curve", "max_shift", "width_ratio", "regions_changed"],
     ).set_index("curve")
+    labels = ["NUTS" if name == "full Bayes" else name for name in names]
     found = pd.DataFrame(
         [
             (answer.name, fit, *region)
             for answer in answers
-            for fit, regions in zip(("NUTS", method), answer.regions, strict=True)
+            for fit, regions in zip(labels, answer.regions, strict=False)
             for region in regions.itertuples(index=False)
         ],
         columns=["curve", "fit", "start", "end", "sign"],
     )
-    sentence = _sentence(terms, smooth, questions, method)
+    sentence = _sentence(terms, smooth, questions, names)
+    terms = terms.drop(columns="vanished")
     notes = [
         "max_shift is the largest distance between the estimates, in posterior SDs. width_ratio is "
-        f"the width of the pointwise intervals, full Bayes over {method}.",
-        f"tau_quantile is the share of the posterior of tau below {method}'s estimate. Near 0, "
-        f"{method} smoothed more than most of the posterior does.",
+        f"the width of the pointwise intervals, {names[0]} over {names[1]}."
     ]
+    if by_method:
+        notes.append(
+            f"tau_quantile is the share of the posterior of tau below {names[1]}'s estimate. Near "
+            f"0, {names[1]} shrank the term more than most of the posterior does."
+        )
+    rows = [len(fit.specification.design.data) for fit in fits]
+    if rows[0] != rows[1] and not any(fit.posterior.is_pooled for fit in fits):
+        notes.append(f"The fits use {rows[0]:,} and {rows[1]:,} rows.")
     sections: list[tuple[str, Body]] = [
         ("", sentence),
         ("Smooths", terms[smooth]),
@@ -177,59 +177,114 @@ def agreement(
         ("Curves", questions),
         (f"Regions of the {100 * prob:g}% simultaneous bands", found),
         ("Notes", notes),
-        ("Problems", [problem.message for problem in bayes.problems + eb.problems]),
+        ("Problems", [problem.message for fit in fits for problem in fit.posterior.problems]),
     ]
     return Agreement(
-        f"Agreement of full Bayes with {method}",
+        f"Agreement of {names[0]} with {names[1]}",
         sections,
         sentence,
         terms[smooth],
         terms[~smooth],
         questions,
         found,
-        (*panels, *(answer.panel for answer in answers)),
-        method,
+        (*panels, *(answer.panel for answer in answers if answer.panel)),
+        names,
     )
 
 
-def _posteriors(bayes_fit: FitLike, eb_fit: FitLike) -> tuple[Posterior, NormalPosterior]:
-    require_fit("bayes_fit", bayes_fit)
-    require_fit("eb_fit", eb_fit)
-    bayes, eb = bayes_fit.posterior, eb_fit.posterior
-    if not (bayes.is_bayesian and eb.normal and eb.has_likelihood):
-        raise BgamError(
-            "agreement takes a fit by NUTS and then one by REML, ML or GCV; these are by "
-            f"{bayes.method!r} and {eb.method!r}. Use agreement(model.fit(), model.fit('reml'))."
-        )
-    return bayes, eb.normal
+def _checked(a: FitLike, b: FitLike) -> tuple[FitLike, FitLike]:
+    """Return the fits, with NUTS before empirical Bayes."""
+    require_fit("a", a)
+    require_fit("b", b)
+    if a.specification.response.label != b.specification.response.label:
+        matching_rows(a.specification, b.specification, ("a", "b"))
+    if len({fit.specification.response.levels for fit in (a, b)} - {None}) > 1:
+        raise BgamError("The responses of the two fits have different categories.")
+    return (b, a) if _is_bayes_and_empirical((b, a)) else (a, b)
 
 
-def _check_same_model(first: Specification, second: Specification) -> None:
-    order = matching_rows(first, second, ("bayes_fit", "eb_fit"))
-    ours, theirs = first.design, second.design
-    same = {
-        "terms": ours.coefficient_names == theirs.coefficient_names,
-        "families": first.family == second.family,
-        "correlations": first.structure == second.structure,
-        "weights": np.allclose(first.response.weights, second.response.weights[order]),
-        "offsets": np.allclose(ours.offset(ours.table), theirs.offset(theirs.table)[order]),
-    }
-    if same["terms"]:
-        pairs = zip(ours.training, theirs.training, strict=True)
-        same["covariates or bases"] = all(
-            np.allclose(a, b[order], atol=1e-6 * np.abs(a).max()) for a, b in pairs
-        )
-    if differing := [what for what, equal in same.items() if not equal]:
-        raise BgamError(
-            f"agreement takes two fits of one model, and these have different {differing[0]}. "
-            "Fit the same Model both ways; to compare models, use bgam.compare."
-        )
+def _is_bayes_and_empirical(fits: Sequence[FitLike]) -> bool:
+    first, second = (fit.posterior for fit in fits)
+    return (
+        first.is_bayesian and not first.is_pooled and bool(second.normal and second.has_likelihood)
+    )
 
 
-def _tau_quantile(term: Term, bayes: Posterior, eb: NormalPosterior) -> float:
-    keys = [penalty.key for penalty in term.penalties if penalty.fixed is None]
-    shares = [float(np.mean(bayes.hyper[key] < eb.point[key])) for key in keys]
-    return max(shares, key=lambda share: abs(share - 0.5), default=np.nan)
+def _names(fits: Sequence[FitLike]) -> tuple[str, str]:
+    names = []
+    for fit in fits:
+        posterior = fit.posterior
+        name = "full Bayes" if posterior.is_bayesian else posterior.method.upper()
+        name = "the prior" if posterior.is_prior else name
+        names.append("the pooled fit" if posterior.is_pooled else name)
+    twins = [fit.specification.like_mgcv for fit in fits]
+    if twins[0] != twins[1]:
+        names[twins.index(True)] += " like mgcv"
+    return ("the first fit", "the second fit") if names[0] == names[1] else (names[0], names[1])
+
+
+def _terms(fits: Sequence[FitLike], prob: float) -> tuple[pd.DataFrame, Bools, list[Panel]]:
+    """Compare the shared terms; also mark the smooths, and return a panel for each."""
+    ours, theirs = (fit.specification for fit in fits)
+    edfs, coefficients = [fit.edf for fit in fits], [fit.coefficients for fit in fits]
+    same_scale = len({(s.family.link.name, s.family.transformed) for s in (ours, theirs)}) == 1
+    same_terms = set(edfs[0].index) == set(edfs[1].index)
+    rows, smooth, panels = {}, [], []
+    for number, term in enumerate(ours.design.terms if same_scale else ()):
+        # An intercept is the mean where the other terms are zero, so it depends on them.
+        if term.label not in edfs[1].index or (term.kind == "intercept" and not same_terms):
+            continue
+        if term.kind == "smooth":
+            summaries, panel = _smooth(fits, number, prob)
+            panels.append(panel)
+        else:
+            own = pd.Index(ours.design.coefficient_names[ours.design.slices[number]])
+            own = own.intersection(coefficients[0].index).intersection(coefficients[1].index)
+            if own.empty:
+                continue
+            summaries = [table.loc[own].to_numpy().T for table in coefficients]
+        edf = [float(each[term.label]) for each in edfs]
+        shift, ratio = _distance(fits, *summaries)
+        gone = [place for place, value in enumerate(edf) if term.penalties and value < VANISHED]
+        shift = np.nan if len(gone) == 2 else shift
+        rows[term.label] = *edf, shift, np.nan if gone else ratio, gone[0] if len(gone) == 1 else -1
+        smooth.append(term.kind == "smooth")
+    if not (same_scale and same_terms):
+        means = [_summary(fit.predict(_rows(fits), random="population"), prob) for fit in fits]
+        totals = (float(each.sum()) for each in edfs)
+        rows["fitted means"] = *totals, *_distance(fits, *means), -1
+        smooth.append(False)
+    columns = ["edf_a", "edf_b", "max_shift", "width_ratio", "vanished"]
+    table = pd.DataFrame(list(rows.values()), pd.Index(list(rows), name="term"), columns)
+    return table, np.array(smooth, bool), panels
+
+
+def _rows(fits: Sequence[FitLike]) -> pd.DataFrame:
+    """Choose some rows that have the columns of both models."""
+    ours, theirs = (fit.specification.design.data for fit in fits)
+    if set(ours.columns) < set(theirs.columns):
+        ours = theirs
+    elif extra := [name for name in theirs.columns if name not in ours.columns]:
+        order = matching_rows(fits[0].specification, fits[1].specification, ("a", "b"))
+        ours = ours.assign(**{name: theirs[name].array.take(order) for name in extra})
+    return ours.iloc[np.random.default_rng(0).permutation(len(ours))[:MOST_ROWS]]
+
+
+def _with_posterior(terms: pd.DataFrame, fits: Sequence[FitLike]) -> pd.DataFrame:
+    """Add where the estimates of empirical Bayes lie in the posterior."""
+    spec, bayes, point = fits[0].specification, fits[0].posterior, fits[1].posterior.typical()
+    limits = np.quantile(edf_draws(spec, bayes, EDF_DRAWS), tables.LIMITS, axis=0)
+    free = {p.key for p in spec.parameters} & {p.key for p in fits[1].specification.parameters}
+    added = {}
+    for term, (lower, upper) in zip(spec.design.terms, limits.T, strict=True):
+        keys = [penalty.key for penalty in term.penalties if penalty.key in free]
+        shares = [float(np.mean(bayes.hyper[key] < point[key])) for key in keys]
+        added[term.label] = lower, upper, max(shares, key=lambda s: abs(s - 0.5), default=np.nan)
+    terms = terms.rename(columns={"edf_a": "edf_bayes", "edf_b": "edf_eb"})
+    more = pd.DataFrame.from_dict(added, orient="index").reindex(terms.index)
+    for place, column, name in ((1, 0, "edf_lower"), (2, 1, "edf_upper"), (4, 2, "tau_quantile")):
+        terms.insert(place, name, more[column])
+    return terms
 
 
 def _summary(estimate: Estimate, prob: float, band: str = "pointwise") -> Floats:
@@ -237,14 +292,45 @@ def _summary(estimate: Estimate, prob: float, band: str = "pointwise") -> Floats
     return estimate.to_frame(prob, band).iloc[:, -4:].to_numpy(float).T
 
 
-def _distance(bayes: Floats, eb: Floats) -> tuple[float, float]:
-    """Return the largest shift in posterior SDs, and the ratio of the mean widths."""
-    varies = bayes[1] > 1e-9 * np.fmax.reduce(bayes[1])
+def _distance(fits: Sequence[FitLike], first: Floats, second: Floats) -> tuple[float, float]:
+    """Return the largest shift in posterior SDs, and the ratio of the mean widths.
+
+    Empirical Bayes can have an SD of next to nothing, so the yardstick is NUTS's, or the larger.
+    """
+    sd = first[1] if _is_bayes_and_empirical(fits) else np.maximum(first[1], second[1])
+    varies = (sd > 1e-9 * np.fmax.reduce(sd)) & np.isfinite(second[0])
     if not varies.any():
         return np.nan, np.nan
-    bayes, eb = bayes[:, varies], eb[:, varies]
-    shift = np.max(np.abs(bayes[0] - eb[0]) / bayes[1])
-    return float(shift), float(np.sum(bayes[3] - bayes[2]) / np.sum(eb[3] - eb[2]))
+    first, second = first[:, varies], second[:, varies]
+    shift = np.max(np.abs(first[0] - second[0]) / sd[varies])
+    return float(shift), float(np.sum(first[3] - first[2]) / np.sum(second[3] - second[2]))
+
+
+def _aligned(pair: Sequence[Estimate], prob: float, band: str = "pointwise") -> list[Floats]:
+    """Summarise two estimates on the first's grid, as their data may span different ranges."""
+    first, second = (_summary(estimate._covered(), prob, band) for estimate in pair)
+    ours, theirs = (estimate._layout for estimate in pair)
+    if ours.grid.equals(theirs.grid):
+        return [first, second]
+    keys = [name for name in ours.grid.columns if name not in ours.x]
+    if not (
+        ours.is_line
+        and ours.grid.columns.equals(theirs.grid.columns)
+        and _keys(ours.grid, keys) == _keys(theirs.grid, keys)
+    ):
+        raise BgamError(
+            f"The two fits give the {pair[0].label} for different rows. Name the levels and "
+            "values with at=."
+        )
+    column, x, curves = ours.lines("agreement")
+    other, moved = column.encode(theirs.grid[column.name]), np.empty_like(first)
+    for rows, own in zip(curves, theirs.lines("agreement")[2], strict=True):
+        moved[:, rows] = [np.interp(x[rows], other[own], v[own], np.nan, np.nan) for v in second]
+    return [first, moved]
+
+
+def _keys(grid: pd.DataFrame, names: Sequence[str]) -> list[list[object]]:
+    return grid[list(names)].drop_duplicates().to_numpy().tolist() if names else []
 
 
 def _smooth(fits: Sequence[FitLike], number: int, prob: float) -> tuple[list[Floats], Panel]:
@@ -255,10 +341,11 @@ def _smooth(fits: Sequence[FitLike], number: int, prob: float) -> tuple[list[Flo
     layout = estimates[0]._layout
     is_curve = layout.is_line and len(layout.curves) == 1
     if not is_curve:
-        used = np.flatnonzero(design.training[number].any(axis=1))
+        assert isinstance(term, SmoothTerm)
+        used = np.flatnonzero(term.covers(design.table))
         rows = design.data.iloc[np.random.default_rng(0).permutation(used)[:MOST_ROWS]]
         estimates = [fit.term(label, rows) for fit in fits]
-    summaries = [_summary(estimate._covered(), prob) for estimate in estimates]
+    summaries = _aligned(estimates, prob)
     points: slice | Ints
     if is_curve:
         column, along, _ = layout.lines("agreement")
@@ -268,10 +355,10 @@ def _smooth(fits: Sequence[FitLike], number: int, prob: float) -> tuple[list[Flo
         x = np.linspace(0, 100, RANKED_POINTS)
         points = order[np.rint(x / 100 * (len(order) - 1)).astype(int)]
         x_label = f"Observed ({', '.join(term.columns)}), by percentile of effect"
-    bayes, eb = ((s[0, points], s[2, points], s[3, points]) for s in summaries)
+    first, second = ((s[0, points], s[2, points], s[3, points]) for s in summaries)
     band = f"{100 * prob:g}% pointwise {'bands' if is_curve else 'intervals'}"
     return summaries, Panel(
-        x=x, bayes=bayes, empirical=eb, x_label=x_label, y_label=label, band=band, joined=is_curve
+        x=x, first=first, second=second, x_label=x_label, y_label=label, band=band, joined=is_curve
     )
 
 
@@ -287,6 +374,7 @@ def _estimates(fits: Sequence[FitLike], question: Question | None) -> Iterator[l
         yield pair
         return
     design = fits[0].specification.design
+    read = {name for term in fits[1].specification.design.terms for name in term.columns}
     contrasts = {
         (term.covariates[0].columns[0], term.by.label): None
         for term in design.terms
@@ -296,21 +384,54 @@ def _estimates(fits: Sequence[FitLike], question: Question | None) -> Iterator[l
         and term.by.label in design.columns
         and not isinstance(term.covariates[0], Factor)
         and design.columns[term.covariates[0].columns[0]].levels is None
+        and set(term.columns) <= read
     }
-    scale = "response" if fits[0].specification.family.link.is_identity else "link"
+    links = [fit.specification.family.link for fit in fits]
+    scale = "link" if links[0].name == links[1].name and not links[0].is_identity else "response"
     for x, by in contrasts:
         yield [fit.curve(x, by=by, scale=scale).difference(by) for fit in fits]
 
 
-def _answers(pair: Sequence[Estimate], threshold: float | None, prob: float) -> Iterator[_Answer]:
+def _row_answers(
+    fits: Sequence[FitLike], pair: Sequence[Estimate], threshold: float | None, prob: float
+) -> Iterator[_Answer]:
+    """Compare the rows of an estimate that is no curve, such as an odds ratio."""
+    first, summaries = pair[0], _aligned(pair, prob)
+    level = first._meaning.neutral if threshold is None else threshold
+    sides = [
+        0 * s[0] if level is None else 1.0 * (s[2] > level) - (s[3] < level) for s in summaries
+    ]
+    ticks = [", ".join(map(shown, row)) for row in first.grid.to_numpy(object)]
+    one, other = ((s[0], s[2], s[3]) for s in summaries)
+    panel = Panel(
+        x=np.arange(len(ticks)),
+        first=one,
+        second=other,
+        x_label=", ".join(first.grid.columns),
+        y_label=first.label,
+        band=f"{100 * prob:g}% intervals",
+        joined=False,
+        threshold=level,
+        ticks=ticks,
+    )
+    for j, tick in enumerate(ticks):
+        name = first._meaning.label + (f" ({tick})" if tick else "")
+        distance = _distance(fits, *(summary[:, [j]] for summary in summaries))
+        yield _Answer(name, distance, [], bool(sides[0][j] != sides[1][j]), None if j else panel)
+
+
+def _answers(
+    fits: Sequence[FitLike], pair: Sequence[Estimate], threshold: float | None, prob: float
+) -> Iterator[_Answer]:
     first = pair[0]
+    if not first._layout.is_line:
+        yield from _row_answers(fits, pair, threshold, prob)
+        return
     column, x, curves = first._layout.lines("Comparing regions")
     by = list(first._layout.by)
     level = first._meaning.threshold(threshold)
     found = [estimate.regions(level, prob) for estimate in pair]
-    covered = [estimate._covered() for estimate in pair]
-    pointwise = [_summary(estimate, prob) for estimate in covered]
-    bands = [_summary(estimate, prob, "simultaneous") for estimate in covered]
+    pointwise, bands = _aligned(pair, prob), _aligned(pair, prob, "simultaneous")
     for rows in curves:
         key = first.grid[by].iloc[rows[0]]
         regions = [
@@ -323,11 +444,11 @@ def _answers(pair: Sequence[Estimate], threshold: float | None, prob: float) -> 
         )
         title = ", ".join(f"{name} = {shown(value)}" for name, value in key.items())
         title = title if len(curves) > 1 else ""
-        bayes, eb = ((band[0, rows], band[2, rows], band[3, rows]) for band in bands)
+        one, other = ((band[0, rows], band[2, rows], band[3, rows]) for band in bands)
         panel = Panel(
             x=column.on_axis(x)[rows],
-            bayes=bayes,
-            empirical=eb,
+            first=one,
+            second=other,
             x_label=column.name,
             y_label=first.label,
             band=f"{100 * prob:g}% simultaneous bands",
@@ -336,26 +457,37 @@ def _answers(pair: Sequence[Estimate], threshold: float | None, prob: float) -> 
             regions=tuple([tuple(column.on_axis(e)) for e in each] for each in ends),
         )
         name = f"{first._meaning.label} along {column.name}" + (f" ({title})" if title else "")
-        distance = _distance(*(summary[:, rows] for summary in pointwise))
+        distance = _distance(fits, *(summary[:, rows] for summary in pointwise))
         yield _Answer(name, distance, regions, not same, panel)
 
 
-def _sentence(terms: pd.DataFrame, smooth: Bools, questions: pd.DataFrame, method: str) -> str:
+def _sentence(
+    terms: pd.DataFrame, smooth: Bools, questions: pd.DataFrame, names: tuple[str, str]
+) -> str:
     main, what = (terms[smooth], "curves") if smooth.any() else (terms, "estimates")
-    low, high = (f"{ratio:.2f}" for ratio in (main["width_ratio"].min(), main["width_ratio"].max()))
-    sizes = (
-        f"the {what} move by at most {main['max_shift'].max():.2f} posterior SDs, and their "
-        f"intervals are {low if low == high else f'{low} to {high}'} times as wide"
-    )
+    sizes = []
+    if main["max_shift"].notna().any():
+        sizes.append(f"the {what} move by at most {main['max_shift'].max():.2f} posterior SDs")
+    if len(ratios := main["width_ratio"].dropna()):
+        low, high = f"{ratios.min():.2f}", f"{ratios.max():.2f}"
+        sizes.append(
+            f"their intervals are {low if low == high else f'{low} to {high}'} times as wide"
+        )
     notable = {
         "the estimate moves for": terms["max_shift"] > NOTABLE_SHIFT,
-        "full Bayes is less certain of": terms["width_ratio"] > NOTABLE_RATIO,
-        "full Bayes is more certain of": terms["width_ratio"] < 1 / NOTABLE_RATIO,
+        f"{names[0]} is less certain of": terms["width_ratio"] > NOTABLE_RATIO,
+        f"{names[0]} is more certain of": terms["width_ratio"] < 1 / NOTABLE_RATIO,
+        **{
+            f"only {name} estimates a variance of zero for": terms["vanished"] == place
+            for place, name in enumerate(names)
+        },
     }
     changes = [f"{text} {listing(terms.index[at], 4)}" for text, at in notable.items() if at.any()]
+    if len(moved := questions.index[questions["max_shift"] > NOTABLE_SHIFT]):
+        changes.append(f"the answer moves for {listing(moved, 4)}")
     changed = questions.index[questions["regions_changed"].astype(bool)]
     verb = "differs from" if changes or len(changed) else "agrees with"
-    text = f"Full Bayes {verb} {method}: {sizes}."
+    text = f"{capitalised(names[0])} {verb} {names[1]}{': ' * bool(sizes)}{', and '.join(sizes)}."
     if changes:
         text += f" Notably, {'; '.join(changes)}."
     if len(changed):

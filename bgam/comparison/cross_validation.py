@@ -53,7 +53,7 @@ def loo(
     progressbar: bool = True,
 ) -> tuple[ELPDDataLOO, Scores]:
     """Estimate each unit's log density given all the others."""
-    _require_likelihood(posterior, "loo()")
+    require_likelihood(posterior, "loo()")
     if posterior.size < FEWEST_DRAWS:
         raise BgamError(
             f"loo() needs at least {FEWEST_DRAWS} draws, and this fit has {posterior.size}. "
@@ -64,7 +64,7 @@ def loo(
     check_executor(executor)
     seed, units = read_seed(seed), read_units(spec, group)
     held = HeldOut(spec, units)
-    sampled = _sampled(spec, posterior.normal) if posterior.normal else posterior
+    sampled = as_sampled(spec, posterior.normal) if posterior.normal else posterior
     size = len(held.draws(sampled))
     efficiency = _efficiency(sampled) if size == sampled.size else 1.0
     found = np.empty((3, len(units)))
@@ -126,7 +126,7 @@ def kfold(
 
     The units are dealt to the folds in some `order`, by default that of their labels.
     """
-    _require_likelihood(posterior, "kfold()")
+    require_likelihood(posterior, "kfold()")
     check_executor(executor)
     seed, units = read_seed(seed), read_units(spec, group)
     most = int(np.ceil(units.copies).sum())
@@ -174,7 +174,8 @@ def _deal(copies: Floats, order: Ints, k: int, rng: np.random.Generator) -> dict
     return {n: (own, copies[own] * count / pieces[own]) for n, (own, count) in enumerate(hands)}
 
 
-def _require_likelihood(posterior: Posterior, what: str) -> None:
+def require_likelihood(posterior: Posterior, what: str) -> None:
+    """Refuse a fit whose predictions cannot be scored."""
     if not posterior.has_likelihood:
         raise BgamError(
             f"{what} scores a likelihood, and a GEE has none. Test its terms with fit.anova(), "
@@ -187,7 +188,7 @@ def _require_likelihood(posterior: Posterior, what: str) -> None:
         )
 
 
-def _sampled(spec: Specification, posterior: NormalPosterior) -> SampledPosterior:
+def as_sampled(spec: Specification, posterior: NormalPosterior) -> SampledPosterior:
     """Draw from a normal approximation, with the family's and the errors' parameters varying too.
 
     Held at their estimates they would have seen the left-out unit, and flatter its score.

@@ -24,6 +24,13 @@ class FitLike(Protocol):
     def edf(self) -> pd.Series:
         """Each term's effective degrees of freedom."""
 
+    @property
+    def coefficients(self) -> pd.DataFrame:
+        """The coefficients, with their intervals."""
+
+    def predict(self, newdata: Any, *, random: str) -> Estimate:
+        """Estimate the mean at some rows."""
+
     def term(self, label: str, newdata: Any = None) -> Estimate:
         """Estimate one term's partial effect."""
 

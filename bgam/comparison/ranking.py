@@ -132,6 +132,11 @@ def _check_fits(fits: Mapping[str, FitLike], any_method: bool) -> None:
             )
         if fit.posterior.is_prior:
             raise BgamError(f"{name!r} holds draws of the prior. Compare fits from model.fit().")
+        if fit.posterior.is_pooled:
+            raise BgamError(
+                f"{name!r} is pooled over imputations. Compare the models on each data set, or "
+                "test terms with fit.anova()."
+            )
     sampled = [name for name, fit in fits.items() if fit.posterior.is_bayesian]
     if 0 < len(sampled) < len(fits) and not any_method:
         raise BgamError(

@@ -1,5 +1,6 @@
 """A fitted model: one interface for every method."""
 
-from bgam.fit.facade import Fit, load
+from bgam.fit.facade import Fit
+from bgam.fit.pooled import load, pool
 
-__all__ = ["Fit", "load"]
+__all__ = ["Fit", "load", "pool"]

@@ -10,7 +10,9 @@ import pandas as pd
 
 from bgam.diagnostics.checks.verdict import Verdict, check
 from bgam.diagnostics.concurvity import concurvity
+from bgam.diagnostics.new_rows import new_residuals
 from bgam.diagnostics.residuals import Fitted
+from bgam.errors import BgamError
 from bgam.fit.tables import TableMethods
 
 if TYPE_CHECKING:
@@ -35,7 +37,9 @@ class CheckMethods(TableMethods):
         """
         return check(self.specification, self.posterior)
 
-    def residuals(self, kind: str | None = None, *, seed: int | None = None) -> pd.Series:
+    def residuals(
+        self, kind: str | None = None, *, newdata: Any = None, seed: int | None = None
+    ) -> pd.Series:
         """Return a residual for each row that the model used, on the data's index.
 
         Parameters
@@ -44,9 +48,14 @@ class CheckMethods(TableMethods):
             ``"quantile"`` (standard normal if the model is right), ``"whitened"`` (the same with
             the errors' correlation undone), or, as in mgcv, ``"deviance"``, ``"pearson"`` or
             ``"response"``. The default is whitened for correlated errors, and else quantile.
+        newdata
+            Other rows, with their responses. The default is then quantile residuals: z-scores.
+            A row of a new subject, or of none, is placed among all subjects.
         seed
             For the randomisation of quantile residuals in discrete and censored rows.
         """
+        if newdata is not None:
+            return new_residuals(self.specification, self.posterior, newdata, kind, seed)
         return Fitted(self.specification, self.posterior, seed).residuals(kind)
 
     def concurvity(self, *, full: bool = True, random: bool = True) -> pd.DataFrame:
@@ -226,6 +235,18 @@ class CheckMethods(TableMethods):
         return kfold(
             spec, posterior, k, group, executor=executor, seed=seed, progressbar=progressbar
         )[0]
+
+    def score(self, newdata: Any) -> pd.Series:
+        """Return the log predictive density of each new row; their sum scores a test set.
+
+        Each row is predicted on its own, from the whole posterior. A subject in the data keeps
+        its fitted effects, and those of any other are integrated out. Incomplete rows get NaN.
+        """
+        from bgam.comparison.new_scores import score
+
+        if newdata is None:
+            raise BgamError("score() needs new rows. For the model's own, use loo().")
+        return score(self.specification, self.posterior, newdata)
 
     def r_squared(self) -> pd.DataFrame:
         """Estimate the Bayesian R-squared, with the columns of `coefficients`.

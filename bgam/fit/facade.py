@@ -157,13 +157,3 @@ class Fit(CheckMethods, Reported):
         from bgam.storage import write
 
         write(self.specification, self.posterior, self._term_tables, path)
-
-
-def load(path: str | PathLike[str]) -> Fit:
-    """Read a fit that `Fit.save` wrote. Loading runs no code from the file and refits nothing."""
-    from bgam.storage import read
-
-    specification, posterior, term_tables = read(path)
-    fit = Fit(specification, posterior)
-    fit._term_tables = term_tables
-    return fit

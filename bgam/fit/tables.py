@@ -4,6 +4,7 @@ from functools import cached_property
 
 import pandas as pd
 
+from bgam.arguments import read_prob
 from bgam.document import Document
 from bgam.engines.empirical.satterthwaite import has_strata
 from bgam.engines.registry import ENGINES
@@ -18,13 +19,18 @@ class TableMethods(Questions):
 
     @property
     def method(self) -> str:
-        """``"nuts"``, ``"reml"``, ``"ml"``, ``"gcv"``, ``"gee"`` or ``"prior"``."""
+        """``"nuts"``, ``"reml"``, ``"ml"``, ``"gcv"``, ``"gee"``, ``"prior"`` or ``"pooled"``."""
         return self.posterior.method
 
-    def summary(self) -> Document:
-        """Report the model, its estimates and how the fit went.
+    def summary(self, prob: float = 0.95) -> Document:
+        """Report the model, its estimates, its priors and how the fit went.
 
         Under empirical Bayes each coefficient, smooth and random effect is tested against zero.
+
+        Parameters
+        ----------
+        prob
+            The probability of the intervals.
 
         Returns
         -------
@@ -32,7 +38,9 @@ class TableMethods(Questions):
             Prints as text and shows as HTML. Index it by a heading for that table, as in
             ``fit.summary()["Smooths and random effects"]``.
         """
-        return summary.summary(self.specification, self.posterior, self._term_tables)
+        return summary.summary(
+            self.specification, self.posterior, self._term_tables, read_prob(prob)
+        )
 
     @property
     def coefficients(self) -> pd.DataFrame:
@@ -47,7 +55,8 @@ class TableMethods(Questions):
         """The hyperparameters, with the columns of `coefficients`.
 
         ``tau[label]`` is the prior SD of a curve or a random effect, and ``lambda[label]`` is
-        ``1 / tau**2``. Correlations and the parameters of the family and the errors are there too.
+        ``1 / tau**2``, but for a term with a random slope. Correlations and the parameters of the
+        family and the errors are there too.
         In a sampled fit ``lambda`` has no mean, so its ``estimate`` is its median and its ``sd``
         is half its central 68% interval. What a method gives no interval for has NaN.
         """

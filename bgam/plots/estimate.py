@@ -14,6 +14,7 @@ from bgam.arrays import Floats
 from bgam.plots.style import (
     DIVERGING,
     GREY,
+    MOST_TICKS,
     MOST_VECTOR_POINTS,
     PALETTE,
     SEQUENTIAL,
@@ -21,12 +22,12 @@ from bgam.plots.style import (
     date_axis,
     dots,
     escape,
+    name_places,
 )
 
 type Keywords = dict[str, Any]
 
 MOST_NAMED = 12  # More curves than this are drawn thin and alike, without a legend.
-MOST_TICKS = 30
 DASHES = ("-", "--", ":", "-.")
 OPACITY = {"pointwise": 0.25, "simultaneous": 0.12}
 
@@ -158,11 +159,7 @@ def draw_ranges(ax: Axes, traces: Sequence[Trace], key: Key, ticks: Sequence[str
             zorder=3,
             **marker,
         )
-    slanted = sum(map(len, ticks)) > 45
-    slant: Keywords = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if slanted else {}
-    shown = [] if small else [escape(tick) for tick in ticks]
-    ax.set_xticks(range(len(shown)), shown, **slant)
-    ax.set_xlim(-0.6, len(ticks) - 0.4)
+    name_places(ax, ticks)
     date_axis(ax.yaxis, traces[0].y)
 
 

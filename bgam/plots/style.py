@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -13,6 +14,7 @@ PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#0
 GREY = "#666666"
 SEQUENTIAL = "viridis"
 DIVERGING = "RdBu_r"
+MOST_TICKS = 30
 MOST_VECTOR_POINTS = 2000  # More are drawn as pixels, to keep a PDF small.
 
 
@@ -25,6 +27,11 @@ def escape(label: object) -> str:
     """Make a user's label literal: Matplotlib reads ``$`` as maths and hides a leading ``_``."""
     text = str(label).replace("$", r"\$")
     return "\N{ZERO WIDTH SPACE}" + text if text.startswith("_") else text
+
+
+def capitalised(text: str) -> str:
+    """Start a phrase with a capital, and leave the rest as it is."""
+    return text[:1].upper() + text[1:]
 
 
 def panels(
@@ -48,6 +55,14 @@ def dots(ax: Axes, x: Any, y: Any, size: float, **style: Any) -> None:
     """Scatter points, by default without edges, and as pixels if there are many."""
     usual: dict[str, Any] = {"linewidths": 0, "rasterized": len(y) > MOST_VECTOR_POINTS}
     ax.scatter(x, y, s=size, **usual | style)
+
+
+def name_places(ax: Axes, ticks: Sequence[str]) -> None:
+    """Name the places 0, 1, and so on of the horizontal axis, unless there are too many."""
+    slant: dict[str, Any] = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
+    shown = [escape(tick) for tick in ticks] if len(ticks) <= MOST_TICKS and any(ticks) else []
+    ax.set_xticks(range(len(shown)), shown, **(slant if sum(map(len, ticks)) > 45 else {}))
+    ax.set_xlim(-0.6, len(ticks) - 0.4)
 
 
 def date_axis(axis: Any, values: Any, most_ticks: int = 8) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from bgam import correlation, priors
-from bgam.bases import basis, lookup, piecewise, product, radial
+from bgam.bases import basis, lookup, piecewise, product, radial, stacked
 from bgam.correlation.series import lattice, timeline
 from bgam.design import design, outcome
 from bgam.design.data import column, covariate
@@ -94,6 +94,7 @@ RECORDS = {
     "penalty": Entry(term.Penalty, "matrix rank label unit fixed"),
     "basis": Entry(basis.StoredBasis, "functions matrices ranks"),
     "combination": Entry(basis.Combination, "inner matrix"),
+    "stacked": Entry(stacked.Stacked, "parts"),
     "lookup": Entry(lookup.Lookup, "table"),
     "piecewise": Entry(piecewise.Piecewise, "breaks coefficients scale cyclic"),
     "tensor": Entry(product.TensorProduct, "margins dimensions"),

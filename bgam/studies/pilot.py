@@ -36,6 +36,8 @@ class Pilot:
             raise BgamError(
                 "A GEE fit gives no distribution to simulate from. Use Model(...).fit()."
             )
+        if fit.posterior.is_pooled:
+            raise BgamError("A pooled fit has no rows of its own. Use one of the fits pooled.")
         beta, hyper = point_values(fit)
         return cls(fixed_fit(fit.specification, beta[None], hyper), design)
 

@@ -121,15 +121,44 @@ def test_agreement_notices_a_changed_answer():
         assert words in found.sentence
 
 
+def test_agreement_takes_any_two_fits_of_a_response():
+    bayes, eb = tumour()
+    data, formula = bgam.datasets.load("tumour_oxygen"), eb.specification.design.formulas[0]
+    assert bgam.agreement(eb, bayes).sentence == bgam.agreement(bayes, eb).sentence
+    same = bgam.agreement(eb, eb)
+    assert same.sentence.startswith("The first fit agrees with the second fit")
+    assert same.table[["max_shift", "width_ratio"]].to_numpy().tolist() == [[0, 1], [0, 1]]
+    twin = bgam.agreement(eb, bgam.Model(formula, data, like="mgcv").fit("reml"))
+    assert "REML like mgcv" in twin.sentence and (twin.table["width_ratio"] > 1).all()
+    # Another range of the covariate gives another grid.
+    early = bgam.Model(formula.replace("k=5", "k=4"), data.query("Day < 10")).fit("reml")
+    found = bgam.agreement(eb, early, lambda fit: fit.curve("Day", by="Group"))
+    assert (found.questions["max_shift"] < 1.5).all() and "100 and 80 rows" in str(found)
+    line = bgam.Model("StO2 ~ Group + Day", data).fit("reml")
+    found = bgam.agreement(eb, line, lambda fit: fit.curve("Group").difference("Group"))
+    ours, theirs = (fit.predict().to_frame() for fit in (eb, line))
+    shift = (abs(ours.estimate - theirs.estimate) / np.maximum(ours.sd, theirs.sd)).max()
+    assert found.other_terms.loc["fitted means", "max_shift"] == pytest.approx(shift)
+    assert len(found.questions) == 1 and "differs" in found.sentence
+    plt.close(found.plot())
+
+
+def test_agreement_has_no_ratio_of_widths_for_a_variance_of_zero():
+    data = pd.DataFrame({"g": np.repeat(list("abcdef"), 4), "y": np.tile([1.0, 2, 4, 7], 6)})
+    data["y"] += np.random.default_rng(0).normal(0, 0.1, 24)
+    model = bgam.Model("y ~ (1 | g)", data)
+    found = bgam.agreement(model.fit(seed=1, progressbar=False), model.fit("reml"))
+    assert np.isnan(found.other_terms.loc["(1|g)", "width_ratio"])
+    assert "only REML estimates a variance of zero for '(1|g)'" in found.sentence
+
+
 def test_agreement_refusals():
     bayes, eb = tumour()
-    other = bgam.Model("StO2 ~ s(Day, k=5)", bgam.datasets.load("tumour_oxygen")).fit("reml")
+    other = bgam.Model("sqrt(StO2 + 9) ~ Day", bgam.datasets.load("tumour_oxygen")).fit("reml")
     for arguments, message in [
-        ((eb, bayes), "by NUTS and then"),
-        ((bayes, other), "different terms"),
+        ((bayes, other), "their responses"),
         ((bayes, "reml"), "must be a bgam.Fit"),
         ((bayes, eb, eb.curve("Day")), "function from a fit"),
-        ((bayes, eb, lambda fit: fit.curve("Group")), "one numeric covariate"),
     ]:
         with pytest.raises(bgam.BgamError, match=message):
             bgam.agreement(*arguments)

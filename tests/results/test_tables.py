@@ -105,8 +105,10 @@ def test_hyperparameters_of_empirical_bayes():
     level, slope = rng.multivariate_normal([0, 0], [[1, 0.5], [0.5, 1]], 40)[data["id"]].T
     data["y"] = level + slope * data["t"] + rng.normal(0, 0.5, 320)
     table = bgam.Model("y ~ s(t, tau=2) + (1 + t | id)", data).fit("reml").hyperparameters
+    assert "lambda[(1+t|id)[t]]" not in table.index
     np.testing.assert_array_equal(table.loc["tau[s(t)]"], [2, 0, 2, 2])
-    tau, precision = (table.loc[f"{name}[(1+t|id)[t]]"] for name in ("tau", "lambda"))
+    plain = bgam.Model("y ~ t + (1 | id)", data).fit("reml").hyperparameters
+    tau, precision = (plain.loc[f"{name}[(1|id)]"] for name in ("tau", "lambda"))
     np.testing.assert_allclose(
         precision[["estimate", "lower", "upper"]], tau[["estimate", "upper", "lower"]] ** -2
     )
@@ -134,6 +136,39 @@ def test_the_smallest_models_have_every_table(formula):
         assert len(fit.hyperparameters) == 2 * formula.count("s(")
         assert f"Formula: {formula}" in str(fit.summary())
         assert fit.idata.posterior.sizes["coef"] == len(fit.coefficients)
+
+
+def test_the_summary_says_what_each_number_is():
+    data = pd.DataFrame({"g": np.repeat(list("abcdef"), 4), "y": np.tile([1.0, 2, 4, 7], 6)})
+    data["x"] = np.tile([1.0, -1, -1, 1], 6)
+    data["z"] = np.repeat([1.0, -1], 12)
+    fit = bgam.Model("y ~ z + (1 | g) + (0 + x | g)", data).fit("reml")
+    text = str(fit.summary())
+    assert "SD between levels of g" in text and "SD of x between levels of g" in text
+    assert "e-" not in text.replace(f"{fit.summary()['Coefficients']['p_value'].iloc[0]:.1e}", "")
+    assert "smoothness" not in text and "Priors" not in text
+    assert fit.hyperparameters.filter(like="lambda", axis=0).index.tolist() == ["lambda[(1|g)]"]
+    prior = bgam.Prior("HalfNormal", sigma=3)
+    found = bgam.Model("y ~ (1 | g)", data, priors={"tau": prior}).prior_fit(1).summary(0.5)
+    assert found["Priors"].set_index("key")["prior"]["tau[(1|g)]"] == str(prior)
+    limits = found["Hyperparameters"].loc["tau[(1|g)]", ["lower", "upper"]].tolist()
+    assert limits == pytest.approx(prior.quantile([0.25, 0.75]), rel=0.07)
+
+
+def test_the_summary_takes_another_probability():
+    from scipy import stats
+
+    fit = bgam.Model("y ~ x0", bgam.datasets.load("four_normal")[:12]).fit("reml")
+    found = fit.summary(0.8)
+    table, sigma = found["Coefficients"], found["Hyperparameters"].loc["sigma"]
+    np.testing.assert_allclose(
+        table["upper"] - table["estimate"], stats.t.isf(0.1, 10) * table["sd"]
+    )
+    reach = np.exp(stats.norm.isf(0.1) / np.sqrt(2 * 10))
+    assert sigma["upper"] == pytest.approx(reach * sigma["estimate"], rel=1e-3)
+    assert "80%" in str(found)
+    with pytest.raises(bgam.BgamError, match="between 0 and 1"):
+        fit.summary(95)
 
 
 def test_document_aligns_tables_and_skips_empty_sections():

@@ -146,6 +146,10 @@ class _Plan:
                 f"{listing(self.facets)} would make {len(self.panels)} panels, above the limit of "
                 f"{PANELS}. Choose some levels with at=."
             )
+        if options.data and estimate._draws.posterior.is_pooled:
+            raise BgamError(
+                "data=True would show imputed values as observations, as this fit is pooled."
+            )
         if options.data and not (self.meaning.observable or self.is_surface):
             raise BgamError(
                 f"The observations are not on the scale of the {self.meaning.label}, so data=True "

@@ -54,6 +54,8 @@ def term_figure(
     if not chosen:
         raise BgamError("There is no term to plot but the intercept. See fit.coefficients.")
     _check_room(len(chosen))
+    if residuals and posterior.is_pooled:
+        raise BgamError("Residuals belong to one data set. Plot one of the fits that were pooled.")
     working = _working_residuals(spec, posterior) if residuals else None
     parts: list[Painter] = []
     for number in chosen:

@@ -26,7 +26,7 @@ from bgam.results.estimates.linear_forms import point_predictors
 from bgam.results.estimates.student import joint_df, wald_tail
 from bgam.results.reports.chi_square import weighted_tail
 from bgam.results.reports.marginal import hypotheses
-from bgam.results.reports.tables import has_scale, standard_errors
+from bgam.results.reports.tables import has_scale, parametric, standard_errors
 from bgam.specification import Specification
 
 # A random effect with more coefficients is tested by the mean and variance of its statistic.
@@ -77,8 +77,7 @@ class Tests:
     def coefficients(self) -> pd.DataFrame:
         """Test each coefficient of the intercepts and parametric terms, as its interval does."""
         design = self.spec.design
-        fixed = [term.kind in ("intercept", "parametric") for term in design.terms]
-        index = np.flatnonzero(np.repeat(fixed, [term.size for term in design.terms]))
+        index = parametric(design)
         sd, df = standard_errors(self.posterior, index)
         squares = np.square(self.posterior.mean[index] / sd)
         outcomes = {

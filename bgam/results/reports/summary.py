@@ -7,11 +7,13 @@ import numpy as np
 import pandas as pd
 
 from bgam.document import Body, Document, number
+from bgam.engines.empirical.satterthwaite import smoothing_parameters
 from bgam.engines.registry import ENGINES
 from bgam.posterior import NormalPosterior, Posterior
 from bgam.results.estimates.linear_forms import point_predictors
 from bgam.results.reports import tables
 from bgam.results.reports.significance import Tests, marginal_tests
+from bgam.results.reports.wording import explained, legend, priors
 from bgam.sizing.misfit import limiting_bases
 from bgam.specification import Specification
 
@@ -33,41 +35,53 @@ def term_tables(spec: Specification, posterior: Posterior) -> dict[str, pd.DataF
 
 
 def summary(
-    spec: Specification, posterior: Posterior, terms: Mapping[str, pd.DataFrame]
+    spec: Specification, posterior: Posterior, terms: Mapping[str, pd.DataFrame], prob: float
 ) -> Document:
     """Assemble the report from the fit and its `term_tables`."""
-    design, edf = spec.design, terms["edf"]["edf"]
-    hyperparameters = tables.hyperparameters(spec, posterior)
-    fixed = np.array([term.kind in ("intercept", "parametric") for term in design.terms])
-    positions = np.flatnonzero(np.repeat(fixed, [term.size for term in design.terms]))
-    coefficients = tables.coefficients(spec, posterior, positions)
-    smooths = edf[~fixed].to_frame()
-    smooths.insert(0, "size", np.array([term.size for term in design.terms])[~fixed])
-    if normal := posterior.normal:
-        coefficients["p_value"] = terms["coefficients"]["p_value"]
-        smooths = smooths.join(terms["smooths"])
-        overall = _criteria(spec, normal)
-    else:
-        overall = _sampling(spec, posterior)
+    design, edf, percent = spec.design, terms["edf"]["edf"], f"{100 * prob:g}%"
+    hyperparameters = tables.hyperparameters(spec, posterior, prob)
     lambdas = [f"lambda[{p.label}]" for term in design.terms for p in term.penalties]
+    hyperparameters = hyperparameters.drop(lambdas, errors="ignore").dropna(axis=1, how="all")
+    penalised = np.array([term.kind in ("smooth", "random") for term in design.terms], bool)
+    smooths = edf[penalised].to_frame()
+    method, count = posterior.method, 1
+    if posterior.is_pooled:
+        method, count = terms["pooled"]["method"].iloc[0], len(terms["pooled"])
+        coefficients = tables.pooled_coefficients(spec, posterior, terms, prob)
+        overall = [
+            f"Intervals are {percent}, and allow for the differences between the imputations, by "
+            "Rubin's rules. from_imputation is the share of a coefficient's variance that they add."
+        ]
+    else:
+        smooths.insert(0, "size", np.array([term.size for term in design.terms])[penalised])
+        coefficients = tables.coefficients(spec, posterior, tables.parametric(design), prob)
+        if normal := posterior.normal:
+            coefficients["p_value"] = terms["coefficients"]["p_value"]
+            smooths = smooths.join(terms["smooths"])
+            overall = _criteria(spec, normal, percent)
+        else:
+            overall = _sampling(spec, posterior, percent)
     if spec.known_priors:
-        overall.insert(0, f"Total edf: {number(edf.sum())}")
+        overall = [f"Total edf: {number(edf.sum())}", *overall, *legend(spec)]
     else:
         del smooths["edf"]
     notes = [*design.notes, *(n for p in spec.term_priors for n in p.notes), *posterior.notes]
     # A latent process is part of each row's predictor, which the coefficients do not give.
-    if posterior.has_likelihood and not (posterior.is_prior or spec.latent):
+    if posterior.has_likelihood and not (posterior.is_prior or posterior.is_pooled or spec.latent):
         notes += limiting_bases(spec, posterior.typical(), point_predictors(spec, posterior))
+    uses_priors = ENGINES[method].uses_priors if method in ENGINES else posterior.is_prior
     sections: list[tuple[str, Body]] = [
-        ("", describe_model(spec)),
+        ("", describe_model(spec, count)),
         ("Coefficients", coefficients),
         ("Smooths and random effects", smooths),
-        ("Hyperparameters", hyperparameters.drop(lambdas).dropna(axis=1, how="all")),
+        ("Hyperparameters", explained(spec, hyperparameters)),
+        ("Priors", priors(spec) if uses_priors else ()),
         ("", overall),
         ("Notes", tuple(notes)),
         ("Problems", [problem.message for problem in posterior.problems]),
     ]
-    return Document(TITLES.get(posterior.method) or ENGINES[posterior.method].title, sections)
+    title = TITLES.get(method) or ENGINES[method].title
+    return Document(title + f", pooled over {count} imputations" * (count > 1), sections)
 
 
 def deviance_explained(posterior: NormalPosterior) -> float:
@@ -82,7 +96,7 @@ def criterion_name(spec: Specification, posterior: NormalPosterior) -> str:
     return "UBRE" if known_scale else posterior.method.upper()
 
 
-def describe_model(spec: Specification) -> list[str]:
+def describe_model(spec: Specification, data_sets: int = 1) -> list[str]:
     """State the formula, family and rows of a model, a line each."""
     design = spec.design
     lines = [f"Formula: {formula}" for formula in design.formulas]
@@ -97,7 +111,7 @@ def describe_model(spec: Specification) -> list[str]:
     if design.sizes:
         chosen = "; ".join(f"{label} {size}" for label, size in design.sizes.items())
         lines.append(f"Sizes chosen: {chosen}")
-    rows = f"Rows: {len(spec.response.y):,}"
+    rows = f"Rows: {len(spec.response.y) // data_sets:,}"
     if design.dropped_rows:
         causes = ", ".join(f"{count:,} in {name}" for name, count in design.dropped.items())
         rows += f" used, {design.dropped_rows:,} dropped for missing values ({causes})"
@@ -105,34 +119,33 @@ def describe_model(spec: Specification) -> list[str]:
     return [*lines, rows, *(f"Levels of {label}: {count:,}" for label, count in groups.items())]
 
 
-def _criteria(spec: Specification, posterior: NormalPosterior) -> list[str]:
+def _criteria(spec: Specification, posterior: NormalPosterior, percent: str) -> list[str]:
     criteria, lines = posterior.criteria, []
     if tables.has_scale(spec) and "scale" in criteria:
         lines.append(f"Scale: {number(criteria['scale'], 5)}")
-    if math.isfinite(explained := deviance_explained(posterior)):
-        lines.append(f"Deviance explained: {explained:.1%}")
+    if math.isfinite(share := deviance_explained(posterior)):
+        lines.append(f"Deviance explained: {round(share, 3) + 0.0:.1%}")
     if "aic" in criteria:
         lines.append(f"AIC: {criteria['aic']:.2f} (log-likelihood {criteria['loglik']:.2f})")
     if "score" in criteria:
         lines.append(f"{criterion_name(spec, posterior)} score: {number(criteria['score'], 5)}")
+    text = f"Intervals are {percent}."
     if not posterior.has_likelihood:
-        return [*lines, "Intervals are 95%. They and the tests use the sandwich covariance."]
-    if posterior.smoothing_uncertainty:
-        text = (
-            "Intervals are 95%. The coefficients' table allows for the smoothing parameters' "
-            "uncertainty; the tests of smooths do not."
-        )
-    else:
-        text = "Intervals are 95%. They and the tests take the smoothing parameters as known."
+        return [*lines, f"{text} They and the tests use the sandwich covariance."]
+    smooth = smoothing_parameters(spec).any()
+    if smooth and posterior.smoothing_uncertainty:
+        text += " They allow for the smoothness being estimated; the tests of smooths do not."
+    elif smooth:
+        text += " They and the tests take the smoothness as known."
     if posterior.small_sample is not None:
         df = "Satterthwaite's" if posterior.small_sample.axes.size else "the residual"
         text += f" Coefficients have Student's t distribution, with {df} degrees of freedom."
-    if not spec.like_mgcv:
+    if smooth and not spec.like_mgcv:
         text += ' Model(like="mgcv") gives mgcv\'s numbers.'
     return [*lines, text]
 
 
-def _sampling(spec: Specification, posterior: Posterior) -> list[str]:
+def _sampling(spec: Specification, posterior: Posterior, percent: str) -> list[str]:
     lines = []
     if tables.has_scale(spec) and not posterior.is_prior:
         lines.append(f"Scale: {number(tables.scale(spec, posterior), 5)}")
@@ -143,4 +156,4 @@ def _sampling(spec: Specification, posterior: Posterior) -> list[str]:
             f"divergence{'s' * (found['divergences'] != 1)}, largest R-hat "
             f"{found['r_hat']:.3f}, smallest bulk ESS {found['ess_bulk']:,.0f}"
         )
-    return [*lines, "Estimates are means of the draws; intervals are 95% and equal-tailed."]
+    return [*lines, f"Estimates are means of the draws; intervals are {percent} and equal-tailed."]
