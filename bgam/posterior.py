@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from hashlib import blake2b
 from types import MappingProxyType
 from typing import Any, override
 
@@ -19,6 +20,11 @@ from bgam.priors import Parameter
 NORMAL_DRAWS = 10_000
 # Beyond this many degrees of freedom a variance is as good as known.
 MOST_DF = 1e9
+
+
+def digest(*arrays: Floats) -> str:
+    """Return a short text that tells some numbers from any others."""
+    return blake2b(b"".join(each.tobytes() for each in arrays), digest_size=12).hexdigest()
 
 
 class Posterior(ABC):
@@ -93,6 +99,15 @@ class Posterior(ABC):
         """The stored draws; None if draws are made on demand."""
         return None
 
+    def shares_draws(self, other: Posterior) -> bool:
+        """Tell whether each draw goes with the same draw of another posterior."""
+        return other is self or (other.size, other.origin) == (self.size, self.origin)
+
+    @property
+    @abstractmethod
+    def origin(self) -> str:
+        """A name for the joint sample, which a saved and loaded copy has too."""
+
     @property
     @abstractmethod
     def size(self) -> int:
@@ -130,6 +145,9 @@ class SampledPosterior(Posterior):
     ----------
     beta
         Draws by coefficients, in the design's order and the user's units.
+    token
+        Set, to any one text, on posteriors that are views of different unknowns in the same
+        draws. Without it a posterior is known by its own draws.
     """
 
     method: str
@@ -141,6 +159,12 @@ class SampledPosterior(Posterior):
     convergence: Mapping[str, float] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
     problems: tuple[Problem, ...] = ()
+    token: str = ""
+
+    @cached_property
+    @override
+    def origin(self) -> str:
+        return self.token or digest(self.beta[:, :8], *self.beta[:1])
 
     @property
     @override
@@ -178,7 +202,7 @@ class SampledPosterior(Posterior):
     def thinned(self, some: Ints) -> SampledPosterior:
         """Keep some draws of the coefficients and the hyperparameters."""
         hyper = {key: draws[some] for key, draws in self.hyper.items()}
-        return replace(self, beta=self.beta[some], hyper=hyper)
+        return replace(self, beta=self.beta[some], hyper=hyper, token="")
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -387,6 +411,11 @@ class NormalPosterior(Posterior):
     chains = 1
     latent = None
     stats = convergence = MappingProxyType[str, Any]({})
+
+    @cached_property
+    @override
+    def origin(self) -> str:
+        return f"{self.seed} {digest(self.mean, self.covariance.factor[:8])}"
 
     @property
     @override

@@ -205,6 +205,11 @@ class Family(ABC):
         """Whether eta only shifts the link of the response, and so that of each of its centiles."""
         return False
 
+    @property
+    def is_share(self) -> bool:
+        """Whether the mean lies between 0 and 1, as its default link says."""
+        return self.links[0] == "logit" and not self.scores
+
     def is_binary(self, response: Response) -> bool:
         """Tell whether every row is one trial."""
         return self.has_trials and bool(response.trials.max() == 1)

@@ -11,10 +11,12 @@ import pandas as pd
 
 from bgam.arguments import names_in
 from bgam.arrays import Floats, Ints
+from bgam.design.data.frames import Frame
 from bgam.design.data.table import Table
 from bgam.errors import BgamError, listing
 from bgam.frequencies import Frequencies
 from bgam.posterior import Posterior
+from bgam.results import parameters
 from bgam.results.curves.grid import Grid, Plan
 from bgam.results.curves.request import Request, settled, term_request
 from bgam.results.estimates import bands
@@ -175,6 +177,16 @@ class Questions:
             raise BgamError("at= lays out a grid, and newdata gives the rows. Pass only one.")
         return _at_rows(estimand, posterior, newdata, None, None)
 
+    def parameter(self, name: str) -> Estimate:
+        """Take one coefficient or hyperparameter as an estimate of one row, for arithmetic.
+
+        Parameters
+        ----------
+        name
+            As in the index of `coefficients` or of `hyperparameters`.
+        """
+        return parameters.parameter(self.specification, self.posterior, name)
+
     def simulate(
         self,
         newdata: Any = None,
@@ -223,7 +235,7 @@ class Questions:
         quantity = Simulation(mean=mean, weights=weights, trials=trials, errors=errors)
         meaning = replace(estimand.meaning(notes), label=f"simulated {response.label}")
         chosen = Draws(posterior, ALL if draws is None else thinned(posterior.size, draws))
-        layout = _given(estimand, frame)
+        layout = _given(estimand, frame, newdata)
         return Estimate(spec, chosen, Gather(quantity, index), layout, meaning)
 
     def design_matrix(self, newdata: Any = None) -> pd.DataFrame:
@@ -333,9 +345,13 @@ def _complete(
     return frame.take(complete), table.take(complete), index
 
 
-def _given(estimand: Estimand, frame: pd.DataFrame) -> Layout:
+def _given(estimand: Estimand, frame: pd.DataFrame, newdata: Any) -> Layout:
     numeric = tuple(name for name in frame.columns if not estimand.is_factor(name))
-    return Layout(grid=frame, columns=estimand.spec.design.columns, numeric=numeric, given=True)
+    design = estimand.spec.design
+    # A shallow copy keeps its columns when the user's frame gains or loses some.
+    data = newdata.copy(deep=False) if isinstance(newdata, pd.DataFrame) else newdata
+    origin = Frame(design.data if data is None else data), np.arange(len(frame))
+    return Layout(grid=frame, columns=design.columns, numeric=numeric, given=True, origin=origin)
 
 
 def _mean(
@@ -414,7 +430,7 @@ def _at_rows(
         mean.check(telling_rows(table))
     parts = [Gather(part, index) for part in _quantities(mean, np.arange(len(table)), None)]
     meaning = replace(estimand.meaning(notes), heavy=_is_heavy(estimand, posterior))
-    return _assemble(mean, parts, _given(estimand, frame), meaning)
+    return _assemble(mean, parts, _given(estimand, frame, newdata), meaning)
 
 
 def _on_grid(
@@ -450,7 +466,6 @@ def _on_grid(
             period=plan.period,
         )
         for name, axis in plan.stretches.items()
-        if axis.low < axis.high
     }
     return replace(estimate, _sources=sources)
 

@@ -106,7 +106,7 @@ RECORDS = {
     "parameter": Entry(priors.Parameter, "name label lower upper prior start"),
     "prior": Entry(priors.Prior, "name on parameters"),
     "draws": Entry(
-        SampledPosterior, "method chains beta hyper latent stats convergence notes problems"
+        SampledPosterior, "method chains beta hyper latent stats convergence notes problems token"
     ),
     "approximation": Entry(
         NormalPosterior,

@@ -5,19 +5,22 @@ None depends on the grid that the curve was asked on. Each takes the curve afres
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
-from bgam.arrays import Floats
+from bgam.arrays import Floats, Ints
 from bgam.design.data.column import Column
 from bgam.errors import BgamError
 from bgam.results.estimates import bands, features
 from bgam.results.estimates.axis import Axis
-from bgam.results.estimates.layout import shown
-from bgam.results.estimates.quantity import CHUNK, WeightedSum, chunks
-from bgam.results.estimates.recipe import Recipe
+from bgam.results.estimates.layout import Layout, shown
+from bgam.results.estimates.meaning import Meaning
+from bgam.results.estimates.quantity import CHUNK, Integral, WeightedSum, chunks
+from bgam.results.estimates.recipe import Recipe, Source
 
 
 def axis_of(estimate: Recipe, purpose: str) -> tuple[Column, Axis]:
@@ -43,12 +46,14 @@ def feature[R: Recipe](estimate: R, name: str, find: partial[Floats], height: bo
             points = np.r_[points[-2] - period, points, points[1] + period]
         curve = estimate._at(points)
     place = {"unit": column, "axis": axis, "period": period, "neutral": None, "heavy": False}
+    always = find.keywords.get("ends", False)
     meaning = meaning.then(
-        f"{meaning.label} at its {name}"
+        f"{meaning.operand} at its {name}"
         if height
         else f"{column.name} of the {name} in {meaning.label}",
-        f"The {name} of each draw along {column.name}; 'absent' is the share with none.",
-        optional=True,
+        f"The {name} of each draw along {column.name}"
+        + ("." if always else "; 'absent' is the share with none."),
+        optional=meaning.optional or not always,
         **({"link": meaning.link} if height else place),
     )
     found = features.Feature(
@@ -57,16 +62,23 @@ def feature[R: Recipe](estimate: R, name: str, find: partial[Floats], height: bo
     return estimate._derive(found, estimate._layout.per_curve(), meaning)
 
 
-def area[R: Recipe](estimate: R, window: Sequence[Any] | None) -> R:
-    """Integrate each curve over a window, or over the stretch where all have data."""
+def integration[R: Recipe](
+    estimate: R, window: Sequence[Any] | None, mean: bool = False
+) -> tuple[R, list[Ints], list[Floats], str]:
+    """Return a curve, each of its curves' rows, their weights in an integral, and its span.
+
+    Without a window it is over the stretch where all have data. A `mean` needs some width.
+    """
     column, axis = axis_of(estimate, "An area")
-    curve, meaning = estimate._resolved, estimate._meaning
+    curve = estimate._resolved
     x, curves = curve._layout.along()
     if window is None:
         shared = x[curve._layout.shared_rows("Give area() a window.")]
         start, end = shared.min(), shared.max()
     else:
         start, end = _window(column, axis, window)
+    if mean and start == end:
+        raise BgamError(f"The window {window!r} has no width. For one point, use at= in the curve.")
     if estimate._source is None or axis.only is not None or start == end:
         weights = [features.trapezoid_weights(x[rows], start, end) for rows in curves]
     else:
@@ -74,17 +86,93 @@ def area[R: Recipe](estimate: R, window: Sequence[Any] | None) -> R:
         curve = estimate._at(points)
         curves = curve._layout.curves
         weights = [own] * len(curves)
+    return curve, curves, weights, f"{column.name} from {_span(column, start, end)}"
+
+
+def area[R: Recipe](estimate: R, window: Sequence[Any] | None) -> R:
+    """Integrate each curve over a window, or over the stretch where all have data."""
+    curve, curves, weights, span = integration(estimate, window)
     targets = np.repeat(np.arange(len(curves)), [len(rows) for rows in curves])
     sums = WeightedSum.of(curve._quantity, targets, np.concatenate(curves), np.concatenate(weights))
-    span = f"{column.name} from {_span(column, start, end)}"
-    meaning = meaning.then(
-        f"area under {meaning.label}",
+    meaning = _integrated(estimate._meaning, "area under", span)
+    return estimate._derive(sums, estimate._layout.per_curve(), meaning)
+
+
+def _integrated(meaning: Meaning, name: str, span: str) -> Meaning:
+    return meaning.then(
+        f"{name} {meaning.operand}",
         f"Integrated over {span}.",
         qualifiers=(*meaning.qualifiers, span),
         link=meaning.link,
         neutral=0.0 if meaning.neutral == 0 else None,
     )
-    return estimate._derive(sums, estimate._layout.per_curve(), meaning)
+
+
+def cumulative[R: Recipe](estimate: R) -> R:
+    """Integrate each curve up to each of its points, from where all of them first have data."""
+    column, axis = axis_of(estimate, "cumulative()")
+    resolved = estimate._resolved._layout
+    x = resolved.numbers(column.name)
+    start = x[resolved.shared_rows("Choose the points with at=.")].min()
+    span = f"{column.name} from {shown(column.decode(np.array([start]))[0])}"
+    meaning = _integrated(estimate._meaning, "cumulative", span)
+    source = estimate._source
+    running = partial(_running, source if axis.only is None else None, np.unique(x), start, meaning)
+    result = running(estimate)
+    if source is None or axis.only is not None:
+        return result
+    own = Source(source.at, axis, source.ends, source.chosen, steps=(running,))
+    return replace(result, _sources={column.name: own})
+
+
+def _running[R: Recipe](
+    source: Source | None, edges: Floats, start: float, meaning: Meaning, estimate: R
+) -> R:
+    """Integrate by Gauss's rule between the `edges`, or without a `source` by the grid's chords."""
+    layout = estimate._layout
+    x, curves = layout.along()
+    base, places, blocks = estimate, curves, []
+    if source is None:
+        for rows in curves:
+            own = x[rows]
+            sums = np.array([features.trapezoid_weights(own, own[0], end) for end in own])
+            blocks.append(sums - features.trapezoid_weights(own, own[0], start))
+    else:
+        # Each row takes the whole intervals before it, and one of its own for the rest.
+        asked, edges = np.unique(x), np.union1d(edges, [x.min(), x.max()])
+        last = np.searchsorted(edges, asked, side="right") - 1
+        points, weights = features.gauss_rule(edges)
+        interval = np.arange(len(points)) // 2
+        whole = weights * (1.0 * (interval < last[:, None]) - (edges[interval] < start))
+        pairs = features.gauss_rule(np.column_stack([edges[last], asked]).ravel())
+        further, rest = (own[np.arange(len(own)) % 4 < 2] for own in pairs)
+        rests = sparse.csr_array((rest, np.arange(len(rest)), 2 * np.arange(len(asked) + 1)))
+        points, inverse = np.unique(np.r_[points, further], return_inverse=True)
+        merged = sparse.eye_array(len(points), format="csr")[inverse]
+        sums = sparse.hstack([sparse.csr_array(whole), rests], format="csr") @ merged
+        base = source.at(points)
+        places = base._layout.curves
+        blocks = [sums[np.searchsorted(asked, x[rows])] for rows in curves]
+    matrix = sparse.block_diag(list(map(sparse.csr_array, blocks)), format="csr")
+    matrix = matrix[np.argsort(np.concatenate(curves))][:, np.argsort(np.concatenate(places))]
+    matrix.eliminate_zeros()
+    quantity = Integral(WeightedSum(base._quantity, matrix), estimate._quantity, layout.x[0])
+    if layout.covered is not None:
+        # What follows a gap in a group's data has that gap in it.
+        covered = x >= start
+        for rows in curves:
+            covered[rows] &= np.logical_and.accumulate(layout.covered[rows] | ~covered[rows])
+        layout = replace(layout, covered=covered)
+    return estimate._derive(quantity, layout, meaning)
+
+
+def rows_within(layout: Layout, name: str, window: Sequence[Any]) -> tuple[Ints, str]:
+    """Return the rows of a prediction that lie in a window, and its span."""
+    column, x = layout.columns[name], layout.numbers(name)
+    start, end = column.encode(window) if np.shape(window) == (2,) else np.full(2, np.nan)
+    if not len(rows := np.flatnonzero((x >= start) & (x <= end))):
+        raise BgamError(f"window must be (start, end) of {name} with rows in it; got {window!r}.")
+    return rows, f"{name} from {_span(column, start, end)}"
 
 
 def regions(estimate: Recipe, threshold: float, prob: float, band: str) -> list[Floats]:

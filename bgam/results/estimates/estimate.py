@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from numbers import Integral
@@ -12,13 +12,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from bgam.arguments import choice, names_in, read_finite
+from bgam.arguments import choice, read_finite
 from bgam.arrays import Floats
 from bgam.document import Document, Reported
 from bgam.errors import BgamError, listing
 from bgam.results.estimates import along, features
-from bgam.results.estimates.layout import joined, shown
-from bgam.results.estimates.quantity import CHUNK, Quantity, Ratio, Shifted, WeightedSum, chunks
+from bgam.results.estimates.layout import joined
+from bgam.results.estimates.operations import arithmetic, averages, contrasts
+from bgam.results.estimates.quantity import CHUNK, chunks
 from bgam.results.estimates.recipe import Recipe
 
 if TYPE_CHECKING:
@@ -30,13 +31,39 @@ PREVIEW = 10
 PREVIEWED_WHOLE = 1000  # Up to this many rows, the preview is cut from the whole table.
 
 
+def _operator(ufunc: np.ufunc, reflected: bool = False) -> Callable[..., Estimate]:
+    def method(*operands: Any) -> Any:
+        return arithmetic.combined(ufunc, None, *operands[:: -1 if reflected else 1])
+
+    return method
+
+
 class Estimate(Recipe, Reported):
     """Posterior draws of a quantity over rows.
 
     `Fit.predict`, `Fit.curve`, `Fit.term` and `Fit.simulate` make one. It is a recipe: draws are
     computed a chunk of rows at a time when a summary is asked for. Operations return another
     `Estimate`, and compose in any order that makes sense.
+
+    ``+ - * / **`` and NumPy's ufuncs work draw by draw: with numbers, or with an estimate of the
+    same fit on the same grid or on some of its columns.
     """
+
+    __add__, __radd__ = _operator(np.add), _operator(np.add, True)
+    __sub__, __rsub__ = _operator(np.subtract), _operator(np.subtract, True)
+    __mul__, __rmul__ = _operator(np.multiply), _operator(np.multiply, True)
+    __truediv__, __rtruediv__ = _operator(np.divide), _operator(np.divide, True)
+    __pow__, __rpow__ = _operator(np.power), _operator(np.power, True)
+    __neg__, __pos__, __abs__ = map(_operator, (np.negative, np.positive, np.absolute))
+    __pandas_priority__ = 5000  # So a Series on the left leaves the work to an estimate.
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **options: Any) -> Any:
+        if method != "__call__" or options or ufunc.nout != 1 or ufunc.signature:
+            raise BgamError(
+                f"{ufunc.__name__} works on an estimate only number by number, without options. "
+                "To combine its rows, use average(), area(), maximum() or minimum()."
+            )
+        return arithmetic.combined(ufunc, None, *operands)
 
     @property
     def grid(self) -> pd.DataFrame:
@@ -82,11 +109,12 @@ class Estimate(Recipe, Reported):
         factor
             A column of the grid. The result has it too, holding the level compared.
         reference
-            By default the first level. It has no rows in the result.
+            By default the first level. It has no rows in the result. For the curve's own covariate
+            it may be any value, on the grid or not.
         pairs
             Compare each level with each earlier one, which a column ``reference`` names.
         """
-        return self._contrast(False, factor, reference, pairs)
+        return contrasts.contrast(self, "difference", factor, reference, pairs)
 
     def ratio(self, factor: str, reference: Any = None, pairs: bool = False) -> Estimate:
         """Divide each level by a reference level. The arguments are as for `difference`.
@@ -94,47 +122,27 @@ class Estimate(Recipe, Reported):
         On a link scale, whose zero is arbitrary, it is refused.
         """
         self._meaning.check_ratio()
-        return self._contrast(True, factor, reference, pairs)
+        return contrasts.contrast(self, "ratio", factor, reference, pairs)
 
-    def _contrast(
-        self, divide: bool, factor: str, reference: Any, pairs: bool, itself: bool = False
-    ) -> Estimate:
-        source = self._sources.get(factor) if isinstance(factor, str) else None
-        if source and self._source and reference is not None and not (itself or pairs):
-            # Any value of the covariate can be the reference, on the grid or not.
-            column, own = self._layout.columns[factor], self._layout.numbers(factor)
-            place = column.encode(reference)
-            if source.axis.low < place[0] < source.axis.high and not np.isin(place, own).any():
-                wider = replace(source.at(np.union1d(own, place)), _sources=self._sources)
-                return wider._contrast(divide, factor, column.decode(place)[0], pairs)
-        top, bottom, layout, base = self._layout.contrast(factor, reference, pairs, itself)
-        quantity: Quantity = Ratio(self._quantity, top, bottom)
-        if not divide:
-            targets, signs = np.tile(np.arange(len(top)), 2), np.repeat([1.0, -1.0], len(top))
-            quantity = WeightedSum.of(self._quantity, targets, np.r_[top, bottom], signs)
-        if period := self._meaning.period:
-            turns = np.rint(self._places(quantity, len(top)) / period)
-            quantity = Shifted(quantity, -period * turns)
-        kind, sign = ("ratio of", "/") if divide else ("difference in", "-")
-        levels = layout.grid[factor].unique()
-        level = shown(levels[0]) if len(levels) == 1 else factor
-        what = f"{factor} {sign} reference" if pairs else f"{level} {sign} {shown(base)}"
-        meaning = self._meaning.then(
-            f"{kind} {self._meaning.label}",
-            f"Compared across {factor}: {what}.",
-            qualifiers=(what, *self._meaning.qualifiers),
-            neutral=float(divide),
-        )
-        step = partial(methodcaller, "_contrast", divide, factor, None if pairs else base, pairs)
-        result = self._derive(quantity, layout, meaning, step())
-        sources = {name: own for name, own in result._sources.items() if name != factor}
-        if source and not pairs:
-            sources[factor] = source.then(step(True), *layout.columns[factor].encode(base))
-        return replace(result, _sources=sources)
+    def odds_ratio(self, factor: str, reference: Any = None, pairs: bool = False) -> Estimate:
+        """Divide each level's odds by a reference level's. The arguments are as for `difference`.
 
-    def _places(self, quantity: Quantity, count: int) -> Floats:
-        """Return a quantity's `count` rows at the fitted values, with 0 where it has none."""
-        return np.nan_to_num(quantity.collect(np.arange(count), self._draws.point)[:, 0])
+        It starts from probabilities, so it is the marginal odds ratio if those were averaged.
+        """
+        contrasts.check_probabilities(self)
+        return contrasts.contrast(self, "odds", factor, reference, pairs)
+
+    def transform(self, function: Callable[[Floats], Any], label: str | None = None) -> Estimate:
+        """Apply any elementwise function to the draws.
+
+        Parameters
+        ----------
+        function
+            Takes an array to one of the same shape, as ``lambda x: 100 * np.expm1(x)`` does.
+        label
+            What to call the result.
+        """
+        return arithmetic.transformed(self, function, label)
 
     def derivative(self, order: int = 1, wrt: str | None = None) -> Estimate:
         """Differentiate exactly, from the basis, with the chain rule on the response scale.
@@ -163,7 +171,7 @@ class Estimate(Recipe, Reported):
         name = ("slope", "second derivative", "third derivative")[order - 1]
         unit = "" if layout.columns[wrt].kind == "numeric" else ", in days"
         meaning = self._meaning.then(
-            f"{name} of {self._meaning.label}",
+            f"{name} of {self._meaning.operand}",
             f"Derivative of order {order} along {wrt}{unit}.",
             qualifiers=(f"along {wrt}{unit}", *self._meaning.qualifiers),
             neutral=0.0,
@@ -171,46 +179,36 @@ class Estimate(Recipe, Reported):
         step = methodcaller("derivative", order, wrt)
         return self._derive(self._quantity.derivative((wrt,) * order), layout, meaning, step)
 
-    def average(self, over: str | Sequence[str]) -> Estimate:
-        """Take the mean over one or more columns of the grid, each row counting equally.
+    def cumulative(self) -> Estimate:
+        """Integrate each curve from its start to each of its points; dates count in days."""
+        return along.cumulative(self)
+
+    def average(
+        self,
+        over: str | Sequence[str] | None = None,
+        *,
+        by: str | Sequence[str] | None = None,
+        weights: Any = None,
+        window: Sequence[Any] | None = None,
+    ) -> Estimate:
+        """Take the mean over some columns, or by default over all rows.
 
         Along a covariate whose default grid is uneven, it is the area over the length. So it is
         too where some group lacks data, over the stretch that all have.
+
+        Parameters
+        ----------
+        over
+            Columns of the grid or of ``newdata``. The grid's other columns stay.
+        by
+            In place of `over`, the columns that stay.
+        weights
+            A column's name, a number for each row, or for one column in `over` a mapping from its
+            levels. By default each row counts equally.
+        window
+            ``(start, end)`` along the covariate that is averaged over.
         """
-        names = [self._layout.require(name) for name in names_in(over, "over")]
-        if not names or not len(self):
-            raise BgamError("There is nothing to average over. Name a column of a grid with rows.")
-        runs, curve = [name for name in names if name in self._layout.x], self
-        spread = [c for c in runs if c in curve._layout.uneven or curve._layout.covered is not None]
-        rows, whose = np.arange(len(self)), "the grid's"
-        if spread:
-            curve, whose = self._resolved, "the stretch with data of"
-            rows = curve._layout.shared_rows("Choose the points with at=.")
-        chosen, quantity, weights = curve._layout.select(rows), curve._quantity, np.ones(len(rows))
-        for name in spread:
-            x, places = np.unique(chosen.numbers(name), return_inverse=True)
-            weights *= features.trapezoid_weights(x, x[0], x[-1])[places] if len(x) > 1 else 1.0
-        codes, layout = chosen.collapse(names)
-        if period := self._meaning.period:
-            # Each place is taken on the side of the cycle where the others are.
-            turns = np.exp(2j * np.pi * (own := self._places(quantity, len(curve))) / period)
-            middle = np.angle(np.bincount(codes, turns.real) + 1j * np.bincount(codes, turns.imag))
-            first = self._meaning.axis.low if self._meaning.axis else own.min()
-            nearest = first + (middle * period / (2 * np.pi) - first) % period
-            quantity = Shifted(quantity, period * np.rint((nearest[codes] - own) / period))
-        quantity = WeightedSum.of(
-            quantity, codes, rows, weights / np.bincount(codes, weights)[codes]
-        )
-        meaning = self._meaning.then(
-            self._meaning.label,
-            f"Averaged over {whose} {', '.join(names)}.",
-            qualifiers=(*self._meaning.qualifiers, f"averaged over {', '.join(names)}"),
-            observable=self._meaning.observable,
-            link=self._meaning.link,
-            unit=self._meaning.unit,
-            period=self._meaning.period,
-        )
-        return self._derive(quantity, layout, meaning, methodcaller("average", names))
+        return averages.average(self, over, by, weights, window)
 
     # Features
 
@@ -228,17 +226,49 @@ class Estimate(Recipe, Reported):
             self, "trough", partial(features.extreme, sign=-1, height=height), height
         )
 
-    def crossing(self, level: float | None = None, *, direction: str = "either") -> Estimate:
-        """Find where each curve first passes `level`, going ``"up"``, ``"down"`` or either way.
+    def maximum(self) -> Estimate:
+        """Find each curve's highest value, the ends included."""
+        find = partial(features.extreme, sign=1, height=True, ends=True)
+        return along.feature(self, "maximum", find, height=True)
 
-        The default level is 0, or 1 for a ratio. `to_frame` gives the share of draws that never
-        pass it as ``absent``.
+    def minimum(self) -> Estimate:
+        """Find each curve's lowest value, the ends included."""
+        find = partial(features.extreme, sign=-1, height=True, ends=True)
+        return along.feature(self, "minimum", find, height=True)
+
+    def crossing(
+        self, level: float | None = None, *, share: float | None = None, direction: str = "either"
+    ) -> Estimate:
+        """Find where each curve first passes a level.
+
+        `to_frame` gives the share of draws that never pass it as ``absent``.
+
+        Parameters
+        ----------
+        level
+            By default no effect: 0, or 1 for a ratio.
+        share
+            In place of `level`, this share of the way from each draw's own `minimum` to its
+            `maximum`. 0.5 gives an ED50.
+        direction
+            ``"up"``, ``"down"`` or ``"either"``.
         """
         choice("direction", direction, ("either", "up", "down"))
-        level = self._meaning.threshold(None) if level is None else read_finite("level", level)
+        curve = self
+        if share is None:
+            level = self._meaning.threshold(None) if level is None else read_finite("level", level)
+            what = f"{level:g}"
+        elif level is None and 0 < read_finite("share", share) < 1:
+            gap = self - ((1 - share) * self.minimum() + share * self.maximum())
+            curve, level = replace(gap, _meaning=self._meaning), 0.0
+            what = f"{100 * share:g}% of the range"
+        else:
+            raise BgamError(
+                "crossing() takes a level, or else a share between 0 and 1, such as 0.5."
+            )
         find = partial(features.first_crossing, level=level, direction=direction)
         way = "" if direction == "either" else f"{direction}ward "
-        return along.feature(self, f"first {way}crossing of {level:g}", find, height=False)
+        return along.feature(curve, f"first {way}crossing of {what}", find, height=False)
 
     def area(self, window: Sequence[Any] | None = None) -> Estimate:
         """Integrate each curve over its covariate, or over ``window=(start, end)`` within it.
@@ -281,8 +311,9 @@ class Estimate(Recipe, Reported):
     def regions(
         self, threshold: float | None = None, prob: float = 0.95, band: str = "simultaneous"
     ) -> pd.DataFrame:
-        """Find where the band excludes a threshold: by default 0, or 1 for a ratio.
+        """Find where the band excludes a threshold.
 
+        By default that is no effect: 0, or 1 for a ratio or for ``np.exp`` of a difference.
         Nothing is claimed where a group has no data, unless ``at`` chose the curve's points.
 
         Returns

@@ -60,10 +60,13 @@ class Feature(Quantity):
         return self._found[row, draws]
 
 
-def extreme(pieces: Iterable[tuple[Floats, Floats]], *, sign: int, height: bool) -> Floats:
+def extreme(
+    pieces: Iterable[tuple[Floats, Floats]], *, sign: int, height: bool, ends: bool = False
+) -> Floats:
     """Locate each draw's highest point (lowest for `sign` -1), unless that is at an end.
 
-    The parabola through the three nearest points places it between them.
+    The parabola through the three nearest points places it between them. With `ends`, its height
+    is wanted wherever it is.
     """
     found, highest, lowest = [], np.nan, np.nan
     for x, y in pieces:
@@ -81,6 +84,8 @@ def extreme(pieces: Iterable[tuple[Floats, Floats]], *, sign: int, height: bool)
     draw, place, top = map(np.concatenate, zip(*found, strict=True))
     best = np.full(np.shape(highest), -np.inf)
     np.fmax.at(best, draw, top)
+    if ends:
+        return np.asarray(sign * np.where(np.isnan(highest), np.nan, np.fmax(best, highest)))
     chosen = np.flatnonzero(top >= (best - TIED * (highest - lowest))[draw])[::-1]
     result = np.full(len(best), np.nan)
     result[draw[chosen]] = sign * top[chosen] if height else place[chosen]

@@ -13,6 +13,7 @@ import pandas as pd
 from bgam.arguments import choice
 from bgam.arrays import Bools, Floats, Ints
 from bgam.design.data.column import Column, dropped_note, label_of
+from bgam.design.data.frames import Frame
 from bgam.document import number
 from bgam.errors import BgamError, listing, unknown
 
@@ -118,6 +119,8 @@ class Layout:
         The level at which each of some other factors is held.
     covered
         Marks the rows at which the curve's groups have data; None if all count.
+    origin
+        The user's data, and each row's place in it, while the rows are still those.
     """
 
     grid: pd.DataFrame
@@ -130,6 +133,7 @@ class Layout:
     given: bool = False
     held: Mapping[str, Any] = field(default_factory=dict)
     covered: Bools | None = None
+    origin: tuple[Frame, Ints] | None = None
 
     @cached_property
     def curves(self) -> list[Ints]:
@@ -145,6 +149,29 @@ class Layout:
         """Refuse a name that is not a column of the grid."""
         choice("grid column (from x or by=)", name, self.grid.columns)
         return str(name)
+
+    def including(self, names: Iterable[str]) -> Layout:
+        """Add to the grid those of some columns that only the user's data has."""
+        layout = self
+        for name in names:
+            if name not in self.grid and self.origin is not None:
+                frame, rows = self.origin
+                grid = layout.grid.assign(**{name: frame.series(name).array.take(rows)})
+                columns = {name: Column(name, "factor"), **layout.columns}
+                layout = replace(layout, grid=grid, columns=columns)
+            layout.require(name)
+        return layout
+
+    def in_order(self, values: Any, what: str) -> np.ndarray:
+        """Read a user's value for each row. A Series must not be in another order."""
+        if isinstance(values, pd.Series) and not values.index.equals(self.grid.index):
+            if not (values.index.is_unique and self.grid.index.isin(values.index).all()):
+                raise BgamError(
+                    f"{what} has another index than the estimate's rows. To match them by "
+                    "position, pass its .to_numpy()."
+                )
+            values = values.reindex(self.grid.index)
+        return np.asarray(values)
 
     def numbers(self, name: str) -> Floats:
         """Return a numeric column of the grid, with dates in days."""
@@ -177,6 +204,7 @@ class Layout:
             x=tuple(name for name in self.x if name not in gone),
             by=tuple(name for name in self.by if name not in gone),
             covered=None if self.covered is None or gone & set(self.x) else self.covered[rows],
+            origin=None if self.origin is None or gone else (self.origin[0], self.origin[1][rows]),
         )
 
     def with_column(self, name: str, labels: Any, splits_curves: bool) -> Layout:
@@ -257,9 +285,8 @@ class Layout:
         layout = self.select(top)
         if self.covered is not None:
             layout = replace(layout, covered=self.covered[top] & self.covered[bottom])
-        # The reference does not move with the factor, so no derivative along it makes sense.
         numeric = tuple(c for c in self.numeric if c != factor or (c in self.x and not pairs))
-        layout = replace(layout, numeric=numeric, stepped=(*self.stepped, factor))
+        layout = replace(layout, numeric=numeric)
         if pairs:
             layout = layout.with_column("reference", found.take(codes[bottom]), factor in self.by)
         return top, bottom, layout, levels[base]

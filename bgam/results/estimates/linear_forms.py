@@ -106,8 +106,18 @@ class Linear:
         return Linear(self.matrix / sd[:, None], self.index, effects, (self.offset - centre) / sd)
 
     def __add__(self, other: Linear) -> Linear:
-        effects = None if self.effects is None else self.effects + other.effects
-        return Linear(self.matrix + other.matrix, self.index, effects, self.offset + other.offset)
+        present = [each for each in (self.effects, other.effects) if each is not None]
+        effects, offset = (
+            sum(present[1:], present[0]) if present else None,
+            self.offset + other.offset,
+        )
+        if np.array_equal(self.index, other.index):
+            return Linear(self.matrix + other.matrix, self.index, effects, offset)
+        index = np.union1d(self.index, other.index)
+        matrix = np.zeros((len(offset), len(index)))
+        for form in (self, other):
+            matrix[:, np.searchsorted(index, form.index)] += form.matrix
+        return Linear(matrix, index, effects, offset)
 
     def apply(self, draws: Draws) -> Floats:
         """Evaluate, rows by draws."""

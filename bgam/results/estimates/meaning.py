@@ -35,6 +35,8 @@ class Meaning:
         Whether its posterior is known to have no mean.
     optional
         Whether a draw may lack it.
+    is_formula
+        Whether the label needs brackets inside another.
     unit, axis, period
         For a location: the column that it is a value of, the scale on which it is averaged, and
         the length of the cycle that it lies on.
@@ -49,15 +51,25 @@ class Meaning:
     link: str | None = None
     heavy: bool = False
     optional: bool = False
+    is_formula: bool = False
     unit: Column | None = None
     axis: Axis | None = None
     period: float | None = None
 
+    @property
+    def is_ratio(self) -> bool:
+        """Whether no effect is 1, so that its natural axis is logarithmic."""
+        return self.neutral == 1
+
+    @property
+    def operand(self) -> str:
+        """The label as it stands inside another."""
+        return f"({self.label})" if self.is_formula else self.label
+
     def then(self, label: str, note: str, **changes: Any) -> Meaning:
         """Describe the result of one more operation."""
-        changes = (
-            dict.fromkeys(("link", "unit", "axis", "period")) | {"observable": False} | changes
-        )
+        lost = dict.fromkeys(("link", "unit", "axis", "period"))
+        changes = lost | {"observable": False, "is_formula": False} | changes
         return replace(self, label=label, notes=(*self.notes, note), **changes)
 
     def threshold(self, given: float | None) -> float:
@@ -66,9 +78,9 @@ class Meaning:
 
     def check_ratio(self) -> None:
         """Refuse to divide values whose zero is arbitrary."""
-        exponent = "np.exp() of the estimate and limits of difference() on this scale"
+        exponent = "np.exp() of difference() on this scale"
         remedies = {
-            "logit": f"For the odds ratio, take {exponent}; for the risk ratio, use",
+            "logit": f"For the conditional odds ratio, take {exponent}; for the risk ratio, use",
             "log": f"For the ratio of the means, take {exponent}, or use",
             "partial": "Use difference(), or compare whole curves: fit.curve() with",
         }

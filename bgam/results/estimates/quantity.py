@@ -100,6 +100,11 @@ class Gather(Quantity):
         form = self.base.linear(np.maximum(index, 0), along)
         return replace(form, offset=np.where(index < 0, np.nan, form.offset))
 
+    def monotone(self) -> tuple[Quantity, Transform | None] | None:
+        """Take the same rows of the base's."""
+        found = self.base.monotone() if (self.index >= 0).any() else None
+        return found and (Gather(found[0], self.index), found[1])
+
     def distinct(self, rows: Ints) -> tuple[Quantity, Ints]:
         """Return the base."""
         return self.base, self.index[rows]
@@ -201,22 +206,33 @@ class Shifted(Quantity):
 
 
 @dataclass(frozen=True, eq=False)
-class Ratio(Quantity):
-    """Some rows of a quantity divided by others."""
+class Integral(Quantity):
+    """The running integral of a quantity along a column, and that quantity at the same rows."""
 
-    base: Quantity
-    top: Ints
-    bottom: Ints
+    sums: Quantity
+    integrand: Quantity
+    name: str
+
+    @property
+    def is_linear(self) -> bool:
+        """As the integrand's."""
+        return self.integrand.is_linear
+
+    def _part(self, along: Along) -> tuple[Quantity, Along]:
+        if self.name not in along:
+            return self.sums, along
+        place = along.index(self.name)
+        return self.integrand, along[:place] + along[place + 1 :]
 
     def values(self, rows: Ints, draws: Draws, along: Along = ()) -> Floats:
-        """Solve Leibniz's rule for ``top = ratio * bottom`` for the ratio's derivative."""
-        values = self.base.values(self.top[rows], draws, along)
-        with np.errstate(all="ignore"):
-            for left, right in splits(along):
-                if right:
-                    bottom = self.base.values(self.bottom[rows], draws, right)
-                    values -= self.values(rows, draws, left) * bottom
-            return values / self.base.values(self.bottom[rows], draws)
+        """Let a derivative along the column undo the integral."""
+        part, along = self._part(along)
+        return part.values(rows, draws, along)
+
+    def linear(self, rows: Ints, along: Along = ()) -> Linear:
+        """Likewise."""
+        part, along = self._part(along)
+        return part.linear(rows, along)
 
 
 @dataclass(frozen=True, eq=False)

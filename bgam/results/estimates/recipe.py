@@ -96,12 +96,17 @@ class Recipe:
         base, index = self._quantity.distinct(rows)
         return self._derive(Gather(base, index), self._layout.select(rows), self._meaning)
 
+    def _fitted(self, quantity: Quantity, count: int) -> Floats:
+        """Return a quantity's `count` rows at the fitted values, with 0 where it has none."""
+        return np.nan_to_num(quantity.collect(np.arange(count), self._draws.point)[:, 0])
+
     # The curve apart from its grid
 
     @property
     def _source(self) -> Source | None:
         """The source along the one number that the estimate runs over, if there is one."""
-        return self._sources.get(self._layout.x[0]) if len(self._layout.x) == 1 else None
+        source = self._sources.get(self._layout.x[0]) if len(self._layout.x) == 1 else None
+        return source if source and source.axis.low < source.axis.high else None
 
     def _points(self, axis: Axis) -> Floats:
         """Return points that follow the curve along a stretch."""

@@ -6,7 +6,7 @@ is what holds its share of them. So the distribution function is averaged, and t
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property, partial
 from itertools import product
@@ -20,8 +20,8 @@ from bgam.arrays import Floats, Ints
 from bgam.errors import BgamError
 from bgam.families.links import LINKS, Link
 from bgam.families.response import Rows
-from bgam.results.estimates.differences import Steps, differenced, moved
 from bgam.results.estimates.linear_forms import Along, Draws
+from bgam.results.estimates.operations.differences import differenced, local_spread, moved
 from bgam.results.estimates.quantity import Quantity
 from bgam.results.means.mean import Mean, Shifted
 from bgam.results.means.population import Input, normal_nodes
@@ -137,21 +137,25 @@ class Distribution:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Reading(Mean):
-    """What `read` makes of each row's distribution, given also the rows' `TARGET`.
+    """What `read` makes of each row's distribution, and of its `TARGET`.
 
-    Where a mean is differentiated, this is moved by `steps`.
+    Where a mean is differentiated, this is moved by `steps`. Those have a row for each of the
+    sorted `targets`, and `read` is given each row's place among them.
     """
 
     read: Callable[[Distribution, Any], Floats]
-    steps: Steps
+    targets: Ints
+    steps: Sequence[Floats]
 
     def shifted(self, rows: Ints, draws: Draws, along: Along = ()) -> Shifted:
         """Evaluate the predictors once for all shifts."""
         estimand = self.estimand
+        places = np.searchsorted(self.targets, self.table.numbers[TARGET][rows])
+        steps = [step[places] for step in self.steps]
 
-        def evaluate(kind: Any, name: str) -> Floats:
+        def evaluate(kind: Any, name: str) -> Any:
             own = partial(Input, kind, name)
-            return moved(lambda each: self.input(own(each), rows, draws), along, self.steps)
+            return moved(lambda each: self.input(own(each), rows, draws), along, steps)
 
         etas = {name: evaluate("eta", name) for name in estimand.predictors}
         spread = estimand.varying if estimand.averaged else ()
@@ -159,12 +163,12 @@ class Reading(Mean):
         weights: Any = 1.0 if self.weights is None else self.weights[rows, None]
         weights = weights if np.ptp(weights) else np.max(weights)
         hyper = {key: draws.hyper[key][None] for key in estimand.spec.family_keys}
-        z, targets = ndtri(estimand.q[self.category]), self.table.numbers[TARGET][rows]
+        z = ndtri(estimand.q[self.category])
 
         def at(shift: Floats | None) -> Floats:
             own = etas if shift is None else etas | {"mu": etas["mu"] + shift}
             found = Distribution(estimand.spec, own, variances, hyper, weights, z)
-            return self.read(found, targets.astype(np.int64))
+            return self.read(found, places)
 
         return at
 
@@ -173,7 +177,7 @@ class Reading(Mean):
 class Centile(Quantity):
     """One centile at the rows of a mean, or of what `pooled` averages them to.
 
-    `targets` gives the row that each of the mean's own adds to.
+    `targets` gives the row that each of the mean's own adds to, in order.
     """
 
     mean: Mean
@@ -195,28 +199,30 @@ class Centile(Quantity):
                 "A centile of a count moves in steps, so it has no derivative. Differentiate the "
                 "mean, with scale='response'."
             )
-        with np.errstate(all="ignore"):
-            return differenced(partial(self._moved, rows, draws, along), along, spec.design.table)
-
-    def _moved(self, rows: Ints, draws: Draws, along: Along, steps: Steps) -> Floats:
-        reading, pooled, estimand = self._reading, self.pooled, self.mean.estimand
-        if pooled is None:
-            return reading(read=lambda own, _: own.centile(), steps=steps).values(
-                rows, draws, along
-            )
         rows, inverse = np.unique(rows, return_inverse=True)
+        seen, own = spec.design.table.numbers, self.mean.table.numbers
+        first = np.searchsorted(self.targets, rows)
+        spreads = [local_spread(seen[name], own[name][first]) for name in along]
+        with np.errstate(all="ignore"):
+            return differenced(partial(self._moved, rows, draws, along), spreads)[inverse]
+
+    def _moved(self, rows: Ints, draws: Draws, along: Along, steps: Sequence[Floats]) -> Floats:
+        reading = partial(self._reading, targets=rows, steps=steps)
+        pooled, estimand = self.pooled, self.mean.estimand
+        if pooled is None:
+            return reading(read=lambda own, _: own.centile()).values(rows, draws, along)
 
         def average(read: Callable[[Distribution, Any], Floats]) -> Floats:
-            return pooled(reading(read=read, steps=steps)).values(rows, draws, along)
+            return pooled(reading(read=read)).values(rows, draws, along)
 
         def at_most(y: Floats) -> Floats:
-            return average(lambda own, targets: own.at_most(y[np.searchsorted(rows, targets)]))
+            return average(lambda own, places: own.at_most(y[places]))
 
         def guess(z: float) -> Floats:
             return average(lambda own, _: own.guess(z))
 
         z = ndtri(estimand.q[self.mean.category])
-        return _solve(estimand.spec, at_most, guess, z)[inverse]
+        return _solve(estimand.spec, at_most, guess, z)
 
 
 def affordable(mean: Mean, standardised: bool) -> Draws:

@@ -79,6 +79,7 @@ ADDED: dict[str, Fields] = {
     "family:ordinal": {"ratings": ()},
     "linear_term": {"distribution": "gaussian"},
     "smooth_term": {"distribution": "gaussian"},
+    "draws": {"token": ""},
     "approximation": {"small_sample": None, "extras": (), "varying": (), "ties": np.empty((0, 0))},
 }
 

@@ -1,0 +1,1 @@
+"""What turns estimates into others: arithmetic, contrasts and averages."""
