@@ -4,8 +4,9 @@ REML, ML and the posterior of the hyperparameters are Laplace approximations of 
 over the coefficients, exact for a normal response.
 """
 
+from collections.abc import Mapping
 from dataclasses import replace
-from typing import override
+from typing import Any, override
 
 import numpy as np
 
@@ -51,7 +52,7 @@ class Criterion:
         bayes = method == "posterior"
         self.model = model = LatentModel(spec, proper=bayes, stand_in=bayes, small=small)
         self.held, zs = model.unseen.copy(), model.zs
-        log_prior = spec.log_hyperprior(zs) if bayes else 0.0
+        log_prior = (spec.log_hyperprior(zs) if bayes else 0.0) - self._penalty(model.hyper)
         if spec.series is not None:
             log_prior = log_prior - spec.series.penalty(model.hyper)
         self.barrier, barrier = 0.0, sym.symbol("barrier")
@@ -66,6 +67,10 @@ class Criterion:
         gradient = sym.gradient(outer, zs)
         second = [entry for row in gradient for entry in sym.gradient(row, [*zs, *slopes])]
         self._chain = sym.evaluator([*gradient, *second], [barrier, *zs, *slopes])
+
+    def _penalty(self, hyper: Mapping[str, Any]) -> Any:
+        """Return anything more that the search adds, for numbers or symbols."""
+        return 0.0
 
     def at(self, z: Floats, near: State | None = None) -> State:
         """Evaluate the criterion, without derivatives.

@@ -8,14 +8,14 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass, replace
-from typing import override
+from typing import Any, override
 
 import numpy as np
 
 from bgam.arrays import Floats
 from bgam.engines.empirical.prediction_error import criterion_for
 from bgam.engines.empirical.propagation import Propagated, PropagatedLikelihood
-from bgam.engines.empirical.restriction import Restriction
+from bgam.engines.empirical.restriction import Restriction, effect_sds
 from bgam.engines.empirical.satterthwaite import smoothing_parameters
 from bgam.errors import Problem
 from bgam.latent.criterion import Criterion, MeasuredCriterion
@@ -34,6 +34,8 @@ TOLERANCE = 1e-6
 POWERS = (1.0, 0.4, 0.1)
 # The next is tried once the sites have failed to settle so often.
 PATIENCE = 4
+# From a larger SD of effects on a categorical response, they may never do so.
+LARGEST_START = 4.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,8 +55,8 @@ class PropagatedCriterion(MeasuredCriterion):
 
     If it is `restricted`, the main predictor's unpenalised coefficients are integrated out too.
     Separation makes that integral infinite. Other predictors often have such a flat side, as when
-    there are no extra zeros, so theirs always maximise the criterion. With an `anchor`, a
-    `Restriction` from there stands in for the integral.
+    there are no extra zeros, so theirs always maximise the criterion. A `restriction` stands in
+    for the integral.
 
     The Hessian is differenced in the parameters that move the sites: the random effects' and the
     family's.
@@ -68,8 +70,9 @@ class PropagatedCriterion(MeasuredCriterion):
         method: str,
         power: float,
         restricted: bool = False,
-        anchor: State | None = None,
+        restriction: Restriction | None = None,
     ) -> None:
+        self.restriction = restriction
         super().__init__(spec, method)
         model = self.model
         known = model.components.unpenalised
@@ -77,7 +80,10 @@ class PropagatedCriterion(MeasuredCriterion):
             known = known[model.layout.predictors[known] > 0]
         self.likelihood = model.likelihood = PropagatedLikelihood(model, known, power)
         self.moving = ~smoothing_parameters(spec)
-        self.restriction = Restriction(model, anchor) if anchor else None
+
+    @override
+    def _penalty(self, hyper: Mapping[str, Any]) -> Any:
+        return self.restriction.penalty(hyper) if self.restriction else 0.0
 
     @override
     def _value(self, at: Conditional) -> tuple[float, Factorisation]:
@@ -102,7 +108,8 @@ class PropagatedCriterion(MeasuredCriterion):
     def score(self, state: State) -> float:
         """Return the criterion, which for REML integrates over the known coefficients too."""
         rest = state.mode.factor.log_det - state.factor.log_det
-        return state.value + (rest / 2 if self.method == "reml" and not self.restriction else 0.0)
+        value = state.value - float(self._penalty(state.hyper))
+        return value + (rest / 2 if self.method == "reml" and not self.restriction else 0.0)
 
     def search(self, start: State) -> tuple[Differentiated, bool]:
         """Find the minimum, from a rough one, with as many nodes as it needs."""
@@ -142,7 +149,7 @@ def corrected(criterion: Criterion, state: Differentiated, converged: bool) -> C
     separated = _separated(guide.problems)
     # A joint mode is no guide if it is collapsing, or if another predictor may have run off.
     astray = (bias > 1 and may_lack_mode(spec)) or (separated and spec.modelled)
-    start = None if astray or not guide.converged else guide.state
+    start = None if astray or not guide.converged else _reined_in(guide)
     if found := propagated(spec, criterion.method, start, separated, anchor):
         return replace(found, problems=guide.problems) if separated else found
     message = (
@@ -175,6 +182,16 @@ def propagated(
             if converged:
                 break
     return found
+
+
+def _reined_in(guide: Corrected) -> State:
+    """Return Laplace's optimum, but for SDs that it may have sent off without cause."""
+    criterion, state, spec = guide.criterion, guide.state, guide.criterion.spec
+    far = effect_sds(spec) & (state.z > np.log(LARGEST_START))
+    if spec.family.categorical and far.any():
+        with suppress(np.linalg.LinAlgError), np.errstate(all="ignore"):
+            return criterion.at(np.where(far, np.log(LARGEST_START), state.z), state)
+    return state
 
 
 def _anchor(spec: Specification, method: str) -> Corrected | None:
@@ -248,7 +265,8 @@ def _criteria(
             if not spec.family.categorical:
                 yield PropagatedCriterion(spec, method, power, restricted=True)
             elif anchor:
-                yield PropagatedCriterion(spec, method, power, anchor=anchor.state)
+                restriction = Restriction(anchor.criterion.model, _reined_in(anchor))
+                yield PropagatedCriterion(spec, method, power, restriction=restriction)
         yield PropagatedCriterion(spec, method, power)
 
 

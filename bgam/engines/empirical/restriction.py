@@ -4,14 +4,27 @@ The link fixes such a response's scale, so larger random effects need larger fix
 the same rates. A flat integral over the fixed effects then grows as a power of the SD, and inflates
 both. Here the integral is over a normal stand-in for the data, and each random effect counts only
 as far as the data determine its levels. With many rows for each level that is REML itself.
+
+With few, the likelihood often hardly falls as the SD and the fixed effects grow together, and may
+have no maximum. So for the share that the data leave undetermined, the SD has its default prior.
 """
+
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
-from bgam.arrays import Floats
+from bgam.arrays import Bools, Floats
+from bgam.engines.empirical.satterthwaite import smoothing_parameters
 from bgam.latent.factorisation import Factorisation
 from bgam.latent.model import LatentModel
 from bgam.latent.state import State
+from bgam.specification import Specification
+
+
+def effect_sds(spec: Specification) -> Bools:
+    """Mark the hyperparameters that are the SDs of random effects."""
+    return np.array([p.name == "tau" for p in spec.parameters], bool) & ~smoothing_parameters(spec)
 
 
 class Restriction:
@@ -21,16 +34,26 @@ class Restriction:
     ----------
     shares
         How much of its change from the anchor's each of the prior's weights makes here.
+    unsure
+        By the key of each SD, the share of its levels that the data would leave open were it 1.
     """
 
     def __init__(self, model: LatentModel, anchor: State) -> None:
         self.model, self.system, self.weights = model, anchor.mode.system, anchor.weights
         self.shares = np.ones(len(self.weights))
-        shrunk = self.weights * self._factors(self.weights)[1].traces()[0]
+        self.unsure: dict[str, float] = {}
+        unit = model.constrain(np.where(effect_sds(model.spec), 0.0, anchor.z))[1]
+        shrunk, at_unit = (w * self._factors(w)[1].traces()[0] for w in (self.weights, unit))
         for block, part in model.components.terms:
             if block.term.grouping is not None:
-                own = part.weights
-                self.shares[own] = np.clip(1 - shrunk[own].sum() / block.term.size, 0.0, 1.0)
+                own, size = part.weights, block.term.size
+                self.shares[own] = np.clip(1 - shrunk[own].sum() / size, 0.0, 1.0)
+                self.unsure |= {p.key: at_unit[own].sum() / size for p in block.term.penalties}
+
+    def penalty(self, hyper: Mapping[str, Any]) -> Any:
+        """Return what holds the SDs back, for numbers or symbols."""
+        own = (p for p in self.model.spec.parameters if p.key in self.unsure)
+        return sum(-self.unsure[p.key] * p.log_prior(hyper[p.key]) for p in own)
 
     def _factors(self, weights: Floats) -> tuple[Factorisation, Factorisation]:
         """Factor the equations with the fixed effects free, and with them known."""
