@@ -244,6 +244,33 @@ def test_many_fixed_effects_do_not_inflate_reml_s_sd_and_slopes():
     assert np.median(slopes) == pytest.approx(1.0, rel=0.25)
 
 
+def test_two_rows_for_each_of_few_subjects_leave_the_sd_and_the_slope_in_scale():
+    # By quadrature the likelihood of several of these rises for ever with the SD.
+    fits = [pairs(seed, 20, 1).fit("reml") for seed in range(40)]
+    sds = np.array([fit.hyperparameters["estimate"].iloc[0] for fit in fits])
+    slopes = pd.DataFrame([fit.coefficients.loc["x0"] for fit in fits])
+    assert np.median(sds) == pytest.approx(1.5, rel=0.25)
+    assert sds.max() < 6
+    assert slopes["estimate"].max() < 5
+    assert ((slopes["lower"] < 1) & (slopes["upper"] > 1)).mean() >= 0.9
+
+
+def test_one_sweep_does_for_many_subjects_with_many_rows(monkeypatch):
+    rng, data, eta = visits(1, 600, 30, 0.5)
+    given = "y ~ x + (1 | id)", data.assign(y=rng.poisson(np.exp(eta))), "poisson"
+    model = bgam.Model(*given)
+    with monkeypatch.context() as patch:
+        patch.setattr(integration, "propagated", None)
+        quick = model.fit("reml")
+    laplace = bgam.Model(*given, like="mgcv").fit("reml")
+    monkeypatch.setattr(integration, "SLIGHT", 0.0)
+    fits = quick, model.fit("reml"), laplace
+    found, full, joint = (pd.concat([f.coefficients[:2], f.hyperparameters[:1]]) for f in fits)
+    assert ((joint["estimate"] - full["estimate"]) / full["sd"]).abs().max() > 0.5
+    assert ((found["estimate"] - full["estimate"]) / full["sd"]).abs().max() < 0.1
+    assert_allclose(found["sd"], full["sd"], rtol=0.02)
+
+
 def test_the_restriction_s_derivatives_are_those_of_its_value():
     spec = pairs(1, 60, 6).fit("ml").specification
     anchor = integration._anchor(spec, "reml")

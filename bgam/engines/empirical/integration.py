@@ -17,9 +17,10 @@ from bgam.engines.empirical.prediction_error import criterion_for
 from bgam.engines.empirical.propagation import Propagated, PropagatedLikelihood
 from bgam.engines.empirical.restriction import Restriction, effect_sds
 from bgam.engines.empirical.satterthwaite import smoothing_parameters
+from bgam.engines.empirical.uncertainty import covariance_root
 from bgam.errors import Problem
 from bgam.latent.criterion import Criterion, MeasuredCriterion
-from bgam.latent.factorisation import Factorisation
+from bgam.latent.factorisation import Factorisation, System
 from bgam.latent.heteroscedastic import may_lack_mode
 from bgam.latent.model import Conditional
 from bgam.latent.search import NoStartError, descend, minimise, steadied_at
@@ -29,6 +30,9 @@ from bgam.specification import Specification
 
 # Up to this many standard errors, one sweep corrects the mode well enough.
 SLIGHT = 0.25
+# So it does up to this many, for many subjects with many rows each: if their effects leave the
+# predictor less than this variance, and it changes no standard error by this share.
+LONG_STEP, TIGHT, WIDER = 3.0, 0.1, 0.02
 TOLERANCE = 1e-6
 # The shares of a site to try swapping. The whole is the most accurate, and the least stable.
 POWERS = (1.0, 0.4, 0.1)
@@ -278,6 +282,28 @@ def _may_be_biased(spec: Specification, method: str) -> bool:
     return bool(grouped) and method != "gcv" and not spec.like_mgcv and spec.series is None
 
 
+def _left(
+    criterion: Criterion, state: State, delta: Floats, system: System, factor: Factorisation
+) -> float:
+    """Measure what a step of the coefficients leaves undone, given the normal after one sweep.
+
+    That is the hyperparameters' move in their standard errors, or else a multiple of the relative
+    change in an ungrouped coefficient's standard error.
+    """
+    model, weights = criterion.model, state.weights
+    state = state if isinstance(state, Differentiated) else criterion.differentiate(state)
+    before, after = (
+        np.linalg.norm(each.root[model.layout.ungrouped], axis=1)
+        for each in (state.mode.factor, factor)
+    )
+    if criterion.method == "ml":
+        factor = model.algebra.factorise(system, weights, known=model.components.unpenalised)
+    slopes = model.components.products(delta) @ delta + factor.traces()[0]
+    slopes = (slopes - model.components.log_det(weights)[1]) @ state.weight_slopes / 2
+    move = np.linalg.norm((slopes - state.gradient) @ covariance_root(state.hessian))
+    return float(max(move, SLIGHT * np.abs(after / before - 1).max(initial=0.0) / WIDER))
+
+
 def _bias(criterion: Criterion, state: State) -> tuple[float, float, Floats]:
     """Estimate, by one sweep, the mode's bias in standard errors.
 
@@ -291,13 +317,20 @@ def _bias(criterion: Criterion, state: State) -> tuple[float, float, Floats]:
     with suppress(np.linalg.LinAlgError), np.errstate(all="ignore"):
         sites = likelihood.sites_at(mode, state.scalars)
         found = likelihood.sweep(sites, mode.delta, state.scalars, state.weights)
-        force = layout.project((likelihood.observations.totals @ found.tilted.changes().scores).T)
+        changes = found.tilted.changes()
+        force = layout.project((likelihood.observations.totals @ changes.scores).T)
         step = found.factor.solve(force)
         # The squared length of the ungrouped coefficients' step, in their standard errors.
         moved = abs(force @ (step - found.integrated.solve(force)))
         # An error of e for each of n subjects moves their log SD by about e sqrt(n) of its own.
         gains = found.tilted.gains
-        bias = max(np.sqrt(moved), np.abs(gains).sum() / np.sqrt(len(gains)))
+        spread, bias = np.abs(gains).sum() / np.sqrt(len(gains)), float(np.sqrt(moved))
+        plain = not (criterion.spec.modelled or criterion.spec.family_keys)
+        tight = np.mean(found.tilted.spread.shared**2) < TIGHT
+        if plain and tight and spread < SLIGHT < bias < LONG_STEP:
+            sites = changes.unpack(found.tilted.sites.packed + changes.packed)
+            bias = _left(criterion, state, *likelihood.normal(sites, found.delta, state.weights))
+        bias = max(bias, spread)
         if np.isfinite(bias):
             return float(bias), float(gains.sum() + moved / 2), step
     return np.inf, 0.0, step

@@ -117,8 +117,10 @@ class PropagatedLikelihood(GeneralLikelihood):
         diagonal = stable.T[observations.rows, :, None] * np.eye(len(etas))
         return delta, Sites(sites.etas, sites.scores, diagonal)
 
-    def sweep(self, sites: Sites, delta: Floats, scalars: Floats, weights: Floats) -> Propagated:
-        """Find the normal of some sites about `delta`, and compare each with its true density."""
+    def normal(
+        self, sites: Sites, delta: Floats, weights: Floats
+    ) -> tuple[Floats, System, Factorisation]:
+        """Return the mean, the information and the factorisation of some sites about `delta`."""
         observations, k = self.observations, sites.etas.shape[1]
         blocks = (observations.totals @ sites.weights.reshape(-1, k * k)).T.reshape(k, k, -1)
         scores, offsets = (observations.totals @ sites.scores).T, self.layout.offsets
@@ -128,8 +130,13 @@ class PropagatedLikelihood(GeneralLikelihood):
         system = self.algebra.gram([list(row) for row in blocks])
         factor = self.algebra.factorise(system, weights)
         slope = self.layout.project(scores) + self._force
-        delta = delta + factor.solve(slope - weights @ self.components.products(delta))
-        integrated = factor
+        step = factor.solve(slope - weights @ self.components.products(delta))
+        return delta + step, system, factor
+
+    def sweep(self, sites: Sites, delta: Floats, scalars: Floats, weights: Floats) -> Propagated:
+        """Find the `normal` of some sites, and compare each with its true density."""
+        delta, system, factor = self.normal(sites, delta, weights)
+        observations, offsets, integrated = self.observations, self.layout.offsets, factor
         if self.known.size:
             integrated = self.algebra.factorise(system, weights, known=self.known)
         etas = self.layout.predict(delta)
