@@ -16,10 +16,11 @@ MANY = 500
 SUSPECTS = (2, 20)
 
 
-def diagnosed(run: SampledPosterior) -> SampledPosterior:
-    """Fill in the `convergence` of a sampler's draws."""
+def diagnosed(run: SampledPosterior, judged: Ints | slice = slice(None)) -> SampledPosterior:
+    """Fill in the `convergence` of a sampler's draws, from the hyperparameters and `judged`."""
     hyper = np.reshape(list(run.hyper.values()), (-1, run.size)).T
-    return replace(run, convergence=diagnose(hyper, run.beta, run.stats["diverging"], run.chains))
+    found = diagnose(hyper, run.beta[:, judged], run.stats["diverging"], run.chains)
+    return replace(run, convergence=found)
 
 
 def diagnose(hyper: Floats, beta: Floats, diverging: np.ndarray, chains: int) -> dict[str, float]:

@@ -102,7 +102,7 @@ def find_mode(spec: Specification) -> tuple[LatentModel, Differentiated, bool]:
 
 def anchor_at_mode(model: LatentModel, state: Differentiated) -> Anchor:
     """Anchor at the mode of the posterior."""
-    root = _inverse_root(state.hessian + np.diag(model.unseen * 25.0))
+    root = hyper_root(state.hessian + np.diag(model.unseen * 25.0))
     etas = state.mode.etas
     if isinstance(model.likelihood, NormalLikelihood) or etas is None:
         return _normal(model, state.z, root)
@@ -111,7 +111,8 @@ def anchor_at_mode(model: LatentModel, state: Differentiated) -> Anchor:
     return _general(model, model.likelihood, state.z, root, etas[None])
 
 
-def _inverse_root(hessian: Floats) -> Floats:
+def hyper_root(hessian: Floats) -> Floats:
+    """Return a root of the hyperparameters' covariance, given their criterion's curvature."""
     values, vectors = np.linalg.eigh(hessian)
     return (vectors / np.sqrt(np.maximum(values, WIDEST**-2))) @ vectors.T
 
@@ -122,7 +123,7 @@ def _at_reduced_mode(model: LatentModel) -> Anchor:
     found, _ = spread.settle("posterior", 0.01)
     keys = [*found.criterion.model.keys, *(p.key for p in spread.smoothness)]
     known = dict(zip(keys, [*found.state.z, *found.logs], strict=True))
-    roots = linalg.block_diag(_inverse_root(found.state.hessian), _inverse_root(found.curvature))
+    roots = linalg.block_diag(hyper_root(found.state.hessian), hyper_root(found.curvature))
     # The SDs of random effects in sigma stay at their start.
     centre = np.array([known.get(p.key, p.unconstrain(p.start)) for p in spec.parameters])
     rows = np.array([[key == other for other in keys] for key in model.keys]) @ roots
@@ -162,11 +163,16 @@ def _scaled(model: LatentModel, centre: Floats, root: Floats, delta: Floats) -> 
     return Anchor(centre, root, system + own, right, rates=np.empty(0))
 
 
-def anchor_at_draws(model: LatentModel, z: Floats, delta: Floats, process: Floats | None) -> Anchor:
-    """Anchor at the posterior means of the weights, which suit a one-sided likelihood better."""
+def hyper_moments(z: Floats) -> tuple[Floats, Floats]:
+    """Return the mean of some draws, and a root of their covariance."""
     centre = z.mean(axis=0)
     values, vectors = np.linalg.eigh((z - centre).T @ (z - centre) / len(z))
-    root = (vectors * np.sqrt(np.maximum(values, 1e-12))) @ vectors.T
+    return centre, (vectors * np.sqrt(np.maximum(values, 1e-12))) @ vectors.T
+
+
+def anchor_at_draws(model: LatentModel, z: Floats, delta: Floats, process: Floats | None) -> Anchor:
+    """Anchor at the posterior means of the weights, which suit a one-sided likelihood better."""
+    centre, root = hyper_moments(z)
     if isinstance(model.likelihood, NormalLikelihood):
         return _normal(model, centre, root)
     if model.spec.scaled_errors:

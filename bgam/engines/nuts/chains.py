@@ -9,7 +9,7 @@ from nutpie.compile_pymc import CompiledPyMCModel
 
 from bgam.arrays import Floats
 from bgam.engines.nuts.kernel import entry
-from bgam.engines.nuts.target import Target
+from bgam.engines.nuts.packed import Packed
 from bgam.errors import BgamError
 from bgam.progress import progress_bar
 
@@ -42,7 +42,7 @@ class Settings:
 
 
 def run_chains(
-    target: Target, settings: Settings, seed: int, title: str
+    target: Packed, settings: Settings, seed: int, title: str
 ) -> tuple[list[Floats], dict[str, np.ndarray]]:
     """Return each chain's points, and the sampler's statistics, chain after chain."""
     total = settings.chains * (settings.tune + settings.draws * settings.thin)
@@ -99,7 +99,7 @@ def run_chains(
     return points, stats
 
 
-def _as_nutpie_model(target: Target) -> CompiledPyMCModel:
+def _as_nutpie_model(target: Packed) -> CompiledPyMCModel:
     """Hand nutpie the kernel's entry points, as its own compiler would for a PyMC model.
 
     The class is private, so nutpie's version is bounded. Its public routes take a PyMC or Stan

@@ -9,7 +9,7 @@ from bgam import limits
 from bgam.arrays import Floats
 from bgam.compiling import announce
 from bgam.engines.convergence import diagnosed, shortfalls
-from bgam.engines.nuts.anchor import anchor_at_draws, first_anchor
+from bgam.engines.nuts.anchor import first_anchor
 from bgam.errors import BgamError, Problem
 from bgam.posterior import SampledPosterior
 from bgam.specification import UNPENALISED_SD, Specification
@@ -17,11 +17,14 @@ from bgam.threads import available_cores, one_blas_thread
 
 with announce():
     from bgam.engines.nuts.chains import Settings, run_chains
+    from bgam.engines.nuts.packed import Packed
     from bgam.engines.nuts.target import Target
 
 # Up to this many rows, the posterior is far from normal and steps are cheap, so smaller steps
 # cost less than the repairs that they save.
 FEW_ROWS = 300
+# Up to this many steps for each draw, a short run shows its anchor to have been a fair one.
+FEW_STEPS = 40
 # The acceptance rates that repairs aim for, one after the other.
 CAUTION = (0.95, 0.99, 0.999)
 # Where a link has a limit, this share of divergent draws means that the posterior leans on it.
@@ -46,11 +49,9 @@ def sample(
     cores: int | None = None,
 ) -> SampledPosterior:
     """Draw from the posterior. The draws depend on the seed, and not on `cores`."""
-    _check_size(spec, draws, chains, tune)
-    rng = np.random.default_rng(seed)
-    cores = min(chains, cores or available_cores())
+    size = spec.design.size + len(spec.parameters) + len(spec.response.y) * spec.latent
     accept = target_accept or (0.9 if len(spec.response.y) <= FEW_ROWS else 0.8)
-    settings = Settings(draws, tune, chains, cores, accept, progressbar)
+    settings = settings_for(size, draws, chains, tune, cores, accept, progressbar)
     # The chains are the parallelism: BLAS threads would only fight them for the cores.
     with one_blas_thread(), announce():
         model, anchor, rough, problems = first_anchor(spec)
@@ -58,34 +59,47 @@ def sample(
         if problems and wide and target_accept is None:
             # A wide prior against the wall of separated data always ends up needing small steps.
             settings = replace(settings, target_accept=CAUTION[1])
-        target = Target(model, anchor)
-        if rough:
-            brief = replace(settings, draws=100, tune=150)
-            target = _refreshed(target, *_run(target, brief, rng, "Exploring"))
-        run = _run_and_repair(target, settings, rng)
-    if faults := shortfalls(run.convergence, run.size):
-        message = (
-            f"The chains have {' and '.join(faults.values())}, even after "
-            f"{len(run.notes)} repair{'s' * (len(run.notes) > 1)}, "
-            "so the results may be biased. Try more draws, a simpler model, or tighter priors "
-            "on what the data say little about."
-        )
-        problems += (Problem(message),)
-    return replace(run, hyper={**run.hyper, **spec.fixed_draws(run.size)}, problems=problems)
+        run = run_checked(Target(model, anchor), settings, seed, int(rough))
+    hyper = {**run.hyper, **spec.fixed_draws(run.size)}
+    return replace(run, hyper=hyper, problems=problems + run.problems)
+
+
+def run_checked(
+    target: Packed, settings: Settings, seed: int | None, explorations: int
+) -> SampledPosterior:
+    """Sample, with repairs. Up to so many short runs first improve a rough anchor."""
+    rng = np.random.default_rng(seed)
+    before = np.inf
+    for _ in range(explorations):
+        z, run = _run(target, replace(settings, draws=100, tune=150), rng, "Exploring")
+        target, steps = _refreshed(target, z, run), run.stats["n_steps"].mean()
+        if not FEW_STEPS < steps < before / 1.5:
+            break
+        before = steps
+    run = _run_and_repair(target, settings, rng)
+    if not (faults := shortfalls(run.convergence, run.size)):
+        return run
+    message = (
+        f"The chains have {' and '.join(faults.values())}, even after "
+        f"{len(run.notes)} repair{'s' * (len(run.notes) > 1)}, "
+        "so the results may be biased. Try more draws, a simpler model, or tighter priors "
+        "on what the data say little about."
+    )
+    return replace(run, problems=(Problem(message),))
 
 
 def _run_and_repair(
-    target: Target, settings: Settings, rng: np.random.Generator
+    target: Packed, settings: Settings, rng: np.random.Generator
 ) -> SampledPosterior:
     """Run until the chains pass or no repair is left. The last run's notes say what was redone."""
     z, run = _run(target, settings, rng, "Sampling")
-    run = diagnosed(run)
+    run = diagnosed(run, target.judged)
     notes: list[str] = []
     while (faults := shortfalls(run.convergence, run.size)) and len(notes) < len(CAUTION):
         before = run.convergence["divergences"]
         ess = run.convergence["ess_bulk"] / run.size
         curable = dict(faults)
-        if target.model.spec.family.walls and before > WALLED * run.size:
+        if target.walled and before > WALLED * run.size:
             settings = replace(settings, target_accept=AT_A_WALL)
             del curable["divergences"]
         settings, remedy = _cautious(settings, curable, len(notes), ess, _work(target, run))
@@ -93,23 +107,26 @@ def _run_and_repair(
         target = _refreshed(target, z, run)
         del run  # or two sets of draws are held at once
         z, run = _run(target, settings, rng, "Sampling again")
-        run = diagnosed(run)
+        run = diagnosed(run, target.judged)
         # Many divergences that smaller steps do not cure mark a wall, such as a link's limit.
         if run.convergence["divergences"] > max(before / 2, run.size / 20):
             break
     return replace(run, notes=tuple(notes))
 
 
-def _check_size(spec: Specification, draws: int, chains: int, tune: int) -> None:
+def settings_for(
+    size: int, draws: int, chains: int, tune: int, cores: int | None, accept: float, bar: bool
+) -> Settings:
+    """Return the settings of a first run on `size` unknowns, or refuse one that is too large."""
     if chains > limits.CHAINS:
         raise BgamError(
             f"chains={chains:,} is past the limit of {limits.CHAINS:,}. Ask for more draws instead."
         )
-    draws, warm_up = chains * draws, chains * tune
-    size = spec.design.size + len(spec.parameters) + len(spec.response.y) * spec.latent
-    memory = 8 * (size + 40) * (2 * draws + warm_up)
-    what = f"{draws:,} draws of {size:,} unknowns, after {warm_up:,} of warm-up,"
+    total, warm_up = chains * draws, chains * tune
+    memory = 8 * (size + 40) * (2 * total + warm_up)
+    what = f"{total:,} draws of {size:,} unknowns, after {warm_up:,} of warm-up,"
     limits.check_memory(memory, what, "Ask for fewer draws or chains.")
+    return Settings(draws, tune, chains, min(chains, cores or available_cores()), accept, bar)
 
 
 def _cautious(
@@ -133,29 +150,26 @@ def _cautious(
     return settings, " and ".join(changes)
 
 
-def _work(target: Target, run: SampledPosterior) -> float:
+def _work(target: Packed, run: SampledPosterior) -> float:
     """Count the cost of one transition. Timing it would make the draws depend on the machine."""
-    rows = 0 if target.integrated else len(target.model.spec.response.y)
-    return float(run.stats["n_steps"].mean() * (target.dimension + rows / 10 + 100))
+    return float(run.stats["n_steps"].mean() * (target.dimension + target.rows / 10 + 100))
 
 
-def _refreshed(target: Target, z: Floats, run: SampledPosterior) -> Target:
-    model = target.model
+def _refreshed(target: Packed, z: Floats, run: SampledPosterior) -> Packed:
     some = slice(None, None, max(run.size // 400, 1))
-    delta = model.to_delta(run.beta[some])
     process = None if run.latent is None else run.latent[some]
-    return Target(model, anchor_at_draws(model, z[some], delta, process))
+    return target.refitted(z[some], run.beta[some], process)
 
 
 def _run(
-    target: Target, settings: Settings, rng: np.random.Generator, title: str
+    target: Packed, settings: Settings, rng: np.random.Generator, title: str
 ) -> tuple[Floats, SampledPosterior]:
     """Run the chains. Return the unconstrained hyperparameters, and the draws in users' units."""
     points, stats = run_chains(target, settings, int(rng.integers(2**63)), title)
-    model, total = target.model, settings.chains * settings.draws
-    layout = model.layout
-    z, beta = np.empty((total, len(model.keys))), np.empty((total, layout.size))
-    process = np.empty((total, len(model.spec.response.y))) if model.spec.latent else None
+    layout, count, total = target.layout, len(target.parameters), settings.chains * settings.draws
+    z, beta = np.empty((total, count)), np.empty((total, layout.size))
+    length = target.full_dimension - count - layout.size
+    process = np.empty((total, length)) if length else None
     step = max(BATCH // target.full_dimension, 1)
 
     def convert(chain: int, stream: np.random.Generator) -> None:
@@ -165,15 +179,14 @@ def _run(
                 batch = np.hstack([batch, stream.standard_normal((len(batch), layout.size))])
             rows = slice(first := chain * settings.draws + start, first + len(batch))
             z[rows], delta, own = target.unpack(batch)
-            beta[rows] = model.to_beta(delta)
+            beta[rows] = target.to_beta(delta)
             if process is not None:
                 process[rows] = own
 
     with ThreadPoolExecutor(settings.cores) as pool:
         list(pool.map(convert, range(settings.chains), rng.spawn(settings.chains)))
-    hyper = {
-        p.key: p.constrain(own) for p, own in zip(model.spec.parameters, z.T.copy(), strict=True)
-    }
+    pairs = zip(target.parameters.items(), z.T.copy(), strict=True)
+    hyper = {key: parameter.constrain(own) for (key, parameter), own in pairs}
     return z, SampledPosterior(
         method="nuts", chains=settings.chains, beta=beta, hyper=hyper, latent=process, stats=stats
     )

@@ -17,6 +17,8 @@ from bgam.latent.bordered import BorderedSystem
 
 # A factor needs the first number of levels to be a stage. From the second, stages cost no mixing.
 MANY_LEVELS, VERY_MANY_LEVELS = 30, 200
+# The cost of a row's density, measured in the operations of a factorisation.
+ROW = 80
 UNMIXED: Floats = np.empty((0, 0))
 
 
@@ -50,15 +52,12 @@ def single_stage(layout: Arrangement, system: BorderedSystem, right: Floats) -> 
     return Stage(np.arange(layout.border), levels, system, right)
 
 
-def worth_dividing(layout: Arrangement, integrable: bool) -> bool:
-    """Whether stages are quicker. They give up integrating the coefficients out."""
+def worth_dividing(layout: Arrangement, integrable: bool, rows: float) -> bool:
+    """Whether stages are quicker, given the rows' cost. They give up integrating out."""
     if layout.subjects >= VERY_MANY_LEVELS and not integrable:
         return True
-    p, spec = layout.border, layout.spec
-    factoring = (layout.subjects * layout.width + p) * p**2
-    # In the same units, measured: a row's density, and its columns. Grouped ones are scattered.
-    row = 80 + sum(term.width * (40 if term.grouping else 4) for term in spec.design.terms)
-    return layout.subjects >= MANY_LEVELS and factoring > len(spec.response.y) * row
+    factoring = (layout.subjects * layout.width + layout.border) * layout.border**2
+    return layout.subjects >= MANY_LEVELS and factoring > rows
 
 
 def divide(

@@ -1,23 +1,19 @@
-"""A model in the form that the kernel samples, and the way back from its draws."""
+"""A formula's model in the form that the kernel samples."""
 
-import ctypes
-from typing import Any
+from typing import Any, override
 
 import numpy as np
-from scipy import sparse
 
 from bgam import symbolic as sym
-from bgam.arrays import Floats, Ints
-from bgam.engines.nuts.anchor import Anchor
-from bgam.engines.nuts.kernel import entry, native, records
-from bgam.engines.nuts.stages import Stage, divide, single_stage, worth_dividing
-from bgam.latent.bordered import Bordered, BorderedSystem
+from bgam.arrays import Floats
+from bgam.engines.nuts.anchor import Anchor, anchor_at_draws
+from bgam.engines.nuts.kernel import records
+from bgam.engines.nuts.packed import Packed, code
+from bgam.engines.nuts.stages import ROW, worth_dividing
 from bgam.latent.likelihood import NormalLikelihood
 from bgam.latent.model import LatentModel
 from bgam.latent.row_density import RowDensity
 from bgam.specification import LATENT_SD
-from bgam.symbolic.machine import function_table
-from bgam.symbolic.program import assemble
 
 TILE = 256
 # A design with more entries than this is kept in single precision, as reading it from memory is
@@ -28,81 +24,57 @@ LARGE = 100_000
 FARTHEST = 20.0
 
 
-class Target:
-    """The posterior over a point ``(x, u)`` that is close to standard normal.
-
-    `x` gives the hyperparameters. `u` gives the coefficients, then any latent process; it is
-    absent where the coefficients are `integrated` out.
-
-    Attributes
-    ----------
-    dimension, full_dimension
-        The length of a point as it is sampled, and with all of ``u``.
-    words
-        The kernel's record, flattened.
-    """
+class Target(Packed):
+    """The posterior of a formula's model."""
 
     def __init__(self, model: LatentModel, anchor: Anchor) -> None:
         self.model, self.anchor = model, anchor
-        # The kernel has its own factorisation, of the bordered form.
-        assert isinstance(anchor.system, BorderedSystem)
-        self._system, self._algebra = anchor.system, Bordered(model.components)
         spec, layout = model.spec, model.layout
         plain = spec.series is None and not model.coordinates.not_normal
         integrable = plain and spec.normal_response is not None and bool(spec.parameters)
-        staged = worth_dividing(layout, integrable)
-        self.integrated = integrable and not staged
-        self.kind = records.INTEGRATED if self.integrated else records.INDEPENDENT
+        # In the units of ROW. Grouped columns are scattered.
+        row = sum(term.width * (40 if term.grouping else 4) for term in spec.design.terms)
+        staged = worth_dividing(layout, integrable, len(spec.response.y) * (ROW + row))
+        self.kind = records.INTEGRATED if integrable and not staged else records.INDEPENDENT
         if spec.series is not None:
             self.kind = records.LATENT if spec.latent else records.CORRELATED
-        m = len(anchor.centre)
-        self.full_dimension = m + layout.size + len(spec.response.y) * spec.latent
-        self.dimension = m if self.integrated else self.full_dimension
-        frozen = layout, self._system, anchor.right
-        stages = [single_stage(*frozen)]
-        if staged:
-            stages = divide(*frozen, self._algebra.add(self._system.scaled(0.0), self._weights()))
-        order = [np.concatenate([stage.border, stage.levels.T.ravel()]) for stage in stages]
-        # The kernel's position of each layout position.
-        self._position = np.argsort(np.concatenate(order))
-        firsts = np.cumsum([0, *map(len, order)])
-        self._stages = [
-            self._stage(stage, first, len(stages[0].border))
-            for stage, first in zip(stages, firsts, strict=False)
-        ]
+        process = len(spec.response.y) * spec.latent
+        super().__init__(model.components, anchor, self.kind, staged, process)
+        self.parameters = dict(zip(model.keys, spec.parameters, strict=True))
+        self.rows = 0 if self.integrated else len(spec.response.y)
+        self.walled = bool(spec.family.walls)
 
+        m = len(anchor.centre)
         self._lean = np.zeros((m * spec.scaled_errors, layout.size))
         row_program, row_data, row_scalars = self._row_program()
-        self._record = records.Record(
-            0,
-            self.kind,
-            layout.size,
-            native.routines(),
-            function_table(),
-            self._hyper(row_scalars),
-            np.array([native.pack(stage) for stage in self._stages], np.int64),
-            self._design(row_program, row_data),
-            self._serial(),
-        )
-        self.words: Ints = np.array(native.pack(self._record), np.int64)
+        self._seal(self._hyper(row_scalars), self._design(row_program, row_data), self._serial())
         if spec.scaled_errors:
             # The correlations move sigma's coefficients, which frozen weights cannot follow. As
             # the curvature in u is about 1, the change of its slope along x is how far they move.
-            for row, step in zip(self._lean, np.eye(m, self.dimension) / 2, strict=True):
+            for lean, step in zip(self._lean, np.eye(m, self.dimension) / 2, strict=True):
                 change = self.log_density(step)[1] - self.log_density(-step)[1]
-                row[:] = np.nan_to_num(change[m:], posinf=0.0, neginf=0.0)
+                lean[:] = np.nan_to_num(change[m:], posinf=0.0, neginf=0.0)
+
+    @override
+    def to_beta(self, delta: Floats) -> Floats:
+        return self.model.to_beta(delta)
+
+    @override
+    def refitted(self, z: Floats, beta: Floats, process: Floats | None) -> "Target":
+        model = self.model
+        return Target(model, anchor_at_draws(model, z, model.to_delta(beta), process))
 
     def _row_program(self) -> tuple[records.Code, list[Floats], list[sym.Expr]]:
         """Return the rows' program, its data, and its scalars as expressions of ``z``."""
         likelihood = self.model.likelihood
         if self.kind in (records.INTEGRATED, records.CORRELATED):
             etas = [sym.symbol(f"eta {name}") for name in self.model.spec.design.predictors]
-            return _code([0.0, *etas], etas), [], []
+            return code([0.0, *etas], etas), [], []
         spec = self.model.spec
         rows = RowDensity(spec) if isinstance(likelihood, NormalLikelihood) else likelihood.density
         (log_density,), scalars = sym.hoist([rows.log_density], rows.scalars, "scalar ")
         outputs = [log_density, *sym.gradient(log_density, [*rows.etas, *scalars])]
-        program = _code(outputs, [*rows.etas, *rows.data, *scalars])
+        program = code(outputs, [*rows.etas, *rows.data, *scalars])
         return program, list(rows.data.values()), list(scalars.values())
 
     def _hyper(self, row_scalars: list[sym.Expr]) -> records.Hyper:
@@ -129,84 +101,14 @@ class Target:
             values += [hyper[LATENT_SD], *spec.series.decay(hyper), gain]
         elif spec.series is not None:
             values += spec.series.natural(hyper)
+        return self._hyper_record(zs, hyper, values, len(weights), rest, self._lean)
 
-        # The kernel gives every coordinate a normal prior; swap in the others.
-        watched = {j: sym.symbol(f"delta {j}") for j in coordinates.not_normal}
-        rest = rest + coordinates.log_ratio(hyper, watched)
-        deltas = list(watched.values())
-        slopes = [sym.symbol(f"slope {i}") for i in range(len(values))]
-        linear = rest + sum(slope * value for slope, value in zip(slopes, values, strict=True))
-        return records.Hyper(
-            np.ascontiguousarray(anchor.centre),
-            np.ascontiguousarray(anchor.root),
-            _code(values, zs),
-            _code([rest, *sym.gradient(linear, [*zs, *deltas])], [*zs, *slopes, *deltas]),
-            len(weights),
-            self._position[model.layout.place[list(watched)]],
-            self._lean,
-        )
-
+    @override
     def _weights(self) -> Floats:
-        """Return the prior precision's weights at the anchor, on the scale of its ``X'WX``."""
         hyper, weights, _ = self.model.constrain(self.anchor.centre)
         if isinstance(self.model.likelihood, NormalLikelihood):
             return weights * hyper["sigma"] ** 2
         return weights
-
-    def _stage(self, stage: Stage, first: int, leading: int) -> records.StageArrays:
-        """Pack a stage. The first stage has `leading` coefficients in its border."""
-        coupling = sparse.csr_array((0, leading))
-        if stage.coupling is not None:
-            rows = np.arange(stage.levels.size).reshape(stage.levels.shape).T.ravel()
-            own = stage.coupling[rows]
-            arrays = own.data, self._position[own.indices], own.indptr
-            coupling = sparse.csr_array(arrays, shape=(len(rows), first))
-        rest = coupling.multiply(np.arange(coupling.shape[1]) >= leading).tocsr()
-        rest.eliminate_zeros()
-        return records.StageArrays(
-            first,
-            self._precision(stage),
-            self._frozen(stage),
-            records.Coupling(
-                coupling[:, :leading].T.toarray(order="C"),
-                rest.indptr[: len(rest.indptr) * bool(rest.nnz)].astype(np.int64),
-                rest.indices.astype(np.int64),
-                rest.data.astype(float),
-            ),
-            np.ascontiguousarray(stage.rotation),
-        )
-
-    def _precision(self, stage: Stage) -> records.Precision:
-        # The levels share one prior, so the first stands for them all.
-        own = np.concatenate([stage.border, stage.levels[:1].ravel()])
-        place = np.full(self.model.layout.size, -1)
-        place[own] = np.arange(len(own))
-        places, entries = [], []
-        begins = np.ones(len(own) + 1, bool)
-        for part in self.model.components.parts:
-            index = place[part.index]
-            index = index[(index >= 0).all(axis=1)]
-            j, r, c = np.nonzero(np.tril(part.matrices))
-            weight = np.broadcast_to(j + part.weights.start, (len(index), len(j)))
-            places.append(np.stack([index[:, r], index[:, c], weight], axis=-1).reshape(-1, 3))
-            entries.append(np.tile(part.matrices[j, r, c], len(index)))
-            begins[index[:, 1:]] = part.diagonal
-        everywhere = np.ascontiguousarray(np.concatenate(places))
-        return records.Precision(everywhere, np.concatenate(entries), np.flatnonzero(begins))
-
-    def _frozen(self, stage: Stage) -> records.Frozen:
-        system, right = stage.system, stage.right
-        p, (subjects, q) = len(stage.border), stage.levels.shape
-        border = np.zeros((p + 1, p + 1))
-        border[:p, :p], border[p, :p] = np.tril(system.border), right[:p]
-        border[p, p] = self.anchor.total
-        cross = np.concatenate([system.cross, right[p:].reshape(subjects, q, 1)], axis=2)
-        return records.Frozen(
-            border,
-            np.ascontiguousarray(cross.T).reshape((p + 1) * q, subjects),
-            np.ascontiguousarray(system.local.T).reshape(q * q, subjects),
-            q,
-        )
 
     def _design(self, program: records.Code, data: list[Floats]) -> records.RowArrays:
         layout = self.model.layout
@@ -252,44 +154,12 @@ class Target:
             program,
         )
 
-    def _serial(self) -> records.Serial:
+    def _serial(self) -> records.Serial | None:
         spec = self.model.spec
         if spec.series is None:
-            return records.Serial(0, np.empty(0, np.int64), np.empty(0), np.empty((2, 0)))
+            return None
         if self.anchor.working is not None and spec.series.markov is not None:
             return records.Serial(0, *spec.series.markov, self.anchor.working)
         y = spec.family.normal_part(spec.response.y)
         working = np.stack([y, np.sqrt(spec.response.weights)])
         return records.Serial(*spec.series.kernel(), working)
-
-    def log_density(self, point: Floats) -> tuple[float, Floats]:
-        """Return the log density, up to a constant, and its gradient."""
-        point, gradient, value = np.array(point, float), np.empty(self.dimension), np.empty(1)
-        entry.log_density.ctypes(
-            self.dimension, *map(_doubles, (point, gradient, value)), self.words.ctypes.data
-        )
-        return float(value[0]), gradient
-
-    def unpack(self, points: Floats) -> tuple[Floats, Floats, Floats | None]:
-        """Map points of `full_dimension` to ``z``, to layout coordinates and to any process."""
-        points = np.ascontiguousarray(points)
-        out, words = np.empty_like(points), self.words.copy()
-        words[0] = 1
-        entry.each.ctypes(
-            entry.log_density.address,
-            *points.shape,
-            _doubles(points),
-            _doubles(out),
-            words.ctypes.data,
-        )
-        m, size = len(self.anchor.centre), self.model.layout.size
-        process = out[:, m + size :] if self.kind == records.LATENT else None
-        return out[:, :m], out[:, m + self._position], process
-
-
-def _code(outputs: list[Any], inputs: list[sym.Expr]) -> records.Code:
-    return records.Code(*assemble(outputs, inputs))
-
-
-def _doubles(array: Floats) -> Any:
-    return array.ctypes.data_as(ctypes.POINTER(ctypes.c_double))

@@ -15,12 +15,15 @@ from bgam.engines.nuts.kernel import blocks, process, transport
 from bgam.engines.nuts.kernel.native import call, inner, unpack
 from bgam.engines.nuts.kernel.records import (
     CORRELATED,
+    EXTERNAL,
     INDEPENDENT,
     INTEGRATED,
     LATENT,
+    MAP,
     RECORD,
     STAGE,
     Code,
+    External,
     RowArrays,
     Serial,
 )
@@ -100,9 +103,33 @@ def _likelihood(
 
 
 @inner
+def _external(
+    external: External, blas: Ints, scalars: Floats, slopes: Floats, delta: Floats, gradient: Floats
+) -> float:
+    """Return an external log density, adding its derivatives."""
+    size = external.size
+    inputs, scores = np.empty(size + len(scalars)), np.zeros(size + len(scalars))
+    for words in external.maps:
+        start, first, coupling, offset = unpack(words.ctypes.data, MAP)
+        values = transport.given(coupling, blas, delta[first:], offset)
+        for i in range(values.shape[1]):
+            inputs[start + i] = values[0, i]
+    for j in range(len(scalars)):
+        inputs[size + j] = scalars[j]
+    total = call(external.address, (inputs, scores))
+    for words in external.maps:
+        start, first, coupling, _ = unpack(words.ctypes.data, MAP)
+        transport.pass_back(coupling, blas, scores[start:], gradient[first:])
+    for j in range(len(scalars)):
+        slopes[j] += scores[size + j]
+    return total
+
+
+@inner
 def evaluate(dimension: int, point: Any, slope: Any, value: Any, record: Any) -> int:
     """Write the log density at `point` and its gradient; return nutpie's status code."""
-    only_map, kind, size, blas, functions, hyper, stages, design, serial = unpack(record, RECORD)
+    fields = unpack(record, RECORD)
+    only_map, kind, size, blas, functions, hyper, stages, design, serial, external = fields
     x, out = carray(point, np.int64(dimension)), carray(slope, np.int64(dimension))
     m, count = len(hyper.centre), len(hyper.forward.outputs)
     inputs = np.zeros(m + count + len(hyper.watched))
@@ -128,7 +155,9 @@ def evaluate(dimension: int, point: Any, slope: Any, value: Any, record: Any) ->
         for words in stages
     ]
     total = 0.0
-    if kind == LATENT or not (only_map or integrated):
+    if kind == EXTERNAL and not only_map:
+        total += _external(external, blas, own[1:], own_slopes[1:], delta, gradient)
+    elif kind == LATENT or not (only_map or integrated):
         u, u_slopes = x[m + size :], out[m + size :]
         likelihood = (kind, only_map, design, serial, functions, own, own_slopes)
         total += _likelihood(*likelihood, delta, gradient, u, u_slopes)

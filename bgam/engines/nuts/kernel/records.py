@@ -5,7 +5,7 @@ subjects' q by G: the subjects run along the last axis everywhere, so that each 
 is one SIMD loop over them.
 """
 
-from typing import NamedTuple, get_type_hints
+from typing import Any, NamedTuple, get_type_hints
 
 import numpy as np
 from numba import types
@@ -21,7 +21,7 @@ type IntVector = Ints
 type IntMatrix = Ints
 
 # What the likelihood is made of.
-INTEGRATED, INDEPENDENT, CORRELATED, LATENT = range(4)
+INTEGRATED, INDEPENDENT, CORRELATED, LATENT, EXTERNAL = range(5)
 
 
 class Code(NamedTuple):
@@ -138,6 +138,30 @@ class Serial(NamedTuple):
     working: Matrix
 
 
+class LinearMap(NamedTuple):
+    """Some inputs of an `External` density, from `start` on.
+
+    They are `offset`, less the `coupling` times the coefficients from `first` on.
+    """
+
+    start: int
+    first: int
+    coupling: Coupling
+    offset: Matrix
+
+
+class External(NamedTuple):
+    """A log density that was compiled elsewhere, and that also writes its gradient.
+
+    It takes one vector: `size` numbers from the packed `LinearMap` in each row of `maps`, then
+    the scalars.
+    """
+
+    address: int
+    size: int
+    maps: IntMatrix
+
+
 class Record(NamedTuple):
     """Everything. With `only_map` set, the kernel returns coefficients in place of a gradient.
 
@@ -153,21 +177,31 @@ class Record(NamedTuple):
     stages: IntMatrix
     design: RowArrays
     serial: Serial
+    external: External
+
+
+_PLAIN = {
+    int: types.int64,
+    Vector: types.float64[::1],
+    Matrix: types.float64[:, ::1],
+    Cube: types.float64[:, :, ::1],
+    ShortCube: types.float32[:, :, ::1],
+    IntVector: types.int64[::1],
+    IntMatrix: types.int64[:, ::1],
+}
+
+
+def blank(hint: Any) -> Any:
+    """Return a record that holds nothing, for a part that a model does not have."""
+    if hint in _PLAIN:
+        return 0 if hint is int else np.empty((0,) * _PLAIN[hint].ndim)
+    return hint(*map(blank, get_type_hints(hint).values()))
 
 
 def _numba_type(hint: object) -> types.Type:
-    plain = {
-        int: types.int64,
-        Vector: types.float64[::1],
-        Matrix: types.float64[:, ::1],
-        Cube: types.float64[:, :, ::1],
-        ShortCube: types.float32[:, :, ::1],
-        IntVector: types.int64[::1],
-        IntMatrix: types.int64[:, ::1],
-    }
-    if hint in plain:
-        return plain[hint]
+    if hint in _PLAIN:
+        return _PLAIN[hint]
     return types.NamedTuple([_numba_type(field) for field in get_type_hints(hint).values()], hint)
 
 
-RECORD, STAGE = _numba_type(Record), _numba_type(StageArrays)
+RECORD, STAGE, MAP = map(_numba_type, (Record, StageArrays, LinearMap))

@@ -22,7 +22,7 @@ from bgam.engines.nuts.kernel.triangular import (
 
 
 @inner
-def _given(coupling: Coupling, blas: Ints, delta: Floats, right: Floats) -> Floats:
+def given(coupling: Coupling, blas: Ints, delta: Floats, right: Floats) -> Floats:
     """Return a stage's ``X'Wz``, less what the earlier stages explain."""
     dense, starts, columns, entries = coupling
     result = right.copy()
@@ -37,8 +37,8 @@ def _given(coupling: Coupling, blas: Ints, delta: Floats, right: Floats) -> Floa
 
 
 @inner
-def _pass_back(coupling: Coupling, blas: Ints, solved: Floats, gradient: Floats) -> None:
-    """Reverse `_given`."""
+def pass_back(coupling: Coupling, blas: Ints, solved: Floats, gradient: Floats) -> None:
+    """Reverse `given`."""
     dense, starts, columns, entries = coupling
     multiply(blas, np.int64(TRANSPOSED), len(dense), dense, -1.0, solved, 1.0, gradient)
     for i in range(len(starts) - 1):
@@ -84,7 +84,7 @@ def forward(
         if r < p:
             inverse[r, c] += precision.entries[t] * values[j]
     roots, volume = blocks.inverse_factors(frozen.local, prior, p, q)
-    cross = _given(stage.coupling, blas, delta, frozen.cross) if first else frozen.cross
+    cross = given(stage.coupling, blas, delta, frozen.cross) if first else frozen.cross
     if p or integrated:
         eliminate(blas, inverse, cross, roots, q)
     volume -= cholesky(blas, inverse, np.int64(0), p, np.int64(TRTRI))
@@ -187,7 +187,7 @@ def backward(
         solved = solve_upper(blas, inverse, cross, roots, q, white)[0]
         for i in range(size):
             u_slopes[first + i] = scale * white[i]
-        _pass_back(stage.coupling, blas, solved, gradient)
+        pass_back(stage.coupling, blas, solved, gradient)
     factor_adjoint(
         precision, blas, inverse, cross, roots, noise, reduced, white, solved, mean, slopes
     )

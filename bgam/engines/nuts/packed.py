@@ -1,0 +1,223 @@
+"""The sampler's coordinates, packed for the kernel, and the way back from its draws."""
+
+import ctypes
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from bgam import symbolic as sym
+from bgam.arrays import Floats, Ints
+from bgam.engines.nuts.anchor import Anchor
+from bgam.engines.nuts.kernel import entry, native, records
+from bgam.engines.nuts.stages import Stage, divide, single_stage
+from bgam.latent.bordered import Bordered, BorderedSystem
+from bgam.latent.precision import Components
+from bgam.priors import Parameter
+from bgam.symbolic.machine import function_table
+from bgam.symbolic.program import assemble
+
+
+class Packed(ABC):
+    """A posterior over a point ``(x, u)`` that is close to standard normal.
+
+    `x` gives the hyperparameters. `u` gives the coefficients, then any latent process; it is
+    absent where the coefficients are `integrated` out. A subclass supplies the likelihood.
+
+    Attributes
+    ----------
+    dimension, full_dimension
+        The length of a point as it is sampled, and with all of ``u``.
+    words
+        The kernel's record, flattened.
+    parameters
+        The hyperparameters, by key.
+    rows
+        How many rows each step reads.
+    walled
+        Whether the likelihood is known to end at a limit, against which steps diverge.
+    judged
+        The coefficients whose poor mixing calls for a repair.
+    """
+
+    parameters: Mapping[str, Parameter]
+    rows: int
+    walled = False
+    judged: Ints | slice = slice(None)
+
+    def __init__(
+        self, components: Components, anchor: Anchor, kind: int, staged: bool, process: int = 0
+    ) -> None:
+        self.components, self.anchor, self.kind = components, anchor, kind
+        self.layout = layout = components.layout
+        # The kernel has its own factorisation, of the bordered form.
+        assert isinstance(anchor.system, BorderedSystem)
+        self._system, self._algebra = anchor.system, Bordered(components)
+        self.integrated = kind == records.INTEGRATED
+        self.full_dimension = len(anchor.centre) + layout.size + process
+        self.dimension = len(anchor.centre) if self.integrated else self.full_dimension
+        frozen = layout, self._system, anchor.right
+        stages = [single_stage(*frozen)]
+        if staged:
+            stages = divide(*frozen, self._algebra.add(self._system.scaled(0.0), self._weights()))
+        order = [np.concatenate([stage.border, stage.levels.T.ravel()]) for stage in stages]
+        # The kernel's position of each layout position.
+        self._position = np.argsort(np.concatenate(order))
+        firsts = np.cumsum([0, *map(len, order)])
+        self._stages = [
+            self._stage(stage, first, len(stages[0].border))
+            for stage, first in zip(stages, firsts, strict=False)
+        ]
+
+    @abstractmethod
+    def to_beta(self, delta: Floats) -> Floats:
+        """Return the users' coefficients for coordinates in layout order, along the last axis."""
+
+    @abstractmethod
+    def refitted(self, z: Floats, beta: Floats, process: Floats | None) -> "Packed":
+        """Return the same posterior, anchored at some draws of it."""
+
+    @abstractmethod
+    def _weights(self) -> Floats:
+        """Return the prior precision's weights at the anchor, on the scale of its ``X'WX``."""
+
+    def _seal(
+        self,
+        hyper: records.Hyper,
+        design: records.RowArrays | None = None,
+        serial: records.Serial | None = None,
+        external: records.External | None = None,
+    ) -> None:
+        """Make the kernel's record, with the parts of the likelihood that this kind has."""
+        self._record = records.Record(
+            0,
+            self.kind,
+            self.layout.size,
+            native.routines(),
+            function_table(),
+            hyper,
+            np.array([native.pack(stage) for stage in self._stages], np.int64),
+            design or records.blank(records.RowArrays),
+            serial or records.blank(records.Serial),
+            external or records.blank(records.External),
+        )
+        self.words: Ints = np.array(native.pack(self._record), np.int64)
+
+    def _hyper_record(
+        self,
+        zs: list[sym.Expr],
+        hyper: Mapping[str, Any],
+        values: list[Any],
+        weights: int,
+        rest: Any,
+        lean: Floats,
+    ) -> records.Hyper:
+        """Pack the kernel's `values`, and the `rest` of the log density, as functions of `zs`."""
+        coordinates = self.layout.coordinates
+        # The kernel gives every coordinate a normal prior; swap in the others.
+        watched = {j: sym.symbol(f"delta {j}") for j in coordinates.not_normal}
+        rest = rest + coordinates.log_ratio(hyper, watched)
+        deltas = list(watched.values())
+        slopes = [sym.symbol(f"slope {i}") for i in range(len(values))]
+        linear = rest + sum(slope * value for slope, value in zip(slopes, values, strict=True))
+        return records.Hyper(
+            np.ascontiguousarray(self.anchor.centre),
+            np.ascontiguousarray(self.anchor.root),
+            code(values, zs),
+            code([rest, *sym.gradient(linear, [*zs, *deltas])], [*zs, *slopes, *deltas]),
+            weights,
+            self._position[self.layout.place[list(watched)]],
+            lean,
+        )
+
+    def _stage(self, stage: Stage, first: int, leading: int) -> records.StageArrays:
+        """Pack a stage. The first stage has `leading` coefficients in its border."""
+        coupling = sparse.csr_array((0, leading))
+        if stage.coupling is not None:
+            rows = np.arange(stage.levels.size).reshape(stage.levels.shape).T.ravel()
+            own = stage.coupling[rows]
+            arrays = own.data, self._position[own.indices], own.indptr
+            coupling = sparse.csr_array(arrays, shape=(len(rows), first))
+        frozen, rotation = self._frozen(stage), np.ascontiguousarray(stage.rotation)
+        return records.StageArrays(
+            first, self._precision(stage), frozen, pack_coupling(coupling, leading), rotation
+        )
+
+    def _precision(self, stage: Stage) -> records.Precision:
+        # The levels share one prior, so the first stands for them all.
+        own = np.concatenate([stage.border, stage.levels[:1].ravel()])
+        place = np.full(self.layout.size, -1)
+        place[own] = np.arange(len(own))
+        places, entries = [], []
+        begins = np.ones(len(own) + 1, bool)
+        for part in self.components.parts:
+            index = place[part.index]
+            index = index[(index >= 0).all(axis=1)]
+            j, r, c = np.nonzero(np.tril(part.matrices))
+            weight = np.broadcast_to(j + part.weights.start, (len(index), len(j)))
+            places.append(np.stack([index[:, r], index[:, c], weight], axis=-1).reshape(-1, 3))
+            entries.append(np.tile(part.matrices[j, r, c], len(index)))
+            begins[index[:, 1:]] = part.diagonal
+        everywhere = np.ascontiguousarray(np.concatenate(places))
+        return records.Precision(everywhere, np.concatenate(entries), np.flatnonzero(begins))
+
+    def _frozen(self, stage: Stage) -> records.Frozen:
+        system, right = stage.system, stage.right
+        p, (subjects, q) = len(stage.border), stage.levels.shape
+        border = np.zeros((p + 1, p + 1))
+        border[:p, :p], border[p, :p] = np.tril(system.border), right[:p]
+        border[p, p] = self.anchor.total
+        cross = np.concatenate([system.cross, right[p:].reshape(subjects, q, 1)], axis=2)
+        return records.Frozen(
+            border,
+            np.ascontiguousarray(cross.T).reshape((p + 1) * q, subjects),
+            np.ascontiguousarray(system.local.T).reshape(q * q, subjects),
+            q,
+        )
+
+    def log_density(self, point: Floats) -> tuple[float, Floats]:
+        """Return the log density, up to a constant, and its gradient."""
+        point, gradient, value = np.array(point, float), np.empty(self.dimension), np.empty(1)
+        entry.log_density.ctypes(
+            self.dimension, *map(_doubles, (point, gradient, value)), self.words.ctypes.data
+        )
+        return float(value[0]), gradient
+
+    def unpack(self, points: Floats) -> tuple[Floats, Floats, Floats | None]:
+        """Map points of `full_dimension` to ``z``, to layout coordinates and to any process."""
+        points = np.ascontiguousarray(points)
+        out, words = np.empty_like(points), self.words.copy()
+        words[0] = 1
+        entry.each.ctypes(
+            entry.log_density.address,
+            *points.shape,
+            _doubles(points),
+            _doubles(out),
+            words.ctypes.data,
+        )
+        m, size = len(self.anchor.centre), self.layout.size
+        process = out[:, m + size :] if self.kind == records.LATENT else None
+        return out[:, :m], out[:, m + self._position], process
+
+
+def pack_coupling(matrix: sparse.csr_array, leading: int) -> records.Coupling:
+    """Pack a matrix whose first `leading` columns are dense."""
+    rest = matrix.multiply(np.arange(matrix.shape[1]) >= leading).tocsr()
+    rest.eliminate_zeros()
+    return records.Coupling(
+        matrix[:, :leading].T.toarray(order="C"),
+        rest.indptr[: len(rest.indptr) * bool(rest.nnz)].astype(np.int64),
+        rest.indices.astype(np.int64),
+        rest.data.astype(float),
+    )
+
+
+def code(outputs: list[Any], inputs: list[sym.Expr]) -> records.Code:
+    """Assemble a program for the kernel."""
+    return records.Code(*assemble(outputs, inputs))
+
+
+def _doubles(array: Floats) -> Any:
+    return array.ctypes.data_as(ctypes.POINTER(ctypes.c_double))
