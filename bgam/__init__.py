@@ -11,6 +11,7 @@ from bgam.document import Document
 from bgam.errors import BgamError, BgamWarning
 from bgam.estimating_equations import gee
 from bgam.fit import Fit, load, pool
+from bgam.joint.terms import predictor
 from bgam.model import Model
 from bgam.priors import Prior
 from bgam.results.estimates.estimate import Estimate
@@ -38,5 +39,6 @@ __all__ = [
     "gee",
     "load",
     "pool",
+    "predictor",
     "study",
 ]

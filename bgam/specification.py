@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -271,6 +271,16 @@ class Specification:
         normal = replace(self, design=replace(self.design, terms=terms))
         lost = self.term_keys - normal.term_keys
         return replace(normal, parameters=tuple(p for p in self.parameters if p.key not in lost))
+
+    def with_replaced(self, labels: Collection[str]) -> Specification:
+        """Return the model with the priors of some terms marked as replaced, and so unknown."""
+        if not labels:
+            return self
+        terms = tuple(
+            replace(term, distribution="replaced") if term.label in labels else term
+            for term in self.design.terms
+        )
+        return replace(self, design=replace(self.design, terms=terms))
 
     def holds_series(self, codes: Ints) -> bool:
         """Tell whether each series lies within one level of a factor."""

@@ -8,7 +8,7 @@ import numpy as np
 
 from bgam.arguments import choice
 from bgam.correlation import Structure
-from bgam.design.build import plan_design
+from bgam.design.build import Plan, plan_design
 from bgam.design.design import Design
 from bgam.design.smooths.sizes import Choices, FreeBasis
 from bgam.design.term_priors import prior_of
@@ -30,21 +30,26 @@ from bgam.threads import one_blas_thread
 
 
 def specify(
-    formula: str | Sequence[str],
-    data: Any,
-    family_name: str,
-    link: str | None,
-    *,
-    weights: str | None,
-    correlation: Structure | None,
-    knots: Mapping[str, Any] | None,
-    priors: Mapping[str, Prior] | None,
-    fixed: Mapping[str, float] | None,
-    select: bool,
-    like: str | None,
+    formula: str | Sequence[str], data: Any, family: str, link: str | None, **options: Any
 ) -> tuple[Specification, Optimum | None]:
     """Read the arguments of `bgam.Model`. Sizing the bases may find the REML optimum too."""
-    family = get_family(family_name, link)
+    return grow(*unsized(formula, data, get_family(family, link), **options))
+
+
+def unsized(
+    formula: str | Sequence[str],
+    data: Any,
+    family: Family,
+    *,
+    weights: str | None = None,
+    correlation: Structure | None = None,
+    knots: Mapping[str, Any] | None = None,
+    priors: Mapping[str, Prior] | None = None,
+    fixed: Mapping[str, float] | None = None,
+    select: bool = False,
+    like: str | None = None,
+) -> tuple[Specification, list[FreeBasis], Plan]:
+    """Return the model with its bases as they start, those that may grow, and the way to do so."""
     if like is not None:
         choice("like", like, ("mgcv",))
     if correlation is not None and not isinstance(correlation, Structure):
@@ -118,7 +123,7 @@ def specify(
         given_keys=tuple(dict.fromkeys(chosen.given)),
         like_mgcv=like is not None,
     )
-    return grow(spec, bases, plan)
+    return spec, bases, plan
 
 
 def _is_constant(design: Design, predictor: str) -> bool:

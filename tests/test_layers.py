@@ -15,7 +15,7 @@ PACKAGE = Path(bgam.__file__).parent
 LAYERS = {
     "bgam": [
         "__init__ __main__",
-        "studies estimating_equations",
+        "studies estimating_equations joint",
         "model",
         "fit specify",
         "comparison storage",
@@ -37,7 +37,7 @@ LAYERS = {
     "bgam.correlation": ["*", "algebra", "series"],
     "bgam.design": ["*", "smooths term_priors", "terms", "data"],
     "bgam.diagnostics": ["checks figures", "*"],
-    "bgam.engines": ["registry", "empirical nuts pymc", "*"],
+    "bgam.engines": ["registry joint", "empirical nuts pymc", "*"],
     "bgam.engines.nuts": ["*", "kernel"],
     "bgam.results": ["reports", "*", "curves", "means", "estimates"],
     "bgam.results.estimates": ["estimate", "operations", "*"],

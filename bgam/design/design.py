@@ -120,14 +120,20 @@ class Design:
         """Add up a predictor's offset and terms, for a vector of coefficients or a tensor."""
         eta = beta[:0].sum() + self.offset(self.table, predictor)
         for term, where, values in zip(self.terms, self.slices, self.training, strict=True):
-            if term.predictor != predictor:
-                continue
-            if term.grouping is None:
-                eta = eta + beta[where].dot(values.T)
-            else:
-                effects = beta[where].reshape((-1, term.width))[term.grouping.codes(self.table)]
-                eta = eta + (effects * values).sum(axis=1)
+            if term.predictor == predictor:
+                eta = eta + self.effect(self.levelled(term, beta[where]), values)
         return eta
+
+    def levelled(self, term: Term, coefficients: Any) -> Any:
+        """Return a term's coefficients as they are, or for a random effect those of each row."""
+        if term.grouping is None:
+            return coefficients
+        return coefficients.reshape((-1, term.width))[term.grouping.codes(self.table)]
+
+    @staticmethod
+    def effect(levelled: Any, values: Floats) -> Any:
+        """Multiply a term's values by what `levelled` gives."""
+        return levelled.dot(values.T) if levelled.ndim == 1 else (levelled * values).sum(axis=1)
 
     def without(self, predictor: str) -> Design:
         """Return the design with one predictor fewer."""

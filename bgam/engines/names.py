@@ -14,6 +14,13 @@ def dimension_of(variable: str) -> str:
     return _DIMENSIONS.get(variable, f"{variable}_label")
 
 
+def variable_name(name: str, label: str | None) -> str:
+    """Name the variable for one term or parameter. PyMC allows no slash, and nutpie no comma."""
+    if label is None:
+        return name
+    return f"{name}_{label}".replace("/", "\N{DIVISION SIGN}").replace(",", ";")
+
+
 def response_name(spec: Specification) -> str:
     """Return the response's label, changed only where a `DataTree` cannot hold it."""
     name = storable_text(spec.response.label.replace("/", "_"))

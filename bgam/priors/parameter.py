@@ -153,6 +153,14 @@ class Parameter:
         unit = self.prior.to_pymc(f"{name}_unit")
         return pm.Deterministic(name, self.lower + (self.upper - self.lower) * unit)
 
+    def pymc_draws(self, name: str, draws: Floats) -> dict[str, Floats]:
+        """Return the draws of each variable that `to_pymc` adds."""
+        if self._on_precision:
+            return {f"{name}_precision": draws**-2.0, name: draws}
+        if self._stretched and (self.lower, self.upper) != (0, 1):
+            return {f"{name}_unit": (draws - self.lower) / (self.upper - self.lower), name: draws}
+        return {name: draws}
+
     def _cut_variable(self, name: str) -> Any:
         import pymc as pm
 

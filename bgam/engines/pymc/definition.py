@@ -10,7 +10,10 @@ import pytensor.tensor as pt
 
 from bgam.arrays import Floats, Ints
 from bgam.correlation import Series
-from bgam.engines.names import dimension_of, response_name, row_labels
+from bgam.engines.names import dimension_of, response_name, row_labels, variable_name
+from bgam.engines.part import Part
+from bgam.engines.pymc.latent_terms import LatentTerms, Tensors
+from bgam.engines.pymc.marks import attach
 from bgam.latent.coordinates import Coordinates
 from bgam.specification import LATENT_SD, Specification
 
@@ -19,24 +22,9 @@ MODEL_ID = "model_id"
 
 def to_pymc(spec: Specification) -> pm.Model:
     """Build the model. Its deterministics have the names and dimensions of ``Fit.idata``."""
-    design = spec.design
-    coords = {"coef": design.coefficient_names, "row": row_labels(spec)}
-    with pm.Model(coords=coords) as model:
+    with pm.Model() as model:
         pm.Data(MODEL_ID, model_id(spec))
-        hyper = {p.key: p.to_pymc(variable_name(p.name, p.label)) for p in spec.parameters}
-        hyper |= {key: pt.as_tensor(value, dtype="float64") for key, value in spec.fixed.items()}
-        _add_report(model, spec, hyper)
-        beta = pm.Deterministic("beta", _coefficients(spec, hyper), dims="coef")
-
-        etas = {name: design.linear_predictor(name, beta) for name in design.predictors}
-        if spec.series is not None and spec.latent:
-            process = spec.series.pymc_colour(hyper, pm.Normal("z_latent", dims="row"))
-            etas["mu"] += pm.Deterministic("latent", hyper[LATENT_SD] * process, dims="row")
-        etas = {
-            name: pm.Deterministic(predictor_name(name), eta, dims="row")
-            for name, eta in etas.items()
-        }
-
+        hyper, etas = add_predictors(spec, {p: predictor_name(p) for p in spec.design.predictors})
         name = response_name(spec)
         while name in model.named_vars or name in model.coords:
             name += "_"
@@ -48,11 +36,41 @@ def to_pymc(spec: Specification) -> pm.Model:
     return model
 
 
-def variable_name(name: str, label: str | None) -> str:
-    """Name the variable for one term or parameter. PyMC allows no slash, and nutpie no comma."""
-    if label is None:
-        return name
-    return f"{name}_{label}".replace("/", "\N{DIVISION SIGN}").replace(",", ";")
+def add_predictors(
+    spec: Specification, names: Mapping[str, str], prefix: str = "", latent: Tensors | None = None
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Add hyperparameters, coefficients and linear predictors to the open model.
+
+    The predictors take the given `names`, and every other variable and dimension the `prefix`.
+    `latent` has tensors that stand in for columns of the data. Returns the hyperparameters by key,
+    and the predictors.
+    """
+    model, design = pm.modelcontext(None), spec.design
+    dimensions = model.name_for(prefix) if prefix else ""
+    row, coef = f"{dimensions}row", f"{dimensions}coef"
+    tables = LatentTerms(design, latent) if latent else None
+    model.add_coords({coef: design.coefficient_names, row: row_labels(spec)})
+    hyper = {p.key: p.to_pymc(prefix + variable_name(p.name, p.label)) for p in spec.parameters}
+    hyper |= {key: pt.as_tensor(value, dtype="float64") for key, value in spec.fixed.items()}
+    _add_report(spec, hyper, prefix, dimensions)
+    coefficients = _coefficients(spec, hyper, prefix)
+    beta = pm.Deterministic(f"{prefix}beta", coefficients, dims=coef)
+    etas = {
+        name: tables.linear_predictor(beta) if tables else design.linear_predictor(name, beta)
+        for name in design.predictors
+    }
+    if spec.series is not None and spec.latent:
+        process = spec.series.pymc_colour(hyper, pm.Normal(f"{prefix}z_latent", dims=row))
+        etas["mu"] += pm.Deterministic(f"{prefix}latent", hyper[LATENT_SD] * process, dims=row)
+    etas = {name: pm.Deterministic(names[name], eta, dims=row) for name, eta in etas.items()}
+    part = Part(
+        spec=spec,
+        prefix=dimensions,
+        etas={eta.name: name for name, eta in etas.items()},
+        latent=tuple(latent or ()),
+    )
+    attach(part, model)
+    return hyper, etas
 
 
 def predictor_name(predictor: str) -> str:
@@ -69,20 +87,21 @@ def model_id(spec: Specification) -> int:
     return zlib.crc32(text.encode() + spec.response.y.astype("<f4").tobytes()) >> 1
 
 
-def _add_report(model: pm.Model, spec: Specification, hyper: Mapping[str, Any]) -> None:
+def _add_report(spec: Specification, hyper: Tensors, prefix: str, dimensions: str) -> None:
     """Add the hyperparameters as users see them, where they are not free variables already."""
+    model = pm.modelcontext(None)
     # Reports are arithmetic on arrays of draws, so a tensor can pass as the one draw of an array.
     boxes = {key: np.fromiter([tensor], object) for key, tensor in hyper.items()}
     for name, (labels, values) in spec.report(boxes).items():
         entries = [pt.as_tensor(entry, dtype="float64") for entry in values.flat]
         if labels is not None:
-            model.add_coord(dimension_of(name), labels)
-            pm.Deterministic(name, pt.stack(entries), dims=dimension_of(name))
-        elif name not in model.named_vars:
-            pm.Deterministic(name, entries[0])
+            model.add_coord(dimension := dimensions + dimension_of(name), labels)
+            pm.Deterministic(prefix + name, pt.stack(entries), dims=dimension)
+        elif dimensions + name not in model.named_vars:
+            pm.Deterministic(prefix + name, entries[0])
 
 
-def _coefficients(spec: Specification, hyper: Mapping[str, Any]) -> Any:
+def _coefficients(spec: Specification, hyper: Tensors, prefix: str) -> Any:
     """Return ``centre + T delta``, with each part of ``delta`` made from its own variable."""
     coordinates, design = Coordinates(spec), spec.design
     delta = pt.zeros(design.size)
@@ -90,18 +109,18 @@ def _coefficients(spec: Specification, hyper: Mapping[str, Any]) -> Any:
     if len(default):
         # In units of the prior scale, so that PyMC's starting jitter of 1 is a modest effect.
         sizes = _sizes(coordinates, default)
-        unpenalised = pm.Normal("unpenalised", sigma=sizes, shape=len(default))
+        unpenalised = pm.Normal(f"{prefix}unpenalised", sigma=sizes, shape=len(default))
         delta = delta[default].set(unpenalised / sizes)
     for name, prior in spec.named_priors.items():
         (centre, scale), places = prior.moments, list(spec.places(name))
         shape = (len(places),) if name in spec.nulls else ()
-        coefficient = prior.to_pymc(variable_name("beta", name), shape=shape)
+        coefficient = prior.to_pymc(prefix + variable_name("beta", name), shape=shape)
         delta = delta[places].set((coefficient - centre) / scale)
 
     beta = pt.as_tensor(coordinates.centre)
     for block in coordinates.blocks:
         z = block.prior.pymc_standard(
-            variable_name("z", block.term.label), hyper, block.index.shape
+            prefix + variable_name("z", block.term.label), hyper, block.index.shape
         )
         penalised = block.prior.pymc_scaled(z, hyper)
         if block.term.grouping is None:
@@ -111,6 +130,26 @@ def _coefficients(spec: Specification, hyper: Mapping[str, Any]) -> Any:
     return beta[coordinates.ungrouped].inc(
         pt.dot(coordinates.transform, delta[coordinates.ungrouped])
     )
+
+
+def free_draws(spec: Specification, hyper: Mapping[str, Floats], beta: Floats) -> dict[str, Floats]:
+    """Invert `_coefficients`: return the draws of the variables that the terms are made from."""
+    coordinates, draws = Coordinates(spec), dict[str, Floats]()
+    delta = coordinates.to_delta(beta)
+    for p in spec.parameters:
+        if p.key in hyper:
+            draws |= p.pymc_draws(variable_name(p.name, p.label), hyper[p.key])
+    default = np.setdiff1d(coordinates.unpenalised, list(spec.coefficient_priors))
+    if len(default):
+        draws["unpenalised"] = delta[:, default] * _sizes(coordinates, default)
+    for name, prior in spec.named_priors.items():
+        (centre, scale), places = prior.moments, list(spec.places(name))
+        own = delta[:, places if name in spec.nulls else places[0]]
+        draws[variable_name("beta", name)] = centre + scale * own
+    for block in coordinates.blocks:
+        z = block.prior.standardised(delta[:, block.index], hyper)
+        draws[variable_name("z", block.term.label)] = z
+    return draws
 
 
 def _sizes(coordinates: Coordinates, places: Ints) -> Floats:

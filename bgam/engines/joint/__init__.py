@@ -1,0 +1,1 @@
+"""NUTS for any PyMC model that holds the terms of a formula."""

@@ -1,0 +1,64 @@
+"""Sample a PyMC model, and give the draws the form that ``pm.sample`` gives them."""
+
+from typing import Any
+
+import pymc as pm
+import xarray as xr
+from arviz import from_dict
+from pymc.backends.arviz import coords_and_dims_for_inferencedata, find_constants, find_observations
+
+from bgam.arrays import Floats
+from bgam.compiling import announce
+from bgam.engines.joint.anchor import first_anchor
+from bgam.engines.joint.graph import Graph
+from bgam.engines.joint.model import JointModel
+from bgam.engines.nuts.sampling import run_checked, settings_for
+from bgam.engines.pymc.definition import free_draws
+from bgam.posterior import SampledPosterior
+from bgam.threads import one_blas_thread
+
+with announce():
+    from bgam.engines.joint.target import JointTarget
+
+ACCEPT, EXPLORATIONS = 0.9, 3
+
+
+def sample(
+    graph: Graph,
+    *,
+    draws: int = 1000,
+    chains: int = 4,
+    seed: int | None = None,
+    progressbar: bool = True,
+    tune: int = 300,
+    target_accept: float | None = None,
+    cores: int | None = None,
+) -> tuple[xr.DataTree, SampledPosterior]:
+    """Return the draws of all but the linear predictors, and the run with its checks."""
+    size = sum(p.spec.design.size for p in graph.own) + sum(u.start.size for u in graph.unknowns)
+    settings = settings_for(size, draws, chains, tune, cores, target_accept or ACCEPT, progressbar)
+    with one_blas_thread():
+        model = JointModel(graph)
+        run = run_checked(JointTarget(model, first_anchor(model)), settings, seed, EXPLORATIONS)
+    known: dict[str, Floats] = {}
+    stretches = [run.beta[:, span] for span in model.coordinates.spans]
+    for part, beta in zip(graph.own, stretches, strict=False):
+        own = free_draws(part.spec, part.keyed(run.hyper), beta) | {"beta": beta}
+        known |= {part.prefix + name: values for name, values in own.items()}
+    pairs = zip(graph.unknowns, stretches[len(graph.own) :], strict=True)
+    unknowns = [values.reshape(run.size, *unknown.start.shape) for unknown, values in pairs]
+    return _tree(graph.model, known | graph.draws(known, unknowns), run), run
+
+
+def _tree(model: pm.Model, variables: dict[str, Floats], run: SampledPosterior) -> xr.DataTree:
+    def chained(draws: dict[str, Any]) -> dict[str, Any]:
+        length = run.size // run.chains
+        return {name: x.reshape(run.chains, length, *x.shape[1:]) for name, x in draws.items()}
+
+    ordered = {name: variables[name] for name in model.named_vars if name in variables}
+    groups = {"posterior": chained(ordered), "sample_stats": chained(dict(run.stats))}
+    data = {"observed_data": find_observations(model), "constant_data": find_constants(model)}
+    coords, dims = coords_and_dims_for_inferencedata(model)
+    tree = from_dict(groups | {k: v for k, v in data.items() if v}, coords=coords, dims=dims)
+    tree["posterior"].attrs = {"inference_library": "bgam", "method": "nuts"}
+    return tree

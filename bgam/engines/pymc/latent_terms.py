@@ -1,0 +1,140 @@
+"""Terms evaluated at a PyMC variable, for a covariate that is measured with error or missing.
+
+Each column of such a term is a function of the covariate, times a number for each row that stands
+for its other covariates. The function is tabulated as a cubic spline, so every basis and every
+expression of the formula serves, at the cost of one look-up for each row.
+"""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+from pytensor.gradient import disconnected_grad
+from scipy.interpolate import CubicSpline
+
+from bgam.arrays import Floats, Ints
+from bgam.design.design import Design
+from bgam.design.terms.term import Term
+from bgam.errors import BgamError, listing
+
+type Tensors = Mapping[str, Any]
+
+# Steps of the table: for each column of the widest term, but at least the second number.
+STEPS, FEWEST = 8, 128
+# The table may miss a column by this share of its largest value.
+TOLERANCE = 2e-3
+
+
+class LatentTerms:
+    """The main predictor of a design, with tensors in the place of some columns."""
+
+    def __init__(self, design: Design, latent: Tensors) -> None:
+        self.design = design
+        if shared := set(design.offset_columns()) & set(latent):
+            raise BgamError(
+                f"An offset reads {listing(shared)}, which is in latent=. Take it out of the "
+                "formula, and add it to the predictor in PyMC."
+            )
+        self._tables: dict[Term, _Table] = {}
+        for name, tensor in latent.items():
+            terms = [term for term in design.terms if name in term.columns]
+            steps = max(FEWEST, STEPS * max(term.width for term in terms))
+            for term in terms:
+                if term in self._tables:
+                    raise _refusal(term, "reads two latent covariates")
+                self._tables[term] = _Table(design, term, name, tensor, steps)
+
+    def linear_predictor(self, beta: Any) -> Any:
+        """Add up the offset and the terms."""
+        design = self.design
+        eta = pt.as_tensor(design.offset(design.table))
+        for term, where, values in zip(design.terms, design.slices, design.training, strict=True):
+            table = self._tables.get(term)
+            own = design.levelled(term, beta[where])
+            eta += table.effect(own) if table else design.effect(own, values)
+        return eta
+
+
+class _Table:
+    """One term's columns along a latent covariate."""
+
+    def __init__(self, design: Design, term: Term, name: str, x: Any, steps: int) -> None:
+        self.x, table = x, design.table
+        given = table.numbers[name]
+
+        def values(rows: Ints, at: Floats) -> Floats:
+            some = table.take(rows)
+            return term.values(replace(some, numbers=some.numbers | {name: at}))
+
+        # Each column is followed along the covariate in the row where it is largest.
+        training = design.training[design.terms.index(term)]
+        largest = np.abs(training).argmax(axis=0)
+        peaks, columns = training[largest, np.arange(term.width)], np.arange(term.width)
+        self.grid = _grid(given, steps, lambda at: values(np.zeros(len(at), np.int64), at))
+        shapes, self.multipliers = np.empty((len(self.grid), term.width)), np.empty_like(training)
+        everywhere = np.arange(len(table))
+        for row in np.unique(largest):
+            own = columns[largest == row]
+            shapes[:, own] = values(np.full(len(self.grid), row), self.grid)[:, own]
+            at_peak = values(everywhere, np.full(len(table), given[row]))[:, own]
+            self.multipliers[:, own] = at_peak / np.where(peaks[own], peaks[own], np.inf)
+        self.spline = CubicSpline(self.grid, shapes)
+        between = np.random.default_rng(0).permutation((given + np.roll(given, 1)) / 2)
+        misses = np.abs(self.spline(between) * self.multipliers - values(everywhere, between))
+        if (misses > TOLERANCE * np.abs(peaks)).any():
+            raise _refusal(term, f"is not a smooth function of {name} alone")
+
+    def effect(self, coefficients: Any) -> Any:
+        """Return the term at the tensor, given what `Design.levelled` returns."""
+        # Columns with the same multipliers, as all of a smooth's have, are looked up together.
+        scales = np.abs(self.multipliers).max(axis=0, initial=np.finfo(float).tiny)
+        keys = np.unique(np.round(self.multipliers / scales, 8), axis=1, return_inverse=True)[1]
+        cell = pt.searchsorted(self.grid[1:-1], disconnected_grad(self.x))
+        distance, total = self.x - pt.as_tensor(self.grid)[cell], 0.0
+        for key in np.unique(keys):
+            own = np.flatnonzero(keys == key)
+            chosen = coefficients if len(own) == len(keys) else coefficients[..., own]
+            value: Any = 0.0
+            for power in self.spline.c[..., own] * scales[own]:
+                if coefficients.ndim == 1:
+                    value = value * distance + pt.dot(power, chosen)[cell]
+                else:
+                    value = value * distance + (pt.as_tensor(power)[cell] * chosen).sum(axis=1)
+            total += value * (self.multipliers[:, own[0]] / scales[own[0]])
+        return total
+
+
+def _grid(x: Floats, steps: int, values: Any) -> Floats:
+    """Return points that are dense among the data and about them, and reach far beyond."""
+    low, high, halves = x.min(), x.max(), 2.0 ** -np.arange(0.25, 20, 0.25)
+    span = high - low
+    inner = np.concatenate(
+        [np.linspace(low, high, steps), np.quantile(x, np.linspace(0, 1, steps // 2))]
+    )
+    beyond = span * np.cumsum(np.r_[np.ones(steps // 4), 1.2 ** np.arange(1, 60)]) / steps
+    # A logarithm or a root is steepest next to zero.
+    grid = np.unique(np.r_[inner, low - beyond, high + beyond, low * halves, high * halves])
+    gaps = np.diff(grid, prepend=-np.inf)
+    grid = grid[gaps > 1e-3 * np.minimum(span / steps, np.abs(grid) + 1e-9 * span)]
+
+    def defined(at: Floats) -> bool:
+        try:
+            return bool(np.isfinite(values(at)).all())
+        except BgamError:
+            return False
+
+    with np.errstate(all="ignore"):
+        inside = (grid >= low) & (grid <= high)
+        for kept in (grid, grid[(grid > 0) | inside], grid[(grid >= 0) & (grid < 1) | inside]):
+            if defined(kept):
+                return kept
+    return grid[inside]
+
+
+def _refusal(term: Term, reason: str) -> BgamError:
+    return BgamError(
+        f"{term.label} {reason}. With latent=, a covariate may be in linear terms and in smooths "
+        "of one variable, with or without by=. Remove the term, or write it in PyMC."
+    )

@@ -1,0 +1,1 @@
+"""The terms of a formula as parts of any PyMC model."""
