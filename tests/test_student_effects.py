@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
-from scipy import special, stats
+from scipy import optimize, special, stats
 
 import bgam
 from bgam.comparison.held_out import HeldOut
@@ -149,6 +149,26 @@ def test_under_a_log_link_there_is_a_median_and_no_mean():
         *(fit.curve("x", scale="link", random=r).to_frame() for r in ("typical", "population"))
     )
     assert np.isfinite(fit.simulate(random="new", seed=1).draws).all()
+
+
+@pytest.mark.parametrize(("tau", "df"), [(0.3, 2.1), (1.0, 3.0), (4.0, 30.0)])
+def test_population_centiles(tau, df):
+    q, at = [0.01, 0.5, 0.9], {"x": [0.5]}
+
+    def found(response, family, tau):
+        model = bgam.Model(f"{response} ~ x + (1 | {T})", DATA, family)
+        fit = at_values(model, [1.0, 2.0], tau, df, sigma=0.8)
+        return fit.curve("x", at=at, scale="quantile", q=q).to_frame()["estimate"]
+
+    def normal(y, q):
+        return over_t(lambda b: stats.norm.cdf(y, 2 + b, 0.8), df, tau) - q
+
+    exact = [optimize.brentq(normal, -99, 99, each) for each in q]
+    assert_allclose(found("y", "gaussian", tau), exact, atol=1e-3)
+    # The mean of a count is infinite, but its centiles are not.
+    counts = np.arange(60)[:, None]
+    at_most = over_t(lambda b: stats.poisson.cdf(counts, np.exp(2 + b.clip(max=50))), df, tau / 4)
+    assert_allclose(found("count", "poisson", tau / 4), np.searchsorted(at_most, q))
 
 
 LIKELIHOODS = {

@@ -17,12 +17,14 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 
 from bgam.arrays import Floats, Ints
+from bgam.design.term_priors import prior_of
 from bgam.errors import BgamError
 from bgam.families.links import LINKS, Link
 from bgam.families.response import Rows
 from bgam.results.estimates.linear_forms import Along, Draws
 from bgam.results.estimates.operations.differences import differenced, local_spread, moved
 from bgam.results.estimates.quantity import Quantity
+from bgam.results.means import heavy_tails
 from bgam.results.means.mean import Mean, Shifted
 from bgam.results.means.population import Input, normal_nodes
 from bgam.specification import Specification
@@ -46,6 +48,8 @@ class Distribution:
         Of the predictors, over the subjects that are integrated out.
     z
         The normal score of the centile that is wanted.
+    heavy
+        The predictor, scale and degrees of freedom of each t effect, which `variances` leave out.
     """
 
     spec: Specification
@@ -54,6 +58,7 @@ class Distribution:
     hyper: Mapping[str, Floats]
     weights: Any
     z: float
+    heavy: Sequence[tuple[str, Floats, Floats]] = ()
 
     def _values(self, etas: Mapping[str, Floats]) -> dict[str, Any]:
         return self.spec.family_values(self.hyper, etas)
@@ -75,11 +80,11 @@ class Distribution:
         return information**-0.5
 
     @cached_property
-    def _rules(self) -> dict[str, list[tuple[Floats, float]]]:
-        """For each predictor that needs quadrature, what its nodes add, and their weights."""
-        rules = {}
+    def _rules(self) -> list[list[tuple[str, Floats, Any]]]:
+        """For each effect that needs quadrature, its predictor, what nodes add, and weights."""
+        rules = [self._student_rule(*each) for each in self.heavy]
         for name, variance in self.variances.items():
-            if name == "mu" and self._is_normal:
+            if (name == "mu" and self._is_normal) or (self.heavy and not variance.any()):
                 continue
             sd, strip = np.sqrt(variance), np.array(1.0)
             if name == "mu":
@@ -88,13 +93,27 @@ class Distribution:
             # The few widest draws may have fewer digits.
             ratio = min(np.quantile(np.nan_to_num(sd / strip), 0.95), 1 / NARROWEST)
             nodes = zip(*normal_nodes(ratio, 1.0, -1), strict=True)
-            rules[name] = [(node * sd, weight) for node, weight in nodes]
+            rules.append([(name, node * sd, weight) for node, weight in nodes])
         return rules
 
+    def _student_rule(self, name: str, scale: Floats, df: Floats) -> list[tuple[str, Floats, Any]]:
+        unit, most = np.array(0.5), heavy_tails.FLAT
+        if name == "mu" and self._is_normal:
+            unit, most = self._normal_sd(self._values(self.etas)), np.inf
+        elif name == "mu":
+            unit = self._noise(self.etas[name] + self.z * scale)
+            unit, most = (
+                (np.fmin(unit, 1.0), most) if self.spec.family.link.unitless else (unit, np.inf)
+            )
+        rule = heavy_tails.rule(np.nan_to_num(scale / unit), df, STRIP - 1, ndtr(-abs(self.z)))
+        return [(name, (t * scale).clip(-most, most), w) for t, w in zip(*rule, strict=True)]
+
     def _subjects(self) -> Iterator[tuple[dict[str, Floats], float]]:
-        for point in product(*self._rules.values()):
-            own = {n: self.etas[n] + add for n, (add, _) in zip(self._rules, point, strict=True)}
-            yield {**self.etas, **own}, prod(weight for _, weight in point)
+        for point in product(*self._rules):
+            own = dict(self.etas)
+            for name, add, _ in point:
+                own[name] = own[name] + add
+            yield own, prod(weight for *_, weight in point)
 
     def at_most(self, y: Floats) -> Floats:
         """Return the probability of a response up to `y`."""
@@ -111,15 +130,18 @@ class Distribution:
     def guess(self, z: float) -> Floats:
         """Return a rough centile from the moments, on the scale of `_unbounded`."""
         family, eta, values = self.spec.family, self.etas["mu"], self._values(self.etas)
+        heavy = sum(np.square(scale) for name, scale, _ in self.heavy if name == "mu")
         if self._is_normal:
-            return eta + z * self._normal_sd(values)
+            return eta + z * np.hypot(self._normal_sd(values), np.sqrt(heavy))
         rows, scale = Rows(None, self.weights), _unbounded(self.spec)
         mean: Any = family.expected(rows, eta, values)
         centre = scale.link(mean + family.discrete)
         slope = np.square(scale.slope(centre))
         noise = family.variance(rows, eta, values) / slope
         noise = noise if scale.is_identity else np.log1p(noise)
-        between = self.variances.get("mu", 0.0) * np.square(family.link.slope(eta)) / slope
+        between = (
+            (self.variances.get("mu", 0.0) + heavy) * np.square(family.link.slope(eta)) / slope
+        )
         return centre + z * np.sqrt(noise + between)
 
     def centile(self) -> Floats:
@@ -153,12 +175,21 @@ class Reading(Mean):
         places = np.searchsorted(self.targets, self.table.numbers[TARGET][rows])
         steps = [step[places] for step in self.steps]
 
+        spread, terms = estimand.varying if estimand.averaged else (), estimand.spec.design.terms
+        numbers = [n for name in spread for n in estimand.terms_of(name, random=True)]
+        apart = [n for n in numbers if not prior_of(terms[n]).gaussian]
+
+        def student(number: int) -> tuple[str, Floats, Floats]:
+            variance = moved(partial(self._term_variance, number, rows, draws), along, steps)
+            scale = np.sqrt(np.maximum(variance, 0.0))
+            return terms[number].predictor, scale, prior_of(terms[number]).df(draws.hyper)
+
         def evaluate(kind: Any, name: str) -> Any:
             own = partial(Input, kind, name)
-            return moved(lambda each: self.input(own(each), rows, draws), along, steps)
+            return moved(lambda each: self.input(own(each), rows, draws, apart), along, steps)
 
         etas = {name: evaluate("eta", name) for name in estimand.predictors}
-        spread = estimand.varying if estimand.averaged else ()
+        heavy = [student(number) for number in apart]
         variances = {name: np.maximum(evaluate("variance", name), 0.0) for name in spread}
         weights: Any = 1.0 if self.weights is None else self.weights[rows, None]
         weights = weights if np.ptp(weights) else np.max(weights)
@@ -167,7 +198,7 @@ class Reading(Mean):
 
         def at(shift: Floats | None) -> Floats:
             own = etas if shift is None else etas | {"mu": etas["mu"] + shift}
-            found = Distribution(estimand.spec, own, variances, hyper, weights, z)
+            found = Distribution(estimand.spec, own, variances, hyper, weights, z, heavy)
             return self.read(found, places)
 
         return at

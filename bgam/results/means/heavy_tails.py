@@ -41,7 +41,7 @@ def averaged(
     The first of them is the predictor's own, in which the function is analytic within `strip` of
     the real line.
     """
-    nodes, weights = _rule(next(iter(scales.values())), df, strip)
+    nodes, weights = rule(next(iter(scales.values())), df, strip)
 
     def average(inputs: list[Floats]) -> Floats:
         total, shifted = np.zeros(inputs[0].shape), list(inputs)
@@ -57,13 +57,16 @@ def averaged(
     return average
 
 
-def _rule(scale: Floats, df: Floats, strip: float) -> tuple[Floats, Floats]:
+def rule(scale: Floats, df: Floats, strip: float, tail: float = 0.5) -> tuple[Floats, Floats]:
     """Return nodes and weights, each by draws: the trapezoid rule in ``asinh(t / CORE)``.
 
-    That turns the tails' powers into exponentials. The outermost nodes take all that lies beyond.
+    That turns the tails' powers into exponentials. The outermost nodes take all that lies beyond,
+    where the function must be flat. A step at a centile needs its `tail` probability for that.
     """
     farthest = np.minimum(-special.stdtrit(df, np.exp(-DIGITS - 2)), FLAT / scale.min(axis=0))
-    ends = np.arcsinh(np.maximum(farthest, 3 * CORE) / CORE)
+    ends = np.arcsinh(
+        np.maximum(farthest, -special.stdtrit(df, tail / 50)).clip(min=3 * CORE) / CORE
+    )
     reach = np.hypot(CORE * np.minimum(scale.max(axis=0), WIDEST), BENDS)
     count = int(np.ceil(np.nanmax(ends * reach * DIGITS / (2 * np.pi * strip), initial=8.0)))
     step = ends / count
