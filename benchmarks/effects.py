@@ -1,0 +1,112 @@
+"""Centiles and ED50s in simulation: the share of new subjects held, and the coverage of intervals.
+
+Run as ``python benchmarks/effects.py [replicates by REML] [replicates by NUTS] [first seed]``.
+"""
+
+import sys
+import warnings
+
+import numpy as np
+import pandas as pd
+from scipy import optimize, special, stats
+
+import bgam
+
+Q = np.array([0.03, 0.97])
+AGES = np.linspace(0.02, 0.98, 25)
+NODES, WEIGHTS = np.polynomial.hermite_e.hermegauss(60)
+DOSES = np.array([0, 0.5, 1, 2, 3, 4, 6, 8])
+
+
+def growth(age):
+    return 2 * np.sqrt(age + 0.05) + 0.3 * np.sin(5 * age)
+
+
+# For each chart: the model, the rows, the visits of a subject, the SD between subjects, and the
+# response's distribution given its age and its subject's effect.
+CHARTS = {
+    "normal, with an SD that grows": (
+        (["y ~ s(age)", "sigma ~ s(age)"], "gaussian"),
+        (400, 1, 0.0),
+        lambda age, b: stats.norm(growth(age) + b, 0.15 + 0.3 * age),
+    ),
+    "normal, 60 subjects at 5 visits": (
+        ("y ~ s(age) + (1 | id)", "gaussian"),
+        (300, 5, 0.4),
+        lambda age, b: stats.norm(growth(age) + b, 0.25),
+    ),
+    "gamma": (
+        ("y ~ s(age)", "gamma"),
+        (300, 1, 0.0),
+        lambda age, b: stats.gamma(6, scale=np.exp(growth(age) + b) / 6),
+    ),
+    "gamma, 60 subjects at 5 visits": (
+        ("y ~ s(age) + (1 | id)", "gamma"),
+        (300, 5, 0.3),
+        lambda age, b: stats.gamma(15, scale=np.exp(growth(age) + b) / 15),
+    ),
+}
+# For each study: the family, the rows, whether the doses are a few set ones, and the mean.
+RESPONSES = {
+    "Emax, 8 doses": ("gaussian", 160, True, lambda dose: 3 * dose / (1.2 + dose)),
+    "sigmoid": ("gaussian", 150, False, lambda dose: 3 * special.expit(1.5 * (dose - 3))),
+    "sigmoid, binary": ("binomial", 400, False, lambda x: 0.1 + 0.7 * special.expit(1.2 * (x - 4))),
+}
+
+
+def fitted(model, method):
+    short = {"chains": 2, "draws": 500, "cores": 1, "progressbar": False}
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", bgam.BgamWarning)
+        return model.fit(method, seed=1, **(short if method == "nuts" else {}))
+
+
+def chart(name, method, rng):
+    """Return the true share below each fitted centile, and whether its bands cover."""
+    (formula, family), (rows, visits, between), response = CHARTS[name]
+    age, subject = rng.permutation(np.linspace(0, 1, rows)), np.arange(rows) // visits
+    y = response(age, rng.normal(0, between, rows // visits)[subject]).rvs(random_state=rng)
+    data = pd.DataFrame({"y": y, "age": age, "id": subject})
+    fit = fitted(bgam.Model(formula, data, family), method)
+    centiles = fit.curve("age", at={"age": AGES}, scale="quantile", q=Q)
+    ages, q = centiles.grid["age"].to_numpy(), centiles.grid["q"].to_numpy()
+
+    def below(y):
+        return WEIGHTS @ response(ages, between * NODES[:, None]).cdf(y) / WEIGHTS.sum()
+
+    found = {"share": below(centiles.to_frame()["estimate"])}
+    for band in ("pointwise", "simultaneous"):
+        table = centiles.to_frame(band=band)
+        found[band] = (below(table["lower"]) <= q) & (below(table["upper"]) >= q)
+    summaries = {"share": "mean", "pointwise": "mean", "simultaneous": "all"}
+    return pd.DataFrame(found).groupby(q).agg(summaries).astype(float).stack()
+
+
+def ed50(name, method, rng):
+    """Return whether the interval covers, its width, and the estimate's error."""
+    family, rows, is_set, mean = RESPONSES[name]
+    dose = np.resize(DOSES, rows) if is_set else np.linspace(0, DOSES[-1], rows)
+    y = rng.random(rows) < mean(dose) if family == "binomial" else rng.normal(mean(dose), 1.0)
+    fit = fitted(bgam.Model("y ~ s(dose)", pd.DataFrame({"y": y, "dose": dose}), family), method)
+    row = fit.curve("dose").crossing(share=0.5).to_frame().iloc[0]
+    truth = optimize.brentq(lambda x: 2 * mean(x) - mean(0) - mean(DOSES[-1]), 0, DOSES[-1])
+    return {
+        "covers": float(row["lower"] <= truth <= row["upper"]),
+        "width": row["upper"] - row["lower"],
+        "bias": row["estimate"] - truth,
+    }
+
+
+def main(by_reml=400, by_nuts=150, first=0):
+    """Print the mean over the replicates for each design and method."""
+    for measure, designs in ((ed50, RESPONSES), (chart, CHARTS)):
+        for name in designs:
+            for method, count in (("reml", by_reml), ("nuts", by_nuts)):
+                rngs = map(np.random.default_rng, range(first, first + count))
+                means = pd.DataFrame([measure(name, method, rng) for rng in rngs]).mean()
+                cells = (f"{' '.join(map(str, np.ravel(k)))} {v:.3f}" for k, v in means.items())
+                print(f"{name}, {method}, {count} replicates: {'; '.join(cells)}", flush=True)
+
+
+if __name__ == "__main__":
+    main(*map(int, sys.argv[1:]))
