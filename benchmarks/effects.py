@@ -46,11 +46,25 @@ CHARTS = {
         lambda age, b: stats.gamma(15, scale=np.exp(growth(age) + b) / 15),
     ),
 }
-# For each study: the family, the rows, whether the doses are a few set ones, and the mean.
+
+
+def emax(dose):
+    return 3 * dose / (1.2 + dose)
+
+
+def sigmoid(dose):
+    return 3 * special.expit(1.5 * (dose - 3))
+
+
+SET, EVEN = np.tile(DOSES, 20), np.linspace(0, DOSES[-1], 160)
+# For each study: the term, the family, the doses, and the mean. A normal response has an SD of 1.
 RESPONSES = {
-    "Emax, 8 doses": ("gaussian", 160, True, lambda dose: 3 * dose / (1.2 + dose)),
-    "sigmoid": ("gaussian", 150, False, lambda dose: 3 * special.expit(1.5 * (dose - 3))),
-    "sigmoid, binary": ("binomial", 400, False, lambda x: 0.1 + 0.7 * special.expit(1.2 * (x - 4))),
+    "sigmoid, even doses": ("s(dose)", "gaussian", EVEN, sigmoid),
+    "sigmoid, binary": ("s(dose)", "binomial", EVEN.repeat(2), lambda x: 0.1 + sigmoid(x) / 4),
+    "Emax, 8 doses": ("s(dose)", "gaussian", SET, emax),
+    "Emax, even doses": ("s(dose)", "gaussian", EVEN, emax),
+    "Emax, 8 doses, square root": ("s(sqrt(dose))", "gaussian", SET, emax),
+    "Emax, even doses, square root": ("s(sqrt(dose))", "gaussian", EVEN, emax),
 }
 
 
@@ -84,10 +98,9 @@ def chart(name, method, rng):
 
 def ed50(name, method, rng):
     """Return whether the interval covers, its width, and the estimate's error."""
-    family, rows, is_set, mean = RESPONSES[name]
-    dose = np.resize(DOSES, rows) if is_set else np.linspace(0, DOSES[-1], rows)
-    y = rng.random(rows) < mean(dose) if family == "binomial" else rng.normal(mean(dose), 1.0)
-    fit = fitted(bgam.Model("y ~ s(dose)", pd.DataFrame({"y": y, "dose": dose}), family), method)
+    term, family, dose, mean = RESPONSES[name]
+    y = rng.random(len(dose)) < mean(dose) if family == "binomial" else rng.normal(mean(dose), 1.0)
+    fit = fitted(bgam.Model(f"y ~ {term}", pd.DataFrame({"y": y, "dose": dose}), family), method)
     row = fit.curve("dose").crossing(share=0.5).to_frame().iloc[0]
     truth = optimize.brentq(lambda x: 2 * mean(x) - mean(0) - mean(DOSES[-1]), 0, DOSES[-1])
     return {
@@ -97,7 +110,7 @@ def ed50(name, method, rng):
     }
 
 
-def main(by_reml=400, by_nuts=150, first=0):
+def main(by_reml=300, by_nuts=100, first=0):
     """Print the mean over the replicates for each design and method."""
     for measure, designs in ((ed50, RESPONSES), (chart, CHARTS)):
         for name in designs:

@@ -12,17 +12,23 @@ from bgam import datasets
 from bgam.errors import BgamError
 
 ROWS = {
+    "airquality": 153,
+    "bcg": 13,
     "binary_trial": 2400,
+    "birthwt": 189,
     "bp24": 9574,
     "co2": 84,
     "factor_additive": 400,
     "four_normal": 1000,
     "four_poisson": 2000,
+    "gag_urine": 314,
+    "epilepsy": 236,
     "nottem": 240,
     "saturating": 250,
     "subject_curves": 1200,
     "tumour_oxygen": 100,
 }
+MEASURED = "airquality bcg birthwt co2 epilepsy gag_urine nottem"
 
 # Generator, arguments for a large sample, response, and the columns that make independent cells.
 LARGE = [
@@ -49,7 +55,7 @@ def test_every_data_set_loads_and_says_whether_it_is_simulated():
     assert {name: len(datasets.load(name)) for name in datasets.names()} == ROWS
     for name in datasets.names():
         text = datasets.describe(name)
-        assert text.startswith("Measured" if name in ("co2", "nottem") else "Simulated")
+        assert text.startswith("Measured" if name in MEASURED.split() else "Simulated")
         assert all(column in text for column in datasets.load(name) if column not in ("x1", "x2"))
 
 

@@ -7,9 +7,25 @@ import pandas as pd
 from bgam.arguments import choice
 
 _DESCRIPTIONS = {
+    "airquality": (
+        "Measured in New York from May to September 1973, by the State's Department of "
+        "Conservation and the National Weather Service, as in R's airquality. Each day's ozone "
+        "in ppb (ozone), sunlight in Langleys (solar), wind in mph (wind) and temperature in "
+        "degrees Fahrenheit (temp). The first two have gaps."
+    ),
+    "bcg": (
+        "Measured in 13 trials (study) of BCG vaccine, gathered by Colditz et al. (1994), as in "
+        "metadat's dat.bcg. The log risk ratio of tuberculosis (log_rr), its sampling variance "
+        "(variance), and the trial's distance from the equator in degrees (latitude)."
+    ),
     "binary_trial": (
         "Simulated. A binary outcome (y) at 8 irregular visits (week) of 300 subjects (id) in "
         "two arms (arm), with a subject intercept SD of 1.5 on the logit scale."
+    ),
+    "birthwt": (
+        "Measured; from Hosmer and Lemeshow (1989), as in MASS's birthwt. Whether each of 189 "
+        "births was below 2.5 kg (low), with the mother's smoking (smoke), age (age), weight in "
+        "pounds (lwt) and race (race)."
     ),
     "bp24": (
         "Simulated, with invented parameters. Half-hourly (hour) log diastolic blood pressure "
@@ -23,6 +39,11 @@ _DESCRIPTIONS = {
         "(uptake) of 12 grass plants (plant) from two origins (type), chilled or not "
         "(treatment), at 7 concentrations (conc)."
     ),
+    "epilepsy": (
+        "Measured; from Thall and Vail (1990), as in MASS's epil. Seizures (seizures) in four "
+        "fortnights (period) of 59 patients (subject, age) randomised to progabide or placebo "
+        "(arm), with their count in the 8 weeks before (baseline)."
+    ),
     "factor_additive": (
         "Simulated with mgcv's gamSim(5), as drawn in QCBS R Workshop 8. A response (y), a "
         "factor of four levels (x0) and three covariates (x1, x2, x3), of which x3 has no effect."
@@ -34,6 +55,11 @@ _DESCRIPTIONS = {
     "four_poisson": (
         "Simulated with mgcv's gamSim(1), from the Gu and Wahba test functions. A count (y) "
         "and four covariates (x0 to x3), of which x3 has no effect."
+    ),
+    "gag_urine": (
+        "Measured by Susan Prosser, University of Oxford, as in MASS's GAGurine. The "
+        "concentration of glycosaminoglycans (gag) in the urine of 314 children aged up to 17 "
+        "years (age)."
     ),
     "nottem": (
         "Measured; from Anderson (1976), as in R's nottem. Mean air temperature at Nottingham "

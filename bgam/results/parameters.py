@@ -62,6 +62,10 @@ def parameter(spec: Specification, posterior: Posterior, name: str) -> Estimate:
         )
         neutral = None if term.kind == "intercept" else 0.0
         return _one_row(spec, posterior, Combination(np.array([place]), np.ones(1)), name, neutral)
+    if places := _pooled_copies(spec, posterior, name):
+        return _one_row(
+            spec, posterior, Combination(np.array(places), np.ones(len(places))), name, 0.0
+        )
     by_visit = {f"sigma[{visit}]": own for visit, own in log_sds_by_visit(spec).items()}
     if isinstance(name, str) and name in by_visit:
         return _one_row(spec, posterior, applied(np.exp, [by_visit[name]]), name)
@@ -88,6 +92,17 @@ def parameter(spec: Specification, posterior: Posterior, name: str) -> Estimate:
             )
     heavy = name.startswith("lambda[")
     return _one_row(spec, posterior, Given(draws[None], point), name, heavy=heavy)
+
+
+def _pooled_copies(spec: Specification, posterior: Posterior, name: str) -> list[int]:
+    """Find a coefficient whose column differs between pooled fits. A draw is 0 in all but one."""
+    terms = zip(spec.design.terms, spec.design.slices, strict=True) if posterior.is_pooled else ()
+    return [
+        where.start + place
+        for term, where in terms
+        for place, own in enumerate(term.names)
+        if term.kind == "parametric" and own.rpartition(" in fit ")[0] == name
+    ]
 
 
 def log_sds_by_visit(spec: Specification) -> dict[str, Combination]:

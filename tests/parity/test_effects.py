@@ -19,7 +19,12 @@ REFERENCE = json.loads((FOLDER / "effects.json").read_text())
 # The formula, the family, and the factor and the number whose effects are taken.
 MODELS = {
     "birthwt": ("low ~ smoke * age + C(race) + lwt + ht", "binomial", "smoke", "lwt"),
-    "toenail": ("outcome ~ treatment + s(time, by=treatment, k=5)", "binomial", "treatment", "time"),
+    "toenail": (
+        "outcome ~ treatment + s(time, by=treatment, k=5)",
+        "binomial",
+        "treatment",
+        "time",
+    ),
     "airquality": ("Ozone ~ C(Month) + s(Temp, k=6) + s(Wind, k=6)", "gamma", "Month", "Temp"),
     "epil": ("y ~ trt * lbase + lage + period", "negative_binomial", "trt", "lbase"),
     "Insurance": ("Claims ~ C(District) + Group + Age + offset(log(Holders))", "poisson"),

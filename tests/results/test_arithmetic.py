@@ -216,3 +216,18 @@ def test_an_estimate_without_an_interval_is_refused():
     fit = bgam.Model("y ~ s(x)", panel()).fit("gcv")
     with pytest.raises(bgam.BgamError, match="no interval"):
         fit.parameter("tau[s(x)]")
+
+
+@pytest.mark.parametrize("term", ["z", "scale(z)"])
+def test_a_pooled_fit_has_its_parameters_and_standardises(term):
+    rng = np.random.default_rng(2)
+    sets = [panel().assign(z=panel()["z"] + rng.normal(0, 0.2, 192)) for _ in range(3)]
+    fits = [bgam.Model(f"count ~ arm + {term} + s(x)", d, "poisson").fit("reml") for d in sets]
+    pooled = bgam.pool(fits)
+    row = pooled.coefficients.loc[term]
+    assert_allclose(
+        pooled.parameter(term).to_frame()["estimate"], row["estimate"], 0, row["sd"] / 20
+    )
+    each = [fit.curve("arm", others="average").to_frame()["estimate"] for fit in fits]
+    together = pooled.curve("arm", others="average").to_frame()["estimate"]
+    assert_allclose(together, np.mean(each, axis=0), 0.01)

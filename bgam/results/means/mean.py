@@ -88,7 +88,10 @@ class Mean(Quantity):
         return link, lambda eta: function([eta], hyper)
 
     def values(self, rows: Ints, draws: Draws, along: Along = ()) -> Floats:
-        """Evaluate the predictors, then the inverse link with the chain rule."""
+        """Evaluate the predictors, then the inverse link with the chain rule.
+
+        A subclass overrides `shifted`, which a standardised curve calls directly.
+        """
         return self.shifted(rows, draws, along)(None)
 
     def shifted(self, rows: Ints, draws: Draws, along: Along = ()) -> Shifted:
