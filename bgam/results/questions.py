@@ -478,18 +478,16 @@ def _at_points(plan: Plan, mean: Mean, meaning: Meaning, name: str, points: Floa
 
 def _averaged(plan: Plan, mean: Mean, grid: Grid, meaning: Meaning) -> Estimate:
     """Add up the mean at a grid's cells."""
-
-    def pooled(part: Mean) -> Quantity:
-        found: Quantity = part
-        if plan.others is not None:
-            found = Standardised(part, plan.others, tuple(plan.stretches))
-        if len(grid.table) == len(grid.layout.grid):
-            return found
-        return WeightedSum.of(found, grid.targets, np.arange(len(grid.table)), grid.shares)
-
     alone = plan.others is None and len(grid.table) == len(grid.layout.grid)
     mean = replace(mean, without=meaning.without)
-    parts = _quantities(mean, grid.targets, None if alone else pooled)
+    parts = _quantities(mean, grid.targets, None if alone else partial(_pooled, plan, grid))
     if plan.others is not None and not mean.estimand.q:
         parts = [part if part.is_linear else Kept(part) for part in parts]
     return _assemble(mean, parts, grid.layout, meaning, plan.others is not None)
+
+
+def _pooled(plan: Plan, grid: Grid, mean: Mean) -> Quantity:
+    found = mean if plan.others is None else Standardised(mean, plan.others, tuple(plan.stretches))
+    if len(grid.table) == len(grid.layout.grid):
+        return found
+    return WeightedSum.of(found, grid.targets, np.arange(len(grid.table)), grid.shares)

@@ -48,8 +48,7 @@ def assert_agrees(table, wanted, shift=0.005, spread=0.06):
 
 def standardised(name, like):
     factor, number = MODELS[name][2:]
-    levels = {"smoke": [0, 1]} if factor == "smoke" else {}
-    means = fit(name, like).curve(factor, at=levels, others="average")
+    means = fit(name, like).curve(factor, others="average")
     return {
         "means": lambda: means,
         "difference": lambda: means.difference(factor),

@@ -153,6 +153,7 @@ def test_a_result_says_what_it_is():
         (lambda fit, a: a + "1", "combines with a number"),
         (lambda fit, a: a * [1, 2], "each of its 5 rows"),
         (lambda fit, a: np.add.reduce(a), "average"),
+        (lambda fit, a: np.mean(a), "average"),
         (lambda fit, a: a.transform(lambda x: x - x.mean()), "each number alone"),
         (lambda fit, a: a.transform(float), "function of an array"),
         (lambda fit, a: fit.parameter("zz"), "Did you mean 'z'"),

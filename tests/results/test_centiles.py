@@ -1,5 +1,7 @@
 """Centiles of the response, against SciPy's distributions and brute-force integrals."""
 
+import pickle
+
 import numpy as np
 import pytest
 from results.fitted_examples import fitted, matrix, panel, with_draws
@@ -139,6 +141,16 @@ def test_a_missing_row_is_missing_and_centiles_compare():
 def test_bad_arguments(options, message):
     with pytest.raises(bgam.BgamError, match=message):
         fitted("y ~ x + z").predict(panel(), **options)
+
+
+def test_estimating_equations_have_no_centiles():
+    with pytest.raises(bgam.BgamError, match="the mean alone"):
+        bgam.gee("y ~ x", panel(), group="id").curve("x", scale="quantile")
+
+
+def test_averaged_centiles_can_go_to_another_process():
+    curve = example("gaussian", "x + z + sex")[0].curve("x", n=2, scale="quantile")
+    np.testing.assert_allclose(matrix(pickle.loads(pickle.dumps(curve))), matrix(curve))
 
 
 def test_outcomes_have_no_centiles_and_counts_no_slope():

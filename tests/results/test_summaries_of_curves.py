@@ -138,7 +138,8 @@ def test_averages_of_predictions_read_any_column_and_skip_missing_rows():
     assert "but for 1 with a missing value" in " ".join(str(rows.average()).split())
     by_sex = rows.average(by="sex")
     assert_allclose(matrix(by_sex).T, draws.groupby(data["sex"]).mean().loc[by_sex.grid["sex"]])
-    assert len(by_sex.difference("sex")) == 1
+    backwards = fit.predict(panel().sort_values("sex", ascending=False)).average(by="sex")
+    assert backwards.difference("sex").grid["sex"].tolist() == ["m"]
     assert_allclose(matrix(rows.average(["x", "z", "id"])).T, draws.groupby(data["arm"]).mean())
     for weights in ("exposure", panel()["exposure"][::-1], panel()["exposure"].to_numpy()):
         expected = np.average(draws, 0, data["exposure"])

@@ -193,7 +193,13 @@ class Plan:
         return self._quantiles(name, [0.5])
 
     def _singled_out(self, name: str) -> Floats | None:
-        """Return a whole number's values, if the model tests it for equality or relabels it."""
+        """Return a whole number's values, if the model tests it for equality or relabels it.
+
+        A standardised curve also sets a dummy only to 0 and to 1.
+        """
+        x = self.design.table.numbers[name]
+        if self.request.standardised and np.isin(x, (0, 1)).all():
+            return np.unique(x)
 
         def singles_out(node: Node) -> bool:
             equal = node.function in ("==", "!=", "among") and name in columns_of(node)
@@ -206,7 +212,7 @@ class Plan:
 
         if not any(singles_out(v.expression) or is_relabelled(v) for v in self.estimand.variables):
             return None
-        values = np.unique(self.design.table.numbers[name])
+        values = np.unique(x)
         return values if len(values) <= MOST_POINTED and not (values % 1).any() else None
 
     def _few(self, name: str) -> pd.Index:

@@ -65,6 +65,12 @@ class Estimate(Recipe, Reported):
             )
         return arithmetic.combined(ufunc, None, *operands)
 
+    def __array_function__(self, function: Any, *_: Any) -> Any:
+        raise BgamError(
+            f"{function.__name__}() takes arrays, and an estimate takes only ufuncs such as "
+            "np.exp. Use its average(), maximum() or transform(), or work on its draws."
+        )
+
     @property
     def grid(self) -> pd.DataFrame:
         """The covariates of each row."""

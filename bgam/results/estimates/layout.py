@@ -156,8 +156,10 @@ class Layout:
         for name in names:
             if name not in self.grid and self.origin is not None:
                 frame, rows = self.origin
-                grid = layout.grid.assign(**{name: frame.series(name).array.take(rows)})
-                columns = {name: Column(name, "factor"), **layout.columns}
+                values = frame.series(name)
+                levels = tuple(pd.factorize(values, sort=True)[1])
+                grid = layout.grid.assign(**{name: values.array.take(rows)})
+                columns = {name: Column(name, "factor", levels), **layout.columns}
                 layout = replace(layout, grid=grid, columns=columns)
             layout.require(name)
         return layout

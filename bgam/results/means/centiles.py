@@ -215,6 +215,13 @@ class Centile(Quantity):
     targets: Ints
     pooled: Callable[[Mean], Quantity] | None = None
 
+    def __post_init__(self) -> None:
+        if not self.mean.posterior.has_likelihood:
+            raise BgamError(
+                "Estimating equations model the mean alone, so they give no centiles. Fit a "
+                "bgam.Model, with a random effect for the groups."
+            )
+
     @cached_property
     def _reading(self) -> Callable[..., Reading]:
         own = {each.name: getattr(self.mean, each.name) for each in fields(Mean) if each.init}

@@ -46,7 +46,7 @@ def average[R: Recipe](estimate: R, over: Any, by: Any, weights: Any, window: An
     quantity = _on_one_side(curve, rows, codes) if old.period else curve._quantity
     quantity = WeightedSum.of(quantity, codes, rows, shares / totals[codes])
 
-    short = "the rows" if over is None and layout.given else ", ".join(names)
+    short = "the rows" if (over is None and layout.given) or not names else ", ".join(names)
     short = f"averaged over {short if window is None else where}"
     note = f"Averaged over {where}"
     if weights is not None:
