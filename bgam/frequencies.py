@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from bgam.arrays import Floats
+from bgam.arrays import Floats, Ints
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,3 +84,17 @@ class Frequencies:
     def _one(self) -> float:
         """The weight of one observation. Weights that are shares may all be far below 1."""
         return 1.0 if self.counts is None else min(1.0, float(self.counts.min()))
+
+
+def quantiles(values: Floats, counts: Floats, levels: Any) -> Floats:
+    """Return the quantiles of values that each occur some number of times."""
+    weights = None if np.ptp(counts) == 0 else counts.ravel()
+    return np.quantile(values.ravel(), levels, weights=weights, method="inverted_cdf")
+
+
+def bins_of(x: Floats, weights: Floats, count: int) -> list[Ints]:
+    """Split entries by `x` into about `count` bins of equal weight, keeping ties together."""
+    distinct, codes = np.unique(x, return_inverse=True)
+    if len(distinct) > 2 * count:
+        codes = np.searchsorted(quantiles(x, weights, np.arange(1, count) / count), x)
+    return [np.flatnonzero(codes == code) for code in np.unique(codes)]

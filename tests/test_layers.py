@@ -40,7 +40,7 @@ LAYERS = {
     "bgam.engines": ["registry joint", "empirical nuts pymc", "*"],
     "bgam.engines.nuts": ["*", "kernel"],
     "bgam.results": ["reports", "*", "curves", "means", "estimates"],
-    "bgam.results.estimates": ["estimate", "operations", "*"],
+    "bgam.results.estimates": ["estimate", "display operations", "*"],
     "bgam.storage": ["*", "format_1"],
 }
 MOST_FILES = 15

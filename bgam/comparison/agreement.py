@@ -11,8 +11,14 @@ import pandas as pd
 
 from bgam.arguments import read_prob
 from bgam.arrays import Bools, Floats, Ints
-from bgam.comparison.comparable import matching_rows
-from bgam.comparison.fit_like import FitLike, Question, require_fit
+from bgam.comparison.comparable import FitLike, Question, matching_rows, require_fit
+from bgam.comparison.distances import (
+    aligned,
+    answers_of,
+    distance_of,
+    is_bayes_and_empirical,
+    summary_of,
+)
 from bgam.design.data.covariate import Factor
 from bgam.design.smooths.smooth_term import SmoothTerm
 from bgam.document import Body, Document
@@ -22,7 +28,7 @@ from bgam.limits import PANELS
 from bgam.plots.agreement import Panel, draw
 from bgam.plots.style import capitalised
 from bgam.results.estimates.estimate import Estimate
-from bgam.results.estimates.layout import shown
+from bgam.results.estimates.logarithms import log_shift
 from bgam.results.reports import tables
 
 if TYPE_CHECKING:
@@ -31,8 +37,6 @@ if TYPE_CHECKING:
 # A curve that moves by this many posterior SDs, or a band that changes by this factor, is notable.
 NOTABLE_SHIFT = 0.5
 NOTABLE_RATIO = 1.25
-# A region's end has moved if it did so by this share of the covariate's range.
-MOVED = 0.05
 # A smooth that is not a curve is compared at no more rows of the data than this.
 MOST_ROWS = 300
 RANKED_POINTS = 21
@@ -88,17 +92,6 @@ class Agreement(Document):
         return draw(self._panels, self._names)
 
 
-@dataclass(frozen=True, eq=False)
-class _Answer:
-    """One curve of a question, or one of its rows, by both fits."""
-
-    name: str
-    distance: tuple[float, float]
-    regions: list[pd.DataFrame]
-    changed: bool
-    panel: Panel | None
-
-
 def agreement(
     a: FitLike,
     b: FitLike,
@@ -135,12 +128,12 @@ def agreement(
     >>> bgam.agreement(fit, eb, lambda f: f.curve("Day", by="Group").derivative())
     """
     fits, prob = _checked(a, b), read_prob(prob)
-    by_method = _is_bayes_and_empirical(fits)
+    by_method = is_bayes_and_empirical(fits)
     names = _names(fits)
     terms, smooth, panels = _terms(fits, prob)
     if by_method:
         terms = _with_posterior(terms, fits)
-    found_by = [_answers(fits, pair, threshold, prob) for pair in _estimates(fits, question)]
+    found_by = [answers_of(fits, pair, threshold, prob) for pair in _estimates(fits, question)]
     answers = [answer for each in found_by for answer in each]
     questions = pd.DataFrame(
         [(answer.name, *answer.distance, answer.changed) for answer in answers],
@@ -200,14 +193,7 @@ def _checked(a: FitLike, b: FitLike) -> tuple[FitLike, FitLike]:
         matching_rows(a.specification, b.specification, ("a", "b"))
     if len({fit.specification.response.levels for fit in (a, b)} - {None}) > 1:
         raise BgamError("The responses of the two fits have different categories.")
-    return (b, a) if _is_bayes_and_empirical((b, a)) else (a, b)
-
-
-def _is_bayes_and_empirical(fits: Sequence[FitLike]) -> bool:
-    first, second = (fit.posterior for fit in fits)
-    return (
-        first.is_bayesian and not first.is_pooled and bool(second.normal and second.has_likelihood)
-    )
+    return (b, a) if is_bayes_and_empirical((b, a)) else (a, b)
 
 
 def _names(fits: Sequence[FitLike]) -> tuple[str, str]:
@@ -244,15 +230,15 @@ def _terms(fits: Sequence[FitLike], prob: float) -> tuple[pd.DataFrame, Bools, l
                 continue
             summaries = [table.loc[own].to_numpy().T for table in coefficients]
         edf = [float(each[term.label]) for each in edfs]
-        shift, ratio = _distance(fits, *summaries)
+        shift, ratio = distance_of(fits, *summaries)
         gone = [place for place, value in enumerate(edf) if term.penalties and value < VANISHED]
         shift = np.nan if len(gone) == 2 else shift
         rows[term.label] = *edf, shift, np.nan if gone else ratio, gone[0] if len(gone) == 1 else -1
         smooth.append(term.kind == "smooth")
     if not (same_scale and same_terms):
-        means = [_summary(fit.predict(_rows(fits), random="population"), prob) for fit in fits]
+        means = [summary_of(fit.predict(_rows(fits), random="population"), prob) for fit in fits]
         totals = (float(each.sum()) for each in edfs)
-        rows["fitted means"] = *totals, *_distance(fits, *means), -1
+        rows["fitted means"] = *totals, *distance_of(fits, *means), -1
         smooth.append(False)
     columns = ["edf_a", "edf_b", "max_shift", "width_ratio", "vanished"]
     table = pd.DataFrame(list(rows.values()), pd.Index(list(rows), name="term"), columns)
@@ -287,52 +273,6 @@ def _with_posterior(terms: pd.DataFrame, fits: Sequence[FitLike]) -> pd.DataFram
     return terms
 
 
-def _summary(estimate: Estimate, prob: float, band: str = "pointwise") -> Floats:
-    """Return the estimate, its SD and its limits, as four rows."""
-    return estimate.to_frame(prob, band).iloc[:, -4:].to_numpy(float).T
-
-
-def _distance(fits: Sequence[FitLike], first: Floats, second: Floats) -> tuple[float, float]:
-    """Return the largest shift in posterior SDs, and the ratio of the mean widths.
-
-    Empirical Bayes can have an SD of next to nothing, so the yardstick is NUTS's, or the larger.
-    """
-    sd = first[1] if _is_bayes_and_empirical(fits) else np.maximum(first[1], second[1])
-    varies = (sd > 1e-9 * np.fmax.reduce(sd)) & np.isfinite(second[0])
-    if not varies.any():
-        return np.nan, np.nan
-    first, second = first[:, varies], second[:, varies]
-    shift = np.max(np.abs(first[0] - second[0]) / sd[varies])
-    return float(shift), float(np.sum(first[3] - first[2]) / np.sum(second[3] - second[2]))
-
-
-def _aligned(pair: Sequence[Estimate], prob: float, band: str = "pointwise") -> list[Floats]:
-    """Summarise two estimates on the first's grid, as their data may span different ranges."""
-    first, second = (_summary(estimate._covered(), prob, band) for estimate in pair)
-    ours, theirs = (estimate._layout for estimate in pair)
-    if ours.grid.equals(theirs.grid):
-        return [first, second]
-    keys = [name for name in ours.grid.columns if name not in ours.x]
-    if not (
-        ours.is_line
-        and ours.grid.columns.equals(theirs.grid.columns)
-        and _keys(ours.grid, keys) == _keys(theirs.grid, keys)
-    ):
-        raise BgamError(
-            f"The two fits give the {pair[0].label} for different rows. Name the levels and "
-            "values with at=."
-        )
-    column, x, curves = ours.lines("agreement")
-    other, moved = column.encode(theirs.grid[column.name]), np.empty_like(first)
-    for rows, own in zip(curves, theirs.lines("agreement")[2], strict=True):
-        moved[:, rows] = [np.interp(x[rows], other[own], v[own], np.nan, np.nan) for v in second]
-    return [first, moved]
-
-
-def _keys(grid: pd.DataFrame, names: Sequence[str]) -> list[list[object]]:
-    return grid[list(names)].drop_duplicates().to_numpy().tolist() if names else []
-
-
 def _smooth(fits: Sequence[FitLike], number: int, prob: float) -> tuple[list[Floats], Panel]:
     """Summarise a smooth along its covariate or, if it has several, at rows of the data."""
     design = fits[0].specification.design
@@ -345,7 +285,7 @@ def _smooth(fits: Sequence[FitLike], number: int, prob: float) -> tuple[list[Flo
         used = np.flatnonzero(term.covers(design.table))
         rows = design.data.iloc[np.random.default_rng(0).permutation(used)[:MOST_ROWS]]
         estimates = [fit.term(label, rows) for fit in fits]
-    summaries = _aligned(estimates, prob)
+    summaries = aligned(estimates, prob)
     points: slice | Ints
     if is_curve:
         column, along, _ = layout.lines("agreement")
@@ -358,7 +298,14 @@ def _smooth(fits: Sequence[FitLike], number: int, prob: float) -> tuple[list[Flo
     first, second = ((s[0, points], s[2, points], s[3, points]) for s in summaries)
     band = f"{100 * prob:g}% pointwise {'bands' if is_curve else 'intervals'}"
     return summaries, Panel(
-        x=x, first=first, second=second, x_label=x_label, y_label=label, band=band, joined=is_curve
+        x=x,
+        first=first,
+        second=second,
+        x_label=x_label,
+        y_label=label,
+        band=band,
+        joined=is_curve,
+        shift=log_shift(design, x_label, along) if is_curve else None,
     )
 
 
@@ -390,75 +337,6 @@ def _estimates(fits: Sequence[FitLike], question: Question | None) -> Iterator[l
     scale = "link" if links[0].name == links[1].name and not links[0].is_identity else "response"
     for x, by in contrasts:
         yield [fit.curve(x, by=by, scale=scale).difference(by) for fit in fits]
-
-
-def _row_answers(
-    fits: Sequence[FitLike], pair: Sequence[Estimate], threshold: float | None, prob: float
-) -> Iterator[_Answer]:
-    """Compare the rows of an estimate that is no curve, such as an odds ratio."""
-    first, summaries = pair[0], _aligned(pair, prob)
-    level = first._meaning.neutral if threshold is None else threshold
-    sides = [
-        0 * s[0] if level is None else 1.0 * (s[2] > level) - (s[3] < level) for s in summaries
-    ]
-    ticks = [", ".join(map(shown, row)) for row in first.grid.to_numpy(object)]
-    one, other = ((s[0], s[2], s[3]) for s in summaries)
-    panel = Panel(
-        x=np.arange(len(ticks)),
-        first=one,
-        second=other,
-        x_label=", ".join(first.grid.columns),
-        y_label=first.label,
-        band=f"{100 * prob:g}% intervals",
-        joined=False,
-        threshold=level,
-        ticks=ticks,
-    )
-    for j, tick in enumerate(ticks):
-        name = first._meaning.label + (f" ({tick})" if tick else "")
-        distance = _distance(fits, *(summary[:, [j]] for summary in summaries))
-        yield _Answer(name, distance, [], bool(sides[0][j] != sides[1][j]), None if j else panel)
-
-
-def _answers(
-    fits: Sequence[FitLike], pair: Sequence[Estimate], threshold: float | None, prob: float
-) -> Iterator[_Answer]:
-    first = pair[0]
-    if not first._layout.is_line:
-        yield from _row_answers(fits, pair, threshold, prob)
-        return
-    column, x, curves = first._layout.lines("Comparing regions")
-    by = list(first._layout.by)
-    level = first._meaning.threshold(threshold)
-    found = [estimate.regions(level, prob) for estimate in pair]
-    pointwise, bands = _aligned(pair, prob), _aligned(pair, prob, "simultaneous")
-    for rows in curves:
-        key = first.grid[by].iloc[rows[0]]
-        regions = [
-            frame.iloc[(frame.iloc[:, : len(by)].to_numpy() == key.to_numpy()).all(axis=1), -4:-1]
-            for frame in found
-        ]
-        ends = [np.column_stack([column.encode(r[c]) for c in ("start", "end")]) for r in regions]
-        same = list(regions[0]["sign"]) == list(regions[1]["sign"]) and bool(
-            (np.abs(ends[0] - ends[1]) <= MOVED * np.ptp(x)).all()
-        )
-        title = ", ".join(f"{name} = {shown(value)}" for name, value in key.items())
-        title = title if len(curves) > 1 else ""
-        one, other = ((band[0, rows], band[2, rows], band[3, rows]) for band in bands)
-        panel = Panel(
-            x=column.on_axis(x)[rows],
-            first=one,
-            second=other,
-            x_label=column.name,
-            y_label=first.label,
-            band=f"{100 * prob:g}% simultaneous bands",
-            title=title,
-            threshold=level,
-            regions=tuple([tuple(column.on_axis(e)) for e in each] for each in ends),
-        )
-        name = f"{first._meaning.label} along {column.name}" + (f" ({title})" if title else "")
-        distance = _distance(fits, *(summary[:, rows] for summary in pointwise))
-        yield _Answer(name, distance, regions, not same, panel)
 
 
 def _sentence(

@@ -20,7 +20,7 @@ from scipy import special
 from bgam import limits
 from bgam.arrays import Floats, Ints
 from bgam.bases.stacked import Stacked
-from bgam.comparison.fit_like import FitLike, require_fit
+from bgam.comparison.comparable import FitLike, require_fit
 from bgam.design.data.table import Table
 from bgam.design.design import Design
 from bgam.design.readings import variables_of

@@ -9,8 +9,7 @@ import pandas as pd
 
 from bgam.arguments import read_seed
 from bgam.arrays import Ints
-from bgam.comparison.comparable import matching_rows
-from bgam.comparison.fit_like import FitLike, require_fit
+from bgam.comparison.comparable import FitLike, matching_rows, require_fit
 from bgam.comparison.nested_tests import LEAST_DF, Candidate, Ladder
 from bgam.comparison.nesting import random_labels
 from bgam.comparison.units import group_labels, names_columns, read_units

@@ -13,8 +13,9 @@ from dataclasses import replace
 import numpy as np
 
 from bgam.arrays import Bools, Floats
-from bgam.diagnostics.replicates import Replicates, bins_of
+from bgam.diagnostics.replicates import Replicates
 from bgam.families.response import Response
+from bgam.frequencies import bins_of
 
 # Limits may depend on the covariates, so they are estimated in strata of at least this size.
 STRATUM = 50

@@ -54,20 +54,6 @@ class Replicates:
         return [(self.y, self.weights), *((self.values[:, j], self.counts[:, j]) for j in chosen)]
 
 
-def quantiles(values: Floats, counts: Floats, levels: Any) -> Floats:
-    """Return the quantiles of values that each occur some number of times."""
-    weights = None if np.ptp(counts) == 0 else counts.ravel()
-    return np.quantile(values.ravel(), levels, weights=weights, method="inverted_cdf")
-
-
-def bins_of(x: Floats, weights: Floats, count: int) -> list[Ints]:
-    """Split entries by `x` into about `count` bins of equal weight, keeping ties together."""
-    distinct, codes = np.unique(x, return_inverse=True)
-    if len(distinct) > 2 * count:
-        codes = np.searchsorted(quantiles(x, weights, np.arange(1, count) / count), x)
-    return [np.flatnonzero(codes == code) for code in np.unique(codes)]
-
-
 def shown_copies(copies: Floats, most: int) -> Ints:
     """Round each row's copies to at least one, in proportion if there are over `most` in all."""
     return np.maximum(np.rint(copies * min(most / copies.sum(), 1.0)), 1).astype(np.int64)

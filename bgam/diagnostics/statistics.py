@@ -7,7 +7,8 @@ import numpy as np
 
 from bgam import limits
 from bgam.arrays import Floats
-from bgam.diagnostics.replicates import Replicates, quantiles
+from bgam.diagnostics.replicates import Replicates
+from bgam.frequencies import quantiles
 
 # A user's statistic sees about this many numbers in all, unless that leaves under 20 replicates.
 MOST_SEEN = 50_000_000

@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from bgam.arrays import Floats
 from bgam.plots.style import GREY, capitalised, colour, date_axis, escape, name_places, panels
 
@@ -31,6 +33,8 @@ class Panel:
         For each fit, the intervals of `x` to mark.
     ticks
         Names for the places 0, 1, and so on.
+    shift, ratio
+        For a logarithmic covariate, what is added to it; whether the values are ratios.
     """
 
     x: Any
@@ -44,6 +48,8 @@ class Panel:
     threshold: float | None = None
     regions: tuple[Sequence[tuple[Any, Any]], ...] = ()
     ticks: Sequence[str] = ()
+    shift: float | None = None
+    ratio: bool = False
 
 
 def draw(shown: Sequence[Panel], names: tuple[str, str]) -> Figure:
@@ -51,9 +57,15 @@ def draw(shown: Sequence[Panel], names: tuple[str, str]) -> Figure:
     from matplotlib.lines import Line2D
     from matplotlib.patches import Patch
 
+    from bgam.plots.scales import logarithmic
+
     figure, axes = panels(len(shown), size=(4.4, 3.7) if len(shown) > 1 else (6.4, 4.4))
     blue, red = colour(0), colour(1)
     for ax, panel in zip(axes, shown, strict=True):
+        if panel.shift is not None:
+            logarithmic(ax, "x", panel.shift)
+        if panel.ratio and min(np.nanmin(panel.first), np.nanmin(panel.second)) > 0:
+            logarithmic(ax, "y")
         if panel.threshold is not None:
             ax.axhline(panel.threshold, color=GREY, linewidth=0.7)
         if panel.joined:

@@ -1,18 +1,18 @@
-"""Draw an estimate: curves with bands, point-ranges and surfaces."""
+"""Draw an estimate: curves with bands, and point-ranges."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from matplotlib import colormaps, colors, ticker
+from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
 from bgam.arrays import Floats
 from bgam.plots.style import (
-    DIVERGING,
+    CENSORED,
     GREY,
     MOST_TICKS,
     MOST_VECTOR_POINTS,
@@ -29,7 +29,24 @@ type Keywords = dict[str, Any]
 
 MOST_NAMED = 12  # More curves than this are drawn thin and alike, without a legend.
 DASHES = ("-", "--", ":", "-.")
+CONTEXT: Keywords = {"color": "0.55", "linewidth": 0.7, "zorder": 2}
 OPACITY = {"pointwise": 0.25, "simultaneous": 0.12}
+
+
+@dataclass(frozen=True, eq=False)
+class Points:
+    """Observations, or their means in bins of some `sizes`, which `label` then explains.
+
+    They are `shared` if several curves are of the same ones, and `joined` if they are a series.
+    """
+
+    x: Any
+    y: Floats
+    status: Floats | None = None
+    sizes: Floats | None = None
+    label: str = ""
+    shared: bool = False
+    joined: bool = False
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -42,12 +59,12 @@ class Trace:
         Picks the colour.
     bands
         Lower and upper limits, by the kind of band.
-    points
-        The observations' x and y.
     samples
         Draws, rows by curves.
     regions
         Intervals of x to shade.
+    centile, limits
+        Which line of a centile chart it is; the ends of the axis, if its bands run past them.
     """
 
     label: str
@@ -55,9 +72,21 @@ class Trace:
     x: Any
     y: Any
     bands: dict[str, tuple[Any, Any]]
-    points: tuple[Any, Floats] | None = None
+    points: Points | None = None
     samples: Floats | None = None
     regions: Sequence[tuple[Any, Any]] = ()
+    centile: float | None = None
+    limits: tuple[float, float] | None = None
+
+    def clipped(self, limits: tuple[float, float] | None, log: bool) -> "Trace":
+        """Bring bands that run off the axis near enough to be drawn."""
+        if limits is None:
+            return self
+        low, high = np.log(limits) if log else limits
+        ends = np.array([low, high]) + 10 * (high - low) * np.array([-1, 1])
+        ends = np.exp(np.clip(ends, -700, 700)) if log else ends
+        bands = {kind: tuple(np.clip(pair, *ends)) for kind, pair in self.bands.items()}
+        return replace(self, bands=bands, limits=limits)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -70,12 +99,18 @@ class Key:
         The factor that the colours stand for, and its levels.
     ordered
         Whether the levels are numbers, which take a colour scale.
+    named
+        Whether the legend must name the levels, as no titles do.
+    scattered
+        Whether estimates are points too, so that the observations are grey.
     """
 
     title: str
     labels: Sequence[str]
     ordered: bool
     prob: float
+    named: bool = True
+    scattered: bool = False
 
     def style(self, group: int) -> Keywords:
         """Return the colour and dashes of a group."""
@@ -105,18 +140,33 @@ def draw_curves(ax: Axes, traces: Sequence[Trace], key: Key, rug: Any = None) ->
         if trace.samples is not None:
             ax.plot(trace.x, trace.samples, color=shade, linewidth=0.5, alpha=0.35)
         if trace.points is not None:
-            _scatter(ax, *trace.points, shade, sum(len(t.points[1]) for t in traces if t.points))
+            _observations(ax, trace.points.x, trace.points, shade, traces)
         weight: Keywords = {"linewidth": 0.7, "alpha": 0.55} if crowd else {"linewidth": 1.8}
+        if trace.centile is not None:
+            weight = {"linewidth": 1.8 if trace.centile == 0.5 else 1.0}
+            place: Keywords = {"xytext": (3, 0), "textcoords": "offset points", "va": "center"}
+            end = trace.x[-1], trace.y[-1]
+            ax.annotate(_tag(trace.centile), end, color=shade, fontsize="small", **place)
+        if len(trace.x) == 1:  # A series of one row has no line or ribbon.
+            weight["marker"] = "o"
+            for limits in trace.bands.values():
+                ax.vlines(trace.x, *limits, color=shade)
         ax.plot(trace.x, trace.y, label=escape(trace.label), zorder=3, **style, **weight)
     if rug is not None:
-        place: Keywords = {
+        place = {
             "transform": ax.get_xaxis_transform(),
             "rasterized": len(rug) > MOST_VECTOR_POINTS,
         }
         ax.vlines(rug, 0, 0.025, color="0.2", linewidth=0.6, alpha=0.7, **place)
     bars = len(traces) > 1 and any(trace.regions for trace in traces)
-    ax.margins(x=0.02, y=0.05 + 0.03 * len(traces) * bars)
+    ax.margins(x=0.02 if traces[0].centile is None else 0.07, y=0.05 + 0.03 * len(traces) * bars)
     date_axis(ax.xaxis, traces[0].x)
+
+
+def draw_context(ax: Axes, others: Sequence[Trace]) -> None:
+    """Draw the curves of other panels faintly, to compare with."""
+    for trace in others:
+        ax.plot(trace.x, trace.y, **CONTEXT)
 
 
 def draw_scatter(ax: Axes, traces: Sequence[Trace], key: Key) -> None:
@@ -124,7 +174,7 @@ def draw_scatter(ax: Axes, traces: Sequence[Trace], key: Key) -> None:
     for trace in traces:
         shade = key.style(trace.group)["color"]
         if trace.points is not None:
-            _scatter(ax, *trace.points, GREY, len(trace.y) * len(traces))
+            _observations(ax, trace.points.x, trace.points, GREY, traces)
         for kind, limits in trace.bands.items():
             width = _thickness(kind, trace) / 2
             ax.vlines(trace.x, *limits, color=shade, linewidth=width, alpha=0.4)
@@ -136,15 +186,22 @@ def draw_ranges(ax: Axes, traces: Sequence[Trace], key: Key, ticks: Sequence[str
     """Draw points with intervals at the positions ``x``, the groups side by side."""
     small = len(ticks) > MOST_TICKS
     step = min(0.6 / len(traces), 0.2)
+    aside = step / 2.5 if len(traces) > 1 else 0.035 * (len(ticks) + 1)
     for number, trace in enumerate(traces):
         shade, shift = key.style(trace.group)["color"], step * (number - (len(traces) - 1) / 2)
         if trace.points is not None:
-            x, y = trace.points
-            jitter = np.random.default_rng(0).uniform(-step / 3, step / 3, len(y))
-            _scatter(ax, x + shift + jitter, y, shade, len(y) * len(traces))
+            x, binned = trace.points.x, trace.points.sizes is not None
+            jitter = np.random.default_rng(0).uniform(-step / 3, step / 3, len(x))
+            _observations(
+                ax, x + shift + (aside if binned else jitter), trace.points, shade, traces
+            )
         for kind, limits in trace.bands.items():
             width = _thickness(kind, trace) * (0.5 if small else 1)
-            ax.vlines(trace.x + shift, *limits, color=shade, linewidth=width, zorder=2)
+            ends = np.clip(limits, *trace.limits) if trace.limits else limits
+            ax.vlines(trace.x + shift, *ends, color=shade, linewidth=width, zorder=2)
+            for end, whole, head in zip(ends, limits, "v^", strict=True) if trace.limits else ():
+                past = (end != whole) & ~np.isnan(end)
+                ax.plot((trace.x + shift)[past], end[past], head, color=shade, markersize=5)
         marker: Keywords = {
             "markersize": 2.5 if small else 6.5,
             "markeredgewidth": 0 if small else 0.8,
@@ -171,11 +228,15 @@ def draw_legend(
     ranges: bool,
     shaded: str,
     beside: bool,
+    single: bool,
 ) -> None:
-    """Explain the colours, the bands and the shading, `beside` the panels or inside the first."""
+    """Explain the colours, the bands and the shading, `beside` the panels or inside the first.
+
+    Each panel has a `single` curve, or else several.
+    """
     handles: list[Any] = []
     several = len(key.labels) > 1
-    if 1 < len(key.labels) <= MOST_NAMED:
+    if key.named and 1 < len(key.labels) <= MOST_NAMED:
         for group, label in enumerate(key.labels):
             mark = {"marker": "o", "linestyle": ""} if ranges else {"linewidth": 1.8}
             handles.append(Line2D([], [], label=escape(label), **(key.style(group) | mark)))
@@ -183,7 +244,8 @@ def draw_legend(
     shade, opacity = GREY if several else colour(0), 0.0
     named = len(handles)
     for kind in reversed(traces[0].bands):
-        label = f"{100 * key.prob:g}% {kind}"
+        alone = ranges and list(traces[0].bands) == ["pointwise"]
+        label = f"{100 * key.prob:g}% {'interval' if alone else kind}"
         opacity += (1 - opacity) * _opacity(kind, traces[0])  # The inner band lies on the outer.
         handles.insert(
             named,
@@ -192,44 +254,34 @@ def draw_legend(
             else Patch(color=shade, alpha=opacity, linewidth=0, label=label),
         )
     if shaded:
-        handles.append(Patch(color="0.92" if len(traces) == 1 else GREY, label=shaded))
+        handles.append(Patch(color="0.92" if single else GREY, label=shaded))
+    if not key.named:
+        handles.append(Line2D([], [], label="other panels", **CONTEXT))
+    every = [trace.points for trace in traces if trace.points]
+    hollow: Keywords = {
+        "linestyle": "",
+        "color": shade,
+        "markerfacecolor": "white",
+        "markersize": 5,
+    }
+    if label := max((points.label for points in every), default=""):
+        handles.append(Line2D([], [], marker="o", label=label, **hollow))
+    elif every and (ranges or any(points.shared for points in every)):
+        grey = key.scattered or any(points.shared for points in every)
+        dot: Keywords = {"linestyle": "", "marker": ".", "color": GREY if grey else shade}
+        handles.append(Line2D([], [], label="observed", alpha=0.6, **dot))
+    for side, (marker, label) in CENSORED.items():
+        if any(points.status is not None and (points.status == side).any() for points in every):
+            handles.append(Line2D([], [], marker=marker, label=label.lower(), **hollow))
     if not handles:
         return
     ax = axes[0]
+    sizes: Keywords = {"fontsize": "small", "title_fontsize": "small"}
     place: Keywords = {"framealpha": 0.8, "edgecolor": "none"}
     if beside:
         ax = max(axes, key=lambda each: round(each.get_position().x1, 3))
         place = {"loc": "upper left", "bbox_to_anchor": (1.01, 1), "frameon": False}
-    sizes: Keywords = {"fontsize": "small", "title_fontsize": "small"}
     ax.legend(handles=handles, title=title, alignment="left", **sizes, **place)
-
-
-def draw_surfaces(
-    axes: Sequence[Axes],
-    surfaces: Sequence[tuple[Any, Any, np.ma.MaskedArray]],
-    points: Sequence[tuple[Any, Any] | None],
-    label: str,
-    neutral: float | None,
-) -> None:
-    """Draw filled contours on one colour scale, diverging about `neutral` if it is inside."""
-    values = np.concatenate([z.compressed() for _, _, z in surfaces])
-    low, high = (values.min(), values.max()) if len(values) else (0.0, 1.0)
-    locator = ticker.MaxNLocator(12)
-    levels = np.asarray(locator.tick_values(*locator.nonsingular(low, high)))
-    scale: Keywords = {"cmap": SEQUENTIAL}
-    if neutral is not None and low <= neutral <= high:
-        reach = np.abs(levels - neutral).max()
-        scale = {"cmap": DIVERGING, "norm": colors.CenteredNorm(neutral, halfrange=reach)}
-    for ax, (x, y, z), seen in zip(axes, surfaces, points, strict=True):
-        filled = ax.contourf(x, y, z, levels=levels, **scale)
-        if z.count() and z.min() < z.max():
-            ax.contour(filled, colors="0.2", linewidths=0.4, linestyles="solid", alpha=0.6)
-        if seen is not None:
-            size = 9 if len(seen[0]) <= 500 else 3
-            dots(ax, *seen, size, color="black", edgecolors="white", linewidths=size / 25)
-        date_axis(ax.xaxis, x)
-        date_axis(ax.yaxis, y)
-    axes[0].figure.colorbar(filled, ax=list(axes), label=label).outline.set_visible(False)
 
 
 def _opacity(kind: str, trace: Trace) -> float:
@@ -240,8 +292,33 @@ def _thickness(kind: str, trace: Trace) -> float:
     return 1.6 if len(trace.bands) == 1 else {"pointwise": 2.6, "simultaneous": 1.0}[kind]
 
 
-def _scatter(ax: Axes, x: Any, y: Any, shade: Any, total: int) -> None:
-    """Draw observations, smaller and fainter the more there are."""
+def _tag(centile: float) -> str:
+    """Name a centile as a chart does: 3rd, 50th."""
+    text = f"{100 * centile:.6g}"
+    teens = text[-2:-1] == "1"
+    return text + ("th" if teens else {"1": "st", "2": "nd", "3": "rd"}.get(text[-1], "th"))
+
+
+def _observations(ax: Axes, x: Any, points: Points, shade: Any, traces: Sequence[Trace]) -> None:
+    """Draw observations, smaller and fainter the more there are; a bin's area is its size."""
+    shade, every = GREY if points.shared else shade, [t.points for t in traces if t.points]
+    if points.sizes is not None:
+        most = max(each.sizes.max() for each in every if each.sizes is not None)
+        area = 8 + 32 * points.sizes / most
+        ax.scatter(
+            x, points.y, area, facecolors="white", edgecolors=shade, linewidths=1.1, zorder=4
+        )
+        return
+    if points.joined:
+        order = np.argsort(x)
+        ax.plot(x[order], points.y[order], color=shade, linewidth=0.6, alpha=0.55, zorder=1.5)
+    total = sum(len(each.y) for each in every)
     size, alpha = (14, 0.55) if total <= 300 else (6, 0.35) if total <= 5000 else (2, 0.2)
-    many = total > MOST_VECTOR_POINTS
-    dots(ax, x, y, size, color=shade, alpha=alpha, zorder=1.5, rasterized=many)
+    style: Keywords = {"zorder": 1.5, "rasterized": total > MOST_VECTOR_POINTS}
+    status = np.zeros(len(x)) if points.status is None else points.status
+    exact = status == 0
+    dots(ax, x[exact], points.y[exact], size, color=shade, alpha=alpha, **style)
+    style |= {"facecolors": "none", "edgecolors": shade, "linewidths": 0.8 if total < 1000 else 0.4}
+    for side, (marker, _) in CENSORED.items():
+        if (own := status == side).any():
+            dots(ax, x[own], points.y[own], 1.4 * size + 2, marker=marker, **style)

@@ -45,7 +45,9 @@ def rootogram(ax: Axes, x: Floats, observed: Floats, limits: Floats) -> None:
     ax.set_ylabel("Rows (square-root scale)")
     top = 1.1 * max(observed.max(), limits.max(), 1.0)
     ticks = np.append(0, np.outer(10 ** np.arange(16), [1, 2, 5]))
-    ax.set_yticks(ticks[(ticks == 0) | ((ticks > top / 100) & (ticks < top))])
+    ticks = ticks[(ticks == 0) | ((ticks > top / 70) & (ticks < top))]
+    highest = top // (unit := 10 ** np.floor(np.log10(top))) * unit
+    ax.set_yticks(np.union1d(ticks, [highest] if highest > 1.4 * ticks[-1] else []))
     ax.set_ylim(-top * 0.001, top)
 
 
@@ -115,7 +117,11 @@ def _ranges(ax: Axes, x: Floats, observed: Floats, limits: Floats) -> None:
 
 
 def _bars(ax: Axes, x: Any, limits: Floats) -> None:
-    style: dict[str, Any] = {"color": colour(0), "linewidth": float(np.clip(150 / len(x), 3, 9))}
+    # Bars must fit between the closest two places, as zero and the bin after it may be.
+    slots = len(x)
+    if x.dtype.kind == "f" and len(x) > 12:
+        slots = max(slots, min(np.ptp(x) / np.diff(np.unique(x)).min(initial=np.inf), 2 * len(x)))
+    style: dict[str, Any] = {"color": colour(0), "linewidth": float(np.clip(200 / slots, 2.5, 9))}
     ax.vlines(x, limits[0], limits[4], alpha=0.25, label="Replicates, 95%", **style)
     ax.vlines(x, limits[1], limits[3], alpha=0.55, label="Replicates, 50%", **style)
 

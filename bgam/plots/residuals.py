@@ -7,7 +7,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from bgam.arrays import Floats
-from bgam.plots.style import GREY, MOST_VECTOR_POINTS, colour, dots, escape
+from bgam.plots.style import CENSORED, GREY, MOST_VECTOR_POINTS, colour, dots, escape
 
 REFERENCE: dict[str, Any] = {"color": "black", "linewidth": 0.9, "linestyle": "--"}
 BAND: dict[str, Any] = {"color": GREY, "alpha": 0.2, "linewidth": 0}
@@ -26,7 +26,7 @@ def responses(
 ) -> None:
     """Draw responses; a censored one is a triangle at its limit that points to where it lies."""
     status = np.zeros(len(y)) if status is None else status
-    for side, marker, name in ((-1, "v", "Censored below"), (1, "^", "Censored above")):
+    for side, (marker, name) in CENSORED.items():
         if (own := status == side).any():
             style: dict[str, Any] = {"facecolors": "none", "edgecolors": GREY, "linewidths": 0.7}
             rasterized = len(y) > MOST_VECTOR_POINTS

@@ -14,6 +14,8 @@ PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#0
 GREY = "#666666"
 SEQUENTIAL = "viridis"
 DIVERGING = "RdBu_r"
+# By a row's status: a marker at its limit that points to where it lies, and its name.
+CENSORED = {-1: ("v", "Censored below"), 1: ("^", "Censored above"), 2: ("D", "Start of interval")}
 MOST_TICKS = 30
 MOST_VECTOR_POINTS = 2000  # More are drawn as pixels, to keep a PDF small.
 

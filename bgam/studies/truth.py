@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from bgam.arrays import Bools, Floats
-from bgam.comparison.fit_like import Question
+from bgam.comparison.comparable import Question
 from bgam.design.data.frames import Frame
 from bgam.errors import BgamError
 from bgam.fit import Fit

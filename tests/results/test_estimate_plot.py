@@ -45,9 +45,13 @@ def test_facets_split_the_observations():
 
 
 def test_counts_are_shown_as_rates_beside_a_curve_without_its_offset():
-    fit = fitted("count ~ x + offset(log(exposure))", family="poisson")
-    ax = fit.curve("x").plot(data=True, band=None)
-    assert_allclose(ax.collections[0].get_offsets()[:, 1], panel()["count"] / panel().exposure)
+    fit = fitted("count ~ arm + offset(log(exposure))", family="poisson")
+    ax, totals = fit.curve("arm").plot(data=True, band=None), panel().groupby("arm")
+    rates = totals["count"].sum() / totals["exposure"].sum()
+    assert_allclose(ax.collections[0].get_offsets()[:, 1], rates)
+    assert "per unit of exposure" in ax.get_ylabel()
+    with pytest.raises(BgamError, match="each observation has its own"):
+        fit.curve("arm", at={"exposure": 10}).plot(data=True)
 
 
 def test_a_factor_gets_point_ranges():
@@ -68,8 +72,10 @@ def test_a_surface_is_blank_far_from_the_data():
 
 def test_labels_are_literal():
     data = panel().assign(arm=panel().arm.map({"a": "_low", "b": r"$\bad$", "c": "c"}))
-    ax = bgam.Model("y ~ arm + x", data).fit("reml").curve("x", by="arm", n=3).plot()
-    ax.figure.savefig(io.BytesIO(), format="png", dpi=20)
+    curves = bgam.Model("y ~ arm + x", data).fit("reml").curve("x", by="arm", n=3)
+    ax = curves.plot(band="both")
+    for figure in (ax.figure, curves.plot(facet="arm")[0].figure):
+        figure.savefig(io.BytesIO(), format="png", dpi=20)
     assert sum("low" in text.get_text() for text in ax.get_legend().get_texts()) == 1
 
 

@@ -59,7 +59,8 @@ def test_every_kind_of_term_gets_its_panels():
     )
     figure = bgam.Model([mean, "sigma ~ x"], data).fit("reml").plot(residuals=True)
     figure.canvas.draw()
-    labels = " ".join(ax.get_xlabel() + ax.get_ylabel() for ax in figure.axes)
+    every = [each for ax in figure.axes for each in (ax, *ax.child_axes)]
+    labels = " ".join(ax.get_xlabel() + ax.get_ylabel() for ax in every)
     for label in ("Effect of g", "te(x,z)", "s(date)", "[u]", "s(v,id)", "s(area)", "s(u):v"):
         assert label in labels
     assert "sigma:x" in labels

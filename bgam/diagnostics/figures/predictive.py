@@ -17,20 +17,21 @@ from bgam.diagnostics.columns import groups_of, numbers_of, values_of
 from bgam.diagnostics.replicates import (
     MOST_NUMBERS,
     Replicates,
-    bins_of,
     predictor_at,
-    quantiles,
     replicate,
     shown_copies,
 )
 from bgam.diagnostics.statistics import STATISTICS, evaluate
 from bgam.errors import BgamError
+from bgam.frequencies import bins_of, quantiles
 from bgam.limits import PANELS
 from bgam.plots import predictive as drawing
+from bgam.plots import scales
 from bgam.plots.residuals import MOST_POINTS
 from bgam.plots.style import escape, panels
 from bgam.posterior import Posterior
 from bgam.results.estimates.linear_forms import Draws
+from bgam.results.estimates.logarithms import log_shift
 from bgam.results.questions import checked_seed
 from bgam.specification import Specification
 
@@ -183,17 +184,21 @@ def _frequencies(ax: Axes, spec: Specification, found: Replicates, root: bool) -
         width = 1
     else:
         low, high = _extent(found, 0.001)
-        low, high = min(low, y.min()), np.clip(high, y.max(), 2 * y.max() + 5)
+        low, high = min(low, y.min()), np.clip(high, y.max(), 1.25 * y.max() + 3)
         width = int((high - low) // 45) + 1
-        x = np.arange(low, high + 1, width)
+        # Zeros are what count models most often get wrong, so they share no bin.
+        x = np.arange(1 - width if low == 0 else low, high + 1, width)
     edges = np.append(x, x[-1] + width) - 0.5
     counts = _histograms(found.columns(), edges)
+    zero_apart = x[0] < 0
     x = np.array(family.scores) if family.scores else x + (width - 1) / 2
+    if zero_apart:
+        x[0] = 0.0
     if root:
         drawing.rootogram(ax, x, counts[:, 0], _limits(counts[:, 1:]))
     else:
         drawing.frequencies(ax, x, counts[:, 0], _limits(counts[:, 1:]), response.levels)
-    label += f", in bins of {width:,}" if width > 1 else ""
+    label += f", in bins of {width:,}{' after zero' * bool(zero_apart)}" if width > 1 else ""
     ax.set_xlabel(escape(label) + _off_axis(counts, found.weights.sum()))
 
 
@@ -248,11 +253,29 @@ def _positions(spec: Specification, covariate: pd.Series) -> tuple[Floats, tuple
     return labels.codes.astype(float), labels.names
 
 
+def _to_the_ends(x: Floats, bins: list[Ints], centres: Floats) -> tuple[list[Ints], Floats]:
+    """Add the outermost rows of the first and last bins, so that bands reach every observation."""
+    first, last = bins[0], bins[-1]
+    if np.ptp(x[first]):
+        bins, centres = (
+            [first[x[first] <= np.quantile(x[first], 0.25)], *bins],
+            np.r_[x.min(), centres],
+        )
+    if np.ptp(x[last]):
+        bins, centres = (
+            [*bins, last[x[last] >= np.quantile(x[last], 0.75)]],
+            np.r_[centres, x.max()],
+        )
+    return bins, centres
+
+
 def _intervals(ax: Axes, spec: Specification, found: Replicates, covariate: pd.Series) -> None:
     column, (x, ticks) = read_column(str(covariate.name), covariate), _positions(spec, covariate)
     x, weights, n = x[found.rows], found.weights, found.weights.sum()
     binary = spec.family.is_binary(spec.response)
-    count = int(np.clip(n // 20, 3, 15) if binary else np.clip(n // 12, 8, 50))
+    # Where nothing else varies, the rows of a bin need not average over other covariates.
+    alone = {c for term in spec.design.terms for c in term.columns} <= {covariate.name}
+    count = int(np.clip(n // 30, 3, 12) if binary else np.clip(n // (2 if alone else 15), 8, 50))
     bins = bins_of(x, weights, count if ticks is None else len(ticks))
     centres = np.array([np.average(x[rows], weights=weights[rows]) for rows in bins])
     if binary:
@@ -260,6 +283,8 @@ def _intervals(ax: Axes, spec: Specification, found: Replicates, covariate: pd.S
         x, (y, replicated) = centres, _shares(spec, found, bins)
         limits, status = _limits(replicated), None
     else:
+        if ticks is None and len(bins) > 2:
+            bins, centres = _to_the_ends(x, bins, centres)
         limits = np.column_stack(
             [quantiles(found.values[rows], found.counts[rows], drawing.LEVELS) for rows in bins]
         )
@@ -268,6 +293,10 @@ def _intervals(ax: Axes, spec: Specification, found: Replicates, covariate: pd.S
         x, y, status = x[shown], found.y[shown], spec.response.take(found.rows[shown]).status
         if ticks is not None:
             x = x + 0.28 - 0.2 * np.random.default_rng(0).random(len(x))
+    if ticks is None and (shift := log_shift(spec.design, column.name, x)) is not None:
+        scales.logarithmic(ax, "x", shift)
+    elif ticks is None:
+        scales.round_ticks(ax, "x")
     x, centres = column.on_axis(x), column.on_axis(centres)
     drawing.intervals(ax, x, y, status, centres, limits, ticks)
     ax.set_xlabel(escape(covariate.name) + " (days)" * (column.kind == "duration"))

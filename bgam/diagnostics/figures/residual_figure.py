@@ -11,9 +11,10 @@ from bgam.arguments import choice
 from bgam.arrays import Ints
 from bgam.diagnostics.columns import groups_of, numbers_of, values_of
 from bgam.diagnostics.figures.lags import lag_table
-from bgam.diagnostics.replicates import bins_of, shown_copies
+from bgam.diagnostics.replicates import shown_copies
 from bgam.diagnostics.residuals import Fitted
 from bgam.errors import BgamError
+from bgam.frequencies import bins_of
 from bgam.plots import residuals as drawing
 from bgam.plots.style import panels
 

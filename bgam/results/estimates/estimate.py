@@ -395,7 +395,7 @@ class Estimate(Recipe, Reported):
         regions: bool = False,
         threshold: float | None = None,
         samples: int = 0,
-        too_far: float | None = 0.1,
+        too_far: float | str | None = "auto",
         legend: bool | str = True,
     ) -> Any:
         """Draw lines and bands, point-ranges for a factor, or a surface.
@@ -410,15 +410,17 @@ class Estimate(Recipe, Reported):
         x
             The column on the horizontal axis, for predictions at several covariates.
         facet
-            The column that splits the panels. By default the second ``by`` column, if any.
+            The column that splits the panels. By default the second ``by`` column, if any, and in
+            a new figure the first too, if three or more curves' ``"auto"`` bands would overlap.
         data, rug
-            Show the observations; mark the observed values of the covariate.
+            Show the observations, in bins for shares and rates; mark the covariate's values.
         regions, threshold
             Shade where the outer band excludes the threshold: by default 0, or 1 for a ratio.
         samples
             How many draws of each curve to show.
         too_far
             Leave a surface blank further than this from the data, with both ranges counted as 1.
+            By default 0.1, or more where the data are sparse.
         legend
             ``"inside"``, ``"beside"`` or False. True puts it beside a new figure and inside `ax`.
 

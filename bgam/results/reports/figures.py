@@ -1,6 +1,7 @@
 """Compute what a fit's own figures show, and hand it to `bgam.plots`."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import islice
 
@@ -14,9 +15,11 @@ from bgam.design.data.covariate import Factor, Numeric
 from bgam.design.design import Design
 from bgam.design.readings import variables_of
 from bgam.design.smooths.smooth_term import SmoothTerm
+from bgam.design.terms.linear import LinearTerm, Part
 from bgam.design.terms.term import Term
 from bgam.engines.empirical.profile import profile
 from bgam.errors import BgamError, listing
+from bgam.formula.nodes import call
 from bgam.plots import smoothing
 from bgam.plots import terms as drawing
 from bgam.plots.style import escape, panels
@@ -28,6 +31,7 @@ from bgam.results.questions import Questions
 from bgam.results.reports import tables
 from bgam.results.reports.summary import criterion_name
 from bgam.specification import Specification
+from bgam.threads import quietly
 
 MOST_PANELS = 64
 # The grid of a surface is this many points square.
@@ -87,10 +91,13 @@ def _effect(
 ) -> Painter:
     design = spec.design
     term = design.terms[number]
-    estimate = Questions(spec, posterior).term(term.label)
-    along = [name for name in estimate._layout.x if name in estimate._layout.numeric]
-    if len(along) == 2:
-        estimate = Questions(spec, posterior).term(term.label, n=SURFACE_POINTS)
+    centred = _centred(spec, number)
+    # The figure leaves out what lies beyond a level's data, so that needs no warning.
+    with quietly():
+        estimate = Questions(centred, posterior).term(term.label)
+        along = [name for name in estimate._layout.x if name in estimate._layout.numeric]
+        if len(along) == 2:
+            estimate = Questions(centred, posterior).term(term.label, n=SURFACE_POINTS)
 
     def draw(axes: Sequence[Axes]) -> None:
         subjects = term.grouping is not None
@@ -105,10 +112,38 @@ def _effect(
             rows = term.covers(design.table) if isinstance(term, SmoothTerm) else slice(None)
             column = estimate._layout.columns[along[0]]
             x = estimate._spec.design.table.numbers[column.name][rows]
-            effect = design.training[number][rows] @ _weights(design, posterior, number)
+            effect = centred.design.terms[number].values(design.table)[rows] @ _weights(
+                design, posterior, number
+            )
             drawing.partial_residuals(axes[0], column.on_axis(x), effect + working[rows])
 
     return panel_count(estimate), draw
+
+
+def _centred(spec: Specification, number: int) -> Specification:
+    """Give a parametric term of covariates a mean of zero over the data, as a smooth has.
+
+    The lines for the levels of a factor meet at zero, at the covariate's mean.
+    """
+    design, term = spec.design, spec.design.terms[number]
+    if not (isinstance(term, LinearTerm) and term.kind == "parametric"):
+        return spec
+
+    def centred(part: Part) -> Part:
+        if not isinstance(part, Numeric):
+            return part
+        mean = float(np.average(part.values(design.table), weights=spec.counts))
+        return replace(part, expression=call("+", part.expression, -mean))
+
+    if any(isinstance(each, Factor) for each in variables_of(term)):
+        products = (replace(each, parts=tuple(map(centred, each.parts))) for each in term.products)
+        term = replace(term, products=tuple(products))
+    else:
+        means = np.average(design.training[number], axis=0, weights=spec.counts)
+        term = replace(term, origins=tuple(means))
+    moved = replace(design, terms=(*design.terms[:number], term, *design.terms[number + 1 :]))
+    vars(moved)["table"] = design.table
+    return replace(spec, design=moved)
 
 
 def _is_one_curve(term: Term, estimate: Estimate) -> bool:

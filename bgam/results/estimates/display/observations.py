@@ -1,0 +1,141 @@
+"""The observations that go with the curves of a plot."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from bgam.arrays import Floats, Ints
+from bgam.design.data.column import printed, read_labels
+from bgam.errors import BgamError
+from bgam.frequencies import bins_of
+from bgam.plots.estimate import Points
+from bgam.results.estimates.display.plan import Plan
+from bgam.results.estimates.logarithms import log_shift
+
+# A bin aims at this many trials, or this many events of a rate.
+TRIALS, EVENTS = 30, 10
+MOST_BINS = 13
+
+
+class Observations:
+    """The model's rows, matched to the groups of an estimate."""
+
+    def __init__(self, plan: Plan) -> None:
+        self.plan, self.spec, self.design = plan, plan.spec, plan.design
+
+    def check(self) -> None:
+        """Refuse to show responses that cannot be set beside the estimate."""
+        plan = self.plan
+        if plan.estimate._draws.posterior.is_pooled:
+            raise BgamError(
+                "data=True would show imputed values as observations, as this fit is pooled."
+            )
+        if not plan.meaning.observable:
+            raise BgamError(
+                f"The observations are not on the scale of the {plan.meaning.label}, so data=True "
+                "cannot show them. Use rug=True to show where they lie."
+            )
+        offsets = () if plan.layout.given else self.design.offsets["mu"]
+        for offset in (each for each in offsets if each not in plan.meaning.without):
+            varies = np.ptp(offset.values(self.design.table)) > 0
+            if varies and not set(offset.columns) <= set(plan.grid.columns):
+                raise BgamError(
+                    f"This curve is for one value of {offset.label}, and each observation has its "
+                    "own. To show them as rates with data=True, leave that out of at=."
+                )
+
+    @cached_property
+    def labels(self) -> dict[str, np.ndarray]:
+        """The observations' labels in each factor of the grid, and each factor that is held."""
+        labels, layout = {}, self.plan.layout
+        for name in [*layout.grid.columns, *layout.held]:
+            if name not in layout.numeric and (
+                name in self.design.columns or self._own is not None
+            ):
+                known = name in self.design.columns
+                if known or name in (self.plan.options.x, self.plan.options.facet):
+                    values = self.design.data[name] if known else layout.grid[name].iloc[self._own]
+                    codes, names = read_labels(name, values)[0]
+                    labels[name] = np.array(names, dtype=object)[codes]
+        return labels
+
+    @cached_property
+    def _own(self) -> Ints | None:
+        """Each observation's row, if these are predictions for the frame that was fitted."""
+        grid, data = self.plan.grid, self.design.data
+        if not (self.plan.layout.given and grid.index.is_unique):
+            return None
+        rows, shared = (
+            grid.index.get_indexer(data.index),
+            list(grid.columns.intersection(data.columns)),
+        )
+        same = (rows >= 0).all() and (
+            grid[shared].to_numpy()[rows] == data[shared].to_numpy()
+        ).all()
+        return rows if same else None
+
+    def of(self, row: int, names: Sequence[str]) -> Ints:
+        """Find the observations in the same groups as a row of the grid."""
+        values = {name: self.plan.grid[name].iloc[row] for name in names}
+        inside = np.ones(len(self.design.data), bool)
+        for name, value in (values | dict(self.plan.layout.held)).items():
+            if name in self.labels:
+                inside &= self.labels[name] == printed(value)
+        return np.flatnonzero(inside)
+
+    def along(self, name: str, rows: Ints) -> Floats:
+        """Return a covariate in some observations."""
+        if name in self.design.table.numbers:
+            return self.design.table.numbers[name][rows]
+        if self._own is None:
+            raise BgamError(f"The model does not use {name!r}, so its observations do not have it.")
+        return self.plan.layout.numbers(name)[self._own[rows]]
+
+    @cached_property
+    def _offset(self) -> Floats | None:
+        """The offsets that the estimate leaves out, and the observations must shed."""
+        zero = [each for each in self.plan.meaning.without if each in self.design.offsets["mu"]]
+        if not zero or self.spec.family.scores:
+            return None
+        return sum((each.values(self.design.table) for each in zero), np.zeros(1))
+
+    @cached_property
+    def _responses(self) -> Floats:
+        y, link = self.spec.response.y, self.spec.family.link
+        with np.errstate(all="ignore"):
+            return (
+                y if self._offset is None else np.asarray(link.inverse(link.link(y) - self._offset))
+            )
+
+    @cached_property
+    def _shares(self) -> Floats | None:
+        """Each row's trials or exposure, if single rows say little and are averaged in bins."""
+        if self.spec.family.has_trials:
+            return self.spec.counts
+        if self.spec.family.is_rate and self.spec.family.discrete and self._offset is not None:
+            return self.spec.copies * np.exp(self._offset)
+        return None
+
+    def points(self, rows: Ints, x: Floats, name: str | None = None) -> Points:
+        """Return some observations at `x`, the values of the covariate `name` or else places."""
+        y, status = self._responses[rows], self.spec.response.status
+        if self._shares is None or not len(rows):
+            return Points(x, y, None if status is None else status[rows])
+        shares, trials = self._shares[rows], self.spec.family.has_trials
+        amounts = shares / TRIALS if trials else shares * y / EVENTS
+        count = int(np.clip(amounts.sum(), 3, MOST_BINS)) if name else len(x)
+        bins = bins_of(x, shares, count)
+        if name and len(bins) < len(np.unique(x)):
+            # Ties can leave a bin with next to nothing.
+            least = shares.sum() / len(bins) / 4
+            for j in range(len(bins) - 1, 0, -1):
+                if any(shares[own].sum() < least for own in bins[j - (j == 1) : j + 1]):
+                    bins[j - 1 : j + 1] = [np.r_[bins[j - 1], bins[j]]]
+        shift = log_shift(self.design, name, x) if name else None
+        u = x if shift is None else np.log(x + shift)
+        u, y = (np.array([np.average(v[b], weights=shares[b]) for b in bins]) for v in (u, y))
+        sizes = np.array([shares[own].sum() for own in bins])
+        what = f"observed {'share' if trials else 'rate'}"
+        what += ", in bins" * (len(bins) < len(np.unique(x)))
+        return Points(u if shift is None else np.exp(u) - shift, y, sizes=sizes, label=what)
