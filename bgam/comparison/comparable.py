@@ -1,6 +1,5 @@
 """What comparisons need of fits, and whether two models are of the same observations."""
 
-
 from collections.abc import Callable
 from typing import Any, Protocol
 
