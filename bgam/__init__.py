@@ -10,7 +10,8 @@ from bgam.diagnostics.checks.verdict import Verdict
 from bgam.document import Document
 from bgam.errors import BgamError, BgamWarning
 from bgam.estimating_equations import gee
-from bgam.fit import Fit, load, pool
+from bgam.fit import Fit, JointFit, PredictorFit, load, pool
+from bgam.joint.sampling import sample
 from bgam.joint.terms import predictor
 from bgam.model import Model
 from bgam.priors import Prior
@@ -27,7 +28,9 @@ __all__ = [
     "Document",
     "Estimate",
     "Fit",
+    "JointFit",
     "Model",
+    "PredictorFit",
     "Prior",
     "Study",
     "Verdict",
@@ -40,5 +43,6 @@ __all__ = [
     "load",
     "pool",
     "predictor",
+    "sample",
     "study",
 ]

@@ -48,6 +48,16 @@ def read_seed(seed: object) -> int:
     return int(seed)
 
 
+def read_sampling(target_accept: Any, **counts: Any) -> dict[str, Any]:
+    """Check the options of NUTS, and return those that are given."""
+    options: dict[str, Any] = {k: read_count(k, v) for k, v in counts.items() if v is not None}
+    if target_accept is not None:
+        if not (isinstance(target_accept, Real) and 0 < float(target_accept) < 1):
+            raise BgamError(f"target_accept must lie between 0 and 1, not {target_accept!r}.")
+        options["target_accept"] = float(target_accept)
+    return options
+
+
 def choice(what: str, value: object, valid: Iterable[str]) -> None:
     """Refuse a value that is not one of the valid strings."""
     if not isinstance(value, str) or value not in valid:

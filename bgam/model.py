@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
-from numbers import Real
 from typing import TYPE_CHECKING, Any, cast
 
 import pandas as pd
 
-from bgam.arguments import Seed, read_count, read_flag, read_seed
+from bgam.arguments import Seed, read_count, read_flag, read_sampling, read_seed
 from bgam.correlation import Structure
 from bgam.design.data.column import Column
 from bgam.document import Document, Reported
@@ -183,12 +182,7 @@ class Model(Reported):
         _refuse_extras("fit", [key for key in extras if key not in engine.options], Model.fit)
         read_flag("progressbar", progressbar)
         seed = None if seed is None else read_seed(seed)
-        counts = {"draws": draws, "chains": chains, "tune": tune, "cores": cores}
-        options: dict[str, Any] = {k: read_count(k, v) for k, v in counts.items() if v is not None}
-        if target_accept is not None:
-            if not (isinstance(target_accept, Real) and 0 < float(target_accept) < 1):
-                raise BgamError(f"target_accept must lie between 0 and 1, not {target_accept!r}.")
-            options["target_accept"] = float(target_accept)
+        options = read_sampling(target_accept, draws=draws, chains=chains, tune=tune, cores=cores)
         if smoothing_uncertainty is not None:
             if "smoothing_uncertainty" not in engine.options:
                 raise BgamError(

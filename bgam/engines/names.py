@@ -1,11 +1,14 @@
 """The names of variables and dimensions, shared by the PyMC model and a fit's `DataTree`."""
 
+import zlib
+
 import numpy as np
 import pandas as pd
 
 from bgam.specification import Specification
 
 SAMPLE_DIMS = ("chain", "draw")
+MODEL_ID = "model_id"
 _DIMENSIONS = {"beta": "coef", "tau": "penalty", "corr": "pair", "latent": "row"}
 
 
@@ -19,6 +22,20 @@ def variable_name(name: str, label: str | None) -> str:
     if label is None:
         return name
     return f"{name}_{label}".replace("/", "\N{DIVISION SIGN}").replace(",", ";")
+
+
+def predictor_name(predictor: str) -> str:
+    """Name the variable that holds a linear predictor."""
+    return variable_name("eta", None if predictor == "mu" else predictor)
+
+
+def model_id(spec: Specification) -> int:
+    """Return a checksum of what the draws' labels do not show: the likelihood and the response."""
+    family = spec.family
+    text = repr(
+        [family.name, family.link.name, *(p.key for p in spec.parameters), *spec.fixed.items()]
+    )
+    return zlib.crc32(text.encode() + spec.response.y.astype("<f4").tobytes()) >> 1
 
 
 def response_name(spec: Specification) -> str:

@@ -1,12 +1,16 @@
-"""The terms of a formula as one part of a PyMC model."""
+"""The terms of a formula as one part of a PyMC model, and the draws of a model with such parts."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from bgam.design.terms.term import Term
 from bgam.engines.names import variable_name
+from bgam.errors import Problem
 from bgam.specification import Specification
+
+if TYPE_CHECKING:
+    import xarray as xr
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -21,12 +25,15 @@ class Part:
         The predictor of the design that each variable holds, by the variable's name.
     latent
         The columns for which the model has variables of its own.
+    variables
+        The names of all that it added to the model.
     """
 
     spec: Specification
     prefix: str
     etas: dict[str, str]
     latent: tuple[str, ...] = ()
+    variables: tuple[str, ...] = ()
 
     @property
     def beta(self) -> str:
@@ -53,3 +60,17 @@ class Part:
         if self.latent:
             return {}
         return {name: p for name, p in self.etas.items() if not (self.spec.latent and p == "mu")}
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class JointDraws:
+    """The draws of a PyMC model. `tree` may lack the parts' `linear` predictors.
+
+    The other fields are as in a `Posterior`.
+    """
+
+    parts: tuple[Part, ...]
+    tree: "xr.DataTree" = None  # type: ignore[assignment]  # It is saved apart.
+    convergence: Mapping[str, float]
+    notes: tuple[str, ...] = ()
+    problems: tuple[Problem, ...] = ()

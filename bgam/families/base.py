@@ -53,6 +53,8 @@ class Family(ABC):
     #: The key of the extra that sets an exponential family's scale.
     dispersion: ClassVar[str | None] = None
     discrete: ClassVar[bool] = False
+    #: False if the response is only a stand-in, as for a predictor in the user's own model.
+    has_response: ClassVar[bool] = True
     #: Whether an observation is one of a few outcomes, so that only the link gives eta a scale.
     categorical: ClassVar[bool] = False
     #: Whether it defines `row_log_tail`.

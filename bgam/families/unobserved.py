@@ -21,6 +21,7 @@ class Unobserved(Gaussian):
 
     large: float = 1.0
 
+    has_response = False
     dispersion = None  # type: ignore[assignment]
 
     @override

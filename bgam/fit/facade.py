@@ -8,7 +8,7 @@ from os import PathLike
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from bgam.document import Document, Reported
-from bgam.errors import BgamError
+from bgam.errors import BgamError, warn
 from bgam.fit.checks import CheckMethods
 from bgam.posterior import Posterior
 from bgam.specification import Specification
@@ -45,19 +45,17 @@ class Fit(CheckMethods, Reported):
         Parameters
         ----------
         model
-            The `Model` that made the PyMC model.
+            The `Model` that made the PyMC model, or the PyMC model that was sampled. Only the
+            second shows for certain whether a term's prior was replaced.
         idata
             What ``pm.sample`` returned.
         """
         from bgam.engines.pymc.draws import read_draws
 
-        specification = getattr(model, "specification", None)
-        if not isinstance(specification, Specification):
-            raise BgamError(
-                f"Fit.from_draws takes the bgam.Model first, not {type(model).__name__}: "
-                "Fit.from_draws(model, idata)."
-            )
-        return cls(specification, read_draws(specification, idata))
+        specification, posterior = read_draws(model, idata)
+        for problem in posterior.problems:
+            warn(problem.message)
+        return cls(specification, posterior)
 
     def __reduce__(self) -> tuple[type[Fit], tuple[Specification, Posterior]]:
         return type(self), (self.specification, self.posterior)

@@ -13,6 +13,7 @@ import pandas as pd
 from bgam.comparison.pooling import Tables, pooled
 from bgam.errors import BgamError
 from bgam.fit.facade import Fit
+from bgam.fit.joint import JointFit
 from bgam.posterior import Posterior
 from bgam.results.reports import tables
 from bgam.specification import Specification
@@ -105,8 +106,9 @@ def pool(fits: Iterable[Fit]) -> Fit:
     return assembled(*pooled(members))
 
 
-def load(path: str | PathLike[str]) -> Fit:
-    """Read a fit that `Fit.save` wrote. Loading runs no code from the file and refits nothing."""
+def load(path: str | PathLike[str]) -> Any:
+    """Read a saved `Fit` or `JointFit`. Loading runs no code from the file and refits nothing."""
     from bgam.storage import read
 
-    return assembled(*read(path))
+    contents = read(path)
+    return assembled(*contents) if isinstance(contents, tuple) else JointFit(contents)

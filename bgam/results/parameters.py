@@ -1,13 +1,14 @@
 """One coefficient or hyperparameter, as an estimate of one row."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 from scipy import special
 
 from bgam.arrays import Floats, Ints
+from bgam.design.data.column import Column
 from bgam.errors import BgamError, unknown
 from bgam.posterior import NormalPosterior, Posterior
 from bgam.priors import Parameter, Report
@@ -44,12 +45,24 @@ class Combination(Quantity):
         return self.linear(rows).apply(draws)
 
 
-def of_draws(spec: Specification, posterior: Posterior, name: str, draws: Floats) -> Estimate:
-    """Make an estimate of one number from its draws, which go with those of a posterior.
+def of_draws(
+    spec: Specification,
+    posterior: Posterior,
+    name: str,
+    draws: Floats,
+    grid: pd.DataFrame | None = None,
+) -> Estimate:
+    """Make an estimate of one number, or of each row of a `grid` of labels, from its draws.
 
     It combines with the estimates of any posterior that has the same `Posterior.token`.
     """
-    return _one_row(spec, posterior, Given(np.reshape(draws, (1, posterior.size))), name)
+    quantity = Given(np.reshape(draws, (-1, posterior.size)))
+    if grid is None or grid.columns.empty:
+        return _one_row(spec, posterior, quantity, name)
+    columns = {dim: Column(dim, "factor", tuple(grid[dim].unique())) for dim in grid}
+    layout = Layout(grid=grid, columns=columns, numeric=(), x=(grid.columns[0],))
+    layout = replace(layout, by=tuple(grid.columns[1:]))
+    return Estimate(spec, Draws(posterior), quantity, layout, Meaning(label=name))
 
 
 def parameter(spec: Specification, posterior: Posterior, name: str) -> Estimate:

@@ -1,5 +1,5 @@
 """Saved fits: one netCDF file that holds data only."""
 
-from bgam.storage.netcdf import FORMAT, read, write
+from bgam.storage.netcdf import FORMAT, read, write, write_joint
 
-__all__ = ["FORMAT", "read", "write"]
+__all__ = ["FORMAT", "read", "write", "write_joint"]

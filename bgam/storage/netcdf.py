@@ -5,14 +5,20 @@ import os
 import secrets
 import shutil
 import zlib
+from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
+from bgam.engines.names import storable_text
+from bgam.engines.part import JointDraws
 from bgam.errors import BgamError, warn
 from bgam.posterior import Posterior
 from bgam.results.reports.idata import inference_data
@@ -29,18 +35,27 @@ _PARTS = ("manifest", "arrays")
 _COMPRESSION = {"/bgam": {name: {"zlib": True, "complevel": 1} for name in _PARTS}}
 
 type Tables = dict[str, pd.DataFrame]
+type Contents = tuple[Specification, Posterior, Tables] | JointDraws
 
 
 def write(
     spec: Specification, posterior: Posterior, tables: Tables, path: str | os.PathLike[str]
 ) -> None:
     """Save a fit and its tables, replacing a file at `path` only once the new one is whole."""
+    _write(partial(_tree, spec, posterior, tables), path)
+
+
+def write_joint(draws: JointDraws, path: str | os.PathLike[str]) -> None:
+    """Save the draws of a PyMC model, as `write` saves a fit."""
+    _write(partial(_joint_tree, draws), path)
+
+
+def _write(tree: Callable[[], xr.DataTree], path: str | os.PathLike[str]) -> None:
     # Resolving writes through a symbolic link instead of replacing it.
     target = _as_path(path).resolve()
     try:
-        tree = _tree(spec, posterior, tables)
         # HDF5 does not survive a full disk cleanly, so the file is made in memory.
-        _replace(target, tree.to_netcdf(engine="h5netcdf", encoding=_COMPRESSION))
+        _replace(target, tree().to_netcdf(engine="h5netcdf", encoding=_COMPRESSION))
     except OSError as error:
         reason = f"{error.strerror or error}. Choose a file in a folder that you can write to."
         raise BgamError(f"Cannot save the fit to {os.fspath(path)!r}: {reason}") from error
@@ -48,19 +63,19 @@ def write(
         raise BgamError(f"Cannot save the fit: {error}") from None
 
 
-def read(path: str | os.PathLike[str]) -> tuple[Specification, Posterior, Tables]:
-    """Load what `write` saved, in this format or an older one."""
+def read(path: str | os.PathLike[str]) -> Contents:
+    """Load what was saved, in this format or an older one."""
     source, failure = _as_path(path), f"Cannot load {str(path)!r}"
     try:
-        spec, posterior, tables = _contents(_open(source))
+        contents = _contents(_open(source))
     except BgamError as error:
         raise BgamError(f"{failure}: {error}") from error.__cause__
     except Exception as error:  # Damage can surface as any error of HDF5, JSON, NumPy or pandas.
         reason = f"it is truncated or damaged ({error}). Copy it again, or save the fit again."
         raise BgamError(f"{failure}: {reason}") from error
-    if "outdated" in tables:
-        warn(" ".join(tables["outdated"]["message"]))
-    return spec, posterior, tables
+    if isinstance(contents, tuple) and "outdated" in contents[2]:
+        warn(" ".join(contents[2]["outdated"]["message"]))
+    return contents
 
 
 def _as_path(path: object) -> Path:
@@ -94,7 +109,29 @@ def _tree(spec: Specification, posterior: Posterior, tables: Tables) -> xr.DataT
         outside["posterior/beta"] = posterior.sampled.beta
     if posterior.latent is not None:
         outside["posterior/latent"] = posterior.latent
-    fit, buffer = encode((spec, posterior, tables), outside.values())
+    return _sealed(tree, (spec, posterior, tables), outside)
+
+
+def _joint_tree(draws: JointDraws) -> xr.DataTree:
+    """Make the user's groups fit for netCDF. Labels that are not numbers are kept apart too."""
+    groups, labels = {}, {}
+    for name, node in draws.tree.children.items():
+        group = node.to_dataset()
+        odd = {d: i for d, i in group.indexes.items() if np.asarray(i).dtype.kind not in "biuf"}
+        labels[name] = {dim: index for dim, index in odd.items() if dim in group.dims}
+        group = group.drop_vars(list(odd)).assign_coords(
+            {dim: [storable_text(str(x)) for x in index] for dim, index in labels[name].items()}
+        )
+        group = group.assign({k: v.astype(str) for k, v in group.items() if v.dtype == object})
+        group.attrs = {k: v for k, v in node.attrs.items() if type(v) in (str, int, float)}
+        groups[name] = group
+    outside = {f"posterior/{name}": v.values for name, v in groups["posterior"].items()}
+    return _sealed(xr.DataTree.from_dict(groups), (draws, labels), outside)
+
+
+def _sealed(tree: xr.DataTree, contents: Any, outside: dict[str, np.ndarray]) -> xr.DataTree:
+    """Add the group ``bgam``. The arrays `outside` are in the tree already."""
+    fit, buffer = encode(contents, outside.values())
     manifest = json.dumps({"outside": list(outside), "fit": fit}).encode()
     parts = {"manifest": ("character", np.frombuffer(manifest, np.uint8))}
     parts["arrays"] = ("byte", np.frombuffer(buffer, np.uint8))
@@ -134,7 +171,7 @@ def _open(source: Path) -> xr.DataTree:
         return tree.load()
 
 
-def _contents(tree: xr.DataTree) -> tuple[Specification, Posterior, Tables]:
+def _contents(tree: xr.DataTree) -> Contents:
     manifest, buffer = (np.asarray(tree[f"bgam/{name}"]).tobytes() for name in _PARTS)
     parsed = json.loads(manifest)
     stored = {name: np.asarray(tree[name]) for name in parsed["outside"]}
@@ -143,4 +180,9 @@ def _contents(tree: xr.DataTree) -> tuple[Specification, Posterior, Tables]:
         raise BgamError("it was damaged or edited after it was saved. Save the fit again.")
     if tree.attrs["bgam_format"] == 1:
         return format_1.read(parsed["fit"], buffer, outside, Schema().build)
-    return decode(parsed["fit"], buffer, outside.values())
+    contents = decode(parsed["fit"], buffer, outside.values())
+    if not isinstance(contents[0], JointDraws):
+        return contents
+    draws, labels = contents
+    groups = {name: tree[name].to_dataset().assign_coords(own) for name, own in labels.items()}
+    return replace(draws, tree=xr.DataTree.from_dict(groups))

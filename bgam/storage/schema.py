@@ -14,8 +14,9 @@ from bgam.design import design, outcome
 from bgam.design.data import column, covariate
 from bgam.design.smooths import smooth_term
 from bgam.design.terms import grouping, linear, polynomial, regression_spline, term
+from bgam.engines.part import JointDraws, Part
 from bgam.errors import BgamError, Problem, listing
-from bgam.families import links, registry, response
+from bgam.families import links, registry, response, unobserved
 from bgam.formula import nodes
 from bgam.posterior import Covariance, Extra, NormalPosterior, SampledPosterior, SmallSample
 from bgam.specification import Specification
@@ -114,6 +115,9 @@ RECORDS = {
         "small_sample edf reference_df criteria smoothing_uncertainty seed notes problems extras "
         "varying=drawn_keys",
     ),
+    "part": Entry(Part, "model=spec prefix etas latent variables"),
+    "joint_draws": Entry(JointDraws, "parts =tree convergence notes problems"),
+    "unobserved": Entry(unobserved.Unobserved, "link large"),
     "extra": Entry(Extra, "parameter from_above loading"),
     "covariance": Entry(
         Covariance, "dense=factor index=local_index roots=local_roots", _pack_roots, _unpack_roots

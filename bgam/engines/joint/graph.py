@@ -12,7 +12,7 @@ from pymc.logprob.utils import replace_rvs_by_values
 from pytensor.graph import ancestors, graph_replace, vectorize_graph
 
 from bgam.arrays import Floats
-from bgam.engines.pymc.marks import Marked, marked
+from bgam.engines.pymc.marks import Marked, parts_in
 from bgam.errors import BgamError, listing
 
 # Deterministics are computed for about this many numbers at a time.
@@ -41,12 +41,7 @@ class Graph:
     """
 
     def __init__(self, model: pm.Model) -> None:
-        self.model, found = model, marked(model)
-        if not found:
-            raise BgamError(
-                "The model holds no terms of bgam. Add some with bgam.predictor, or start from "
-                "Model.to_pymc(); for any other model use pm.sample."
-            )
+        self.model, found = model, parts_in(model)
         if discrete := [model.values_to_rvs[value].name for value in model.discrete_value_vars]:
             raise BgamError(
                 f"NUTS cannot sample discrete unknowns, and this model has {listing(discrete)}. "
@@ -55,7 +50,7 @@ class Graph:
             )
         self.parts = [each.part for each in found]
         found = [each for each in found if each.intact and not self._is_entangled(each)]
-        self.own = [each.part for each in found]
+        self.own = [each.intact for each in found if each.intact]
         taken = {name for each in found for name in each.free}
         self._free = [rv for rv in model.free_RVs if rv.name not in taken]
         start = model.initial_point(random_seed=0) if self._free else {}

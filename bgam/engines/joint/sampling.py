@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import pymc as pm
 import xarray as xr
 from arviz import from_dict
@@ -9,18 +10,23 @@ from pymc.backends.arviz import coords_and_dims_for_inferencedata, find_constant
 
 from bgam.arrays import Floats
 from bgam.compiling import announce
+from bgam.engines.convergence import diagnose
 from bgam.engines.joint.anchor import first_anchor
 from bgam.engines.joint.graph import Graph
 from bgam.engines.joint.model import JointModel
 from bgam.engines.nuts.sampling import run_checked, settings_for
+from bgam.engines.part import JointDraws
 from bgam.engines.pymc.definition import free_draws
+from bgam.errors import Problem
 from bgam.posterior import SampledPosterior
 from bgam.threads import one_blas_thread
 
 with announce():
-    from bgam.engines.joint.target import JointTarget
+    from bgam.engines.joint.target import LONG, JointTarget
 
 ACCEPT, EXPLORATIONS = 0.9, 3
+# The R-hat beyond which the chains disagree about a single row.
+ASTRAY = 1.04
 
 
 def sample(
@@ -33,8 +39,8 @@ def sample(
     tune: int = 300,
     target_accept: float | None = None,
     cores: int | None = None,
-) -> tuple[xr.DataTree, SampledPosterior]:
-    """Return the draws of all but the linear predictors, and the run with its checks."""
+) -> JointDraws:
+    """Draw from the posterior. The draws depend on the seed, and not on `cores`."""
     size = sum(p.spec.design.size for p in graph.own) + sum(u.start.size for u in graph.unknowns)
     settings = settings_for(size, draws, chains, tune, cores, target_accept or ACCEPT, progressbar)
     with one_blas_thread():
@@ -47,7 +53,30 @@ def sample(
         known |= {part.prefix + name: values for name, values in own.items()}
     pairs = zip(graph.unknowns, stretches[len(graph.own) :], strict=True)
     unknowns = [values.reshape(run.size, *unknown.start.shape) for unknown, values in pairs]
-    return _tree(graph.model, known | graph.draws(known, unknowns), run), run
+    problems = list(run.problems)
+    for unknown, values in zip(graph.unknowns, stretches[len(graph.own) :], strict=True):
+        if unknown.start.size >= LONG and not run.problems:
+            problems += _rows_astray(unknown.name, values, run)
+    return JointDraws(
+        parts=tuple(graph.parts),
+        tree=_tree(graph.model, known | graph.draws(known, unknowns), run),
+        convergence=run.convergence,
+        notes=run.notes,
+        problems=tuple(problems),
+    )
+
+
+def _rows_astray(name: str, values: Floats, run: SampledPosterior) -> list[Problem]:
+    """Check an unknown that has a value for each row, which called for no repair."""
+    found = diagnose(values[:, :0], values, np.zeros(1), run.chains)
+    if not found["r_hat"] > ASTRAY + 40 / run.size:
+        return []
+    message = (
+        f"Some values of {name!r} have an R-hat of {found['r_hat']:.2f}, as when a row fits two "
+        "stretches of a curve. Every other unknown passed its checks. If you need those values "
+        "themselves, ask for more draws."
+    )
+    return [Problem(message)]
 
 
 def _tree(model: pm.Model, variables: dict[str, Floats], run: SampledPosterior) -> xr.DataTree:

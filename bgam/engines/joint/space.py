@@ -144,7 +144,9 @@ def _change(coordinates: Coordinates) -> sparse.csr_array:
     blocks = [block for block in coordinates.blocks if block.term.grouping is not None]
     order = np.argsort(np.concatenate([coordinates.ungrouped, *(b.index.ravel() for b in blocks)]))
     levels = (sparse.kron(sparse.eye_array(len(b.index)), b.rotation) for b in blocks)
-    return sparse.csr_array(sparse.block_diag([coordinates.transform, *levels]))[order][:, order]
+    return sparse.csr_array(sparse.block_diag([sparse.coo_array(coordinates.transform), *levels]))[
+        order
+    ][:, order]
 
 
 class Blocks(Arrangement):

@@ -1,6 +1,5 @@
 """The plain, non-centred PyMC model: the definition of the posterior that `fit` samples."""
 
-import zlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,14 +9,20 @@ import pytensor.tensor as pt
 
 from bgam.arrays import Floats, Ints
 from bgam.correlation import Series
-from bgam.engines.names import dimension_of, response_name, row_labels, variable_name
+from bgam.engines.names import (
+    MODEL_ID,
+    dimension_of,
+    model_id,
+    predictor_name,
+    response_name,
+    row_labels,
+    variable_name,
+)
 from bgam.engines.part import Part
 from bgam.engines.pymc.latent_terms import LatentTerms, Tensors
 from bgam.engines.pymc.marks import attach
 from bgam.latent.coordinates import Coordinates
 from bgam.specification import LATENT_SD, Specification
-
-MODEL_ID = "model_id"
 
 
 def to_pymc(spec: Specification) -> pm.Model:
@@ -48,6 +53,7 @@ def add_predictors(
     model, design = pm.modelcontext(None), spec.design
     dimensions = model.name_for(prefix) if prefix else ""
     row, coef = f"{dimensions}row", f"{dimensions}coef"
+    before = set(model.named_vars)
     tables = LatentTerms(design, latent) if latent else None
     model.add_coords({coef: design.coefficient_names, row: row_labels(spec)})
     hyper = {p.key: p.to_pymc(prefix + variable_name(p.name, p.label)) for p in spec.parameters}
@@ -68,23 +74,10 @@ def add_predictors(
         prefix=dimensions,
         etas={eta.name: name for name, eta in etas.items()},
         latent=tuple(latent or ()),
+        variables=tuple(name for name in model.named_vars if name not in before),
     )
     attach(part, model)
     return hyper, etas
-
-
-def predictor_name(predictor: str) -> str:
-    """Name the variable that holds a linear predictor."""
-    return variable_name("eta", None if predictor == "mu" else predictor)
-
-
-def model_id(spec: Specification) -> int:
-    """Return a checksum of what the draws' labels do not show: the likelihood and the response."""
-    family = spec.family
-    text = repr(
-        [family.name, family.link.name, *(p.key for p in spec.parameters), *spec.fixed.items()]
-    )
-    return zlib.crc32(text.encode() + spec.response.y.astype("<f4").tobytes()) >> 1
 
 
 def _add_report(spec: Specification, hyper: Tensors, prefix: str, dimensions: str) -> None:

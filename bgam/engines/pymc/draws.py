@@ -1,6 +1,6 @@
 """A user's own draws of the PyMC model, checked and read back."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -9,23 +9,78 @@ import xarray as xr
 
 from bgam.arrays import Floats
 from bgam.engines.convergence import diagnosed, shortfalls
-from bgam.engines.names import SAMPLE_DIMS, dimension_of
-from bgam.engines.pymc.definition import MODEL_ID, model_id, predictor_name, variable_name
-from bgam.errors import BgamError, Problem, listing, warn
+from bgam.engines.names import (
+    MODEL_ID,
+    SAMPLE_DIMS,
+    dimension_of,
+    model_id,
+    predictor_name,
+    variable_name,
+)
+from bgam.engines.part import Part
+from bgam.errors import BgamError, Problem, listing
 from bgam.posterior import SampledPosterior
 from bgam.priors import Parameter
 from bgam.specification import Specification
 
-_REMEDY = "Pass the Model whose to_pymc() was sampled."
+_REMEDY = "Pass the model that was sampled."
 # nutpie's names for the statistics that ArviZ knows by others.
 _STATS = {"depth": "tree_depth", "logp": "lp", "maxdepth_reached": "reached_max_treedepth"}
 
 
-def read_draws(spec: Specification, idata: Any) -> SampledPosterior:
-    """Take the coefficients and hyperparameters from a `DataTree`, ignoring any other variable."""
+def read_draws(model: Any, idata: Any) -> tuple[Specification, SampledPosterior]:
+    """Take the coefficients and hyperparameters from a `DataTree`, ignoring any other variable.
+
+    Returns the specification too, with any term marked whose prior the draws may not have had.
+    """
+    spec = getattr(model, "specification", None)
+    certain = not isinstance(spec, Specification)
+    if not isinstance(spec, Specification):
+        spec = _specification_in(model)
+    draws = posterior_of(idata)
+    names = {predictor_name(predictor): predictor for predictor in spec.design.predictors}
+    run = read_part(Part(spec=spec, prefix="", etas=names), idata, draws)
+    notes = []
+    if not certain and (replaced := _suspects(spec, draws)):
+        spec = spec.with_replaced(replaced)
+        notes.append(
+            f"The draws do not show that the prior of {listing(sorted(replaced))} was left as it "
+            "is. If it was, give Fit.from_draws the PyMC model that you sampled."
+        )
+    estimated = replace(run, hyper={p.key: run.hyper[p.key] for p in spec.parameters})
+    convergence = diagnosed(estimated).convergence
+    problems = unconverged(convergence, run.size)
+    return spec, replace(run, convergence=convergence, notes=tuple(notes), problems=problems)
+
+
+def _specification_in(model: Any) -> Specification:
+    from bgam.engines.pymc.marks import marked
+
+    found = marked(model) if hasattr(model, "deterministics") else []
+    for each in (each for each in found if not each.part.prefix):
+        return each.part.spec
+    raise BgamError(
+        f"Fit.from_draws takes the bgam.Model first, or what its to_pymc() gave, and not this "
+        f"{type(model).__name__}. For a model with bgam.predictor, use JointFit.from_draws."
+    )
+
+
+def unconverged(convergence: Mapping[str, float], size: int) -> tuple[Problem, ...]:
+    """Say what is wrong with a user's own chains."""
+    if not (faults := shortfalls(convergence, size)):
+        return ()
+    message = (
+        f"The chains have {' and '.join(faults.values())}, so the results may be biased. Sample "
+        "for longer or with a higher target_accept; bgam.sample usually mixes better."
+    )
+    return (Problem(message),)
+
+
+def posterior_of(idata: Any) -> xr.Dataset:
+    """Return the posterior group of what should be a result of ``pm.sample``."""
     if not isinstance(idata, xr.DataTree) or "posterior" not in idata.children:
         raise BgamError(
-            f"Fit.from_draws needs the DataTree that pm.sample returns, with its posterior group; "
+            f"from_draws needs the DataTree that pm.sample returns, with its posterior group; "
             f"this {type(idata).__name__} has none. For draws of the prior, use model.prior_fit()."
         )
     draws = idata["posterior"].to_dataset()
@@ -34,33 +89,60 @@ def read_draws(spec: Specification, idata: Any) -> SampledPosterior:
             "The posterior needs the dimensions 'chain' and 'draw', and at least one of each. "
             "Select with a list or a slice, as in idata.sel(chain=[0])."
         )
-    beta = _labelled(draws, "beta", spec.design.coefficient_names)
+    return draws
+
+
+def read_part(part: Part, idata: xr.DataTree, draws: xr.Dataset) -> SampledPosterior:
+    """Read and check the draws of one part of a model."""
+    spec, prefix = part.spec, part.prefix
+    beta = _labelled(draws, prefix, "beta", spec.design.coefficient_names)
     stored = idata["constant_data"].get(MODEL_ID) if "constant_data" in idata.children else None
-    if stored is not None and stored.item() != model_id(spec):
+    if not prefix and stored is not None and stored.item() != model_id(spec):
         raise BgamError(
             f"The draws are of a model with another response, family, link or set of "
             f"hyperparameters. {_REMEDY}"
         )
-    hyper = {parameter.key: _hyperparameter(draws, parameter) for parameter in spec.parameters}
-    latent = _values(draws, "latent", len(spec.response.y)) if spec.latent else None
-    _check_predictors(spec, draws, beta, latent)
-
-    chains, stats = draws.sizes["chain"], _statistics(idata, draws)
-    run = SampledPosterior(
-        method="nuts", chains=chains, beta=beta, hyper=hyper, latent=latent, stats=stats
+    hyper = {p.key: _hyperparameter(draws, prefix, p) for p in spec.parameters}
+    latent = values_of(draws, f"{prefix}latent", len(spec.response.y)) if spec.latent else None
+    _check_predictors(part, draws, beta, latent)
+    return SampledPosterior(
+        method="nuts",
+        chains=draws.sizes["chain"],
+        beta=beta,
+        hyper=hyper | spec.fixed_draws(len(beta)),
+        latent=latent,
+        stats=statistics(idata, draws),
     )
-    run = replace(diagnosed(run), hyper=hyper | spec.fixed_draws(run.size))
-    if faults := shortfalls(run.convergence, run.size):
-        message = (
-            f"The chains have {' and '.join(faults.values())}, so the results may be biased. "
-            "Sample for longer or with a higher target_accept; model.fit() usually mixes better."
-        )
-        warn(message)
-        return replace(run, problems=(Problem(message),))
-    return run
 
 
-def _values(draws: xr.Dataset, name: str, *shape: int) -> Floats:
+def _suspects(spec: Specification, draws: xr.Dataset) -> set[str]:
+    """Name the terms whose prior may have been replaced, from what the draws leave to go by.
+
+    Effects of the user's own are a further variable of the term's size. A potential leaves no
+    trace in the draws, but shows in the model that it was added to.
+    """
+    from bgam.engines.pymc.marks import made_from
+
+    parts = made_from(spec, set(draws.data_vars))
+    found = {prior.term.label for p in parts for prior in p.spec.term_priors if not prior.known}
+    standard = {variable_name("z", prior.term.label): prior for prior in spec.term_priors}
+    ours = {"beta", "unpenalised", "latent", "z_latent", *standard, *spec.report(_starts(spec))}
+    ours |= {predictor_name(predictor) for predictor in spec.design.predictors}
+    count = draws.sizes["chain"] * draws.sizes["draw"]
+    added = {draws[name].size // count for name in draws.data_vars if name not in ours}
+    for name, prior in standard.items():
+        levels, rank = prior.term.size // prior.term.width, prior.simplified[1].shape[1]
+        # Without its variates, a smooth is given the benefit of the doubt: no mean needs its prior.
+        if added & {levels, levels * rank} - {1} or (name not in draws and levels > 1):
+            found.add(prior.term.label)
+    return found
+
+
+def _starts(spec: Specification) -> dict[str, float]:
+    return {p.key: p.start for p in spec.parameters} | dict(spec.fixed)
+
+
+def values_of(draws: xr.Dataset, name: str, *shape: int) -> Floats:
     """Return a copy of a variable with its draws on the first axis, chain after chain."""
     if name not in draws.data_vars:
         raise BgamError(
@@ -80,31 +162,31 @@ def _values(draws: xr.Dataset, name: str, *shape: int) -> Floats:
     return values.reshape(values.shape[0] * values.shape[1], *shape)
 
 
-def _labels(draws: xr.Dataset, name: str) -> list[str]:
+def _labels(draws: xr.Dataset, prefix: str, name: str) -> list[str]:
     """Return the labels of a variable, or none if it is absent or has no labelled dimension."""
-    dimension = dimension_of(name)
+    name, dimension = prefix + name, prefix + dimension_of(name)
     if name not in draws.data_vars or dimension not in draws[name].coords:
         return []
     return [str(label) for label in np.atleast_1d(draws[dimension])]
 
 
-def _labelled(draws: xr.Dataset, name: str, wanted: Sequence[str]) -> Floats:
-    found = _labels(draws, name)
+def _labelled(draws: xr.Dataset, prefix: str, name: str, wanted: Sequence[str]) -> Floats:
+    found, name = _labels(draws, prefix, name), prefix + name
     if found and set(found) != set(wanted):
         differences = {"lack": set(wanted) - set(found), "add": set(found) - set(wanted)}
         text = " and ".join(f"{how} {listing(sorted(s), 5)}" for how, s in differences.items() if s)
         raise BgamError(f"The draws of {name!r} are of another model: they {text}. {_REMEDY}")
-    values = _values(draws, name, len(wanted))
+    values = values_of(draws, name, len(wanted))
     position = {label: j for j, label in enumerate(found or wanted)}
     return values.take([position[label] for label in wanted], axis=1)
 
 
-def _hyperparameter(draws: xr.Dataset, parameter: Parameter) -> Floats:
-    labels = _labels(draws, parameter.name)
+def _hyperparameter(draws: xr.Dataset, prefix: str, parameter: Parameter) -> Floats:
+    labels, name = _labels(draws, prefix, parameter.name), prefix + parameter.name
     if parameter.label in labels:
-        values = _values(draws, parameter.name, len(labels))[:, labels.index(parameter.label)]
+        values = values_of(draws, name, len(labels))[:, labels.index(parameter.label)]
     else:
-        values = _values(draws, variable_name(parameter.name, parameter.label))
+        values = values_of(draws, variable_name(name, parameter.label))
     if values.min() < parameter.lower or values.max() > parameter.upper:
         raise BgamError(
             f"The draws of {parameter.key} run from {values.min():g} to {values.max():g}, but its "
@@ -113,18 +195,15 @@ def _hyperparameter(draws: xr.Dataset, parameter: Parameter) -> Floats:
     return np.ascontiguousarray(values)
 
 
-def _check_predictors(
-    spec: Specification, draws: xr.Dataset, beta: Floats, latent: Floats | None
-) -> None:
+def _check_predictors(part: Part, draws: xr.Dataset, beta: Floats, latent: Floats | None) -> None:
     """Refuse draws whose stored linear predictors are not those that their coefficients give."""
-    for predictor in spec.design.predictors:
-        name = predictor_name(predictor)
-        if name not in draws.data_vars:
+    for name, predictor in part.etas.items():
+        if name not in draws.data_vars or part.latent:
             continue
-        eta = spec.design.linear_predictor(predictor, beta[0])
+        eta = part.spec.design.linear_predictor(predictor, beta[0])
         if latent is not None and predictor == "mu":
             eta = eta + latent[0]
-        stored = _values(draws.isel(chain=[0], draw=[0]), name, len(eta))[0]
+        stored = values_of(draws.isel(chain=[0], draw=[0]), name, len(eta))[0]
         if np.abs(stored - eta).max() > 1e-5 * np.abs(eta).max():
             raise BgamError(
                 f"The draws' {name!r} is not what their coefficients give in this model, so they "
@@ -133,7 +212,7 @@ def _check_predictors(
             )
 
 
-def _statistics(idata: xr.DataTree, draws: xr.Dataset) -> dict[str, np.ndarray]:
+def statistics(idata: xr.DataTree, draws: xr.Dataset) -> dict[str, np.ndarray]:
     """Return the sampler's statistics that have one number for each of the draws."""
     stats = {"diverging": np.zeros(draws.sizes["chain"] * draws.sizes["draw"], bool)}
     if "sample_stats" not in idata.children:

@@ -63,6 +63,7 @@ class _Table:
     def __init__(self, design: Design, term: Term, name: str, x: Any, steps: int) -> None:
         self.x, table = x, design.table
         given = table.numbers[name]
+        self.range = np.array([given.min(), given.max()])
 
         def values(rows: Ints, at: Floats) -> Floats:
             some = table.take(rows)
@@ -88,22 +89,25 @@ class _Table:
 
     def effect(self, coefficients: Any) -> Any:
         """Return the term at the tensor, given what `Design.levelled` returns."""
-        # Columns with the same multipliers, as all of a smooth's have, are looked up together.
-        scales = np.abs(self.multipliers).max(axis=0, initial=np.finfo(float).tiny)
-        keys = np.unique(np.round(self.multipliers / scales, 8), axis=1, return_inverse=True)[1]
+        ends, multipliers = self.spline(self.range), self.multipliers
+        slopes = np.diff(ends, axis=0) / np.ptp(self.range)
+        line = ends[0] + (self.grid[:, None] - self.range[0]) * slopes
+        if np.allclose(line, self.spline(self.grid), rtol=1e-9, atol=1e-9 * np.abs(ends).max()):
+            level, slope = (Design.effect(coefficients, multipliers * x) for x in (ends[0], slopes))
+            return level + (self.x - self.range[0]) * slope
         cell = pt.searchsorted(self.grid[1:-1], disconnected_grad(self.x))
-        distance, total = self.x - pt.as_tensor(self.grid)[cell], 0.0
-        for key in np.unique(keys):
-            own = np.flatnonzero(keys == key)
-            chosen = coefficients if len(own) == len(keys) else coefficients[..., own]
-            value: Any = 0.0
-            for power in self.spline.c[..., own] * scales[own]:
-                if coefficients.ndim == 1:
-                    value = value * distance + pt.dot(power, chosen)[cell]
-                else:
-                    value = value * distance + (pt.as_tensor(power)[cell] * chosen).sum(axis=1)
-            total += value * (self.multipliers[:, own[0]] / scales[own[0]])
-        return total
+        distance = self.x - pt.as_tensor(self.grid)[cell]
+        row, column = np.unravel_index(np.abs(multipliers).argmax(), multipliers.shape)
+        shared, own = multipliers[:, column] / multipliers[row, column], multipliers[row]
+        value: Any = 0.0
+        if coefficients.ndim == 1 and np.allclose(multipliers, np.outer(shared, own)):
+            # The columns add up to one curve, which is then all that a row looks up.
+            for power in self.spline.c:
+                value = value * distance + pt.dot(power * own, coefficients)[cell]
+            return value * shared
+        for power in self.spline.c:
+            value = value * distance[:, None] + pt.as_tensor(power)[cell]
+        return (value * multipliers * coefficients).sum(axis=1)
 
 
 def _grid(x: Floats, steps: int, values: Any) -> Floats:

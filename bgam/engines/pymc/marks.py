@@ -8,11 +8,14 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 from weakref import WeakSet
 
+import numpy as np
 import pymc as pm
 from pytensor.compile.ops import ViewOp
 from pytensor.graph import ancestors
+from pytensor.tensor.subtensor import AdvancedSubtensor, AdvancedSubtensor1, Subtensor
 
 from bgam.engines.part import Part
+from bgam.errors import BgamError
 from bgam.specification import Specification
 
 _MADE: WeakSet[pm.Model] = WeakSet()
@@ -26,19 +29,20 @@ class Marked(NamedTuple):
     free
         The names of the free variables that its coefficients were made from.
     intact
-        Whether those, the coefficients and the linear predictors are still as they were made.
+        The part with its priors as they were made, if the coefficients still come from those.
     """
 
     part: Part
     free: frozenset[str]
-    intact: bool
+    intact: Part | None
 
 
 def attach(part: Part, model: pm.Model) -> None:
     """Mark a part that has just been added."""
     beta = model[part.beta]
+    shapes = {name: _shape(name, part, model) for name in (part.beta, *part.linear)}
     # A copy of the model keeps only what the deterministic is a view of.
-    beta.tag.bgam = beta.owner.inputs[0].tag.bgam = (part, _free(part, model), _shape(part, model))
+    beta.tag.bgam = beta.owner.inputs[0].tag.bgam = (part, _free(part, model), shapes)
     _MADE.add(model)
 
 
@@ -48,34 +52,60 @@ def marked(model: pm.Model) -> list[Marked]:
     for variable in model.deterministics:
         if not hasattr(variable.tag, "bgam") or variable.name != variable.tag.bgam[0].beta:
             continue
-        part, free, shape = variable.tag.bgam
-        etas = {name: each for name, each in part.etas.items() if name in model.named_vars}
-        intact = etas == part.etas and _free(part, model) == free and _shape(part, model) == shape
-        part = replace(part, etas=etas)
+        part, free, shapes = variable.tag.bgam
+        lost = {name for name in part.etas if name not in model.named_vars}
+        lost |= {n for n in shapes.keys() - lost if _shape(n, part, model) != shapes[n]}
+        intact = part.beta not in lost and _free(part, model) == free
+        part = replace(part, etas={name: p for name, p in part.etas.items() if name not in lost})
         spec = part.spec.with_replaced(_replaced(part, model))
-        found.append(Marked(replace(part, spec=spec), free, intact))
+        found.append(Marked(replace(part, spec=spec), free, part if intact else None))
     return found
 
 
-def made_from(spec: Specification) -> list[pm.Model]:
-    """List the models in use that were made from a specification, but not their copies."""
-    return [
-        model
-        for model in _MADE
-        if any(each.part.spec.response is spec.response for each in marked(model))
-    ]
+def parts_in(model: pm.Model) -> list[Marked]:
+    """Do as `marked`, but refuse a model without any."""
+    if found := marked(model):
+        return found
+    raise BgamError(
+        "The model holds no terms of bgam. Add some with bgam.predictor, or start from "
+        "Model.to_pymc(); for any other model use pm.sample."
+    )
+
+
+def pymc_model(model: Any) -> pm.Model:
+    """Read an argument that is a PyMC model, or None for the open one."""
+    model = pm.Model.get_context(error_if_none=False) if model is None else model
+    if not isinstance(model, pm.Model):
+        raise BgamError(
+            f"model must be a pm.Model, or be open in a 'with' block; got {type(model).__name__}. "
+            "A bgam.Model has fit() for its formula, and to_pymc() to go beyond that."
+        )
+    return model.root
+
+
+def made_from(spec: Specification, drawn: set[Any]) -> list[Part]:
+    """Find a specification in the models still in use that could have given some variables."""
+    models = (model for model in _MADE if {rv.name for rv in model.free_RVs} <= drawn)
+    parts = (each.part for model in models for each in marked(model))
+    return [part for part in parts if part.spec.response is spec.response]
 
 
 def _replaced(part: Part, model: pm.Model) -> set[str]:
     """Name the terms whose variates are no longer free, or that a potential may reweight."""
-    etas = [model[name] for name in part.etas]
-    read = {v.name for v in ancestors(model.potentials, blockers=[*etas, model[part.beta]])}
-    kept = _free(part, model) - read
+    beta, design = model[part.beta], part.spec.design
+    ends = [beta, *(model[name] for name in part.etas)]
+    read = [v for v in ancestors(model.potentials, blockers=ends) if v not in ends]
+    kept = _free(part, model) - {variable.name for variable in read}
+    positions, touched = np.arange(design.size), np.zeros(design.size, bool)
+    for variable in (v for v in read if v.owner and beta in v.owner.inputs):
+        sliced = isinstance(variable.owner.op, Subtensor | AdvancedSubtensor | AdvancedSubtensor1)
+        some = variable.eval({beta: positions}, mode="FAST_COMPILE") if sliced else positions
+        touched[some.astype(np.int64)] = True
     return {
         term.label
-        for term in part.spec.design.terms
+        for term, where in zip(design.terms, design.slices, strict=True)
         if term.penalties
-        and (part.standard(term) not in kept or (term.grouping and part.beta in read))
+        and (part.standard(term) not in kept or (term.grouping and touched[where].any()))
     }
 
 
@@ -83,7 +113,8 @@ def _free(part: Part, model: pm.Model) -> frozenset[str]:
     return frozenset(str(v.name) for v in set(ancestors([model[part.beta]])) & set(model.free_RVs))
 
 
-def _shape(part: Part, model: pm.Model) -> Counter[Any]:
-    """Count the operations behind a part, which any replacement of a variable changes."""
-    nodes = (v.owner for v in ancestors([model[name] for name in (part.beta, *part.linear)]))
+def _shape(name: str, part: Part, model: pm.Model) -> Counter[Any]:
+    """Count the operations that make a variable, which any replacement among them changes."""
+    ends = [model[part.beta]] * (name != part.beta)
+    nodes = (v.owner for v in ancestors([model[name]], blockers=ends) if v not in ends)
     return Counter(type(n.op).__name__ for n in nodes if n and not isinstance(n.op, ViewOp))

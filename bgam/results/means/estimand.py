@@ -443,6 +443,8 @@ class Estimand:
     def label(self) -> str:
         """A name for the quantity, to stand on an axis."""
         family, response = self.spec.family, self.spec.response.label
+        if not family.has_response:
+            return response
         if self.parameter != "mu":
             name = f"{self.parameter} of {response}"
             return f"{self._rule(self.parameter)}({name})" if self.scale == "link" else name
@@ -483,10 +485,11 @@ class Estimand:
         if left_out := [t.label for i, t in enumerate(design.terms) if i not in self.terms]:
             own.append(f"Left out: {', '.join(left_out)}.")
         short = "all subjects" if self.q and self.averaged else _SHORT.get(self.random)
+        observable = self.parameter == "mu" and self.scale != "probability" and not self.link
         return Meaning(
             label=self.label,
             qualifiers=(short,) if self.varying and short else (),
             notes=(*own, *remarks),
-            observable=self.parameter == "mu" and self.scale != "probability" and not self.link,
+            observable=observable and self.spec.family.has_response,
             link=self.link,
         )

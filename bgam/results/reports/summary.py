@@ -100,7 +100,8 @@ def describe_model(spec: Specification, data_sets: int = 1) -> list[str]:
     """State the formula, family and rows of a model, a line each."""
     design = spec.design
     lines = [f"Formula: {formula}" for formula in design.formulas]
-    lines.append(f"Family: {spec.family.describe(spec.response)}")
+    if spec.family.has_response:
+        lines.append(f"Family: {spec.family.describe(spec.response)}")
     if design.weights is not None:
         lines.append(f"Weights: {design.weights}")
     if spec.structure is not None:
@@ -149,8 +150,13 @@ def _sampling(spec: Specification, posterior: Posterior, percent: str) -> list[s
     lines = []
     if tables.has_scale(spec) and not posterior.is_prior:
         lines.append(f"Scale: {number(tables.scale(spec, posterior), 5)}")
-    lines.append(f"Draws: {posterior.chains} x {posterior.size // posterior.chains:,}")
-    if found := posterior.convergence:
+    return lines + describe_chains(posterior.chains, posterior.size, posterior.convergence, percent)
+
+
+def describe_chains(chains: int, size: int, found: Mapping[str, float], percent: str) -> list[str]:
+    """State how many draws there are, and what their checks `found`."""
+    lines = [f"Draws: {chains} x {size // chains:,}"]
+    if found:
         lines.append(
             f"Convergence: {found['divergences']:.0f} "
             f"divergence{'s' * (found['divergences'] != 1)}, largest R-hat "

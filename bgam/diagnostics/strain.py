@@ -1,0 +1,51 @@
+"""Signs, in the draws alone, that the data strain a predictor's default priors or bases.
+
+`Model` settles both by pilot fits. A predictor in the user's own model has no likelihood at hand
+when it is made, so they are checked afterwards.
+"""
+
+import numpy as np
+
+from bgam.errors import Problem
+from bgam.latent.coordinates import Coordinates
+from bgam.posterior import SampledPosterior
+from bgam.specification import Specification
+
+# An unpenalised coordinate that is this many prior SDs from its centre is being held back.
+FAR = 3.0
+# So is a random effect's SD that is this many times the size of a large effect.
+WIDE = 15.0
+# A basis is full when the data have settled this share of its penalised functions.
+FULL = 0.7
+
+
+def strains(name: str, spec: Specification, posterior: SampledPosterior) -> list[Problem]:
+    """Name each, with its remedy."""
+    coordinates, found = Coordinates(spec), []
+    delta = coordinates.to_delta(posterior.beta)
+    default = coordinates.standard["mu"] if not spec.unpenalised_sds else []
+    sizes = [np.abs(delta[:, default].mean(axis=0)).max(initial=0.0) / FAR]
+    for block in (block for block in coordinates.blocks if block.prior.known):
+        term, hyper = block.term, posterior.hyper
+        if term.grouping is not None:
+            free = (p for p in term.penalties if p.key in hyper and p.key not in spec.chosen_keys)
+            sizes += [np.median(hyper[p.key]) / (p.unit * spec.prior_scale * WIDE) for p in free]
+        elif term.parent in spec.design.sizes:
+            settled = 1 - block.prior.standardised(delta[:, block.index], hyper).var(axis=0).mean()
+            if settled > FULL and term.width < _distinct(spec, term.columns) / 2:
+                found.append(
+                    f"In {name!r}, {term.label} uses nearly all of its basis "
+                    f"({spec.design.sizes[term.parent]}), so its band may be too narrow and miss "
+                    "sharp features. Give it twice that k."
+                )
+    if max(sizes) > 1:
+        found.append(
+            f"The data ask for far larger values of {name!r} than its scale={spec.prior_scale:g} "
+            "expects, so the priors hold the estimates back. Raise scale= to the size of a large "
+            "effect, and add any known level to the predictor."
+        )
+    return [Problem(message) for message in found]
+
+
+def _distinct(spec: Specification, columns: tuple[str, ...]) -> int:
+    return len(spec.design.data[list(columns)].drop_duplicates())
