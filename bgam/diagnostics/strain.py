@@ -23,7 +23,7 @@ def strains(name: str, spec: Specification, posterior: SampledPosterior) -> list
     """Name each, with its remedy."""
     coordinates, found = Coordinates(spec), []
     delta = coordinates.to_delta(posterior.beta)
-    default = coordinates.standard["mu"] if not spec.unpenalised_sds else []
+    default = coordinates.standard["mu"][: 0 if spec.unpenalised_sds else None]
     sizes = [np.abs(delta[:, default].mean(axis=0)).max(initial=0.0) / FAR]
     for block in (block for block in coordinates.blocks if block.prior.known):
         term, hyper = block.term, posterior.hyper

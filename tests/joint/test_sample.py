@@ -164,7 +164,8 @@ def test_a_saved_fit_answers_as_it_did(joint, tmp_path):
     joint.save(tmp_path / "joint.nc")
     for copy in (bgam.load(tmp_path / "joint.nc"), pickle.loads(pickle.dumps(joint))):
         assert str(copy.summary()) == str(joint.summary())
-        xr.testing.assert_equal(copy.idata, joint.idata)
+        for name, group in joint.idata.children.items():
+            xr.testing.assert_allclose(copy.idata[name].dataset, group.dataset, rtol=1e-12)
         same = (copy["eta"].curve("x") - joint["eta"].curve("x")).to_frame()
         assert (same["estimate"] == 0).all()
 

@@ -12,7 +12,7 @@ import numpy as np
 import pymc as pm
 from pytensor.compile.ops import ViewOp
 from pytensor.graph import ancestors
-from pytensor.tensor.subtensor import AdvancedSubtensor, AdvancedSubtensor1, Subtensor
+from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor
 
 from bgam.engines.part import Part
 from bgam.errors import BgamError
@@ -98,7 +98,7 @@ def _replaced(part: Part, model: pm.Model) -> set[str]:
     kept = _free(part, model) - {variable.name for variable in read}
     positions, touched = np.arange(design.size), np.zeros(design.size, bool)
     for variable in (v for v in read if v.owner and beta in v.owner.inputs):
-        sliced = isinstance(variable.owner.op, Subtensor | AdvancedSubtensor | AdvancedSubtensor1)
+        sliced = isinstance(variable.owner.op, Subtensor | AdvancedSubtensor)
         some = variable.eval({beta: positions}, mode="FAST_COMPILE") if sliced else positions
         touched[some.astype(np.int64)] = True
     return {

@@ -27,13 +27,15 @@ MOST_SHOWN = 20
 def summary(draws: JointDraws, runs: Mapping[Part, SampledPosterior], prob: float) -> Document:
     """Report the user's own variables, and then each part."""
     posterior, theirs = draws.tree["posterior"], {name for p in runs for name in p.variables}
-    rows, long, run = {}, [], next(iter(runs.values()))
+    rows, long, run = dict[str, Floats](), [], next(iter(runs.values()))
     for name, variable in posterior.data_vars.items():
         if name not in theirs and variable.size > MOST_SHOWN * run.size:
             long.append(name)
         elif name not in theirs:
             grid, values = rows_of(variable)
-            rows |= dict(zip(labels_of(name, grid), tables.summarise(values.T, prob), strict=True))
+            rows |= dict(
+                zip(labels_of(str(name), grid), tables.summarise(values.T, prob), strict=True)
+            )
     table = pd.DataFrame.from_dict(rows, "index", columns=tables.COLUMNS).rename_axis("variable")
     sections: list[tuple[str, Body]] = [("Variables", table)]
     for part, own in runs.items():

@@ -58,7 +58,7 @@ def explained(spec: Specification, table: pd.DataFrame) -> pd.DataFrame:
             meanings[key] = f"larger means {larger} spread"
         else:
             meanings[key] = OF_FAMILIES.get(name, "")
-    table = table.assign(meaning=[meanings[key] for key in table.index])
+    table = table.assign(meaning=pd.array([meanings[key] for key in table.index], "str"))
     if "upper" in table:
         table.loc[table["sd"] == 0, "meaning"] += " (fixed)"
         gone = table.index.isin(sds) & (table["estimate"] < VANISHED * table["upper"])
