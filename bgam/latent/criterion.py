@@ -102,8 +102,7 @@ class Criterion:
     def _integrated(self, at: Conditional) -> Factorisation:
         """Return the factorisation over the coefficients that the criterion integrates out."""
         system, likelihood = at.mode.system, self.model.likelihood
-        if at.mode.steadying:
-            assert isinstance(likelihood, GeneralLikelihood)
+        if isinstance(likelihood, GeneralLikelihood) and (at.mode.steadying or likelihood.expects):
             system = likelihood.steady_information(at.scalars, at.mode)
         elif self.method != "ml":
             return at.mode.factor

@@ -187,7 +187,11 @@ class GeneralLikelihood:
         The model's own, whatever the `steadying`.
     patience
         How many more times the search for a mode may fail before no further attempt is made.
+    expects
+        Whether a criterion's determinant takes the `steady_information`, even if not steadied.
     """
+
+    expects = False
 
     def __init__(
         self, components: Components, algebra: Algebra, density: RowDensity | None = None
@@ -211,6 +215,18 @@ class GeneralLikelihood:
         self._first = density.evaluator([density.log_density, *density.scores])
         self._second = density.evaluator([w for row in density.curvature for w in row])
         vars(self).pop("_third", None)
+
+    def expect(self) -> None:
+        """Set `expects`."""
+        self.expects = True
+        vars(self).pop("_third", None)
+
+    def may_fold(self, scalars: Floats, mode: Mode) -> bool:
+        """Tell whether some rows have negative information, so that modes can merge and vanish."""
+        assert mode.etas is not None
+        if self.density.information is None or len(mode.etas) > 1 or mode.steadying:
+            return False
+        return bool(self._second(mode.etas, scalars)[0].min() < 0)
 
     def variables(self, _: HyperValues, unconstrained: HyperValues) -> list[Any]:
         """Return the scalars in which `sensitivity` differentiates."""
@@ -359,7 +375,7 @@ class GeneralLikelihood:
     def _third(self) -> Any:
         density = self._climbed
         weights: list[Any] = [w for row in density.curvature for w in row]
-        if self.steadying:
+        if self.steadying or self.expects:
             stable = list(enumerate(density.stable_curvature))
             weights = [w if j == k else 0.0 for j, w in stable for k, _ in stable]
         leverages = [sym.symbol(f"leverage {i}") for i in range(len(weights))]

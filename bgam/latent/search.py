@@ -27,6 +27,11 @@ SHIFTS = np.arange(-16, 16.1, 0.5)
 STEADYINGS, FIRM = (0.0, 1.0, 8.0, 64.0, np.inf), 8.0
 # The next is tried once the mode has been lost so often.
 PATIENCE = 10
+# Two modes are about to merge if, in some direction, the observed precision is less than this
+# share of the expected.
+NEAR_FOLD = 0.3
+# A second search starts with each log tau this much lower.
+STIFFER = 3.0
 
 
 class NoStartError(BgamError):
@@ -46,7 +51,7 @@ def minimise(
     """
     likelihood = criterion.model.likelihood
     if not (strengths := _strengths(criterion)):
-        return _search(criterion, tolerance, start)
+        return _past_folds(criterion, tolerance, *_search(criterion, tolerance, start))
     assert isinstance(likelihood, GeneralLikelihood)
     least = start.mode.steadying if isinstance(start, Differentiated) else likelihood.steadying
     best, converged = None, False
@@ -65,6 +70,35 @@ def minimise(
     assert best is not None
     likelihood.steady(best.mode.steadying)
     return best, converged
+
+
+def _past_folds(
+    criterion: Criterion, tolerance: float, state: Differentiated, converged: bool
+) -> tuple[Differentiated, bool]:
+    """Search again if need be, where the likelihood is not concave.
+
+    Where two modes nearly merge, the observed information nears zero and Laplace's approximation
+    has a narrow dip that the integral lacks. The expected information has none. But mgcv's
+    criterion has the dips, so for its fits the lower of two minima counts.
+    """
+    model, likelihood = criterion.model, criterion.model.likelihood
+    if type(likelihood) is not GeneralLikelihood or likelihood.expects or criterion.method == "gcv":
+        return state, converged
+    if not likelihood.may_fold(state.scalars, state.mode):
+        return state, converged
+    if not criterion.spec.like_mgcv or criterion.method == "posterior":
+        factors = model.expected(state)[1], state.mode.factor
+        ratios = np.linalg.solve(*(factor.root[: model.layout.border] for factor in factors))
+        if np.linalg.svdvals(ratios).max(initial=1.0) ** -2 < NEAR_FOLD:
+            likelihood.expect()
+            return _search(criterion, tolerance, None)
+    elif not criterion.spec.family.link.is_identity:  # Heavy tails alone seldom make a dip.
+        taus = np.array([p.name == "tau" for p in criterion.spec.parameters], bool)
+        with suppress(NoStartError):
+            other, settled = _search(criterion, tolerance, criterion.centre - STIFFER * taus)
+            if settled and (other.value < state.value - 1e-4 or not converged):
+                return other, True
+    return state, converged
 
 
 def steadied_at(criterion: Criterion, z: Floats) -> State:

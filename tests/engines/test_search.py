@@ -107,17 +107,18 @@ def test_a_dip_of_the_determinant_does_not_hold_the_search():
 
 
 def test_a_dip_that_mgcv_falls_into_is_no_better_by_the_exact_integral():
-    """On these data mgcv 1.9 reports a REML score of 234.21, and bgam 235.07."""
+    """On these data mgcv 1.9 reports a REML score of 234.210, with an edf of 5.328."""
     rng = np.random.default_rng(0)
     x = rng.random(300)
     rng.random(300), rng.choice(3, 300), rng.normal(0, 0.3, 300)
     y = np.exp(2 * np.sin(6 * x) - 1) + rng.normal(0, 0.5, 300)
 
-    def fit(term):
-        data = pd.DataFrame({"x": x, "y": y})
-        return bgam.Model(f"y ~ {term}", data, link="log", like="mgcv").fit("reml")
-
-    ours = fit("s(x)")
+    ours, theirs = (
+        bgam.Model("y ~ s(x, k=10)", {"x": x, "y": y}, link="log", like=like).fit("reml")
+        for like in (None, "mgcv")
+    )
+    assert theirs.marginal_loglik == pytest.approx(-234.210, abs=1e-3)
+    assert theirs.edf.sum() == pytest.approx(5.328, abs=0.01)
     tau, sigma = ours.hyperparameters["estimate"][["tau[s(x)]", "sigma"]]
     matrix = np.hstack(ours.specification.design.training)
     penalty = np.pad(ours.specification.design.terms[1].penalties[0].matrix, (1, 0))
@@ -133,6 +134,18 @@ def test_a_dip_that_mgcv_falls_into_is_no_better_by_the_exact_integral():
         prior = -roughness / 2 / tau**2 - 8 * np.log(tau)
         return special.logsumexp(logs + prior - proposal.logpdf(draws))
 
-    dip = tau * np.exp(-0.3)
-    assert fit(f"s(x, tau={dip})").marginal_loglik > ours.marginal_loglik + 0.5
-    assert exact(dip) < exact(tau) - 0.5
+    assert theirs.marginal_loglik > ours.marginal_loglik + 0.5
+    assert exact(theirs.hyperparameters["estimate"]["tau[s(x)]"]) < exact(tau) - 0.5
+
+
+@pytest.mark.parametrize("seed", [4, 8, 23, 44])
+def test_the_default_fit_follows_no_dip_and_agrees_with_the_sampler(seed):
+    rng = np.random.default_rng([seed, 65])
+    x = rng.random((2, 300))[0]
+    data = {"x": x, "y": np.exp(2 * np.sin(6 * x) - 1) + rng.normal(0, 0.5, 300)}
+    model = bgam.Model("y ~ s(x, k=10)", data, link="log")
+    fit, sampled = model.fit("reml"), model.fit(seed=1, chains=2, cores=1, progressbar=False)
+    assert not fit.posterior.problems
+    found, wanted = (f.hyperparameters.loc["tau[s(x)]"] for f in (fit, sampled))
+    assert found["estimate"] == pytest.approx(wanted["estimate"], abs=0.7 * wanted["sd"])
+    assert found["sd"] > wanted["sd"] / 2.5
