@@ -96,7 +96,7 @@ def test_nuts_agrees_with_the_posterior_on_a_grid():
     prior = stats.t.pdf(b, df[:, None], scale=tau[..., None])
     log = np.log(np.tensordot(likelihood, prior, axes=(2, 2))).sum(axis=0)
     log += stats.norm.logpdf(mu, scale=3)[:, None, None] + stats.norm.logpdf(tau, scale=2)
-    log += np.log(tau) + stats.gamma.logpdf(df, 2, scale=10) + log_df
+    log += np.log(tau) + stats.lognorm.logpdf(df, 1, scale=np.exp(1.5)) + log_df
     mass = special.softmax(log)
     hyper = fit.posterior.hyper
     draws = fit.posterior.beta[:, 0], np.log(hyper["tau[(1|g)]"]), np.log(hyper["df[(1|g)]"] - 2)
@@ -271,7 +271,11 @@ def test_bases_are_sized_as_for_normal_effects_but_only_nuts_fits():
             model.fit(method)
 
 
-def test_a_forecast_refuses_a_new_subject():
+def test_what_cannot_integrate_over_the_t_refuses():
+    with pytest.raises(bgam.BgamError, match="5 levels of heavy-tailed effects"):
+        fitted().loo(group=DATA.g // 5)
     rows = DATA.assign(g=99)
+    with pytest.raises(bgam.BgamError, match="needs normal effects"):
+        fitted().score(rows)
     with pytest.raises(bgam.BgamError, match="Refit with the earlier rows"):
         fitted().predict(rows[:2], history=rows[2:5])

@@ -35,8 +35,9 @@ COSTLY_DRAWS = 1000
 WIDE = 12
 LONG = 4000
 MOST_EFFECTS = 300
-# Each level of t effects in a unit multiplies the work by about 20.
-MOST_HEAVY = 2
+# Minus the log of the error, by a unit's levels of t effects. Each multiplies the work by about 15.
+DIGITS = {1: 8.0, 2: 6.0}
+MOST_HEAVY = max(DIGITS)
 
 type Integral = Callable[[Ints, Floats], Floats]
 """Some units' log density, draws by units, with each draw's effects scaled by some factors."""
@@ -194,7 +195,8 @@ class _Part:
         density, ones = np.empty((draws.size, self.count)), np.ones((draws.size, len(reached)))
         for (units, _), integral in zip(self.blocks, integrals, strict=True):
             for effects, df in heavy:
-                integral = partial(_mixed, integral, np.isin(range(len(reached)), effects), df)
+                own = np.isin(range(len(reached)), effects)
+                integral = partial(_mixed, integral, own, df, DIGITS[len(heavy)])
             density[:, units] = integral(np.arange(len(units)), ones)
         return density
 
@@ -266,10 +268,12 @@ class _Part:
         return [partial(integral, rows) for _, rows in self.blocks]
 
 
-def _mixed(integral: Integral, effects: Bools, df: Floats, units: Ints, scales: Floats) -> Floats:
+def _mixed(
+    integral: Integral, effects: Bools, df: Floats, digits: float, units: Ints, scales: Floats
+) -> Floats:
     """Make some of an integral's effects, those of one level, multivariate t."""
 
     def given(some: Ints, scale: Floats) -> Floats:
         return integral(some, np.where(effects, scale[:, None], scales))
 
-    return scale_mixture(given, units, df, int(effects.sum()))
+    return scale_mixture(given, units, df, int(effects.sum()), digits)

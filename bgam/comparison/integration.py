@@ -19,9 +19,8 @@ NODES = {1: 15, 2: 7, 3: 5}
 SAMPLES = 128
 NEWTON_STEPS = 40
 HALVINGS = 30
-# Minus the log of the error in a mixture over scales; a squared scale that is far out; and the
-# most nodes, which only a likelihood of zero exhausts.
-DIGITS, WIDE, MOST_SCALES = 9.0, 1e5, 200
+# A squared scale that is far out, and the most nodes, which only a likelihood of zero exhausts.
+WIDE, MOST_SCALES = 1e5, 200
 
 type Density = Callable[[Mapping[str, Floats]], Floats]
 """Each row's log density, from the linear predictors."""
@@ -38,17 +37,18 @@ def normal_integral(residuals: Floats, loadings: Floats) -> Floats:
 
 
 def scale_mixture(
-    integral: Callable[[Ints, Floats], Floats], units: Ints, df: Floats, width: int
+    integral: Callable[[Ints, Floats], Floats], units: Ints, df: Floats, width: int, digits: float
 ) -> Floats:
     """Return the log mean likelihood where `width` effects are multivariate t, draws by `units`.
 
     `integral` takes some of the units and each draw's scale, and gives that for normal effects.
     The rule is the trapezoid's in the log of the squared scale, and goes up for as long as a unit
-    has any mass left, which for an outlier is far beyond the prior's.
+    has any mass left, which for an outlier is far beyond the prior's. Its relative error is about
+    ``exp(-digits)``.
     """
     half, shape = df[:, None] / 2, (df[:, None] + width) / 2
-    step = 2 * np.pi / np.sqrt(2 * shape * DIGITS + (2 * DIGITS / np.pi) ** 2)
-    x = np.log(half / special.gammainccinv(shape, np.exp(-DIGITS)))
+    step = 2 * np.pi / np.sqrt(2 * shape * digits + (2 * digits / np.pi) ** 2)
+    x = np.log(half / special.gammainccinv(shape, np.exp(-digits)))
     constant = half * np.log(half) - special.gammaln(half) + np.log(step)
     wide = integral(units, np.full(len(df), np.sqrt(WIDE)))
     total, active = np.full(wide.shape, -np.inf), np.arange(len(units))
@@ -58,7 +58,7 @@ def scale_mixture(
         total[:, active] = np.logaddexp(total[:, active], own + weight)
         # A normal density is at most a wider one times the ratio of their volumes.
         most = np.maximum(own, wide[:, active] + width / 2 * np.maximum(np.log(WIDE) - x, 0.0))
-        left = (most + weight > total[:, active] - DIGITS) | (x < 0)
+        left = (most + weight > total[:, active] - digits) | (x < 0)
         x, active = x + step, active[left.any(axis=0)]
         if not len(active):
             break
