@@ -184,7 +184,7 @@ class Specification:
 
     def scale_of(self, predictor: str) -> float:
         """Return the prior scale of a linear predictor."""
-        return self.prior_scale if predictor == "mu" else 1.0
+        return {"mu": self.prior_scale, **self.family.effect_sizes}.get(predictor, 1.0)
 
     def unpenalised_sd(self, predictor: str) -> float:
         """Return the prior SD of a predictor's standardised, unpenalised coefficients."""
@@ -357,9 +357,10 @@ def default_parameters(
     """Return a model's scalar hyperparameters with their default priors."""
     scale = prior_scale(design, family, response)
     shared: dict[str, Parameter] = {}
+    sizes = {"mu": scale, **family.effect_sizes}
     for term in design.terms:
         if term.penalties:
-            for parameter in prior_of(term).parameters(scale if term.predictor == "mu" else 1.0):
+            for parameter in prior_of(term).parameters(sizes.get(term.predictor, 1.0)):
                 shared.setdefault(parameter.key, parameter)
     parameters = [*shared.values()]
     parameters += [p for p in family.parameters(response) if p.key not in design.predictors]

@@ -54,7 +54,7 @@ def r_squared(spec: Specification, posterior: Posterior) -> pd.DataFrame:
             second += np.square(means) @ shares[rows]
             between += np.square(own - overall) @ shares[rows]
             # The variance of a single trial, not that of a row's share of successes.
-            noise += (family.variance(given, etas["mu"], extras) * given.trials) @ shares[rows]
+            noise += family.variance(given._replace(trials=1.0), etas["mu"], extras) @ shares[rows]
     with np.errstate(all="ignore"):
         explained = np.maximum(second - first**2, 0.0)
         ratios = explained / (explained + np.stack([noise, noise + between]))

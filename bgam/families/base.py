@@ -1,7 +1,7 @@
 """What every family shares: reading the response, weights and censoring."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -11,7 +11,7 @@ from scipy import special
 from bgam import symbolic as sym
 from bgam.arrays import Floats, Ints
 from bgam.errors import BgamError, listing
-from bgam.families.links import Link
+from bgam.families.links import Link, Rule
 from bgam.families.response import RawResponse, Response, Rows
 from bgam.frequencies import Frequencies
 from bgam.priors import Parameter, Report
@@ -68,10 +68,14 @@ class Family(ABC):
     transformed: ClassVar[bool] = False
     #: Whether the response is a share of successes among trials.
     has_trials: ClassVar[bool] = False
+    #: Whether those trials are independent, so that a row is as good as one row for each.
+    independent_trials: ClassVar[bool] = True
     #: Whether a continuous response has a probability, and not a density, at zero.
     mass_at_zero: ClassVar[bool] = False
     #: The extras whose random effects make the population's mean infinite.
     explosive: ClassVar[tuple[str, ...]] = ()
+    #: The size of a large effect in the formula of an extra, where that is not 1.
+    effect_sizes: ClassVar[Mapping[str, float]] = {}
     #: The extras at whose upper limit, finite or not, the family is still a distribution.
     limiting: ClassVar[tuple[str, ...]] = ()
     #: The names of the extras that are distances on the link scale, and grow with the effects.
@@ -279,6 +283,10 @@ class Family(ABC):
         """Return the expected response of some rows, which may depend on their weights."""
         return self.mean(eta, p)
 
+    def averaging(self, predictor: str) -> Rule | None:
+        """Say how `mean` averages over a predictor, unless it is linear in its inverse link."""
+        return None
+
     def case_weights(self, rows: Rows) -> Any:
         """Return how many times each row counts."""
         return 1.0 if self.precision_weights else rows.weights
@@ -386,6 +394,31 @@ class Family(ABC):
     @abstractmethod
     def distribution(self, response: Response, eta: Any, p: Extras) -> PymcArguments:
         """Return PyMC's distribution and its arguments, for tensors `eta` and `p`."""
+
+
+class OwnDistribution:
+    """A distribution that PyMC lacks, with the interface of its classes.
+
+    A subclass gives ``_random`` and ``_logp``, as ``pm.CustomDist`` takes them.
+    """
+
+    _random: ClassVar[Callable[..., Any]]
+    _logp: ClassVar[Callable[..., Any]]
+
+    def __new__(cls, name: str, observed: np.ndarray, dims: Any, **arguments: Any) -> Any:
+        """Add the observed variable to the model in context."""
+        import pymc as pm
+
+        own = {"random": cls._random, "logp": cls._logp}
+        return pm.CustomDist(name, *arguments.values(), **own, observed=observed, dims=dims)
+
+    @classmethod
+    def dist(cls, size: Any, **arguments: Any) -> Any:
+        """Return the distribution, outside any model."""
+        import pymc as pm
+
+        own = {"random": cls._random, "logp": cls._logp}
+        return pm.CustomDist.dist(*arguments.values(), **own, size=size)
 
 
 def _shape(rows: Rows, eta: Floats, p: Extras) -> tuple[int, ...]:

@@ -16,8 +16,9 @@ from bgam.arrays import Floats
 from bgam.families.special import normal_log_density, student_log_cdf
 from bgam.symbolic import Value
 
-#: How to average an inverse link over a normal effect: by a closed form, or by quadrature.
-type Rule = Literal["identity", "log", "probit", "logit", "quadrature"]
+#: How to average a function over a normal effect: by a closed form, or by quadrature, which must
+#: reach further out for a function that is "growing" exponentially.
+type Rule = Literal["identity", "log", "probit", "logit", "quadrature", "growing"]
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,12 @@
 """Special functions that several densities share, in symbolic operations."""
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 
 from bgam import symbolic as sym
+from bgam.arrays import Floats
 from bgam.symbolic import Value
 
 
@@ -34,3 +38,14 @@ def log_rising(a: Value, d: Value) -> Value:
 def capped(x: Value, most: float) -> Value:
     """Return the smaller of `x` and `most`."""
     return sym.where(sym.less(x, most), x, most)
+
+
+def summit(density: Callable[[Floats], Any], x: Floats, h: float = 1e-4) -> Floats:
+    """Return the highest value of some log densities, by Newton's method from near it."""
+    for _ in range(30):
+        down, top, up = (density(x + shift) for shift in (-h, 0.0, h))
+        step = np.clip(h / 2 * (up - down) / np.maximum(2 * top - up - down, 1e-300), -1.0, 1.0)
+        if not np.any(step * (up - down) > 1e-10 * h):
+            break
+        x = x + step
+    return np.asarray(top)

@@ -8,7 +8,7 @@ from scipy import special
 
 from bgam import symbolic as sym
 from bgam.arrays import Floats
-from bgam.families.base import Extras, Family, PymcArguments
+from bgam.families.base import Extras, Family, OwnDistribution, PymcArguments
 from bgam.families.counts import poisson_draw
 from bgam.families.response import RawResponse, Response, Rows
 from bgam.priors import Parameter, Prior, Report
@@ -136,30 +136,8 @@ class Tweedie(Family):
         return CompoundPoisson, self._compound(self.link.tensor(eta), p)
 
 
-class CompoundPoisson:
-    """A Poisson number of gamma amounts, which PyMC lacks, with the interface of its classes."""
-
-    def __new__(cls, name: str, observed: np.ndarray, dims: Any, **arguments: Any) -> Any:
-        """Add the observed variable to the model in context."""
-        import pymc as pm
-
-        return pm.CustomDist(
-            name,
-            *arguments.values(),
-            random=cls._random,
-            logp=cls._logp,
-            observed=observed,
-            dims=dims,
-        )
-
-    @classmethod
-    def dist(cls, size: Any, **arguments: Any) -> Any:
-        """Return the distribution, outside any model."""
-        import pymc as pm
-
-        return pm.CustomDist.dist(
-            *arguments.values(), random=cls._random, logp=cls._logp, size=size
-        )
+class CompoundPoisson(OwnDistribution):
+    """A Poisson number of gamma amounts."""
 
     @staticmethod
     def _random(rate: Any, shape: Any, scale: Any, rng: np.random.Generator, size: Any) -> Any:

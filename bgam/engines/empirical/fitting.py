@@ -225,7 +225,7 @@ def _steadied(spec: Specification) -> Problem:
     family = spec.family
     causes = [f"the {family.link.name} link takes a mean to the end of its range"]
     causes *= bool(family.walls)
-    causes += [f"the data do not hold {name} in place" for name in spec.modelled]
+    causes += [f"the data do not hold {p.key} in place" for p in spec.modelled]
     return Problem(
         f"The likelihood has no clear maximum, as {' or '.join(causes)}. A penalty was added to "
         "give it one, so the estimates and intervals are approximate. NUTS needs no such penalty."
@@ -296,7 +296,8 @@ def _confounding(spec: Specification, keys: tuple[str, ...]) -> Problem:
 def _exact_fit(spec: Specification, hyper: dict[str, float]) -> tuple[Problem, ...]:
     """Describe a fit whose noise has vanished, as far as the search can follow it."""
     for parameter in spec.parameters:
-        if parameter.key in spec.family_keys and parameter.name in ("sigma", "shape", "phi"):
+        noise = parameter.name in {"sigma", "shape", "phi"} - set(spec.family.limiting)
+        if noise and parameter.key in spec.family_keys:
             ratio = hyper[parameter.key] / parameter.start
             if ratio < 1e-5 if parameter.name == "sigma" else ratio > 1e8:
                 message = (

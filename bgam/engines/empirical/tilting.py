@@ -73,8 +73,8 @@ class Observations:
         self.layout = layout
         response, size = spec.response, len(spec.response.y)
         self.rows, counts, self.constant = np.arange(size), spec.copies, 0.0
-        singles = response
-        if (response.trials != 1).any():
+        singles, split = response, spec.family.independent_trials and (response.trials != 1).any()
+        if split:
             both = np.concatenate([spec.counts * (1 - response.y), spec.counts * response.y])
             y, self.rows = np.divmod(np.flatnonzero(both), size)
             counts = both[both > 0]
@@ -83,7 +83,7 @@ class Observations:
         self.copies = np.maximum(counts, 1.0)
         if not spec.family.precision_weights and (singles is not response or (counts != 1).any()):
             singles = replace(singles, weights=counts / self.copies)
-        if (response.trials != 1).any():
+        if split:
             eta = spec.family.start(response)
             apart = spec.family.log_density(singles.rows, eta[self.rows], {})
             together = spec.family.log_density(response.rows, eta, {})

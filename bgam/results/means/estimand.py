@@ -21,7 +21,7 @@ from bgam.design.readings import Variable, variables_of
 from bgam.design.term_priors import prior_of
 from bgam.design.terms.term import Term
 from bgam.errors import BgamError, listing
-from bgam.families.links import Rule
+from bgam.families.links import LINKS, Link, Rule
 from bgam.families.response import Rows
 from bgam.posterior import NormalPosterior
 from bgam.results.estimates.layout import determines, distinct_rows
@@ -321,13 +321,18 @@ class Estimand:
     @property
     def unbounded(self) -> bool:
         """Whether the mean grows exponentially with a predictor that differs between subjects."""
-        return not self.q and any(self._rule(name) == "log" for name in self.varying)
+        return not self.q and any(self._rule(name) in ("log", "growing") for name in self.varying)
 
     def _rule(self, predictor: str) -> Rule:
-        if predictor != "mu":
-            upper = next(p.upper for p in self.spec.modelled if p.key == predictor)
-            return "logit" if np.isfinite(upper) else "log"
-        return self.spec.family.link.averaging
+        of_response = self.parameter == "mu" and not self.bare and self.scale != "link"
+        own = self.spec.family.averaging(predictor) if of_response else None
+        return own or self._link_of(predictor).averaging
+
+    def _link_of(self, predictor: str) -> Link:
+        if predictor == "mu":
+            return self.spec.family.link
+        own = next(p for p in self.spec.modelled if p.key == predictor)
+        return LINKS[("identity", "log", "logit")[np.isfinite([own.lower, own.upper]).sum()]]
 
     def function(self, category: int, along: Along, averaged: bool) -> MeanFunction:
         """Return the mean or a derivative as a function of the predictors."""
@@ -447,7 +452,7 @@ class Estimand:
             return response
         if self.parameter != "mu":
             name = f"{self.parameter} of {response}"
-            return f"{self._rule(self.parameter)}({name})" if self.scale == "link" else name
+            return f"{self.link}({name})" if self.link else name
         if self.q:
             return f"centile of {response}"
         if self.scale == "probability":
@@ -464,10 +469,8 @@ class Estimand:
     @property
     def link(self) -> str | None:
         """The link through which the quantity is seen, unless it is on its own scale."""
-        link = self.spec.family.link
-        if self.scale != "link" or (self.parameter == "mu" and link.is_identity):
-            return None
-        return link.name if self.parameter == "mu" else self._rule(self.parameter)
+        link = self._link_of(self.parameter)
+        return None if self.scale != "link" or link.is_identity else link.name
 
     def meaning(self, remarks: Sequence[str]) -> Meaning:
         """Say what the mean is, ending with some `remarks` on its rows."""

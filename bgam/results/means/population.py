@@ -65,6 +65,8 @@ class MeanFunction:
     strips
         For each predictor that needs quadrature, how far from the real line the integrand is
         analytic, which sets the step.
+    growing
+        Those in which it grows exponentially.
     moments
         For the inverse logit, how many of `_logistic_moments` follow the other arguments.
         The quadrature is then all in those.
@@ -74,6 +76,7 @@ class MeanFunction:
     inputs: tuple[Input, ...]
     hyper: tuple[str, ...]
     strips: Mapping[str, float]
+    growing: frozenset[str]
     order: int
     moments: int
 
@@ -128,7 +131,8 @@ class MeanFunction:
         moments = moments[: max(np.flatnonzero(depends(expression, moments)), default=-1) + 1]
         symbols = [given.symbol for given in inputs] + [sym.symbol(key) for key in hyper]
         function = sym.evaluator([expression], symbols + moments)
-        return cls(function, tuple(inputs), hyper, strips, len(along), len(moments))
+        growing = frozenset(name for name, rule in rules.items() if rule == "growing")
+        return cls(function, tuple(inputs), hyper, strips, growing, len(along), len(moments))
 
     def __call__(self, inputs: list[Floats], hyper: Mapping[str, Floats]) -> Floats:
         """Evaluate, rows by draws. The first input has that shape; the rest broadcast to it."""
@@ -151,8 +155,8 @@ class MeanFunction:
                 values[:, side] = self._average([given[:, side] for given in arguments])
             return values
         grids = [
-            normal_nodes(float(np.nan_to_num(sd).max()), strip, self.order)
-            for sd, strip in zip(sds, self.strips.values(), strict=True)
+            normal_nodes(float(np.nan_to_num(sd).max()), strip, self.order, name in self.growing)
+            for sd, (name, strip) in zip(sds, self.strips.items(), strict=True)
         ]
         step = max(BLOCK // count, 1)
         shared = _cosh_table(sds[0], grids[0][0]) if self.moments and len(sds[0]) == 1 else None
@@ -183,7 +187,9 @@ class MeanFunction:
         return total
 
 
-def normal_nodes(sd: float, strip: float, order: int) -> tuple[Floats, Floats]:
+def normal_nodes(
+    sd: float, strip: float, order: int, growing: bool = False
+) -> tuple[Floats, Floats]:
     """Return the trapezoid rule for a standard normal, an even number of nodes about zero.
 
     Unlike Gauss-Hermite's, its error is known for any SD: ``exp(d^2/2 - 2 pi d / step)`` for an
@@ -192,7 +198,7 @@ def normal_nodes(sd: float, strip: float, order: int) -> tuple[Floats, Floats]:
     digits = DIGITS + 3 * order
     d = min(strip / np.clip(sd, 1e-300, WIDEST), np.sqrt(2 * digits))
     step = 2 * np.pi * d / (digits + d * d / 2)
-    half = int(np.ceil((6 + min(sd / 2, 1.0)) / step))
+    half = int(np.ceil((6 + (min(sd, 12.0) if growing else min(sd / 2, 1.0))) / step))
     nodes = step * (np.arange(-half, half) + 0.5)
     weights = np.exp(-np.square(nodes) / 2)
     return nodes, weights / weights.sum()

@@ -129,6 +129,8 @@ class Tests:
         directions = mixed @ vectors
         directions *= np.where(directions[0] < 0, -1.0, 1.0)
         usable = np.count_nonzero(variances > 1e-14 * variances[0])
+        if not usable:
+            return 0.0, 0.0, 1.0  # None of its rows bears on the predictor.
         scores = posterior.mean[where] @ directions[:, :usable] / variances[:usable]
 
         rank = float(np.clip(posterior.reference_df[number], 1, usable))
