@@ -71,6 +71,21 @@ class Link(ABC):
         """Return y log mu + (1 - y) log(1 - mu)."""
         return y * self.log_inverse(eta) + (1 - y) * self.log_complement(eta)
 
+    def log_between(self, low: Value, width: Value) -> Value:
+        """Return the log of what mu gains from `low` to ``low + width``, for a symmetric link."""
+        # Mirrored into the lower tail, the difference keeps its digits.
+        low = sym.where(sym.less(low, -0.5 * width), low, -low - width)
+        top = self.log_inverse(low + width)
+        return top + sym.log(-sym.expm1(self.log_inverse(low) - top))
+
+    def complement(self, eta: Value) -> Value:
+        """Return 1 - mu, for a symmetric link."""
+        return self.inverse(-eta)
+
+    def tensor_complement(self, eta: Any) -> Any:
+        """Return that for a PyTensor eta."""
+        return self.tensor(-eta)
+
 
 class _Identity(Link):
     name = "identity"
@@ -236,6 +251,15 @@ class _Cloglog(Link):
 
     def odds_slope(self, eta: Value) -> Value:
         return sym.exp(eta - self.log_inverse(eta))
+
+    def log_between(self, low: Value, width: Value) -> Value:
+        return self.log_complement(low) + self.log_inverse(low + sym.log(sym.expm1(width)))
+
+    def complement(self, eta: Value) -> Value:
+        return sym.exp(-sym.exp(eta))
+
+    def tensor_complement(self, eta: Any) -> Any:
+        return (-eta.exp()).exp()
 
 
 class _Cauchit(Link):

@@ -1,4 +1,4 @@
-"""Ordered categories, by the cumulative logit model."""
+"""Ordered categories, by a cumulative link model."""
 
 from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
@@ -6,12 +6,12 @@ from typing import Any, Self, override
 
 import numpy as np
 import pandas as pd
-from scipy import special
 
 from bgam import symbolic as sym
 from bgam.arrays import Floats
 from bgam.errors import BgamError, listing
 from bgam.families.base import Extras, Family, PymcArguments
+from bgam.families.links import Rule
 from bgam.families.response import RawResponse, Response, Rows
 from bgam.priors import Parameter, Prior, Report
 from bgam.symbolic import Value
@@ -22,7 +22,7 @@ FIRST_CUTPOINT = -1.0
 
 @dataclass(frozen=True)
 class Ordinal(Family):
-    """Categories k = 1 to K, with ``P(y <= k) = expit(cutpoint[k] - eta)``.
+    """Categories k = 1 to K, with ``link(P(y <= k)) = cutpoint[k] - eta``.
 
     The first cutpoint is fixed, so that the model keeps its intercept. The free parameters are
     the gaps between cutpoints, one for each inner category.
@@ -37,7 +37,7 @@ class Ordinal(Family):
     ratings: tuple[float, ...] = ()
 
     name = "ordinal"
-    links = ("logit",)
+    links = ("logit", "probit", "cloglog")
     discrete = True
     categorical = True
     distances = ("gap",)
@@ -88,8 +88,8 @@ class Ordinal(Family):
     @override
     def start(self, response: Response) -> Floats:
         shares = self._shares(response)
-        middles = special.logit(0.5 * (shares[1:] + shares[:-1]))
-        shift = FIRST_CUTPOINT - special.logit(shares[1])
+        middles = self.link.link(0.5 * (shares[1:] + shares[:-1]))
+        shift = FIRST_CUTPOINT - self.link.link(shares[1:2])
         return middles[self.ranks(response.y)] + shift
 
     @override
@@ -102,7 +102,7 @@ class Ordinal(Family):
 
     @override
     def parameters(self, response: Response) -> tuple[Parameter, ...]:
-        gaps = np.diff(special.logit(self._shares(response)[1:-1]))
+        gaps = np.diff(self.link.link(self._shares(response)[1:-1]))
         prior = Prior("LogNormal", mu=0, sigma=1.5)
         return tuple(
             Parameter(name="gap", label=level, prior=prior, start=float(gap))
@@ -131,7 +131,12 @@ class Ordinal(Family):
     def mean(self, eta: Value, p: Extras) -> Value:
         """Return the expected score."""
         steps = zip(np.diff(self.scores).tolist(), self.cutpoints(p), strict=True)
-        return sum((step * sym.expit(eta - cut) for step, cut in steps), start=self.scores[0])
+        gains = (step * self.link.complement(cut - eta) for step, cut in steps)
+        return sum(gains, start=self.scores[0])
+
+    @override
+    def averaging(self, predictor: str) -> Rule:
+        return "quadrature" if self.link.averaging == "probit" else self.link.averaging
 
     def _interval(self, y: Value, p: Extras) -> tuple[Any, Any]:
         """Return the cutpoints below and above y; finite stand-ins beyond the end categories."""
@@ -144,9 +149,14 @@ class Ordinal(Family):
 
     @override
     def row_log_density(self, rows: Rows, eta: Value, p: Extras) -> Value:
-        # expit(b) - expit(a) = expit(b) * expit(-a) * (1 - exp(a - b)), with no cancellation.
-        y = rows.y
+        y, link = rows.y, self.link
         lower, upper = self._interval(y, p)
+        if link.averaging != "logit":
+            first, last = sym.equal(y, self.scores[0]), sym.equal(y, self.scores[-1])
+            end = sym.where(first, link.log_inverse(lower - eta), link.log_complement(lower - eta))
+            inner = link.log_between(lower - eta, upper - lower + first + last)
+            return sym.where(first + last, end, inner)
+        # expit(b) - expit(a) = expit(b) * expit(-a) * (1 - exp(a - b)), which is quicker.
         value = -sym.less(self.scores[0], y) * sym.softplus(lower - eta)
         value = value - sym.less(y, self.scores[-1]) * sym.softplus(eta - upper)
         for score, gap in zip(self.scores[1:-1], self._gaps(p), strict=True):
@@ -165,14 +175,14 @@ class Ordinal(Family):
     @override
     def row_cdf(self, rows: Rows, eta: Floats, p: Extras) -> tuple[Floats, Floats]:
         lower, upper = self._interval(rows.y, p)
-        below = np.where(rows.y == self.scores[0], 0.0, special.expit(lower - eta))
-        return below, np.where(rows.y == self.scores[-1], 1.0, special.expit(upper - eta))
+        below = np.where(rows.y == self.scores[0], 0.0, self.link.inverse(lower - eta))
+        return below, np.where(rows.y == self.scores[-1], 1.0, self.link.inverse(upper - eta))
 
     @override
     def row_draw(
         self, rng: np.random.Generator, rows: Rows, eta: Floats, p: Extras, size: tuple[int, ...]
     ) -> Any:
-        latent = eta + rng.logistic(size=size)
+        latent = eta + self.link.link(rng.random(size))
         return np.array(self.scores)[sum(latent > cut for cut in self.cutpoints(p))]
 
     @override
@@ -186,6 +196,8 @@ class Ordinal(Family):
         import pytensor.tensor as pt
 
         cuts = pt.stack([pt.as_tensor(cut, dtype="float64") for cut in self.cutpoints(p)])
-        below = pt.sigmoid(cuts - eta[:, None])
-        ones = pt.ones_like(eta)[:, None]
-        return pm.Categorical, {"p": pt.diff(pt.concatenate([0 * ones, below, ones], axis=1))}
+        gaps, ones = cuts - eta[:, None], pt.ones_like(eta)[:, None]
+        below = pt.concatenate([0 * ones, self.link.tensor(gaps), ones], axis=1)
+        above = pt.concatenate([ones, self.link.tensor_complement(gaps), 0 * ones], axis=1)
+        # A difference keeps its digits in the nearer tail.
+        return pm.Categorical, {"p": pt.where(below[:, :-1] < 0.5, pt.diff(below), -pt.diff(above))}
