@@ -1,7 +1,7 @@
 """The binomial distribution, for binary outcomes and proportions."""
 
 from dataclasses import dataclass, replace
-from typing import Any, Self, override
+from typing import Any, ClassVar, Self, override
 
 import numpy as np
 from scipy import special
@@ -23,13 +23,13 @@ class Binomial(Family):
     """The share of successes among a row's trials."""
 
     name = "binomial"
-    links = ("logit", "probit", "cloglog", "cauchit", "log", "identity")
-    mean_range = (0.0, 1.0)
+    links: ClassVar[tuple[str, ...]] = ("logit", "probit", "cloglog", "cauchit", "log", "identity")
+    mean_range: ClassVar[tuple[float, float] | None] = (0.0, 1.0)
     discrete = True
     categorical = True
     has_trials = True
-    quasi = "binomial"
-    remedies = Remedies("a random effect with one level for each row")
+    quasi: ClassVar[str | None] = "binomial"
+    remedies = Remedies("family='beta_binomial', or a random effect with one level for each row")
 
     @override
     def prepare(self, raw: RawResponse) -> tuple[Self, Response]:

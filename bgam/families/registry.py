@@ -3,6 +3,7 @@
 from bgam.errors import BgamError, listing, unknown
 from bgam.families.base import Family
 from bgam.families.beta import Beta
+from bgam.families.beta_binomial import BetaBinomial
 from bgam.families.binomial import Binomial
 from bgam.families.gamma import Gamma
 from bgam.families.gaussian import Gaussian
@@ -24,6 +25,7 @@ FAMILIES: dict[str, type[Family]] = {
     "gamma": Gamma,
     "negative_binomial": NegativeBinomial,
     "beta": Beta,
+    "beta_binomial": BetaBinomial,
     "student_t": StudentT,
     "lognormal": LogNormal,
     "tweedie": Tweedie,
@@ -49,14 +51,14 @@ _ELSEWHERE = {
     "ocat": "family='ordinal'",
     "cumulative": "family='ordinal'",
     "zip": "family='zero_inflated_poisson', a mixture where mgcv's is a hurdle model",
-    "ziplss": "family='zero_inflated_poisson' with a second formula, 'zi ~ ...'",
+    "betabinomial": "family='beta_binomial'",
     "zero_inflated_negbinomial": "family='zero_inflated_negative_binomial'",
     "gaulss": "family='gaussian' with a second formula, 'sigma ~ ...'",
     "gammals": "family='gamma' with a second formula, 'shape ~ ...'",
     "cnorm": "family='gaussian' with the response censored(y, status)",
     "cpois": "family='poisson' with the response censored(y, status)",
     "quasipoisson": "family='negative_binomial' for overdispersed counts",
-    "quasibinomial": "family='binomial' with a random intercept for each row, or family='beta'",
+    "quasibinomial": "family='beta_binomial' for successes out of trials, or else family='beta'",
 }
 
 
