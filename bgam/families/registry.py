@@ -7,6 +7,7 @@ from bgam.families.beta_binomial import BetaBinomial
 from bgam.families.binomial import Binomial
 from bgam.families.gamma import Gamma
 from bgam.families.gaussian import Gaussian
+from bgam.families.hurdle import HurdleGamma, HurdleLogNormal, HurdleNegativeBinomial, HurdlePoisson
 from bgam.families.links import LINKS
 from bgam.families.lognormal import LogNormal
 from bgam.families.negative_binomial import NegativeBinomial
@@ -26,6 +27,10 @@ FAMILIES: dict[str, type[Family]] = {
     "negative_binomial": NegativeBinomial,
     "beta": Beta,
     "beta_binomial": BetaBinomial,
+    "hurdle_poisson": HurdlePoisson,
+    "hurdle_negative_binomial": HurdleNegativeBinomial,
+    "hurdle_gamma": HurdleGamma,
+    "hurdle_lognormal": HurdleLogNormal,
     "student_t": StudentT,
     "lognormal": LogNormal,
     "tweedie": Tweedie,
@@ -51,6 +56,11 @@ _ELSEWHERE = {
     "ocat": "family='ordinal'",
     "cumulative": "family='ordinal'",
     "zip": "family='zero_inflated_poisson', a mixture where mgcv's is a hurdle model",
+    "ziplss": "family='hurdle_poisson' with a second formula, 'hu ~ ...'",
+    "hurdle_negbinomial": "family='hurdle_negative_binomial'",
+    "truncated_poisson": "family='hurdle_poisson'",
+    "truncated_nbinom2": "family='hurdle_negative_binomial'",
+    "zigamma": "family='hurdle_gamma'",
     "betabinomial": "family='beta_binomial'",
     "zero_inflated_negbinomial": "family='zero_inflated_negative_binomial'",
     "gaulss": "family='gaussian' with a second formula, 'sigma ~ ...'",
