@@ -14,6 +14,7 @@ from bgam.families.negative_binomial import NegativeBinomial
 from bgam.families.ordinal import Ordinal
 from bgam.families.poisson import Poisson
 from bgam.families.response import RawResponse
+from bgam.families.shash import Shash
 from bgam.families.student_t import StudentT
 from bgam.families.tweedie import Tweedie
 from bgam.families.zero_inflated import ZeroInflatedNegativeBinomial, ZeroInflatedPoisson
@@ -27,6 +28,7 @@ FAMILIES: dict[str, type[Family]] = {
     "negative_binomial": NegativeBinomial,
     "beta": Beta,
     "beta_binomial": BetaBinomial,
+    "shash": Shash,
     "hurdle_poisson": HurdlePoisson,
     "hurdle_negative_binomial": HurdleNegativeBinomial,
     "hurdle_gamma": HurdleGamma,
@@ -62,6 +64,7 @@ _ELSEWHERE = {
     "truncated_nbinom2": "family='hurdle_negative_binomial'",
     "zigamma": "family='hurdle_gamma'",
     "betabinomial": "family='beta_binomial'",
+    "shasho2": "family='shash'",
     "zero_inflated_negbinomial": "family='zero_inflated_negative_binomial'",
     "gaulss": "family='gaussian' with a second formula, 'sigma ~ ...'",
     "gammals": "family='gamma' with a second formula, 'shape ~ ...'",
