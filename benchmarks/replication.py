@@ -86,14 +86,14 @@ def in_r(path, replicates, script, make_data, case, job, score):
             raise RuntimeError(f"{script} failed on {case}.")
 
 
-def run(jobs, options):
+def run(jobs, options, first=0):
     """Do what is missing of each job, a tuple (path, `in_python` or `in_r`, *its arguments)."""
     options.folder.mkdir(parents=True, exist_ok=True)
     tasks = []
     for path, runner, *rest in jobs:
         # A failure may have been the machine's, so it is tried again; its last record counts.
         done = {replicate for replicate, record in read(path).items() if "error" not in record}
-        todo = sorted(set(range(options.replicates)) - done)
+        todo = sorted(set(range(first, options.replicates)) - done)
         size = BATCH if runner is in_python else options.replicates
         tasks += [(runner, path, todo[i : i + size], *rest) for i in range(0, len(todo), size)]
     # The cases advance together, so a run that is stopped early has some of each.

@@ -1,4 +1,4 @@
-"""Fit 500 awkward simulated models, and count how the fits end.
+"""Fit 770 awkward simulated models, and count how the fits end.
 
 Each must give finite answers or a BgamError. Of the default NUTS fits of well-specified models,
 99% must have no divergence and an R-hat of at most 1.01, and every other one must warn.
@@ -87,7 +87,7 @@ def main():
     )
     cli.add_argument("folder", type=Path, help="where results are added to any already there")
     cli.add_argument("--engines", nargs="+", choices=ENGINES, default=ENGINES[:2])
-    cli.add_argument("--numbers", nargs="+", type=int, default=range(500), help="which models")
+    cli.add_argument("--numbers", nargs="+", type=int, default=range(770), help="which models")
     cli.add_argument("--report", action="store_true", help="fit nothing")
     arguments = cli.parse_args()
     path = arguments.folder / "sweep.jsonl"

@@ -22,10 +22,10 @@ from harness import table
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
-from properties.known_truths import DECKS, generate
+from properties.known_truths import BOTH_SERIES, DECKS, generate
 from properties.scoring import fitted, score
 
-FITS = 1200
+FITS = BOTH_SERIES
 TARGETS = {"nuts": 0.90, "reml": 0.85}
 # A stratum is judged if it has this many fits.
 ENOUGH = 100
@@ -150,6 +150,7 @@ if __name__ == "__main__":
     cli = replication.parser(__doc__)
     cli.add_argument("--seed", type=int, default=0)
     cli.add_argument("--fits", type=int, default=FITS, dest="replicates", help="for each engine")
+    cli.add_argument("--first", type=int, default=0, help="fit no case with a lower number")
     cli.add_argument("--engines", nargs="+", choices=list(TARGETS), default=list(TARGETS))
     cli.add_argument("--chains", type=int, help="in place of the default")
     cli.add_argument("--draws", type=int, help="in place of the default")
@@ -168,6 +169,6 @@ if __name__ == "__main__":
             )
             for e in options.engines
         ]
-        replication.run(jobs, options)
+        replication.run(jobs, options, options.first)
     for engine in options.engines:
         report(options, engine)

@@ -73,6 +73,12 @@ RESPONSES = {
     "beta": "share",
     "tweedie": "amount",
     "ordinal": "grade",
+    "beta_binomial": "cbind(wins, losses)",
+    "shash": "positive",
+    "hurdle_poisson": "inflated",
+    "hurdle_negative_binomial": "inflated",
+    "hurdle_gamma": "amount",
+    "hurdle_lognormal": "amount",
     "zero_inflated_poisson": "inflated",
     "zero_inflated_negative_binomial": "inflated",
 }

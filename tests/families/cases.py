@@ -30,6 +30,12 @@ EXTRAS = {
     "beta": {"phi": 6.0},
     "tweedie": {"phi": 1.2, "power": 1.4},
     "ordinal": {"gap[2]": 1.2, "gap[3]": 0.8},
+    "beta_binomial": {"phi": 4.0},
+    "shash": {"sigma": 0.7, "skew": 0.4, "tail": 0.8},
+    "hurdle_poisson": {"hu": 0.3},
+    "hurdle_negative_binomial": {"theta": 1.7, "hu": 0.3},
+    "hurdle_gamma": {"shape": 2.5, "hu": 0.3},
+    "hurdle_lognormal": {"sigma": 0.4, "hu": 0.3},
     "zero_inflated_poisson": {"zi": 0.3},
     "zero_inflated_negative_binomial": {"theta": 1.7, "zi": 0.3},
 }
@@ -93,11 +99,62 @@ class Compound:
         return (self.shares * (self.sums.var() + self.sums.mean() ** 2)).sum(0) - self.mean() ** 2
 
 
+class Hurdle:
+    """Zero, or else what another distribution has above zero."""
+
+    def __init__(self, hu, law):
+        self.hu, self.law, self.share = hu, law, (1 - hu) / law.sf(0)
+
+    def logpdf(self, y):
+        own = getattr(self.law, "logpmf" if hasattr(self.law.dist, "pmf") else "logpdf")
+        return np.where(y == 0, np.log(self.hu), np.log(self.share) + own(y))
+
+    logpmf = logpdf
+
+    def cdf(self, y):
+        return (y >= 0) * (1 - self.share * self.law.sf(y))
+
+    def mean(self):
+        return self.share * self.law.mean()
+
+    def var(self):
+        return self.share * (self.law.var() + self.law.mean() ** 2) - self.mean() ** 2
+
+
+class SinhArcsinh:
+    """A transformed normal variable, with moments by adaptive quadrature."""
+
+    def __init__(self, mu, sigma, skew, tail):
+        self.mu, self.unit, self.skew, self.tail = mu, sigma * tail, skew, tail
+
+    def _error(self, z):
+        return self.unit * np.sinh((np.arcsinh(z) + self.skew) / self.tail)
+
+    def _normal(self, y):
+        return np.sinh(self.tail * np.arcsinh((y - self.mu) / self.unit) - self.skew)
+
+    def logpdf(self, y):
+        slope = self._normal(y + 1e-20j).imag / 1e-20
+        return stats.norm.logpdf(self._normal(y)) + np.log(slope)
+
+    def cdf(self, y):
+        return stats.norm.cdf(self._normal(y))
+
+    def rvs(self, size, random_state):
+        return self.mu + self._error(random_state.normal(size=size))
+
+    def mean(self):
+        return self.mu + stats.norm.expect(self._error)
+
+    def var(self):
+        return stats.norm.expect(lambda z: self._error(z) ** 2) - (self.mean() - self.mu) ** 2
+
+
 def point(value):
     return stats.binom(value, 1.0)
 
 
-def reference(name, eta, mu, weights, trials):
+def reference(name, eta, mu, weights, trials, link="logit"):
     p = EXTRAS[name]
     match name:
         case "gaussian":
@@ -108,6 +165,10 @@ def reference(name, eta, mu, weights, trials):
             return stats.t(p["nu"], mu, p["sigma"])
         case "binomial":
             return stats.binom(trials.astype(int), mu)
+        case "beta_binomial":
+            return stats.betabinom(trials.astype(int), mu * p["phi"], (1 - mu) * p["phi"])
+        case "shash":
+            return SinhArcsinh(mu, **p)
         case "poisson":
             return stats.poisson(mu)
         case "gamma":
@@ -119,8 +180,10 @@ def reference(name, eta, mu, weights, trials):
         case "tweedie":
             return Compound(mu, p["phi"], p["power"])
         case "ordinal":
-            below = special.expit(np.array([-np.inf, -1, 0.2, 1, np.inf])[:, None] - eta)
+            below = INVERSES[link](np.array([-np.inf, -1, 0.2, 1, np.inf])[:, None] - eta)
             return Mixture(np.diff(below, axis=0), [point(k) for k in (1, 2, 3, 4)])
+    if "hu" in p:
+        return Hurdle(p["hu"], reference(name.removeprefix("hurdle_"), eta, mu, 1.0, trials))
     counts = reference(name.removeprefix("zero_inflated_"), eta, mu, weights, trials)
     return Mixture([p["zi"], 1 - p["zi"]], [point(0), counts])
 
@@ -158,23 +221,23 @@ class Case:
 def case(name, link=None, *, weighted=True, censored=False, n=40):
     rng = np.random.default_rng(3)
     family = get_family(name, link)
-    unit = name in ("binomial", "beta", "ordinal")
+    unit = name in ("binomial", "beta_binomial", "beta", "ordinal")
     mu = np.linspace(0.2, 0.8, n) if unit else np.linspace(0.5, 4, n)
     mu[n // 2] = 0.5  # Puts eta at exactly zero under the symmetric links.
     eta = family.link.link(mu)
     weights = rng.choice([0.5, 1.0, 3.0], n) if weighted else np.ones(n)
-    trials = rng.integers(1, 9, n) * 1.0 if name == "binomial" else np.ones(n)
+    trials = rng.integers(1, 9, n) * 1.0 if family.has_trials else np.ones(n)
     p = dict(EXTRAS[name])
-    scipy = reference(name, eta, INVERSES[family.link.name](eta), weights, trials)
+    scipy = reference(name, eta, INVERSES[family.link.name](eta), weights, trials, family.link.name)
     if hasattr(scipy, "rvs"):
         y = scipy.rvs(size=n, random_state=rng)
     else:
         y = rng.permutation(np.arange(n) % 4) + (name == "ordinal")
-        y = y * rng.gamma(2, 0.7, n) if name == "tweedie" else y
+        y = y * rng.gamma(2, 0.7, n) if family.mass_at_zero else y
     family, response = family.prepare(
         raw(
             y,
-            failures=trials - y if name == "binomial" else None,
+            failures=trials - y if family.has_trials else None,
             status=np.arange(n) % 3 - 1 if censored else None,
             weights=weights,
         )

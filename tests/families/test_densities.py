@@ -11,6 +11,7 @@ from bgam.families import Rows, get_family
 PRECISION_WEIGHTS = ("gaussian", "lognormal", "gamma")
 VARIANTS = [(name, link, False) for name, link in EVERY_LINK]
 VARIANTS += [(name, link, True) for name, link in EVERY_LINK if name in CENSORABLE]
+INFORMED = [pair for pair in EVERY_LINK if pair[0] not in ("ordinal", "beta_binomial")]
 
 
 @pytest.mark.parametrize(("name", "link", "censored"), VARIANTS)
@@ -36,7 +37,7 @@ def test_moments_and_cdf_are_scipys(name, link):
     below, at = c.family.cdf(c.rows, c.eta, c.p)
     assert_allclose(at, c.scipy.cdf(c.counts), atol=1e-10)
     expected = c.scipy.cdf(c.counts - c.family.discrete)
-    assert_allclose(below, expected * (c.counts > 0 if name == "tweedie" else 1), atol=1e-10)
+    assert_allclose(below, expected * (c.counts > 0 if c.family.mass_at_zero else 1), atol=1e-10)
 
 
 def test_a_censored_row_spans_its_tail():
@@ -56,13 +57,13 @@ def test_draws_follow_the_cdf(name):
     assert stats.kstest(rng.uniform(below, at).ravel(), "uniform").pvalue > 0.001
 
 
-@pytest.mark.parametrize(("name", "link"), [pair for pair in EVERY_LINK if pair[0] != "ordinal"])
+@pytest.mark.parametrize(("name", "link"), INFORMED)
 def test_information_is_the_mean_curvature(name, link):
     c = case(name, link, n=6)
     y = c.family.draw(np.random.default_rng(1), c.rows, np.tile(c.eta, (4000, 1)), c.p)
-    curvature = -c.derivatives(["eta", "eta"], rows=c.rows._replace(y=y))[2]
-    error = curvature.mean(0) - c.family.information(c.rows, c.eta, c.p)
-    assert np.all(np.abs(error) < 4.5 * curvature.std(0) / np.sqrt(len(y)) + 1e-9)
+    rows = c.rows._replace(y=y)
+    error = -c.derivatives(["eta", "eta"], rows=rows)[2] - c.family.information(rows, c.eta, c.p)
+    assert np.all(np.abs(error.mean(0)) < 4.5 * error.std(0) / np.sqrt(len(y)) + 1e-9)
 
 
 @pytest.mark.parametrize(("name", "link", "censored"), VARIANTS)
@@ -102,7 +103,7 @@ OUTSIDE = [
     (name, link, censored, eta)
     for name, link, censored in VARIANTS
     for eta in (-0.3, 1.3)
-    if name not in ("gaussian", "student_t")
+    if name not in ("gaussian", "student_t", "shash")
     and (
         (eta < 0 and link in ("identity", "inverse", "sqrt"))
         or (eta > 0 and name == "binomial" and link in ("identity", "log"))
@@ -148,6 +149,37 @@ def test_beta_deviance_is_zero_at_the_best_mean(y, phi):
 
     best = optimize.minimize_scalar(loss, bounds=(-30, 30), options={"xatol": 1e-8}).fun
     assert_allclose(family.deviance(rows, np.array([0.4]), p), 2 * (loss(0.4) - best), atol=1e-6)
+
+
+@pytest.mark.parametrize("name", [n for n in EXTRAS if n.startswith(("hurdle", "shash", "beta_"))])
+def test_deviance_is_twice_what_the_best_mean_gains(name):
+    c = case(name, weighted=False, n=12)
+    grid = np.r_[-40, np.linspace(-8, 12, 40_001), 40][:, None]
+    # A hurdle's own part could be certain too.
+    certain = {"hu": 1.0 * (c.rows.y == 0)} if "hu" in c.p else {}
+    best = c.family.log_density(c.rows, grid, c.p | certain).max(axis=0)
+    expected = 2 * (best - c.family.log_density(c.rows, c.eta, c.p))
+    assert_allclose(c.family.deviance(c.rows, c.eta, c.p), expected, atol=2e-6)
+
+
+@pytest.mark.parametrize("phi", [0.3, 20.0, 2000.0, 1e6])
+@pytest.mark.parametrize("mu", [0.1, 0.5, 0.999])
+def test_beta_binomial_cdf_of_many_trials(mu, phi):
+    k = np.arange(3001)
+    expected = np.cumsum(stats.betabinom.pmf(k, 3000, mu * phi, (1 - mu) * phi))
+    rows, eta = Rows(k / 3000, 1.0, 3000.0), np.log(mu / (1 - mu))
+    assert_allclose(
+        get_family("beta_binomial").cdf(rows, eta, {"phi": phi})[1], expected, atol=1e-5
+    )
+
+
+@pytest.mark.parametrize("name", ["hurdle_poisson", "hurdle_negative_binomial"])
+def test_a_hurdle_count_with_a_vanishing_mean_is_one(name):
+    c, eta = case(name), np.full(5000, -50.0)
+    assert_allclose(c.family.mean(eta, c.p), 0.7)
+    assert_allclose(c.family.variance(Rows(None), eta, c.p), 0.21)
+    assert_allclose(c.family.cdf(Rows(1.0), eta, c.p), np.outer([0.3, 1], np.ones(5000)))
+    assert set(c.family.draw(np.random.default_rng(0), Rows(None), eta, c.p)) == {0, 1}
 
 
 def test_ordinal_probabilities_and_cutpoints():

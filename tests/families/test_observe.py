@@ -13,6 +13,7 @@ PLAIN = Mode(linker="py", optimizer=None)
 VARIANTS = [(name, None, weighted, False) for name in EXTRAS for weighted in (False, True)]
 VARIANTS += [(name, None, True, True) for name in CENSORABLE]
 VARIANTS += [("binomial", link, False, False) for link in ("probit", "cloglog", "cauchit", "log")]
+VARIANTS += [("ordinal", link, False, False) for link in ("probit", "cloglog")]
 VARIANTS += [("gamma", link, False, False) for link in ("inverse", "sqrt")]
 
 
@@ -37,9 +38,11 @@ def test_log_density_and_gradient(name, link, weighted, censored):
     assert_allclose(by_extras, [c.derivatives([key])[1].sum() for key in p], rtol=1e-6)
 
 
-@pytest.mark.parametrize(("name", "censored"), [("tweedie", False), ("poisson", True)])
-def test_pymc_can_draw_new_responses(name, censored):
-    c = case(name, censored=censored, n=3000)
+@pytest.mark.parametrize(
+    "name", ["tweedie", "poisson", "shash", "hurdle_negative_binomial", "hurdle_gamma"]
+)
+def test_pymc_can_draw_new_responses(name):
+    c = case(name, censored=name == "poisson", n=3000)
     with pm.Model():
         variable = c.family.observe("y", c.response, pt.as_tensor(c.eta), c.p, None)
     errors = (pm.draw(variable, random_seed=1, mode=PLAIN) - c.scipy.mean()) / np.sqrt(

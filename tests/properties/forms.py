@@ -2,18 +2,18 @@
 
 import numpy as np
 import pandas as pd
-from properties.generated import LINKS, TERMS, generate
+from properties.generated import FIRST_FAMILIES, TERMS, generate
 
 import bgam
 
-CASE_WEIGHTED = [name for name in LINKS if name not in ("gaussian", "lognormal", "gamma")]
+CASE_WEIGHTED = [name for name in FIRST_FAMILIES if name not in ("gaussian", "lognormal", "gamma")]
 
 
-def forms(number):
+def forms(number, family=None):
     """Return a generated model's arguments: with its rows repeated, then in each short form."""
     rng = np.random.default_rng([number, 2])
     families = [*CASE_WEIGHTED, "binomial", "binomial"]
-    family = families[number % len(families)]
+    family = family or families[number % len(families)]
     case = generate(number, list(TERMS)[number % len(TERMS)], family)
     options = {key: value for key, value in case.options.items() if key != "weights"}
     # Counts that follow the covariates move every mean away from that of the rows.

@@ -1,5 +1,6 @@
 """Small simulated models that reach every term type, family, link and correlation structure."""
 
+import re
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -56,6 +57,18 @@ LINKS = {
     "zero_inflated_poisson": ["log"],
     "zero_inflated_negative_binomial": ["log"],
 }
+# The numbered cases from FIRST_SERIES on cycle through these, so that the earlier ones stay put.
+FIRST_SERIES, FIRST_FAMILIES = 500, tuple(LINKS)
+LINKS |= {
+    "beta_binomial": ["logit", "probit", "cloglog"],
+    "hurdle_poisson": ["log"],
+    "hurdle_negative_binomial": ["log"],
+    "hurdle_gamma": ["log"],
+    "hurdle_lognormal": ["log"],
+    "shash": ["identity"],
+}
+LATER = [(name, None) for name in LINKS if name not in FIRST_FAMILIES]
+LATER += [("ordinal", "probit"), ("ordinal", "cloglog")]
 STRUCTURES = {
     "ar": correlation.ARMA(time="visit", group="id"),
     "exponential": correlation.Exponential(time="visit", group="id"),
@@ -70,7 +83,10 @@ AWKWARD = ("plain", "small", "unbalanced", "gaps", "ties", "scales")
 CORRUPT = ("outliers", "separation", "zero group")
 # The families whose response has units.
 SCALABLE = ("gaussian", "student_t", "lognormal", "gamma", "tweedie")
+SCALABLE += ("hurdle_gamma", "hurdle_lognormal", "shash")
 SECOND = {"gaussian": "sigma", "gamma": "shape", "beta": "phi", "zero_inflated_poisson": "zi"}
+SECOND |= {"beta_binomial": "phi", "shash": "sigma"}
+SECOND |= {name: "hu" for name in LINKS if name.startswith("hurdle")}
 REGIONS = {r: [s for s in "ABCDE" if abs(ord(r) - ord(s)) == 1] for r in "ABCDE"}
 
 
@@ -98,14 +114,14 @@ class Case:
         return replace(self, data=data)
 
 
-def generate(seed, terms, family, structure=None, hazard="plain", method="reml"):
+def generate(seed, terms, family, structure=None, hazard="plain", method="reml", link=None):
     """Simulate data for some terms. The seed also picks the link, weights, offset and so on."""
     rng = np.random.default_rng(seed)
     data = _covariates(rng, hazard, 3 if structure == "unstructured" else 7)
     effects = _effects(rng, data)
     signal = sum(effects[letter] for letter in TERMS[terms])
     unusual = structure is None and rng.random() < 0.3
-    link = str(rng.choice(LINKS[family])) if unusual else LINKS[family][0]
+    link = link or (str(rng.choice(LINKS[family])) if unusual else LINKS[family][0])
     options, left, right = {"family": family, "link": link}, "y", terms
     if structure:
         options["correlation"] = STRUCTURES[structure]
@@ -120,11 +136,16 @@ def generate(seed, terms, family, structure=None, hazard="plain", method="reml")
         eta, right = eta + np.log(data["exposure"].to_numpy()), right + " + offset(log(exposure))"
     if rng.random() < 0.3 and family in ("gaussian", "lognormal", "gamma", "binomial", "poisson"):
         options["weights"] = "w"
+    if family == "beta_binomial":
+        data["w"], options["weights"] = 3 * data["w"], "w"
     weights = data["w"].to_numpy() if "weights" in options else np.ones(len(data))
-    noise = _noise(rng, data, structure)
+    noise = _noise(rng, data, structure if family != "hurdle_lognormal" else None)
     if structure and family not in ("gaussian", "lognormal"):
         eta = eta + 0.5 * noise
     data["y"] = _response(rng, family, INVERSES[link](eta), weights, noise)
+    if family == "ordinal" and link != "logit":
+        errors = rng.normal(size=len(eta)) if link == "probit" else -rng.gumbel(size=len(eta))
+        data["y"] = np.digitize(eta + errors, [-0.8, 0, 0.9]) + 1
     _corrupt(rng, data, family, hazard)
 
     second, free = [], structure is None and method != "gcv"
@@ -147,8 +168,9 @@ def generate(seed, terms, family, structure=None, hazard="plain", method="reml")
 def numbered(number):
     """Return one of an endless list of cases that cycles through the terms and the families."""
     rng = np.random.default_rng([number, 1])
-    families = [*LINKS, "gaussian", "binomial", "gaussian"]
-    terms, family = list(TERMS)[number % len(TERMS)], families[number % len(families)]
+    first = [(name, None) for name in (*FIRST_FAMILIES, "gaussian", "binomial", "gaussian")]
+    families = first if number < FIRST_SERIES else LATER
+    terms, (family, link) = list(TERMS)[number % len(TERMS)], families[number % len(families)]
     structure = None
     if family in ("gaussian", "lognormal") and rng.random() < 0.5:
         structure = str(rng.choice(list(STRUCTURES)))
@@ -158,7 +180,7 @@ def numbered(number):
     if structure is None and family in ("gaussian", "binomial", "poisson", "gamma"):
         methods += ["gcv", "gcv"]
     hazard = str(rng.choice(AWKWARD + CORRUPT))
-    return generate(number, terms, family, structure, hazard, str(rng.choice(methods)))
+    return generate(number, terms, family, structure, hazard, str(rng.choice(methods)), link)
 
 
 def _covariates(rng, hazard, visits):
@@ -244,6 +266,10 @@ def _response(rng, family, mu, weights, noise):
             return mu + 0.3 * rng.standard_t(5, n)
         case "binomial":
             return rng.binomial(weights.astype(int), mu) / weights
+        case "beta_binomial":
+            return rng.binomial(weights.astype(int), rng.beta(6 * mu, 6 * (1 - mu))) / weights
+        case "shash":
+            return mu + 0.3 * np.sinh((np.arcsinh(rng.normal(size=n)) + 0.3) / 0.8)
         case "poisson":
             return rng.poisson(mu)
         case "negative_binomial":
@@ -256,12 +282,15 @@ def _response(rng, family, mu, weights, noise):
             return rng.gamma(rng.poisson(np.sqrt(mu)), np.sqrt(mu))
         case "ordinal":
             return np.digitize(special.logit(mu) + rng.logistic(size=n), [-1, 0, 1.2]) + 1
-    counts = _response(rng, family.removeprefix("zero_inflated_"), mu, weights, noise)
+    counts = _response(rng, re.sub("zero_inflated_|hurdle_", "", family), mu, weights, noise)
+    while family.startswith("hurdle") and not counts.all():
+        again = _response(rng, family.removeprefix("hurdle_"), mu, weights, noise)
+        counts = np.where(counts > 0, counts, again)
     return counts * (rng.random(n) > 0.25)
 
 
 def _corrupt(rng, data, family, hazard):
-    y, bounded = data["y"], family in ("binomial", "beta", "ordinal")
+    y, bounded = data["y"], family in ("binomial", "beta_binomial", "beta", "ordinal")
     if hazard == "outliers":
         data.loc[rng.integers(len(y)), "x"] = 12.0
         if not bounded:

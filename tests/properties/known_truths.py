@@ -41,8 +41,22 @@ FAMILIES = {
     "negative_binomial": (COUNT_LINKS, "theta"),
     "zero_inflated_poisson": (COUNT_LINKS, "zi"),
     "zero_inflated_negative_binomial": (COUNT_LINKS, "zi"),
-    "ordinal": (("logit",), None),
+    "ordinal": (("logit", "probit", "cloglog"), None),
 }
+# From case FIRST_SERIES on the families come from LATER, so that the earlier cases stay put. There
+# an ordinal model has one of its other links.
+FIRST_SERIES, FIRST_FAMILIES = 1200, tuple(FAMILIES)
+FAMILIES |= {
+    "beta_binomial": (("logit", "probit", "cloglog", "cauchit"), "phi"),
+    "hurdle_poisson": (("log",), "hu"),
+    "hurdle_negative_binomial": (("log",), "hu"),
+    "hurdle_gamma": (("log",), "hu"),
+    "hurdle_lognormal": (("log",), "hu"),
+    "shash": (("identity",), "sigma"),
+}
+LATER = ("ordinal", *(name for name in FAMILIES if name not in FIRST_FAMILIES))
+# After so many cases, 100 for each family, the two series begin again.
+BOTH_SERIES = FIRST_SERIES + 100 * len(LATER)
 CENSORED = ("gaussian", "student_t", "lognormal", "gamma", "poisson", "negative_binomial")
 # Elsewhere a weight stands for copies of a row, which independent draws do not give.
 WEIGHTED = ("gaussian", "lognormal", "gamma", "binomial")
@@ -88,9 +102,11 @@ class Case:
 
 
 def levels_of(seed, number):
-    levels = {}
+    levels, first = {}, number % BOTH_SERIES < FIRST_SERIES
     for stream, (factor, counts) in enumerate(DECKS.items()):
         deck = [level for level, count in counts.items() for _ in range(count)]
+        if factor == "family":
+            deck = FIRST_FAMILIES if first else LATER
         deal, card = divmod(number, len(deck))
         order = np.random.default_rng([seed, 1, stream, deal]).permutation(len(deck))
         levels[factor] = deck[order[card]]
@@ -102,6 +118,10 @@ def levels_of(seed, number):
         "weights or trials": levels["family"] in WEIGHTED,
     }
     levels |= {factor: next(iter(DECKS[factor])) for factor, can in possible.items() if not can}
+    if levels["family"] == "ordinal":
+        levels["link"] = "default" if first else "other"
+    if levels["family"] == "beta_binomial":
+        levels["weights or trials"] = "yes"
     return levels | ({"subject SD": "none"} if levels["subjects"] == "none" else {})
 
 
@@ -247,14 +267,14 @@ def subjects_part(rng, levels, n):
 
 def link_units(rng, family, link, low, high):
     """Return the intercept and the size of a logit, for signals that lie from `low` to `high`."""
-    if family in ("gaussian", "student_t") and link == "identity":
+    if family in ("gaussian", "student_t", "shash") and link == "identity":
         unit = log_uniform(rng, 0.01, 1000)
         return unit * rng.choice([0, 10, 1000]), unit
-    counts = FAMILIES[family][0] is COUNT_LINKS
+    counts = family.endswith(("poisson", "negative_binomial"))
     level = log_uniform(rng, 0.5, 30) if counts else log_uniform(rng, 0.1, 1000)
     if family == "beta":  # Nearer the ends, responses round to 0 or 1.
         ends = {"logit": (-4, 4), "probit": (-2, 2), "cloglog": (-4, 1.3), "cauchit": (-8, 8)}[link]
-    elif family in ("binomial", "ordinal"):
+    elif family in ("binomial", "beta_binomial", "ordinal"):
         if link not in ("log", "identity"):
             unit = 0.6 if link in ("probit", "cloglog") else 1
             return unit * rng.uniform(-2, 1), unit
@@ -269,14 +289,19 @@ def link_units(rng, family, link, low, high):
 
 
 def family_parameters(rng, family, link, intercept, unit):
-    if family == "lognormal":
+    if family.endswith("lognormal"):
         sigma = rng.uniform(0.2, 1.2)
     else:
         inverse = INVERSE_LINKS[link]
         sigma = abs(inverse(intercept + unit / 2) - inverse(intercept - unit / 2))
         sigma *= log_uniform(rng, 0.2, 2)
     power = rng.uniform(1.2, 1.8)
-    return {
+    own = {}
+    if family.startswith("hurdle"):
+        own = {"hu": rng.uniform(0.1, 0.7)}
+    elif family == "shash":
+        own = {"skew": rng.uniform(-0.7, 0.7), "tail": log_uniform(rng, 0.6, 1.5)}
+    return own | {
         "sigma": sigma,
         "nu": rng.uniform(3.5, 10),
         "shape": log_uniform(rng, 0.3, 20),
@@ -285,11 +310,21 @@ def family_parameters(rng, family, link, intercept, unit):
         "zi": rng.uniform(0.1, 0.5) if family.startswith("zero") else 0.0,
         "power": power,
         "dispersion": log_uniform(rng, 0.3, 3) * abs(INVERSE_LINKS[link](intercept)) ** (2 - power),
-        "cutpoints": np.cumsum(rng.uniform(0.6, 2, rng.integers(2, 6))) - 3,
+        "cutpoints": (np.cumsum(rng.uniform(0.6, 2, rng.integers(2, 6))) - 3) * unit,
     }
 
 
-def draw(rng, family, eta, mu, w, p):
+def count_law(family, mu, p):
+    if family.endswith("poisson"):
+        return stats.poisson(mu)
+    return stats.nbinom(p["theta"], p["theta"] / (p["theta"] + mu))
+
+
+def sinh_arcsinh(z, p):
+    return p["tail"] * np.sinh((np.arcsinh(z) + p["skew"]) / p["tail"])
+
+
+def draw(rng, family, link, eta, mu, w, p):
     """Draw a response for each row. For the binomial family it is the successes in `w` trials."""
     n = len(mu)
     match family:
@@ -311,7 +346,20 @@ def draw(rng, family, eta, mu, w, p):
         case "binomial":
             return rng.binomial(w.astype(int), mu)
         case "ordinal":
-            return 1 + np.searchsorted(p["cutpoints"], eta + rng.logistic(size=n))
+            law = {"logit": stats.logistic, "probit": stats.norm, "cloglog": stats.gumbel_l}[link]
+            errors = rng.logistic(size=n) if link == "logit" else law.rvs(size=n, random_state=rng)
+            return 1 + np.searchsorted(p["cutpoints"], eta + errors)
+        case "beta_binomial":
+            shapes = np.maximum([mu * p["phi"], (1 - mu) * p["phi"]], 1e-300)
+            return rng.binomial(w.astype(int), rng.beta(*shapes))
+        case "shash":
+            return mu + p["sigma"] * sinh_arcsinh(rng.normal(size=n), p)
+        case "hurdle_gamma" | "hurdle_lognormal":
+            amounts = draw(rng, family.removeprefix("hurdle_"), link, eta, mu, w, p)
+            return amounts * (rng.random(n) >= p["hu"])
+        case "hurdle_poisson" | "hurdle_negative_binomial":
+            law = count_law(family, mu, p)
+            return law.isf(law.sf(0) * rng.random(n)) * (rng.random(n) >= p["hu"])
     if family.endswith("negative_binomial"):
         mu = rng.gamma(p["theta"], mu / p["theta"])
     return rng.poisson(mu) * (rng.random(n) >= p["zi"])
@@ -319,7 +367,7 @@ def draw(rng, family, eta, mu, w, p):
 
 def attempt(rng, levels, redraws):
     family = levels["family"]
-    links, second = FAMILIES[family]
+    (links, second), shares = FAMILIES[family], family in ("binomial", "beta_binomial")
     link = links[0] if levels["link"] == "default" else str(rng.choice(links[1:]))
     # The density of the rows falls as 1 / n^2 within a bin, since large fits take the time.
     n = int(1 / rng.uniform(*(1 / end for end in reversed(ROWS[levels["rows"]]))))
@@ -350,7 +398,7 @@ def attempt(rng, levels, redraws):
         terms.append("offset(o)")
     if levels["weights or trials"] == "yes":
         trials = rng.integers(1, rng.choice([5, 20, 100]) + 1, n)
-        data["w"] = trials if family == "binomial" else log_uniform(rng, 0.3, 3, n)
+        data["w"] = trials if shares else log_uniform(rng, 0.3, 3, n)
 
     constants = family_parameters(rng, family, link, intercept, unit)
     others, change, bend = [], rng.uniform(-1.5, 1.5), shape(rng, "gentle")
@@ -364,8 +412,8 @@ def attempt(rng, levels, redraws):
             return constants
         values = bend(data["v"].to_numpy())
         shift = change * (bend(d["v"].to_numpy()) - values.mean()) / np.ptp(values)
-        if second == "zi":
-            return constants | {"zi": special.expit(special.logit(constants["zi"]) + shift)}
+        if second in ("zi", "hu"):
+            return constants | {second: special.expit(special.logit(constants[second]) + shift)}
         return constants | {second: constants[second] * np.exp(shift)}
 
     def eta(d):
@@ -375,25 +423,31 @@ def attempt(rng, levels, redraws):
         return np.asarray(d.get("w", np.ones(len(d))), float)
 
     def probabilities(d):
-        if family == "binomial":
+        if shares:
             return np.column_stack([1 - mean(d), mean(d)])
-        below = special.expit(constants["cutpoints"] - eta(d)[:, None])
+        below = INVERSE_LINKS[link](constants["cutpoints"] - eta(d)[:, None])
         return np.diff(below, prepend=0, append=1)
 
     def mean(d):
         if family == "ordinal":
             return probabilities(d) @ np.arange(1, len(constants["cutpoints"]) + 2)
-        if family == "lognormal":
-            return np.exp(eta(d) + parameters(d)["sigma"] ** 2 / (2 * weights(d)))
-        return (1 - parameters(d)["zi"]) * INVERSE_LINKS[link](eta(d))
+        p, mu = parameters(d), INVERSE_LINKS[link](eta(d))
+        if family == "shash":
+            return mu + p["sigma"] * stats.norm.expect(lambda z: sinh_arcsinh(z, p))
+        if family.endswith("lognormal"):
+            mu = np.exp(eta(d) + p["sigma"] ** 2 / (2 * weights(d)))
+        elif family in ("hurdle_poisson", "hurdle_negative_binomial"):
+            mu = mu / count_law(family, mu, p).sf(0)
+        return (1 - p.get("hu", p["zi"])) * mu
 
     def responses():
         own = eta(data) + unit * effects
-        return draw(rng, family, own, INVERSE_LINKS[link](own), weights(data), parameters(data))
+        mu = INVERSE_LINKS[link](own)
+        return draw(rng, family, link, own, mu, weights(data), parameters(data))
 
     data["y"], response, weighted = responses(), "y", "w" in data
     exact = data["y"]
-    if family == "binomial" and weighted:
+    if shares and weighted:
         exact = data["y"] / data["w"]
         if rng.random() < 0.5:
             response, weighted = "cbind(y, w - y)", False
@@ -424,7 +478,7 @@ def attempt(rng, levels, redraws):
         data.drop(columns=unused),
         arguments,
         mean,
-        probabilities if family in ("binomial", "ordinal") else None,
+        probabilities if shares or family == "ordinal" else None,
         {name: unit * value for name, value in (coefficients | lines).items()},
         redraws,
     )

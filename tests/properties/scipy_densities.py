@@ -1,7 +1,7 @@
 """The log density of each row of a generated model, from SciPy and dense matrices."""
 
 import numpy as np
-from families.cases import Compound
+from families.cases import Compound, Hurdle, SinhArcsinh
 from properties.generated import INVERSES
 from scipy import special, stats
 
@@ -15,6 +15,14 @@ def log_density(case, structure, rows, eta, p):
         return np.log(np.diff(below, axis=0)[np.unique(y, return_inverse=True)[1], range(len(y))])
     if family == "binomial":
         return stats.binom.logpmf(np.round(y * w), w, mu)
+    if family == "beta_binomial":
+        return stats.betabinom.logpmf(np.round(y * w), w, mu * p["phi"], (1 - mu) * p["phi"])
+    if family == "hurdle_gamma":
+        return Hurdle(p["hu"], stats.gamma(p["shape"], scale=mu / p["shape"])).logpdf(y)
+    if family == "hurdle_lognormal":
+        return Hurdle(p["hu"], stats.lognorm(p["sigma"], scale=mu)).logpdf(y)
+    if family == "shash":
+        return SinhArcsinh(mu, p["sigma"], p["skew"], p["tail"]).logpdf(y)
     if family in ("gaussian", "lognormal"):
         centre, value = (mu, y) if family == "gaussian" else (eta, np.log(y))
         sd = p["sigma"] / np.sqrt(w)
@@ -29,6 +37,8 @@ def log_density(case, structure, rows, eta, p):
         law = stats.poisson(mu)
         if "theta" in p:
             law = stats.nbinom(p["theta"], p["theta"] / (p["theta"] + mu))
+        if "hu" in p:
+            return Hurdle(p["hu"], law).logpmf(y)
         if "zi" in p:
             return np.log(p["zi"] * (y == 0) + (1 - p["zi"]) * law.pmf(y))
         return w * _censored(rows, law.logpmf(y), law.logsf(y - 1))

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from hypothesis import HealthCheck, Phase, example, given, settings
 from hypothesis import strategies as st
-from properties.generated import LINKS, STRUCTURES, TERMS, generate
+from properties.generated import FIRST_FAMILIES, LINKS, STRUCTURES, TERMS, generate
 
 GCV = ("gaussian", "binomial", "poisson", "gamma")
 
@@ -44,13 +44,15 @@ def recipes(draw):
 
 
 def _covering():
-    kinds = [(family, None) for family in [*LINKS, *GCV]]
+    kinds = [(family, None) for family in [*FIRST_FAMILIES, *GCV]]
     kinds += [("gaussian", structure) for structure in reversed(STRUCTURES)] + [("lognormal", "ar")]
     for i, terms in enumerate(TERMS):
         family, structure = kinds[i % len(kinds)]
         methods = _methods(family, structure)
         hazard = "gaps" if structure or i % 4 == 0 else "plain"
         yield Recipe(i, terms, family, structure, hazard, methods[i % len(methods)])
+    for i, family in enumerate(name for name in LINKS if name not in FIRST_FAMILIES):
+        yield Recipe(i, list(TERMS)[2 * i], family, None, "plain", ["reml", "ml"][i % 2])
 
 
 COVERING = list(_covering())

@@ -91,7 +91,7 @@ def test_results_and_priors_rescale_with_x_and_y(recipe):
     priors = [each.model().prior_fit(seed=1, chains=1) for each in (scaled, case)]
     for actual, expected in zip(*(p.specification.parameters for p in priors), strict=True):
         unit = 1.0
-        if actual.name in ("tau", "sigma") and case.family != "lognormal":
+        if actual.name in ("tau", "sigma") and not case.family.endswith("lognormal"):
             power = {"identity": 1, "inverse": -1}.get(case.options["link"], 0)
             unit = b if actual.name == "sigma" else b**power
         unit /= a if actual.key.endswith("id)[z]]") else 1.0
@@ -120,7 +120,7 @@ def test_terms_differences_and_slopes_agree_with_predictions(recipe):
     assert_allclose(sum(parts) + offset(case, rows), link(fit, rows)["estimate"], atol=1e-8)
 
     columns = set(fit.specification.design.columns) & {"z", "g", "stage", "month", "region", "id"}
-    columns = [name for name in columns if re.search(rf"\b{name}\b", recipe.terms)]
+    columns = [name for name in columns if re.search(rf"\b{name}\b", " ".join(case.formula))]
     if case.family == "lognormal" and recipe.structure == "unstructured":
         columns.append("visit")  # The mean depends on the visit's SD.
     if case.family == "lognormal" and fit.specification.design.weights:
@@ -177,12 +177,12 @@ def test_the_pointwise_log_density_is_scipys(recipe):
     case, fit, kept = fitted(recipe)
     draw = {name: values.to_numpy()[0, 0] for name, values in fit.idata.posterior.items()}
     parts = fit.design_matrix(kept) * draw["beta"]
-    second = parts.columns.str.match(r"(sigma|shape|phi|zi):")
+    second = parts.columns.str.match(r"(sigma|shape|phi|zi|hu):")
     eta = parts.loc[:, ~second].sum(axis=1).to_numpy() + offset(case, kept)
     if second.any():
         name = fit.specification.design.predictors[1]
         value = np.exp(parts.loc[:, second].sum(axis=1))
-        draw[name] = (value / (1 + value) if name == "zi" else value).to_numpy()
+        draw[name] = (value / (1 + value) if name in ("zi", "hu") else value).to_numpy()
     rows = np.arange(0, len(kept), 7)
     actual = pointwise(fit.specification, fit.posterior, rows)[0]
     expected = log_density(case, recipe.structure, kept, eta, draw)[rows]

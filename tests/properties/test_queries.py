@@ -59,9 +59,12 @@ def assert_same_answers(actual, expected, sd=0.02):
         assert_allclose(actual[name][:, 0] / unit, estimate / unit, rtol=0, atol=sd, err_msg=name)
 
 
-@pytest.mark.parametrize("number", range(len(TERMS)))
-def test_aggregated_weighted_and_repeated_rows_agree(number):
-    long, *shorts = (model(*form).fit("reml") for form in forms(number))
+@pytest.mark.parametrize(
+    ("number", "family"),
+    [*((n, None) for n in range(len(TERMS))), (0, "hurdle_lognormal"), (1, "hurdle_poisson")],
+)
+def test_aggregated_weighted_and_repeated_rows_agree(number, family):
+    long, *shorts = (model(*form).fit("reml") for form in forms(number, family))
     expected = answers(long)
     for fit in shorts:
         assert_same_answers(answers(fit), expected)

@@ -1,8 +1,10 @@
 """A short slice of benchmarks/sweep.py."""
 
 import pytest
-from properties.generated import AWKWARD, numbered
+from properties.generated import AWKWARD, FIRST_SERIES, LATER, numbered
 from properties.trial import converged, trial, unwarned
+
+MORE = range(FIRST_SERIES, FIRST_SERIES + len(LATER))
 
 
 def finished(case, method):
@@ -12,7 +14,7 @@ def finished(case, method):
 
 
 def test_empirical_bayes_ends_in_a_finite_fit_or_a_refusal():
-    records = [finished(case, case.method) for case in map(numbered, range(0, 500, 14))]
+    records = [finished(case, case.method) for case in map(numbered, [*range(0, 500, 14), *MORE])]
     assert sum(record["outcome"] == "fit" for record in records) > 0.85 * len(records)
 
 
@@ -24,5 +26,5 @@ def test_nuts_converges_or_warns(number):
 
 
 def test_the_prior_answers_for_every_family():
-    for number in range(12):
+    for number in [*range(12), *MORE]:
         assert finished(numbered(number), "prior")["outcome"] == "fit"
