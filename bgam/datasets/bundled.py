@@ -61,9 +61,26 @@ _DESCRIPTIONS = {
         "concentration of glycosaminoglycans (gag) in the urine of 314 children aged up to 17 "
         "years (age)."
     ),
+    "herbicides": (
+        "Measured by Nina Cedergreen; from Sorensen et al. (2007), as in drc's glymet. Relative "
+        "growth rate (growth) at 8 doses (dose) of each of 7 mixtures (percent) of glyphosate and "
+        "metsulfuron-methyl, and in 5 controls, which have no mixture."
+    ),
     "nottem": (
         "Measured; from Anderson (1976), as in R's nottem. Mean air temperature at Nottingham "
         "in degrees Fahrenheit (temp) for each month (month) of 1920 to 1939 (year)."
+    ),
+    "pbc_visits": (
+        "Measured in the Mayo Clinic's trial in primary biliary cirrhosis (Murtaugh et al. 1994), "
+        "as in survival's pbcseq. Serum bilirubin in mg/dl (bilirubin) and albumin in g/dl "
+        "(albumin) at each visit (day) of 312 patients (id), with their age at entry (age), the "
+        "day on which follow-up ended (end) and why (outcome)."
+    ),
+    "pima": (
+        "Measured by the US National Institute of Diabetes and Digestive and Kidney Diseases "
+        "(Smith et al. 1988), as in MASS's Pima.tr2. Diabetes (diabetes), plasma glucose "
+        "(glucose), age (age), body mass index (bmi) and triceps skinfold in mm (skinfold) of 300 "
+        "women. The skinfold is missing for 98, and the body mass index for 3."
     ),
     "saturating": (
         "Simulated by the recipe of QCBS R Workshop 8, and equal to its first example. A "

@@ -9,7 +9,8 @@ import pytensor
 import pytensor.tensor as pt
 from pymc.logprob.basic import transformed_conditional_logp
 from pymc.logprob.utils import replace_rvs_by_values
-from pytensor.graph import ancestors, graph_replace, vectorize_graph
+from pytensor.graph import ancestors, vectorize_graph
+from pytensor.graph.basic import clone_get_equiv
 
 from bgam.arrays import Floats
 from bgam.engines.pymc.marks import Marked, parts_in
@@ -80,7 +81,10 @@ class Graph:
         """Put symbols in the place of some variables; give the values and transforms to match."""
         model, rvs = self.model, [*self._free, *self.model.observed_RVs]
         replacements = {model[name]: symbol for name, symbol in symbols.items()}
-        cut = graph_replace([*rvs, *variables], replacements, strict=False)
+        # One copy of the whole graph keeps each random variable the same wherever it is read.
+        wanted = [*rvs, *variables]
+        copies = clone_get_equiv(list(replacements), wanted, False, False, memo=replacements)
+        cut = [copies[variable] for variable in wanted]
         pairs = list(zip(rvs, cut, strict=False))
         values = {new: model.rvs_to_values[old] for old, new in pairs}
         transforms = {new: model.rvs_to_transforms[old] for old, new in pairs}
