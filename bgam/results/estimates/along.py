@@ -19,7 +19,7 @@ from bgam.results.estimates import bands, features
 from bgam.results.estimates.axis import Axis
 from bgam.results.estimates.layout import Layout, shown
 from bgam.results.estimates.meaning import Meaning
-from bgam.results.estimates.quantity import CHUNK, Integral, WeightedSum, chunks
+from bgam.results.estimates.quantity import CHUNK, Integral, WeightedSum, chunks, kept
 from bgam.results.estimates.recipe import Recipe, Source
 
 
@@ -95,7 +95,7 @@ def area[R: Recipe](estimate: R, window: Sequence[Any] | None) -> R:
     targets = np.repeat(np.arange(len(curves)), [len(rows) for rows in curves])
     sums = WeightedSum.of(curve._quantity, targets, np.concatenate(curves), np.concatenate(weights))
     meaning = _integrated(estimate._meaning, "area under", span)
-    return estimate._derive(sums, estimate._layout.per_curve(), meaning)
+    return estimate._derive(kept(sums), estimate._layout.per_curve(), meaning)
 
 
 def _integrated(meaning: Meaning, name: str, span: str) -> Meaning:

@@ -254,3 +254,8 @@ class Derivative(Quantity):
     def linear(self, rows: Ints, along: Along = ()) -> Linear:
         """Pass the derivative down to the basis."""
         return self.base.linear(rows, tuple(sorted(self.along + along)))
+
+
+def kept(quantity: Quantity) -> Quantity:
+    """Keep the draws of a sum over many rows, unless it is linear and so costs nothing."""
+    return quantity if quantity.is_linear else Kept(quantity)

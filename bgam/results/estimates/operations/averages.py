@@ -13,7 +13,7 @@ from bgam.arrays import Bools, Floats, Ints
 from bgam.errors import BgamError, listing
 from bgam.results.estimates import along, features
 from bgam.results.estimates.layout import Layout, distinct_rows, position
-from bgam.results.estimates.quantity import Quantity, Shifted, WeightedSum
+from bgam.results.estimates.quantity import Quantity, Shifted, WeightedSum, kept
 from bgam.results.estimates.recipe import Recipe
 
 UNCHANGED = ("observable", "link", "unit", "period", "is_formula")
@@ -23,13 +23,13 @@ def average[R: Recipe](estimate: R, over: Any, by: Any, weights: Any, window: An
     """Average over some columns, or over all but some, or over all rows."""
     if over is not None and by is not None:
         raise BgamError("over= names the columns to average away, and by= those to keep. Pass one.")
-    kept = () if by is None else names_in(by, "by")
+    staying = () if by is None else names_in(by, "by")
     names = [] if over is None else list(names_in(over, "over"))
     if not len(estimate) or (over is not None and not names):
         raise BgamError("There is nothing to average over. Name a column of a grid with rows.")
-    if (layout := estimate._layout.including([*names, *kept])) is not estimate._layout:
+    if (layout := estimate._layout.including([*names, *staying])) is not estimate._layout:
         estimate = replace(estimate, _layout=layout)
-    names = names or [name for name in layout.grid if name not in kept]
+    names = names or [name for name in layout.grid if name not in staying]
     weights = _by_level(layout, names, weights)
     # Weights for the points of a curve say nothing of the curve between them.
     by_row = not isinstance(weights, str | Mapping | None)
@@ -44,7 +44,7 @@ def average[R: Recipe](estimate: R, over: Any, by: Any, weights: Any, window: An
         raise BgamError("The weights of some average add up to zero, so it does not exist.")
     old = estimate._meaning
     quantity = _on_one_side(curve, rows, codes) if old.period else curve._quantity
-    quantity = WeightedSum.of(quantity, codes, rows, shares / totals[codes])
+    quantity = kept(WeightedSum.of(quantity, codes, rows, shares / totals[codes]))
 
     short = "the rows" if (over is None and layout.given) or not names else ", ".join(names)
     short = f"averaged over {short if window is None else where}"
