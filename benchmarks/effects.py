@@ -111,10 +111,10 @@ def ed50(name, method, rng):
 
 
 def main(by_reml=300, by_nuts=100, first=0):
-    """Print the mean over the replicates for each design and method."""
-    for measure, designs in ((ed50, RESPONSES), (chart, CHARTS)):
+    """Print the mean over the replicates for each design and method. A chart gets half of them."""
+    for measure, designs, share in ((chart, CHARTS, 2), (ed50, RESPONSES, 1)):
         for name in designs:
-            for method, count in (("reml", by_reml), ("nuts", by_nuts)):
+            for method, count in (("reml", by_reml // share), ("nuts", by_nuts // share)):
                 rngs = map(np.random.default_rng, range(first, first + count))
                 means = pd.DataFrame([measure(name, method, rng) for rng in rngs]).mean()
                 cells = (f"{' '.join(map(str, np.ravel(k)))} {v:.3f}" for k, v in means.items())
