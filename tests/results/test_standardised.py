@@ -82,6 +82,21 @@ def test_a_column_made_from_a_named_one_follows_it():
     np.testing.assert_allclose(*curves, rtol=1e-6)
 
 
+def test_columns_that_determine_each_other_stay_together_in_the_rows():
+    data = panel().assign(dose=panel()["arm"].map({"a": 0, "b": 1, "c": 5}))
+    fit = with_draws(bgam.Model("count ~ sex + arm + x + x:dose", data, "poisson").fit("reml"), 20)
+    curve = fit.curve("sex", others="average")
+    rows = [matrix(fit.predict(data.assign(sex=sex)).average()) for sex in "fm"]
+    np.testing.assert_allclose(matrix(curve), np.hstack(rows))
+
+
+def test_a_number_is_averaged_within_the_interval_of_it_that_is_named():
+    data = panel().assign(side=np.where(panel()["z"] > 0, "high", "low"))
+    fit = with_draws(bgam.Model("count ~ side + z", data, "poisson").fit("reml"), 20)
+    own = fit.predict(data.sort_values("side")).average(by="side")
+    np.testing.assert_allclose(matrix(fit.curve("side", others="average")), matrix(own))
+
+
 def test_it_says_what_it_is_and_refuses_another_word():
     fit = fitted("y ~ s(x) + arm + z + sex")
     curve = fit.curve("x", by="arm", others="average")

@@ -167,10 +167,16 @@ def mixture_of(
     ]
     numbers = [name for name in free if name not in discrete]
     followers = _followers(levels, shares, free, named, factors, coded, numbers)
+    within: list[tuple[str, str]] = []
+    if request.standardised:
+        # The data's rows keep their columns together, and a number its spread in each interval.
+        led = {c: own for c, own in followers.items() if own.source in named}
+        followers = {c: own for c, own in led.items() if levels.settle([own.source], c)}
+        within = [(c, own.source) for c, own in led.items() if c not in followers]
     rest = [name for name in discrete if name not in followers]
     # A factor that is finer than a named one is averaged within that one's level.
     finer = [(c, n) for c in rest for n in named if c in factors and n in coded]
-    finer = [(c, n) for c, n in finer if levels.settle([c], n)]
+    finer = [(c, n) for c, n in finer if levels.settle([c], n)] + within
     tied, keys = list(dict(finer)), [coarser for _, coarser in finer]
     # Columns of the grid that settle each other take only the values that go together.
     for pair in permutations((name for name in chosen if name in coded), 2):

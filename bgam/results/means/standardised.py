@@ -207,6 +207,9 @@ class Standardised(Quantity):
         if least > most:
             return None
         form = self._at(row, pool).form(self.mean.estimand.parameter, np.arange(len(pool)))
+        effects = 0 if form.effects is None else len(np.unique(form.effects.indices))
+        if effects * draws.size > MOST_KEPT:  # A rule would hold all their draws at once.
+            return None
         pieces = form.by_draws(draws, CHUNK // len(pool))
         first = next(pieces)
         # The range of the first draws says how many nodes to start with.
