@@ -166,9 +166,10 @@ def _mixture(
     hyper = {key: np.empty(size) for key in posteriors[0].hyper}
     places = _places(spec.design, [own.design for own in specs])
     for i, (posterior, own) in enumerate(zip(posteriors, places, strict=True)):
-        some, centres[i, own] = np.arange(each) * posterior.size // each, posterior.centre()
-        if posterior.normal:
-            some = np.arange(each)  # Even steps would meet a draw's mirror image.
+        # Fits with one seed share their random numbers, so each gives another part of its draws.
+        steps = np.arange(each) * posterior.size // each + i
+        some = (i * each + np.arange(each) if posterior.normal else steps) % posterior.size
+        centres[i, own] = posterior.centre()
         for part in np.array_split(np.arange(len(own)), len(own) // 256 + 1):
             draws = posterior.coefficients(part)[some]
             beta[i::m, own[part]] = draws - draws.mean(axis=0) + centres[i, own[part]]

@@ -84,11 +84,11 @@ def logarithmic(ax: Axes, which: str, shift: float = 0.0) -> None:
     axis.set_minor_locator(ticker.NullLocator())
 
 
-def round_ticks(ax: Axes, which: str, most: int | str = "auto") -> None:
+def round_ticks(ax: Axes, which: str, most: Any = "auto", whole: bool = False) -> None:
     """Keep a linear axis from steps of 2.5, which give whole numbers decimals."""
     axis = ax.xaxis if which == "x" else ax.yaxis
     if axis.get_scale() == "linear" and type(axis.get_major_locator()) is ticker.AutoLocator:
-        axis.set_major_locator(ticker.MaxNLocator(most, steps=STEPS))  # type: ignore[arg-type]
+        axis.set_major_locator(ticker.MaxNLocator(most, steps=STEPS, integer=whole))
 
 
 def sensible_limits(traces: Sequence[Any], threshold: float | None, log: bool) -> Limits | None:

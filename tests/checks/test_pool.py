@@ -59,6 +59,14 @@ def test_coefficients_and_tests_follow_barnard_and_rubin():
     assert "pooled over 5 imputations" in str(pooled) and "Rows: 120" in str(pooled)
 
 
+def test_fits_with_one_seed_do_not_repeat_their_draws():
+    fit = fitted("y ~ scale(x) + z + arm")[0][0]
+    pooled = bgam.pool([fit] * 20)
+    assert len(np.unique(pooled.posterior.hyper["sigma"].round(10))) >= 4000
+    sds = pooled.posterior.beta.std(axis=0)
+    np.testing.assert_allclose(sds, fit.coefficients["sd"], rtol=0.035)
+
+
 QUESTIONS = {
     "rows": lambda fit: fit.predict(NEW, scale="link"),
     "curve": lambda fit: fit.curve("x", at={"x": [-1, 0, 1], "z": 0, "arm": "b"}, scale="link"),

@@ -112,6 +112,14 @@ def test_binary_data_are_shares_in_bins():
     assert_allclose(ax.collections[0].get_offsets(), bins[["x", "event"]].mean())
 
 
+def test_a_number_with_few_values_groups_the_observations():
+    frame = data().assign(dummy=data()["t"] % 2)
+    fit = bgam.Model("y ~ x + dummy", frame).fit("reml")
+    ax = fit.curve("x", by="dummy").plot(data=True, band=None)
+    for points, (_, rows) in zip(ax.collections, frame.groupby("dummy"), strict=True):
+        assert_allclose(points.get_offsets()[:, 1], rows["y"])
+
+
 def test_censored_rows_have_their_own_mark():
     ax = fitted("censored(seen, status) ~ s(x)").curve("x").plot(data=True, band=None)
     exact, censored = (points.get_offsets()[:, 1] for points in ax.collections)

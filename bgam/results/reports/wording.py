@@ -14,6 +14,7 @@ OF_FAMILIES = {
     "shape": "shape: larger means less spread",
     "theta": "larger means less overdispersion",
     "nu": "degrees of freedom: smaller means heavier tails",
+    "df": "degrees of freedom of these effects",
     "zi": "share of extra zeros",
     "hu": "share of zeros",
     "cutpoint": "threshold between these categories",

@@ -9,7 +9,7 @@ from bgam.arrays import Floats, Ints
 from bgam.design.data.column import printed, read_labels
 from bgam.errors import BgamError
 from bgam.frequencies import bins_of
-from bgam.plots.estimate import Points
+from bgam.plots.estimate import MOST_NAMED, Points
 from bgam.results.estimates.display.plan import Plan
 from bgam.results.estimates.logarithms import log_shift
 
@@ -49,15 +49,22 @@ class Observations:
     def labels(self) -> dict[str, np.ndarray]:
         """The observations' labels in each factor of the grid, and each factor that is held."""
         labels, layout = {}, self.plan.layout
-        for name in [*layout.grid.columns, *layout.held]:
-            if name not in layout.numeric and (
-                name in self.design.columns or self._own is not None
-            ):
-                known = name in self.design.columns
-                if known or name in (self.plan.options.x, self.plan.options.facet):
-                    values = self.design.data[name] if known else layout.grid[name].iloc[self._own]
-                    codes, names = read_labels(name, values)[0]
-                    labels[name] = np.array(names, dtype=object)[codes]
+        asked = (self.plan.options.x, self.plan.options.facet)
+        for name in {*layout.grid.columns, *layout.held} - set(layout.numeric):
+            if name in self.design.columns:
+                column = self.design.data[name]
+            elif name in asked and self._own is not None:
+                column = layout.grid[name].iloc[self._own]
+            else:
+                continue
+            codes, names = read_labels(name, column)[0]
+            labels[name] = np.array(names, dtype=object)[codes]
+        for name in set(layout.by).intersection(layout.numeric, self.design.table.numbers):
+            # A number with few values, such as 0 and 1, groups the observations as a factor does.
+            values, own = np.unique(self.design.table.numbers[name], return_inverse=True)
+            if len(values) <= MOST_NAMED and np.isin(layout.numbers(name), values).all():
+                grid = dict(zip(layout.numbers(name), map(printed, layout.grid[name]), strict=True))
+                labels[name] = np.array([grid.get(value) for value in values], dtype=object)[own]
         return labels
 
     @cached_property

@@ -83,7 +83,7 @@ class Traces:
             if across is not None:
                 scales.logarithmic(ax, "x", across)
             elif plan.is_line and plan.layout.columns[plan.x[0]].kind != "date":
-                scales.round_ticks(ax, "x")
+                scales.round_ticks(ax, "x", whole=self._is_whole())
             if logged:
                 scales.logarithmic(ax, "y")
             with scales.within(ax, limits):
@@ -166,6 +166,11 @@ class Traces:
         """Return the values of the covariate that are drawn."""
         drawn = [t.points.x for t in traces if t.points and t.points.x.dtype.kind == "f"]
         return np.concatenate([self.x, *drawn])
+
+    def _is_whole(self) -> bool:
+        """Tell whether the covariate takes whole values only."""
+        values = self.plan.design.table.numbers.get(self.plan.x[0], self.x)
+        return not np.nan_to_num(values % 1).any()
 
     def _is_logged(self, traces: Sequence[drawing.Trace], beside_log: bool) -> bool:
         meaning, family = self.plan.meaning, self.plan.spec.family
