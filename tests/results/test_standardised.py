@@ -92,9 +92,10 @@ def test_columns_that_determine_each_other_stay_together_in_the_rows():
 
 def test_a_number_is_averaged_within_the_interval_of_it_that_is_named():
     data = panel().assign(side=np.where(panel()["z"] > 0, "high", "low"))
-    fit = with_draws(bgam.Model("count ~ side + z", data, "poisson").fit("reml"), 20)
-    own = fit.predict(data.sort_values("side")).average(by="side")
-    np.testing.assert_allclose(matrix(fit.curve("side", others="average")), matrix(own))
+    fit = with_draws(bgam.Model("count ~ side + z + x", data, "poisson").fit("reml"), 20)
+    pairs = data[["side", "z"]].sort_values("side").merge(data[["x"]], how="cross")
+    own = fit.predict(pairs).average(by="side")
+    np.testing.assert_allclose(matrix(fit.curve("side", others="average")), matrix(own), 1e-6)
 
 
 def test_it_says_what_it_is_and_refuses_another_word():

@@ -184,8 +184,9 @@ def mixture_of(
     untied = [name for name in rest if name not in tied]
     if request.standardised:
         # What the finer factors settle goes with them. The rest is left to the data's rows.
-        untied = [c for c in free if tied and c not in (*tied, *followers)]
-        untied = [name for name in untied if levels.settle(tied, name)]
+        groups = [name for name in tied if name in factors]
+        untied = [c for c in free if groups and c not in (*tied, *followers)]
+        untied = [name for name in untied if levels.settle(groups, name)]
     return Mixture.of(levels, shares, list(dict.fromkeys(keys)), tied, untied, followers)
 
 
