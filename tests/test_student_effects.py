@@ -67,7 +67,9 @@ def test_every_form_of_the_prior_is_one_multivariate_t(effects):
 
     stand_in = np.linalg.inv(np.tensordot(prior.weights(hyper), prior.components, axes=1))
     normal = stats.multivariate_normal(cov=stand_in).logpdf(levels).sum()
-    assert_allclose(normal + prior.log_ratio(hyper, levels.tolist()), exact.logpdf(levels).sum())
+    assert_allclose(
+        normal + prior.log_ratio(hyper, list(levels.T)).sum(), exact.logpdf(levels).sum()
+    )
 
     with pm.Model() as model:
         z = prior.pymc_standard("z", hyper, levels.shape)

@@ -5,9 +5,10 @@ the precision ``sum(weight * component.matrix)`` on the penalised coordinates. T
 ones are independent standard normals, but for those on which the user put another prior.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import linalg
@@ -57,6 +58,18 @@ class TermBlock:
     def rank(self) -> int:
         """The number of penalised coordinates of one level."""
         return self.index.shape[1]
+
+
+class OtherPrior(NamedTuple):
+    """A prior that is not normal, for each row of the positions `places`.
+
+    `log_ratio` is its log density at one row's coordinates, less the stand-in's. If it is a t,
+    `df` is its degrees of freedom.
+    """
+
+    places: Ints
+    log_ratio: Callable[[list[Any]], Any]
+    df: Any = None
 
 
 class Coordinates:
@@ -201,23 +214,19 @@ class Coordinates:
         """Return the weight of each component, block after block."""
         return [weight for block in self.blocks for weight in block.prior.weights(hyper)]
 
-    @property
-    def not_normal(self) -> list[int]:
-        """The positions of the coordinates for whose prior the normal one only stands in."""
-        blocks = (block for block in self.blocks if not block.prior.gaussian)
-        return [*self.other_priors, *(j for block in blocks for j in block.index.ravel().tolist())]
-
-    def log_ratio(self, hyper: Mapping[str, Any], delta: Mapping[int, Any]) -> Any:
-        """Return the log prior less the stand-in's, given the coordinates at `not_normal`."""
-        total = 0.0
+    def others(self, hyper: Mapping[str, Any]) -> list[OtherPrior]:
+        """Return the priors for which the normal one only stands in."""
+        alike: list[tuple[Prior, list[int]]] = []
         for j, prior in self.other_priors.items():
-            centre, spread = prior.moments
-            total += prior.log_density(centre + spread * delta[j]) + delta[j] * delta[j] / 2
-        for block in self.blocks:
-            if not block.prior.gaussian:
-                levels = [[delta[j] for j in row] for row in block.index]
-                total += block.prior.log_ratio(hyper, levels)
-        return total
+            if not alike or prior != alike[-1][0]:
+                alike.append((prior, []))
+            alike[-1][1].append(j)
+        found = [OtherPrior(np.array(own)[:, None], partial(_log_ratio, p)) for p, own in alike]
+        return found + [
+            OtherPrior(b.index, partial(b.prior.log_ratio, hyper), b.prior.df(hyper))
+            for b in self.blocks
+            if not b.prior.gaussian
+        ]
 
     def change(self, delta: Floats) -> Floats:
         """Return ``T delta``, the change of the coefficients, along the last axis."""
@@ -266,6 +275,11 @@ class Coordinates:
         for block in self.blocks:
             delta[:, block.index] = block.prior.draw(rng, hyper, delta[:, block.index])
         return self.to_beta(delta)
+
+
+def _log_ratio(prior: Prior, coordinates: list[Any]) -> Any:
+    (centre, spread), (delta,) = prior.moments, coordinates
+    return prior.log_density(centre + spread * delta) + delta * delta / 2
 
 
 def _unit_functions(values: Floats, rows: Bools, frequencies: Frequencies) -> Floats:

@@ -145,7 +145,12 @@ def check(model):
 
     def located(point):
         z, (rest,) = unpack(point[:m], point[None, m:])
-        _, slope = affine(lambda tails: unpack(point[:m], tails)[1], size - m)
+        # The map is affine but for t effects, where differences of the fourth order are enough.
+        h = 1.0 if spec.normal_priors else 0.01
+        slope = sum(
+            weight / h * unpack(point[:m], point[m:] + k * h * np.eye(size - m))[1]
+            for k, weight in {-2: 1 / 12, -1: -2 / 3, 1: 2 / 3, 2: -1 / 12}.items()
+        )
         own, log_jacobian = reference.locate(z, rest)
         return own, np.linalg.slogdet(slope)[1] - log_jacobian
 

@@ -64,7 +64,7 @@ def test_the_kernel_s_density_is_pymc_s_in_other_coordinates(make):
     assert len(graph.own) == len(graph.parts)
     joint = JointModel(graph)
     target = JointTarget(joint, first_anchor(joint))
-    logp, m = model.compile_logp(**PYTHON), len(joint.zs)
+    logp = model.compile_logp(**PYTHON)
 
     def values(point):
         z, delta, _ = target.unpack(point[None])
@@ -93,8 +93,7 @@ def test_the_kernel_s_density_is_pymc_s_in_other_coordinates(make):
     rng, gaps = np.random.default_rng(1), []
     for point in rng.standard_normal((2, target.dimension)) * 0.7:
         value, gradient = target.log_density(point)
-        # Given the hyperparameters the map is linear, so one step in each coordinate is exact.
-        steps = np.eye(target.dimension) * np.where(np.arange(target.dimension) < m, 1e-5, 1)
+        steps = np.eye(target.dimension) * 1e-6
         jacobian = np.array([flat(point + step) for step in steps]) - flat(point)
         gaps.append(value - logp(values(point)) - np.linalg.slogdet(jacobian)[1])
         step = rng.standard_normal(target.dimension) * 1e-6

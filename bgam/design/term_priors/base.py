@@ -72,7 +72,7 @@ class TermPrior:
 
     def df(self, hyper: HyperValues) -> Any:
         """Return the degrees of freedom of effects that are t, or None for normal ones."""
-        self.require_gaussian("An average over subjects")
+        self.require_gaussian("A refit, or an average over subjects,")
 
     def parameters(self, scale: float) -> list[Parameter]:
         """Return the hyperparameters with their default priors, given a large effect's size."""
@@ -171,8 +171,8 @@ class TermPrior:
         """Turn standard normals, draws by levels by columns, into the standard variates."""
         return normals
 
-    def log_ratio(self, hyper: HyperValues, levels: list[list[Any]]) -> Any:
-        """Return the log density of the levels' penalised coordinates, less the stand-in's."""
+    def log_ratio(self, hyper: HyperValues, effects: list[Any]) -> Any:
+        """Return the log density of one level's penalised coordinates, less the stand-in's."""
         return 0.0
 
     def draw(self, rng: np.random.Generator, hyper: HyperValues, normals: Floats) -> Floats:

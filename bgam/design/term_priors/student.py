@@ -69,15 +69,12 @@ class Student(TermPrior):
             for k, i, j in np.argwhere(np.tril(parts)).tolist()
         )
 
-    def log_ratio(self, hyper: HyperValues, levels: list[list[Any]]) -> Any:
-        """Return the log density of the levels' effects, less the stand-in's."""
+    def log_ratio(self, hyper: HyperValues, effects: list[Any]) -> Any:
+        """Return the log density of one level's effects, less the stand-in's."""
         df, half, widening = self.df(hyper), self.term.width / 2, self._log_widening(hyper)
-        total = len(levels) * (log_rising(df / 2, half) + half * widening)
-        for effects in levels:
-            distance = self._distance(hyper, effects)
-            total += distance * (sym.exp(-widening) / 2)
-            total -= (df / 2 + half) * sym.log1p(distance * (1 / df))
-        return total
+        distance = self._distance(hyper, effects)
+        student = log_rising(df / 2, half) - (df / 2 + half) * sym.log1p(distance * (1 / df))
+        return student + half * widening + distance * (sym.exp(-widening) / 2)
 
     def stretches(
         self, hyper: HyperValues, effects: Floats, rng: np.random.Generator | None = None

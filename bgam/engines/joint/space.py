@@ -18,7 +18,7 @@ from bgam.engines.joint.graph import Unknown
 from bgam.engines.nuts.stages import MANY_LEVELS
 from bgam.engines.part import Part
 from bgam.latent.arrangement import Arrangement
-from bgam.latent.coordinates import Coordinates
+from bgam.latent.coordinates import Coordinates, OtherPrior
 
 # The precision that stands for a flat prior. No unknown is large enough to feel it.
 FLAT = 1e-100
@@ -94,17 +94,13 @@ class Stacked(Coordinates):
         own = (member.weights(part.keyed(hyper)) for part, member, _ in self._each)
         return [weight for weights in own for weight in weights] + [FLAT] * self._flats
 
-    @property
     @override
-    def not_normal(self) -> list[int]:
-        return self._joined(lambda member: member.not_normal).tolist()
-
-    @override
-    def log_ratio(self, hyper: Mapping[str, Any], delta: Mapping[int, Any]) -> Any:
-        return sum(
-            member.log_ratio(part.keyed(hyper), {j - span.start: x for j, x in delta.items()})
+    def others(self, hyper: Mapping[str, Any]) -> list[OtherPrior]:
+        return [
+            prior._replace(places=prior.places + span.start)
             for part, member, span in self._each
-        )
+            for prior in member.others(part.keyed(hyper))
+        ]
 
     @override
     def to_beta(self, delta: Floats) -> Floats:

@@ -3,6 +3,7 @@
 import ctypes
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from bgam import symbolic as sym
 from bgam.arrays import Floats, Ints
 from bgam.engines.nuts.anchor import Anchor
 from bgam.engines.nuts.kernel import entry, native, records
+from bgam.engines.nuts.other_priors import levels_record
 from bgam.engines.nuts.stages import Stage, divide, single_stage
 from bgam.latent.bordered import Bordered, BorderedSystem
 from bgam.latent.precision import Components
@@ -115,22 +117,33 @@ class Packed(ABC):
         lean: Floats,
     ) -> records.Hyper:
         """Pack the kernel's `values`, and the `rest` of the log density, as functions of `zs`."""
-        coordinates = self.layout.coordinates
         # The kernel gives every coordinate a normal prior; swap in the others.
-        watched = {j: sym.symbol(f"delta {j}") for j in coordinates.not_normal}
-        rest = rest + coordinates.log_ratio(hyper, watched)
-        deltas = list(watched.values())
+        self._others: list[records.Levels] = []
+        for prior in self.layout.coordinates.others(hyper):
+            index = self.layout.place[prior.places]
+            own = self._position[index], self._prior_shares[index]
+            record, scalars = levels_record(prior, zs, *own, weights)
+            self._others.append(record)
+            values = [*values[:weights], *scalars, *values[weights:]]
+            weights += len(scalars)
+        others = np.array([native.pack(each) for each in self._others], np.int64, ndmin=2)
         slopes = [sym.symbol(f"slope {i}") for i in range(len(values))]
         linear = rest + sum(slope * value for slope, value in zip(slopes, values, strict=True))
         return records.Hyper(
             np.ascontiguousarray(self.anchor.centre),
             np.ascontiguousarray(self.anchor.root),
             code(values, zs),
-            code([rest, *sym.gradient(linear, [*zs, *deltas])], [*zs, *slopes, *deltas]),
+            code([rest, *sym.gradient(linear, zs)], [*zs, *slopes]),
             weights,
-            self._position[self.layout.place[list(watched)]],
+            others[: len(self._others)],
             lean,
         )
+
+    @cached_property
+    def _prior_shares(self) -> Floats:
+        """The prior's share of each coordinate's precision, at the anchor."""
+        prior = self._algebra.add(self._system.scaled(0.0), self._weights()).diagonal()
+        return prior / (prior + np.maximum(self._system.diagonal(), 0.0))
 
     def _stage(self, stage: Stage, first: int, leading: int) -> records.StageArrays:
         """Pack a stage. The first stage has `leading` coefficients in its border."""

@@ -21,7 +21,7 @@ with announce():
     from bgam.engines.nuts.target import Target
 
 # Up to this many rows, the posterior is far from normal and steps are cheap, so smaller steps
-# cost less than the repairs that they save.
+# cost less than the repairs that they save. They do for heavy-tailed effects too.
 FEW_ROWS = 300
 # Up to this many steps for each draw, a short run shows its anchor to have been a fair one.
 FEW_STEPS = 40
@@ -50,7 +50,8 @@ def sample(
 ) -> SampledPosterior:
     """Draw from the posterior. The draws depend on the seed, and not on `cores`."""
     size = spec.design.size + len(spec.parameters) + len(spec.response.y) * spec.latent
-    accept = target_accept or (0.9 if len(spec.response.y) <= FEW_ROWS else 0.8)
+    careful = len(spec.response.y) <= FEW_ROWS or not spec.normal_priors
+    accept = target_accept or (0.9 if careful else 0.8)
     settings = settings_for(size, draws, chains, tune, cores, accept, progressbar)
     # The chains are the parallelism: BLAS threads would only fight them for the cores.
     with one_blas_thread(), announce():

@@ -11,7 +11,7 @@ import numpy as np
 from numba import carray
 
 from bgam.arrays import Floats, Ints
-from bgam.engines.nuts.kernel import blocks, process, transport
+from bgam.engines.nuts.kernel import blocks, levels, process, transport
 from bgam.engines.nuts.kernel.native import call, inner, unpack
 from bgam.engines.nuts.kernel.records import (
     CORRELATED,
@@ -19,6 +19,7 @@ from bgam.engines.nuts.kernel.records import (
     INDEPENDENT,
     INTEGRATED,
     LATENT,
+    LEVELS,
     MAP,
     RECORD,
     STAGE,
@@ -132,7 +133,7 @@ def evaluate(dimension: int, point: Any, slope: Any, value: Any, record: Any) ->
     only_map, kind, size, blas, functions, hyper, stages, design, serial, external = fields
     x, out = carray(point, np.int64(dimension)), carray(slope, np.int64(dimension))
     m, count = len(hyper.centre), len(hyper.forward.outputs)
-    inputs = np.zeros(m + count + len(hyper.watched))
+    inputs = np.zeros(m + count)
     for i in range(m):
         inputs[i] = hyper.centre[i]
         for j in range(m):
@@ -148,6 +149,12 @@ def evaluate(dimension: int, point: Any, slope: Any, value: Any, record: Any) ->
         for j in range(m):
             for i in range(size):
                 normals[i] += lean[j, i] * x[j]
+    straight = normals
+    if len(hyper.others):
+        normals = normals.copy()
+    for row in hyper.others:
+        other = unpack(row.ctypes.data, LEVELS)
+        levels.update(other, other.bend, functions, values, slopes, straight, normals)
     states = [
         transport.forward(
             unpack(words.ctypes.data, STAGE), blas, values, own[0], integrated, normals, delta
@@ -168,13 +175,9 @@ def evaluate(dimension: int, point: Any, slope: Any, value: Any, record: Any) ->
             out[m + i] = delta[i]
         return 0
 
-    if len(hyper.watched):
-        # These coefficients' own priors pull on them too.
-        for i in range(len(hyper.watched)):
-            inputs[m + count + i] = delta[hyper.watched[i]]
-        pulls = _execute(hyper.backward, functions, inputs, len(inputs))
-        for i in range(len(hyper.watched)):
-            gradient[hyper.watched[i]] += pulls[1 + m + i]
+    for row in hyper.others:
+        other = unpack(row.ctypes.data, LEVELS)
+        total += levels.update(other, other.ratio, functions, values, slopes, delta, gradient)
     for k in range(len(stages) - 1, -1, -1):
         stage = unpack(stages[k].ctypes.data, STAGE)
         log_prior, by_scale = transport.backward(
@@ -182,6 +185,9 @@ def evaluate(dimension: int, point: Any, slope: Any, value: Any, record: Any) ->
         )
         total += log_prior
         own_slopes[0] += by_scale
+    for row in hyper.others:
+        other = unpack(row.ctypes.data, LEVELS)
+        total += levels.update(other, other.unbend, functions, values, slopes, straight, out[m:])
 
     rest = _execute(hyper.backward, functions, inputs, len(inputs))
     value[0] = check = total + rest[0]

@@ -36,11 +36,11 @@ class Code(NamedTuple):
 class Hyper(NamedTuple):
     """The hyperparameters: ``z = centre + root @ x``, and what depends on them.
 
-    `forward` maps z to the *values*: the components' weights times ``scale**2``, then
-    ``scale``, then the scalars of the rows, then those of the series. `backward` maps z, the
-    derivatives in the values and the `watched` coordinates to the rest of the log density and
-    its derivatives in z and in those coordinates. Unless `lean` is empty, ``x @ lean`` is added
-    to the standard normals that give the coefficients.
+    `forward` maps z to the *values*. The first `weights` of them are the components' weights times
+    ``scale**2``, and the scalars of the packed `Levels` in each row of `others`. Then come
+    ``scale``, the scalars of the rows, and those of the series. `backward` maps z and the
+    derivatives in the values to the rest of the log density and its derivatives in z. Unless
+    `lean` is empty, ``x @ lean`` is added to the standard normals that give the coefficients.
     """
 
     centre: Vector
@@ -48,8 +48,26 @@ class Hyper(NamedTuple):
     forward: Code
     backward: Code
     weights: int
-    watched: IntVector
+    others: IntMatrix
     lean: Matrix
+
+
+class Levels(NamedTuple):
+    """Coefficients whose prior is not normal, at `places`: columns by levels.
+
+    Each program reads one level's part of a source, a target and `shares`, then so many `scalars`
+    from the `first` of the values on. It gives the new target and, but for `bend`, a part of the
+    log density with its derivatives in the scalars. `bend` maps standard normals to those of the
+    transport, `ratio` corrects the prior, and `unbend` reverses `bend`. An empty one does nothing.
+    """
+
+    places: IntMatrix
+    shares: Matrix
+    first: int
+    scalars: int
+    bend: Code
+    ratio: Code
+    unbend: Code
 
 
 class Precision(NamedTuple):
@@ -204,4 +222,4 @@ def _numba_type(hint: object) -> types.Type:
     return types.NamedTuple([_numba_type(field) for field in get_type_hints(hint).values()], hint)
 
 
-RECORD, STAGE, MAP = map(_numba_type, (Record, StageArrays, LinearMap))
+RECORD, STAGE, MAP, LEVELS = map(_numba_type, (Record, StageArrays, LinearMap, Levels))

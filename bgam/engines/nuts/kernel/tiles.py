@@ -13,7 +13,8 @@ PREDICT, DENSITY, PROJECT = 1, 2, 4
 
 
 @summing
-def _total(registers: Floats, row: int, width: int) -> float:
+def row_total(registers: Floats, row: int, width: int) -> float:
+    """Add up the first entries of a register."""
     total = 0.0
     for i in range(width):
         total += registers[row, i]
@@ -116,9 +117,9 @@ def sweep(
             for j in range(len(data)):
                 _copy(registers, count + j, 0, data, j, start, width)
             run(density.code, density.constants, functions, registers, width)
-            total += _total(registers, outputs[0], width)
+            total += row_total(registers, outputs[0], width)
             for j in range(len(scalars)):
-                scalar_slopes[j] += _total(registers, outputs[1 + count + j], width)
+                scalar_slopes[j] += row_total(registers, outputs[1 + count + j], width)
             for k in range(count):
                 _copy(registers, k, 0, registers, outputs[1 + k], 0, width)
         if steps & PROJECT:
