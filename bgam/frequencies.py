@@ -22,7 +22,7 @@ class Frequencies:
 
     @classmethod
     def of(cls, counts: Floats) -> Frequencies:
-        """Take positive counts, which need not be whole."""
+        """Take counts, which need not be whole."""
         return cls(None if (counts == 1).all() else counts)
 
     def repeated(self, times: int) -> Frequencies:
@@ -69,8 +69,9 @@ class Frequencies:
             places, ordered = levels * (len(values) - 1), np.sort(values)
             below = ordered[np.floor(places).astype(np.int64)]
             return below + places % 1 * (ordered[np.ceil(places).astype(np.int64)] - below)
-        order = np.argsort(values)
-        values, ends = values[order], np.cumsum(self.counts[among][order])
+        counts = self.counts[among]
+        order = np.flatnonzero(counts)[np.argsort(values[counts > 0])]
+        values, ends = values[order], np.cumsum(counts[order])
         # Each value holds from its first observation to its last, and lines join those stretches.
         places = np.column_stack([np.append(0.0, ends[:-1]), ends - self._one]).ravel()
         return np.interp(levels * places[-1], np.maximum.accumulate(places), values.repeat(2))
@@ -83,7 +84,8 @@ class Frequencies:
     @cached_property
     def _one(self) -> float:
         """The weight of one observation. Weights that are shares may all be far below 1."""
-        return 1.0 if self.counts is None else min(1.0, float(self.counts.min()))
+        counts = self.counts
+        return 1.0 if counts is None else float(counts.min(initial=1.0, where=counts > 0))
 
 
 def quantiles(values: Floats, counts: Floats, levels: Any) -> Floats:

@@ -22,6 +22,8 @@ from bgam.results.reports.summary import describe_model
 from bgam.sizing.widening import widened
 from bgam.specification import Specification
 from bgam.specify import specify
+from bgam.survival.nodes import at_nodes, from_nodes
+from bgam.survival.tensors import for_pymc
 
 if TYPE_CHECKING:
     import pymc as pm
@@ -42,7 +44,8 @@ class Model(Reported):
     family
         ``gaussian``, ``binomial`` (or ``bernoulli``), ``poisson``, ``gamma``,
         ``negative_binomial``, ``beta``, ``student_t``, ``lognormal``, ``tweedie``, ``ordinal``,
-        ``zero_inflated_poisson`` or ``zero_inflated_negative_binomial``.
+        ``zero_inflated_poisson`` or ``zero_inflated_negative_binomial``; for a time to an event,
+        ``hazard`` or ``weibull``.
     link
         By default the family's usual one; log for ``gamma``.
     weights
@@ -120,7 +123,7 @@ class Model(Reported):
     @cached_property
     def specification(self) -> Specification:
         """The design, family, errors and priors, as plain data."""
-        return widened(self._specification)
+        return from_nodes(widened(at_nodes(self._specification)))
 
     def design_matrix(self, newdata: Any = None) -> pd.DataFrame:
         """Return the matrix that maps the coefficients to the linear predictor, less any offset.
@@ -227,7 +230,7 @@ class Model(Reported):
         """
         from bgam.engines.pymc.definition import to_pymc
 
-        return to_pymc(self.specification)
+        return to_pymc(for_pymc(self.specification))
 
     def _document(self) -> Document:
         spec, design = self.specification, self.specification.design

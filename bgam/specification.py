@@ -18,6 +18,7 @@ from bgam.design.term_priors import TermPrior, prior_of
 from bgam.design.term_priors.base import standard_deviation
 from bgam.design.terms.term import Term, prefix_of
 from bgam.families import Family
+from bgam.families.hazard import EXPOSURE
 from bgam.families.response import Response
 from bgam.priors import Parameter, Prior, Report
 
@@ -204,6 +205,7 @@ class Specification:
         """Return the family's parameters on their natural scale, from numbers or formulas."""
         values = {key: hyper[key] for key in self.family_keys}
         values |= {key: hyper.get(key, value) for key, value in self.family_fixed.items()}
+        values |= {EXPOSURE: etas[EXPOSURE]} if EXPOSURE in etas else {}
         return values | {p.key: p.constrain(etas[p.key]) for p in self.modelled}
 
     def report(self, hyper: Mapping[str, Any]) -> Report:

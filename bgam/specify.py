@@ -1,6 +1,8 @@
 """Assemble a specification from what the user gave, with the default priors."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from numbers import Real
 from typing import Any
 
@@ -12,9 +14,10 @@ from bgam.design.build import Plan, plan_design
 from bgam.design.design import Design
 from bgam.design.smooths.sizes import Choices, FreeBasis
 from bgam.design.term_priors import prior_of
-from bgam.engines.empirical.fitting import Optimum
+from bgam.engines.empirical.fitting import Optimum, pilot_fit
 from bgam.errors import BgamError, listing, unknown
 from bgam.families import Family, get_family
+from bgam.latent.search import NoStartError
 from bgam.priors import Parameter, Prior
 from bgam.sizing.growth import grow
 from bgam.specification import (
@@ -26,6 +29,8 @@ from bgam.specification import (
     times,
     unpenalised_key,
 )
+from bgam.survival.nodes import at_nodes, from_nodes
+from bgam.survival.refinement import refined
 from bgam.threads import one_blas_thread
 
 
@@ -33,7 +38,8 @@ def specify(
     formula: str | Sequence[str], data: Any, family: str, link: str | None, **options: Any
 ) -> tuple[Specification, Optimum | None]:
     """Read the arguments of `bgam.Model`. Sizing the bases may find the REML optimum too."""
-    return grow(*unsized(formula, data, get_family(family, link), **options))
+    spec, bases, plan = unsized(formula, data, get_family(family, link), **options)
+    return (_grow_at_nodes if spec.family.running else grow)(spec, bases, plan)
 
 
 def unsized(
@@ -56,6 +62,11 @@ def unsized(
         raise BgamError(
             f"correlation must be a structure from bgam.correlation, not {correlation!r}; for "
             "example bgam.correlation.ARMA(time='day', group='id')."
+        )
+    if correlation is not None and family.running:
+        raise BgamError(
+            "A hazard takes no correlation=. For rows that belong together, add a frailty, as in "
+            "(1 | subject)."
         )
     if not isinstance(fixed, Mapping | None):
         raise BgamError(f"fixed must be a dict from names to numbers, not {fixed!r}.")
@@ -124,6 +135,38 @@ def unsized(
         like_mgcv=like is not None,
     )
     return spec, bases, plan
+
+
+class _TooCoarseError(Exception):
+    """A curve of time is about to grow so fine that it could slip between the nodes."""
+
+
+def _grow_at_nodes(
+    spec: Specification, bases: list[FreeBasis], plan: Plan
+) -> tuple[Specification, Optimum | None]:
+    """Size the bases of a hazard, and then the rule that integrates it."""
+
+    def planned(choices: Choices | None) -> tuple[Design, list[FreeBasis]]:
+        (design, free), clock = plan(choices), spec.design.clock
+        if clock and design.clock and design.clock.density > clock.density:
+            raise _TooCoarseError(design.clock)
+        return at_nodes(replace(spec, design=design.timed_by(clock))).design, free
+
+    whole = None
+    while whole is None:
+        try:
+            whole, pilot = grow(at_nodes(spec), bases, planned)
+        except _TooCoarseError as error:
+            spec = replace(spec, design=spec.design.timed_by(*error.args))
+    whole = from_nodes(whole)
+    # A model that no pilot fits keeps its rule, and its fit will say what is wrong.
+    with one_blas_thread(), np.errstate(all="ignore"), suppress(NoStartError):
+        pilot = pilot or pilot_fit(at_nodes(whole))
+        while clock := refined(whole, pilot.criterion.model, pilot.state):
+            # The old pilot is let go first, as it is nearly as large as the new.
+            whole, pilot = replace(whole, design=whole.design.timed_by(clock)), None
+            pilot = pilot_fit(at_nodes(whole))
+    return whole, pilot
 
 
 def _is_constant(design: Design, predictor: str) -> bool:

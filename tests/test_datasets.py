@@ -27,6 +27,7 @@ ROWS = {
     "saturating": 250,
     "subject_curves": 1200,
     "tumour_oxygen": 100,
+    "veteran": 137,
 }
 MEASURED = "airquality bcg birthwt co2 epilepsy gag_urine nottem"
 

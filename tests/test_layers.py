@@ -23,6 +23,7 @@ LAYERS = {
         "results",
         "sizing",
         "plots engines",
+        "survival",
         "latent posterior",
         "specification",
         "design",

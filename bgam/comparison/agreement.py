@@ -30,6 +30,7 @@ from bgam.plots.style import capitalised
 from bgam.results.estimates.estimate import Estimate
 from bgam.results.estimates.logarithms import log_shift
 from bgam.results.reports import tables
+from bgam.survival.nodes import at_nodes
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -259,7 +260,7 @@ def _rows(fits: Sequence[FitLike]) -> pd.DataFrame:
 def _with_posterior(terms: pd.DataFrame, fits: Sequence[FitLike]) -> pd.DataFrame:
     """Add where the estimates of empirical Bayes lie in the posterior."""
     spec, bayes, point = fits[0].specification, fits[0].posterior, fits[1].posterior.typical()
-    limits = np.quantile(edf_draws(spec, bayes, EDF_DRAWS), tables.LIMITS, axis=0)
+    limits = np.quantile(edf_draws(at_nodes(spec), bayes, EDF_DRAWS), tables.LIMITS, axis=0)
     free = {p.key for p in spec.parameters} & {p.key for p in fits[1].specification.parameters}
     added = {}
     for term, (lower, upper) in zip(spec.design.terms, limits.T, strict=True):

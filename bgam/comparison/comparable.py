@@ -87,7 +87,7 @@ def matching_rows(first: Specification, second: Specification, names: tuple[str,
             "any transformation of its variable. Give both the same left side; "
             "family='lognormal' models log(y) on the scale of y."
         )
-    if not np.array_equal(_status(first), _status(second)[order]):
+    if not np.array_equal(_censoring(first), _censoring(second)[order]):
         raise refusal(
             "they censor different rows, and a censored row gives a probability where an exact "
             "one gives a density. Give both the same censored(...) response."
@@ -110,6 +110,7 @@ def _observed(spec: Specification) -> Floats:
     return spec.response.y * spec.response.trials
 
 
-def _status(spec: Specification) -> Floats:
-    status = spec.response.status
-    return np.zeros(len(spec.response.y)) if status is None else status
+def _censoring(spec: Specification) -> Floats:
+    """Return each row's status, upper limit and entry."""
+    parts = spec.response.status, spec.response.upper, spec.response.entry
+    return np.column_stack([np.zeros(len(spec.response.y)) if p is None else p for p in parts])

@@ -94,6 +94,12 @@ _DESCRIPTIONS = {
         "data of their Appendix A. Tumour oxygen saturation (StO2) on 5 days (Day) for 10 "
         "subjects (subject) in each of two groups (Group), floored at 0.0001."
     ),
+    "veteran": (
+        "Measured; from Kalbfleisch and Prentice (1980), as in R's survival package. A randomised "
+        "trial of two chemotherapies (arm) in 137 men with lung cancer: days of follow-up (time), "
+        "death (died), cell type (celltype), Karnofsky's performance score (karno), months since "
+        "diagnosis (diagtime), age, and earlier therapy (prior)."
+    ),
 }
 
 # Reference levels of the published analysis; sorting would put the other level first.

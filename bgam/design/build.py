@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from bgam import limits
 from bgam.arguments import read_flag
@@ -14,9 +15,10 @@ from bgam.design.data.frames import Frame
 from bgam.design.data.sample import Sample
 from bgam.design.data.variables import AS_FACTOR, Variables
 from bgam.design.design import Design
-from bgam.design.outcome import Outcome, read_outcome
+from bgam.design.outcome import Outcome, by_position, read_outcome
 from bgam.design.predictor import Predictor
 from bgam.design.roles import Roles
+from bgam.design.running_time import clock_for, on_log_scale, shift_for, with_baseline
 from bgam.design.smooths.learning import build_smooths
 from bgam.design.smooths.sizes import Choices, FreeBasis, Sizes
 from bgam.design.smooths.smooth_term import SmoothRequest
@@ -82,7 +84,8 @@ def plan_design(
     sample = _sample(frame, left, sides, factors, numerics)
     variables = Variables(sample)
     outcome, response = _read_response(left, variables, family, weights)
-    _check_response_apart(outcome, sides["mu"])
+    running = outcome.time if family and family.running else None
+    _check_response_apart(outcome, sides, running)
 
     roles = Roles(Groupings(variables))
     predictors = [Predictor(name, terms, roles) for name, terms in sides.items()]
@@ -90,6 +93,11 @@ def plan_design(
         predictor.survey()
     for predictor in predictors:
         predictor.read()
+    if running:
+        main, timed = predictors[0], family.prepare(response)[1]  # type: ignore[union-attr]
+        shift = shift_for(timed)
+        main.penalised = with_baseline(main.penalised, running, roles)
+        main.penalised = on_log_scale(main.penalised, running, shift, knots or {})
     offsets = {name: tuple(map(variables.numeric, terms.offsets)) for name, terms in sides.items()}
     limits.check_size(len(sample.table), [size for each in predictors for size in each.sizes()])
     remarks = list(sample.notes)
@@ -114,6 +122,8 @@ def plan_design(
         # Seed the caches, so that nothing is evaluated twice.
         vars(design).update(table=sample.table, training=tuple(values for _, values in built))
         _check_names(design.terms)
+        if running:
+            design = design.timed_by(clock_for(design, running, shift, timed))
         return design, sizes.free
 
     return plan, response
@@ -157,6 +167,7 @@ def _expand(
 ) -> tuple[Node, dict[str, Terms]]:
     """Give the response, and the terms of each predictor."""
     (response, right), *others = map(parse_formula, formulas)
+    response = by_position(response)
     taken = {*reserved, *(name.value for name in response.names())}
     places = {place for name in taken for place in frame.names.matching(name)}
     everything = [name for place, name in enumerate(frame.names) if place not in places]
@@ -190,6 +201,7 @@ def _sample(
     series |= {name: frame.read(name) for name in (*factors, *numerics) if name not in series}
     if not series:
         raise left.error("The response must be a column. A name with spaces goes in `backquotes`.")
+    _fill_limits(series, left, nodes[1:])
     declared = {name for node in nodes for name in _declared(node)}
     sample = Sample(series, frame.index, declared, frame.tidied)
     for column in factors:
@@ -203,6 +215,19 @@ def _sample(
     return sample
 
 
+def _fill_limits(series: dict[str, pd.Series], left: Node, others: Sequence[Node]) -> None:
+    """Keep the rows that lack an upper limit, which only intervals need, by giving them `y`."""
+    if left.function != "censored" or len(left.positional) != 3:
+        return
+    y, status, upper = ([name.value for name in arg.names()] for arg in left.positional)
+    elsewhere = {*y, *status, *(name.value for node in others for name in node.names())}
+    own = [name for name in upper if name in series and name not in elsewhere]
+    if len(own) == 1 and y and y[0] in series:
+        limits = series[own[0]]
+        kept = (limits.notna() & ~limits.isin([np.inf])).to_numpy()
+        series[own[0]] = limits.astype(object).where(kept, series[y[0]].array).infer_objects()
+
+
 def _declared(node: Node) -> Iterator[str]:
     """Yield the columns that stand inside ``C()`` and its like."""
     for arg in node.args:
@@ -211,12 +236,20 @@ def _declared(node: Node) -> Iterator[str]:
         yield from _declared(arg)
 
 
-def _check_response_apart(outcome: Outcome, terms: Terms) -> None:
-    if len(outcome.columns) > 1:
-        return
-    for name in (name for node in terms.nodes() for name in node.names()):
-        if name.value == outcome.columns[0]:
-            raise name.error(f"{name.label} is the response, so it cannot also be a predictor.")
+def _check_response_apart(outcome: Outcome, sides: dict[str, Terms], running: str | None) -> None:
+    """Refuse a predictor that gives the response away. The `running` time does not."""
+    parts = [outcome.variable, outcome.event] if outcome.event else [outcome]
+    own = {part.columns[0] for part in parts if len(part.columns) == 1} - {running}
+    for name in (name for node in sides["mu"].nodes() for name in node.names()):
+        if name.value in own:
+            remedy = ""
+            if outcome.event and name.value in outcome.variable.columns:
+                remedy = " For effects that change with time, use family='hazard'."
+                if running:
+                    remedy = f" To use the running time, make {outcome.label} a column of the data."
+            raise name.error(
+                f"{name.label} is the response, so it cannot also be a predictor.{remedy}"
+            )
 
 
 def _learn(

@@ -13,6 +13,7 @@ import pandas as pd
 
 from bgam.arrays import Floats
 from bgam.bases.product import spans
+from bgam.design.clock import Clock
 from bgam.design.data.column import Column
 from bgam.design.data.covariate import Numeric, columns_read
 from bgam.design.data.frames import encode_frame
@@ -44,6 +45,8 @@ class Design:
         What the summary should say about how the formula and the data were read.
     sizes
         The ``k`` that was chosen for each smooth that left it out, by label, in words.
+    clock
+        How to integrate over the running time, in a model of the hazard.
     """
 
     formulas: tuple[str, ...]
@@ -58,6 +61,7 @@ class Design:
     dropped_rows: int
     notes: tuple[str, ...]
     sizes: dict[str, str] = field(default_factory=dict)
+    clock: Clock | None = None
 
     @cached_property
     def slices(self) -> tuple[slice, ...]:
@@ -94,6 +98,17 @@ class Design:
     def training(self) -> tuple[Floats, ...]:
         """Each term's values in the model's own rows."""
         return tuple(term.values(self.table) for term in self.terms)
+
+    @cached_property
+    def moving(self) -> tuple[int, ...]:
+        """The positions of the terms that change as a hazard's time runs."""
+        time = self.clock and self.clock.column
+        return tuple(number for number, term in enumerate(self.terms) if time in term.columns)
+
+    @cached_property
+    def moving_columns(self) -> tuple[str, ...]:
+        """The data columns that those terms and the offsets read."""
+        return columns_read([*(self.terms[number] for number in self.moving), *self.offsets["mu"]])
 
     @property
     def response_columns(self) -> tuple[str, ...]:
@@ -145,6 +160,12 @@ class Design:
             offsets={name: own for name, own in self.offsets.items() if name != predictor},
         )
         vars(design).update(table=self.table, training=tuple(self.training[j] for j in kept))
+        return design
+
+    def timed_by(self, clock: Clock | None) -> Design:
+        """Return the design with another rule for its hazard's integral."""
+        design = replace(self, clock=clock)
+        vars(design).update(table=self.table, training=self.training)
         return design
 
     def offset_columns(self, predictor: str = "mu") -> tuple[str, ...]:

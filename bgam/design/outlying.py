@@ -37,6 +37,8 @@ def _covariates(design: Design, predictor: str) -> Iterator[Floats]:
     for term, values in zip(design.terms, design.training, strict=True):
         if term.predictor != predictor or term.grouping is not None:
             continue
+        if design.outcome.event and design.outcome.time in term.columns:
+            continue  # A row passes through all earlier times, so it has no one place among them.
         if isinstance(term, SmoothTerm):
             numeric = (each for each in (*term.covariates, term.by) if isinstance(each, Numeric))
             yield from (each.values(design.table) * term.covers(design.table) for each in numeric)

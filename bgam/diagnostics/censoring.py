@@ -31,25 +31,31 @@ def censor(
     values, status = found.values.copy(), response.status[found.rows]
     count = int(np.clip(found.weights.sum() // STRATUM, 1, MOST_STRATA))
     strata = bins_of(along[found.rows], found.weights, count)
-    for side in np.unique(response.status[response.status != 0]):
+    for side in np.intersect1d(response.status, (-1, 1)):
         # Turned this way, every limit is an upper one.
         every = side * response.y
         last = every.max() if (response.status[every == every.max()] == side).any() else np.inf
         for own in strata:
             y, censored = side * found.y[own], status[own] == side
             chances = rng.standard_exponential(values[own].shape)
-            limits = _limits(y, censored, found.weights[own], last, chances)
+            entry = None if response.entry is None else response.entry[found.rows[own]]
+            limits = _limits(y, censored, found.weights[own], last, chances, entry)
             values[own] = side * np.minimum(side * values[own], limits)
     return replace(found, values=values)
 
 
-def _limits(y: Floats, censored: Bools, weights: Floats, last: float, chances: Floats) -> Floats:
+def _limits(
+    y: Floats, censored: Bools, weights: Floats, last: float, chances: Floats, entry: Floats | None
+) -> Floats:
     """Turn exponential draws into upper limits, with `last` for those past all that were seen."""
     seen, codes = np.unique(y[censored], return_inverse=True)
     events = np.bincount(codes, weights[censored], len(seen))
     # A row was at risk of each limit below its value, and a censored row of its own too.
     passed = np.searchsorted(seen, y) + censored
     at_risk = np.bincount(passed, weights, len(seen) + 1)[:0:-1].cumsum()[::-1]
+    if entry is not None:
+        late = np.searchsorted(seen, entry, "right")
+        at_risk -= np.bincount(late, weights, len(seen) + 1)[:0:-1].cumsum()[::-1]
     hazard = np.cumsum(-np.log(np.maximum(1 - events / at_risk, 1e-300)))
     drawn = np.searchsorted(hazard, np.append(0.0, hazard)[passed, None] + chances)
     return np.where(censored[:, None], y[:, None], np.append(seen, last)[drawn])

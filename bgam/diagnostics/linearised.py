@@ -48,7 +48,8 @@ class Linearised:
         fixed, roots = [np.empty((n, 0))], [np.empty((0, 0))]
         effects, penalised = [sparse.csr_array((n, 0))], np.zeros(n)
         for term, where, values in zip(design.terms, design.slices, design.training, strict=True):
-            if term.predictor != predictor:
+            # A term that moves with a hazard's time has no one value in a row, and stays as fitted.
+            if term.predictor != predictor or design.terms.index(term) in design.moving:
                 continue
             if term.grouping is None:
                 fixed.append(self.weigh(values))

@@ -20,8 +20,9 @@ from bgam.design.readings import variables_of
 from bgam.design.term_priors import prior_of
 from bgam.diagnostics.residuals import TAIL, Fitted
 from bgam.errors import BgamError, listing
+from bgam.families.hazard import EXPOSURE
 from bgam.posterior import Posterior
-from bgam.results.estimates.linear_forms import Draws, linear_form
+from bgam.results.estimates.linear_forms import Draws, Exposure, linear_form
 from bgam.results.means.estimand import Estimand
 from bgam.results.means.new_data import columns_of, flag_extrapolation
 from bgam.results.means.processes import series_columns
@@ -122,6 +123,9 @@ class NewRows:
                     variance += np.square(loadings).sum(axis=-1) * (codes < 0)
             if variance.any():
                 sds[name] = np.sqrt(variance)
+        if design.clock is not None:
+            unseen = [j for j, codes in self.levels.items() if (codes < 0).any()]
+            etas[EXPOSURE] = Exposure.of(design, table, unseen).apply(draws).T
         return etas, sds
 
     def labelled(self, values: Floats, name: str) -> pd.Series:
@@ -176,11 +180,11 @@ def new_residuals(
     total: Any = 0.0
     with np.errstate(all="ignore"):
         for share, at in _nodes(etas, sds):
-            function = family.cdf if kind == "quantile" else family.expected
+            function = family.cdf if kind == "quantile" else family.counterpart
             values = function(response.rows, at["mu"], own.family_values(fitted.hyper, at))
             total = total + share * np.asarray(values)
     if kind == "response":
-        return new.labelled(response.y - total, kind)
+        return new.labelled(family.measured(response) - total, kind)
     uniform = total[0] + (total[1] - total[0]) * fitted.rng(0).random(len(response.y))
     return new.labelled(special.ndtri(np.clip(uniform, TAIL, 1 - TAIL)), kind)
 

@@ -29,6 +29,8 @@ def r_squared(spec: Specification, posterior: Posterior) -> pd.DataFrame:
             "r_squared() uses the model's residual variance, and a GEE has no distribution. "
             "Fit a Model with random effects, whose marginal R-squared answers the same question."
         )
+    if spec.family.running:
+        raise BgamError("A hazard has no mean response, and so no R-squared. Use fit.loo().")
     family, n = spec.family, len(spec.response.y)
     count = min(DRAWS, posterior.size)
     chosen = np.arange(count) * posterior.size // count

@@ -22,6 +22,8 @@ MOST_NUMBERS = 2_000_000
 MOST_COPIES = 2_000_000
 # A prior's spread dwarfs the noise in this many.
 PRIOR_COPIES = 10_000
+# Event times from a hazard cost more to draw.
+MOST_TIMES = 100_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,6 +71,14 @@ def replicate(
         estimate = Questions(spec, posterior).simulate(random=random, draws=draws, seed=seed)
         values = estimate.draws.to_numpy().reshape(-1, n).T
         rows, weights, counts = np.arange(n), spec.copies, None
+    elif spec.family.running:
+        shown = shown_copies(spec.copies, MOST_TIMES)
+        rows, counts = np.repeat(np.arange(n), shown), None
+        draws, weights = len(_chosen(draws, len(rows), posterior.size)), (spec.copies / shown)[rows]
+        estimate = Questions(spec, posterior).simulate(
+            spec.design.data.iloc[rows], random=random, draws=draws, seed=seed
+        )
+        values = estimate.draws.to_numpy().reshape(-1, len(rows)).T
     else:
         rows, weights, values, counts = _of_copies(spec, posterior, random, draws, seed)
     # A draw whose mean is impossible in some row, as under an identity link, is no replicate.
@@ -86,9 +96,14 @@ def replicate(
 def predictor_at(
     spec: Specification, draws: Draws, name: str, random: str, seed: int | None
 ) -> Floats:
-    """Return a linear predictor at the model's rows, rows by draws."""
+    """Return a linear predictor at the model's rows, rows by draws.
+
+    A hazard's is at one time for all, since a row's own time is its outcome.
+    """
+    data, clock = spec.design.data, spec.design.clock
+    rows = data.assign(**{clock.column: data[clock.column].median()}) if clock else None
     link = Questions(spec, draws.posterior).predict(
-        scale="link", random=random, parameter=name, seed=seed
+        rows, scale="link", random=random, parameter=name, seed=seed
     )
     return link._quantity.collect(np.arange(len(spec.copies)), draws)
 

@@ -57,7 +57,7 @@ class Fitted:
     def mean(self) -> Floats:
         """Each row's expected response."""
         family, rows = self.spec.family, self.spec.response.rows
-        return np.asarray(family.expected(rows, self.etas["mu"], self.extras))
+        return np.asarray(family.counterpart(rows, self.etas["mu"], self.extras))
 
     @cached_property
     def variance(self) -> Floats:
@@ -142,19 +142,20 @@ class Fitted:
             return self.whiten(self.quantile_at(eta))
         if kind == "quantile":
             return self.quantile_at(eta)
+        y, status, upper = family.measured(spec.response), spec.response.status, spec.response.upper
         if kind == "deviance":
             size = np.sqrt(family.deviance(spec.response.rows, eta, self.extras))
             centre = family.from_normal(eta) if family.transformed else self.mean
-            side = np.sign(spec.response.y - centre)
-            if spec.response.status is not None:
-                side = np.where(spec.response.status == 0, side, spec.response.status)
+            side = np.sign((y if upper is None else (y + upper) / 2) - centre)
+            if status is not None and not family.running:
+                side = np.where(np.abs(status) == 1, status, side)
             return side * size
         mean = self.mean
-        if self.posterior.is_bayesian and not family.scores:
+        if self.posterior.is_bayesian and not (family.scores or family.running):
             mean = Questions(spec, self.posterior).predict().to_frame()["estimate"].to_numpy()
         if kind == "response":
-            return spec.response.y - mean
+            return y - mean
         # As in R, a scale that multiplies every row's variance is left in.
         common = tables.has_scale(spec) and not family.transformed
         scale = family.scale(self.extras) if common else 1.0
-        return (spec.response.y - mean) * np.sqrt(spec.copies * scale / self.variance)
+        return (y - mean) * np.sqrt(spec.copies * scale / self.variance)

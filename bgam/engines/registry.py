@@ -7,8 +7,10 @@ from typing import Any
 
 from bgam.arguments import choice
 from bgam.engines.empirical.fitting import Optimum, fit_empirical
+from bgam.errors import BgamError
 from bgam.posterior import Posterior
 from bgam.specification import Specification
+from bgam.survival.nodes import at_nodes, for_rows
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,8 @@ class Engine:
         Whether its answer depends on the priors.
     resumes
         Whether `run` also takes the ``pilot`` fit by which the model sized its bases, or None.
+    by_likelihood
+        Whether its answer depends on the likelihood alone, and not on how that is split in rows.
     """
 
     title: str
@@ -34,13 +38,17 @@ class Engine:
     options: tuple[str, ...]
     uses_priors: bool = False
     resumes: bool = False
+    by_likelihood: bool = True
 
     def fit(
         self, spec: Specification, seed: int | None, pilot: Optimum | None = None, /, **options: Any
     ) -> Posterior:
         """Fit a model, with those of the options that this method reads."""
+        if spec.family.running and not self.by_likelihood:
+            raise BgamError("GCV cannot fit a hazard. Use fit('reml') or fit('nuts').")
         read = {name: value for name, value in options.items() if name in self.options}
-        return self.run(spec, seed=seed, **read, **({"pilot": pilot} if self.resumes else {}))
+        read |= {"pilot": pilot} if self.resumes else {}
+        return for_rows(self.run(at_nodes(spec), seed=seed, **read), spec)
 
 
 def _nuts(spec: Specification, **options: Any) -> Posterior:
@@ -50,11 +58,9 @@ def _nuts(spec: Specification, **options: Any) -> Posterior:
     return sample(spec, **options)
 
 
-def _empirical(method: str) -> Engine:
-    title = f"Empirical-Bayes fit by {method.upper()}"
-    return Engine(
-        title, partial(fit_empirical, method=method), ("smoothing_uncertainty",), resumes=True
-    )
+def _empirical(method: str, by_likelihood: bool = True) -> Engine:
+    title, run = f"Empirical-Bayes fit by {method.upper()}", partial(fit_empirical, method=method)
+    return Engine(title, run, ("smoothing_uncertainty",), resumes=True, by_likelihood=by_likelihood)
 
 
 ENGINES = {
@@ -66,7 +72,7 @@ ENGINES = {
     ),
     "reml": _empirical("reml"),
     "ml": _empirical("ml"),
-    "gcv": _empirical("gcv"),
+    "gcv": _empirical("gcv", by_likelihood=False),
 }
 
 

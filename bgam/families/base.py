@@ -12,7 +12,7 @@ from bgam import symbolic as sym
 from bgam.arrays import Floats, Ints
 from bgam.errors import BgamError, listing
 from bgam.families.links import Link, Rule
-from bgam.families.response import RawResponse, Response, Rows
+from bgam.families.response import INTERVAL, RawResponse, Response, Rows
 from bgam.frequencies import Frequencies
 from bgam.priors import Parameter, Report
 from bgam.symbolic import Value
@@ -59,6 +59,10 @@ class Family(ABC):
     categorical: ClassVar[bool] = False
     #: Whether it defines `row_log_tail`.
     censorable: ClassVar[bool] = False
+    #: Whether it describes positive times, so that it takes ``Surv()`` and has survival curves.
+    lifetime: ClassVar[bool] = False
+    #: Whether the predictor changes as time runs, so that a row's density integrates over it.
+    running: ClassVar[bool] = False
     #: True if a weight divides the row's variance, in the ``row_`` methods themselves.
     #: False if it is a case weight, which multiplies the row's log density.
     precision_weights: ClassVar[bool] = False
@@ -101,7 +105,7 @@ class Family(ABC):
             )
         response = self._response(raw, raw.values)
         self.check_support(raw)
-        if not self.discrete and np.ptp(raw.values) == 0:
+        if not self.discrete and np.ptp(response.y) == 0:
             raise BgamError(
                 f"Response {raw.label!r} is {raw.values[0]:g} in every row, so family "
                 f"{self.name!r} has no spread to estimate. Check the column."
@@ -121,12 +125,23 @@ class Family(ABC):
             weights,
         )
         status = raw.status if raw.status is not None and raw.status.any() else None
-        if status is not None and status.all():
+        between = None if status is None else status == INTERVAL
+        if status is not None and status.all() and not np.any(between):
             raise BgamError(
                 f"Response {raw.label!r} is censored in every row. The status of an exactly "
                 "observed row must be 'none'; with no such row, use family='binomial'."
             )
-        return Response(raw.label, y, weights, ones, status, levels, counted=True)
+        upper = None
+        if status is not None and between is not None and raw.upper is not None:
+            if self.lifetime:
+                # An interval from zero has no lower limit, and its logarithm none to take.
+                open_ended = between & (y == 0)
+                y, status = np.where(open_ended, raw.upper, y), np.where(open_ended, -1.0, status)
+                between &= ~open_ended
+            upper = np.where(between, raw.upper, y) if between.any() else None
+        return Response(
+            raw.label, y, weights, ones, status, levels, True, upper, raw.entry, raw.timed
+        )
 
     def check_support(self, raw: RawResponse) -> None:  # noqa: B027 (any number, by default)
         """Refuse numbers that the family cannot produce."""
@@ -179,8 +194,11 @@ class Family(ABC):
     def describe(self, response: Response) -> str:
         """Return one line on the family, its link and how the response was read."""
         text = f"{self.name}, {self.link.name} link"
-        if response.status is not None:
-            for side, code in (("left", -1), ("right", 1)):
+        if response.timed:
+            events = int(response.events.sum())
+            text += f"; {events} event{'s' * (events != 1)}, {len(response.y) - events} censored"
+        elif response.status is not None:
+            for side, code in (("left", -1), ("right", 1), ("interval", INTERVAL)):
                 if count := np.count_nonzero(response.status == code):
                     text += f"; {count} {side}-censored"
         return text
@@ -266,9 +284,33 @@ class Family(ABC):
             if rows.status is not None:
                 exact = sym.equal(rows.status, 0.0)
                 # Tails are slow to compute, but a NaN passes through them at once.
-                tail = self.row_log_tail(rows, sym.where(exact, np.nan, eta), p)
+                tail = self._log_censored(rows, sym.where(exact, np.nan, eta), p)
                 value = sym.where(exact, value, tail)
             return self.case_weights(rows) * value
+
+    def _log_censored(self, rows: Rows, eta: Value, p: Extras) -> Value:
+        """Return the log probability of each row's tail or interval."""
+        if rows.upper is None:
+            return self.row_log_tail(rows, eta, p)
+        between = sym.equal(rows.status, INTERVAL)
+        tail = self.row_log_tail(rows._replace(status=sym.where(between, 1.0, rows.status)), eta, p)
+        # An interval is a difference of the two tails that are small, and so keep their digits.
+        low, step = between * sym.less(np.log(0.5), tail), float(self.discrete)
+
+        def beyond(y: Value, side: Value, wanted: Value) -> Value:
+            return self.row_log_tail(
+                rows._replace(y=y, status=side), sym.where(wanted, eta, np.nan), p
+            )
+
+        outer = sym.where(low, beyond(rows.upper, -1.0, low), tail)
+        inner = beyond(sym.where(low, rows.y - step, rows.upper + step), 1.0 - 2.0 * low, between)
+        whole = low * sym.equal(rows.y, 0.0) * step  # No count is below zero.
+        rest = sym.where(whole, 0.0, sym.log(-sym.expm1(inner - outer)))
+        return sym.where(between, outer + rest, tail)
+
+    def log_survival(self, time: Value, eta: Value, p: Extras) -> Value:
+        """Return the log probability that a `lifetime` goes on beyond a positive time."""
+        return self.row_log_tail(Rows(time, status=1.0), eta, p)
 
     def information(self, rows: Rows, eta: Value, p: Extras) -> Value | None:
         """Return each row's expected information about eta, or None to use the observed one."""
@@ -287,6 +329,14 @@ class Family(ABC):
         """Say how `mean` averages over a predictor, unless it is linear in its inverse link."""
         return None
 
+    def measured(self, response: Response) -> Floats:
+        """Return what a response residual is taken from."""
+        return response.y
+
+    def counterpart(self, rows: Rows, eta: Value, p: Extras) -> Value:
+        """Return the expectation of `measured`."""
+        return self.expected(rows, eta, p)
+
     def case_weights(self, rows: Rows) -> Any:
         """Return how many times each row counts."""
         return 1.0 if self.precision_weights else rows.weights
@@ -300,12 +350,14 @@ class Family(ABC):
     def cdf(self, rows: Rows, eta: Floats, p: Extras) -> tuple[Floats, Floats]:
         """Return the probabilities of a response below the observed one, and up to it.
 
-        The interval of a censored row reaches 0 or 1.
+        The interval of a censored row reaches 0 or 1, or its upper limit.
         """
         below, at = self.row_cdf(rows, eta, p)
         if rows.status is None:
             return below, at
-        return np.where(rows.status < 0, 0.0, below), np.where(rows.status > 0, 1.0, at)
+        if rows.upper is not None:
+            at = self.row_cdf(rows._replace(y=rows.upper), eta, p)[1]
+        return np.where(rows.status < 0, 0.0, below), np.where(rows.status == 1, 1.0, at)
 
     def draw(self, rng: np.random.Generator, rows: Rows, eta: Floats, p: Extras) -> Floats:
         """Draw uncensored responses on the scale of `y`; NaN where the mean is impossible."""
@@ -348,7 +400,7 @@ class Family(ABC):
         from bgam.families.observed import observe
 
         weights = self.case_weights(response.rows)
-        rows = Rows(self.observed(response), weights, status=response.status)
+        rows = Rows(self.observed(response), weights, status=response.status, upper=response.upper)
         return observe(name, *self.distribution(response, eta, p), rows, dims)
 
     def observed(self, response: Response) -> np.ndarray:

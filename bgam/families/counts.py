@@ -32,6 +32,9 @@ class Counts(Family):
             "For a rate, model the count and add offset(log(exposure)); for amounts, use "
             "family='tweedie' or 'gamma'.",
         )
+        if raw.upper is not None:
+            whole = f"family {self.name!r} needs whole upper limits"
+            raw.refuse(raw.upper % 1 > 0, whole, "An interval includes both ends.", raw.upper)
 
     @override
     def start(self, response: Response) -> Floats:

@@ -25,6 +25,7 @@ class Gamma(Family):
     predictable = ("shape",)
     dispersion = "shape"
     censorable = True
+    lifetime = True
     precision_weights = True
 
     @property

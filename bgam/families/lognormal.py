@@ -23,6 +23,7 @@ class LogNormal(Gaussian):
     name = "lognormal"
     links = ("log",)
     transformed = True
+    lifetime = True
     explosive = ("sigma",)
     quasi = None
     remedies = Remedies()

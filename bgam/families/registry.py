@@ -7,6 +7,7 @@ from bgam.families.beta_binomial import BetaBinomial
 from bgam.families.binomial import Binomial
 from bgam.families.gamma import Gamma
 from bgam.families.gaussian import Gaussian
+from bgam.families.hazard import Hazard
 from bgam.families.hurdle import HurdleGamma, HurdleLogNormal, HurdleNegativeBinomial, HurdlePoisson
 from bgam.families.links import LINKS
 from bgam.families.lognormal import LogNormal
@@ -17,6 +18,7 @@ from bgam.families.response import RawResponse
 from bgam.families.shash import Shash
 from bgam.families.student_t import StudentT
 from bgam.families.tweedie import Tweedie
+from bgam.families.weibull import Weibull
 from bgam.families.zero_inflated import ZeroInflatedNegativeBinomial, ZeroInflatedPoisson
 
 FAMILIES: dict[str, type[Family]] = {
@@ -39,6 +41,8 @@ FAMILIES: dict[str, type[Family]] = {
     "ordinal": Ordinal,
     "zero_inflated_poisson": ZeroInflatedPoisson,
     "zero_inflated_negative_binomial": ZeroInflatedNegativeBinomial,
+    "hazard": Hazard,
+    "weibull": Weibull,
 }
 
 # What to write for the names of R, mgcv and brms. They are not aliases, since some differ in
@@ -70,6 +74,10 @@ _ELSEWHERE = {
     "gammals": "family='gamma' with a second formula, 'shape ~ ...'",
     "cnorm": "family='gaussian' with the response censored(y, status)",
     "cpois": "family='poisson' with the response censored(y, status)",
+    **dict.fromkeys(
+        ("cox", "cox.ph", "coxph", "cox_ph"), "family='hazard' with the response Surv(time, event)"
+    ),
+    "exponential": "family='weibull' with fixed={'shape': 1}",
     "quasipoisson": "family='negative_binomial' for overdispersed counts",
     "quasibinomial": "family='beta_binomial' for successes out of trials, or else family='beta'",
 }
@@ -93,7 +101,23 @@ def get_family(name: str, link: str | None = None) -> Family:
 
 def check_censoring(family: Family, raw: RawResponse) -> None:
     """Refuse a censored response that a family cannot take, naming those that can."""
-    if raw.status is not None and not family.censorable:
+    if raw.timed and not family.lifetime:
+        able = [name for name, kind in FAMILIES.items() if kind.lifetime]
+        raise BgamError(
+            f"Surv() is a time to an event, which family {family.name!r} cannot take. Pass "
+            f"family= one of {listing(able)}; 'hazard' is the one like Cox's model."
+        )
+    if raw.entry is not None and not family.running:
+        raise BgamError(
+            f"Family {family.name!r} takes Surv(time, event) only. For late entry, or for "
+            "covariates that change, use family='hazard'."
+        )
+    if family.running and not raw.timed:
+        raise BgamError(
+            f"Family {family.name!r} needs the response Surv(time, event) or Surv(start, stop, "
+            "event). For left or interval censoring use 'weibull', 'lognormal' or 'gamma'."
+        )
+    if raw.status is not None and not (family.censorable or raw.timed):
         able = [name for name, kind in FAMILIES.items() if kind.censorable]
         raise BgamError(
             f"Response {raw.label!r} is censored, which family {family.name!r} cannot take. "

@@ -9,17 +9,23 @@ import pandas as pd
 from bgam.arrays import Bools, Floats, Ints
 from bgam.errors import BgamError, listing
 
+# The status of a row that lies between `y` and `upper`.
+INTERVAL = 2.0
+
 
 class Rows(NamedTuple):
     """What a density needs to know about each row, as arrays, numbers or symbols.
 
-    `status` is -1 (left-censored), 0 or 1 (right-censored), or None if no row is censored.
+    `status` is -1 (left-censored), 0, 1 (right-censored) or `INTERVAL`, or None if no row is
+    censored. `upper` is None unless some row is an interval. `exposure` is a time at risk.
     """
 
     y: Any
     weights: Any = 1.0
     trials: Any = 1.0
     status: Any = None
+    upper: Any = None
+    exposure: Any = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,11 +45,13 @@ class RawResponse:
     failures : ndarray or None
         The ``b`` of ``cbind(a, b)``.
     status : ndarray or None
-        -1, 0 or 1 for a left-censored, exact or right-censored row.
+        As in `Rows`.
     weights : ndarray or None
         Prior weights.
     index : pandas.Index
         The rows' labels, for messages.
+    upper, entry, timed
+        As in `Response`.
     """
 
     label: str
@@ -54,6 +62,9 @@ class RawResponse:
     status: Floats | None
     weights: Floats | None
     index: pd.Index
+    upper: Floats | None = None
+    entry: Floats | None = None
+    timed: bool = False
 
     def refuse(self, bad: Bools, rule: str, remedy: str, values: Floats | None = None) -> None:
         """Raise if any row is `bad`, showing those rows and their values."""
@@ -70,9 +81,9 @@ class RawResponse:
         )
 
     def require_positive(self, family: str) -> None:
-        """Refuse zero and negative values on behalf of a family."""
+        """Refuse zero and negative values on behalf of a family. An interval may start at zero."""
         self.refuse(
-            self.values <= 0,
+            (self.values < 0) | ((self.values == 0) & (self.status != INTERVAL)),
             f"family {family!r} needs positive values",
             "For exact zeros use family='tweedie'; for values below a detection limit, "
             "censored(y, status) with y at the limit.",
@@ -98,6 +109,12 @@ class Response:
     counted : bool
         Whether priors and starting values count a row's case weight and trials. A saved fit
         whose priors counted each row once has False.
+    upper : ndarray or None
+        The end of each row's interval, or else its `y`; None if no row is an interval.
+    entry : ndarray or None
+        The time from which each row is at risk, if the formula gives one.
+    timed : bool
+        Whether it was written as ``Surv()``.
     """
 
     label: str
@@ -107,19 +124,28 @@ class Response:
     status: Floats | None
     levels: tuple[str, ...] | None
     counted: bool = False
+    upper: Floats | None = None
+    entry: Floats | None = None
+    timed: bool = False
 
     @property
     def rows(self) -> Rows:
         """The arrays that a density takes."""
-        return Rows(self.y, self.weights, self.trials, self.status)
+        return Rows(self.y, self.weights, self.trials, self.status, self.upper)
+
+    @property
+    def events(self) -> Floats:
+        """1 in each row that was observed exactly, and 0 in the censored ones."""
+        return np.ones(len(self.y)) if self.status is None else 1.0 * (self.status == 0)
+
+    @property
+    def starts(self) -> Floats:
+        """The time from which each row is at risk."""
+        return np.zeros(len(self.y)) if self.entry is None else self.entry
 
     def take(self, rows: Ints | Bools | slice) -> "Response":
         """Return the response of some rows."""
-        status = None if self.status is None else self.status[rows]
-        return replace(
-            self,
-            y=self.y[rows],
-            weights=self.weights[rows],
-            trials=self.trials[rows],
-            status=status,
-        )
+        arrays: dict[str, Any] = {
+            name: v[rows] for name, v in vars(self).items() if isinstance(v, np.ndarray)
+        }
+        return replace(self, **arrays)

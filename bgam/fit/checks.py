@@ -27,7 +27,8 @@ class CheckMethods(TableMethods):
         """Look for what commonly goes wrong, and say what to try.
 
         It covers convergence, separation, basis size, concurvity, dispersion, excess zeros,
-        leftover autocorrelation, prior sensitivity, and influential rows and subjects.
+        leftover autocorrelation, prior sensitivity, influential rows and subjects and, for a
+        hazard, whether effects are proportional.
 
         Returns
         -------
@@ -127,7 +128,8 @@ class CheckMethods(TableMethods):
         ----------
         kind
             ``"distribution"``, ``"rootogram"`` (the default for counts), ``"calibration"`` (the
-            default for the binomial family), ``"statistic"`` or ``"intervals"``.
+            default for the binomial family), ``"statistic"``, ``"intervals"``, or ``"survival"``
+            (Kaplan-Meier curves, the default for ``Surv()``).
         by
             Columns that get a panel for each of their values. Name a column that the model uses,
             or pass any other as a Series.

@@ -73,7 +73,8 @@ class Questions:
             A data frame with the columns that the query uses; by default the model's own rows.
         scale
             ``"response"``, ``"link"``, ``"probability"`` for an ordinal model's categories, or
-            ``"quantile"`` for centiles of the response.
+            ``"quantile"`` for centiles of the response. A time to an event also has ``"survival"``
+            and ``"cumulative_hazard"``; under ``family="hazard"`` the response is the hazard.
         q
             The centiles' probabilities, by default 0.03, 0.5 and 0.97. It becomes a grid column.
         random
@@ -219,6 +220,7 @@ class Questions:
         # Where every fitted row was one trial, so is a new row that does not say otherwise.
         optional = counts.columns if counts else ()
         extra += optional * bool((response.trials != 1).any())
+        optional += design.outcome.entry.columns if design.outcome.entry else ()
         frame = _frame(estimand, newdata, history, extra, optional)
         rows, table, index = _complete(estimand, frame, merge=False)
         mean, notes = _mean(estimand, posterior, rows, table, history, checked_seed(seed))

@@ -10,7 +10,7 @@ import pandas as pd
 from bgam import correlation, priors
 from bgam.bases import basis, lookup, piecewise, product, radial, stacked
 from bgam.correlation.series import lattice, timeline
-from bgam.design import design, outcome
+from bgam.design import clock, design, outcome
 from bgam.design.data import column, covariate
 from bgam.design.smooths import smooth_term
 from bgam.design.terms import grouping, linear, polynomial, regression_spline, term
@@ -73,14 +73,17 @@ RECORDS = {
     "design": Entry(
         design.Design,
         "formulas terms predictors outcome offsets data columns weights dropped dropped_rows "
-        "notes sizes",
+        "notes sizes clock",
     ),
+    "clock": Entry(clock.Clock, "column first last shift breaks density"),
     "column": Entry(column.Column, "name kind levels ordered origin dropped guarded"),
     "expression": Entry(nodes.Node, "kind value args label =place"),
     "numeric": Entry(covariate.Numeric, "label expression"),
     "factor": Entry(covariate.Factor, "label expression levels ordered"),
-    "outcome": Entry(outcome.Outcome, "label variable failures status"),
-    "response": Entry(response.Response, "label y weights trials status levels counted"),
+    "outcome": Entry(outcome.Outcome, "label variable failures status upper event entry least"),
+    "response": Entry(
+        response.Response, "label y weights trials status levels counted upper entry timed"
+    ),
     "linear_term": Entry(linear.LinearTerm, f"{_TERM} products origins"),
     "interaction": Entry(linear.Product, "parts omitted"),
     "indicators": Entry(linear.Indicators, "factor first"),

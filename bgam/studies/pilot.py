@@ -27,7 +27,7 @@ class Pilot:
     def of(cls, fit: Fit, design: Any) -> Pilot:
         """Check a fit, and keep only its point estimates, which are quick to send to workers."""
         outcome = fit.specification.design.outcome
-        if outcome.status is not None or outcome.variable.expression.kind != "name":
+        if outcome.status or outcome.event or outcome.variable.expression.kind != "name":
             raise BgamError(
                 f"Simulated values of {outcome.label} cannot be written back to a column. Fit a "
                 "plain column, or make the data with your own function, using fit.simulate()."

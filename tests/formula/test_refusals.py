@@ -68,7 +68,7 @@ def underlined(error):
         ("y ~ scale(x * 1e300)", "x * 1e300", "Rescale"),
         ("mean(y) ~ x", "mean(y)", "from a column"),
         ("y + z ~ x", "y + z", "one response"),
-        ("censored(y, k) ~ x", "k", "'left', 'none' or 'right'"),
+        ("censored(y, k) ~ x", "k", "'left', 'none', 'right' or 'interval'"),
         (["y ~ x", "sigma ~ x", "sigma ~ z"], "sigma", "already"),
     ],
 )

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bgam.arrays import Floats
 from bgam.design.data.column import Column, printed, read_column, read_labels
 from bgam.design.data.frames import finite_numbers
 from bgam.design.data.table import Table
@@ -71,6 +72,12 @@ class Sample:
                 self.use_as_factor(name)
             else:
                 self.table.numbers[name] = finite_numbers(column, self._series[name])
+
+    def set_numbers(self, name: str, values: Floats) -> None:
+        """Change a numeric column, or add one."""
+        column = self.columns.setdefault(name, Column(name, "numeric"))
+        self.data[name] = column.decode(values)
+        self.table.numbers[name] = column.encode(self.data[name])
 
     def use_as_factor(self, name: str) -> Column:
         """Give a column levels."""

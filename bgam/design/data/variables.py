@@ -45,9 +45,12 @@ _COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
 _TERMS = (*SMOOTHS, "poly", "ns", "bs", "offset")
 _MISPLACED = {
     **dict.fromkeys(_TERMS, "is a term of its own and cannot stand here."),
-    **dict.fromkeys(("cbind", "censored"), "can only be the whole response."),
+    **dict.fromkeys(("cbind", "censored", "Surv"), "can only be the whole response."),
     **dict.fromkeys(("c", "list"), "makes a list, where one value for each row is needed."),
-    "Surv": 'is not available. Write censored(y, status), with "left", "none" or "right".',
+    "strata": "is written s(time, by=g), which gives each level its own baseline hazard.",
+    "tt": "is not needed: the time column is the running time, as in ti(time, x) or x:log(time).",
+    "pspline": "is written s(x).",
+    **dict.fromkeys(("frailty", "cluster"), "is not available. A frailty is written (1 | g)."),
 }
 
 

@@ -94,7 +94,9 @@ def find_patterns(model: Linearised, predictor: str, clusters: Ints | None) -> l
     `clusters` are subjects whose rows may be correlated in a way that `model` leaves out.
     """
     design = model.fitted.spec.design
-    terms = [t for t in design.terms if _is_curve(design, t)]
+    terms = [
+        t for n, t in enumerate(design.terms) if n not in design.moving and _is_curve(design, t)
+    ]
     level = LEVEL / (len(GROWTH) * max(len(terms), 1))
     terms = [term for term in terms if term.predictor == predictor]
     found: list[Pattern] = []
@@ -214,7 +216,8 @@ def _best_offer(
             columns, free = offered[:, :size] @ root, unexplained[:, :size] @ root
             # The scores of a sparse discrete response, or of a spread, are skewed. Their few
             # large values are easily fitted away, so their variance is taken before that.
-            skewed = model.fitted.spec.family.discrete or model.predictor != "mu"
+            family = model.fitted.spec.family
+            skewed = family.discrete or family.running or model.predictor != "mu"
             rest = residuals if skewed else residuals - free @ (columns.T @ residuals)
             rest = rest if clusters is not None else rest / np.sqrt(repeats)
             noise = max(noise, _sandwich(columns, rest, clusters))

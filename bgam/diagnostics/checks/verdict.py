@@ -10,6 +10,7 @@ from bgam.diagnostics.checks.basis_size import find_patterns
 from bgam.diagnostics.checks.dispersion import dispersion_findings, is_categorical
 from bgam.diagnostics.checks.influence import influence_findings
 from bgam.diagnostics.checks.prior_predictive import prior_findings
+from bgam.diagnostics.checks.proportionality import proportionality_findings
 from bgam.diagnostics.checks.sensitivity import sensitivity_findings
 from bgam.diagnostics.concurvity import concurvity_findings
 from bgam.diagnostics.finding import WHOLE_MODEL, Finding
@@ -26,6 +27,7 @@ TITLES = {
     "separation": "Separation",
     "basis_size": "Basis size",
     "nonlinearity": "Nonlinearity",
+    "proportional_hazards": "Proportional hazards",
     "concurvity": "Concurvity",
     "dispersion": "Dispersion",
     "excess_zeros": "Excess zeros",
@@ -83,12 +85,13 @@ def _applicable(fitted: Fitted) -> list[str]:
     family, kinds = spec.family, {term.kind for term in spec.design.terms}
     categorical = is_categorical(spec)
     applies = {
-        "separation": family.discrete,
+        "separation": family.discrete or family.running,
+        "proportional_hazards": family.running,
         "basis_size": "smooth" in kinds,
         "nonlinearity": "parametric" in kinds,
-        "dispersion": posterior.has_likelihood and not categorical,
+        "dispersion": posterior.has_likelihood and not (categorical or family.running),
         "excess_zeros": posterior.has_likelihood and not categorical and family.discrete,
-        "autocorrelation": posterior.has_likelihood,
+        "autocorrelation": posterior.has_likelihood and not family.running,
         "prior_sensitivity": posterior.is_bayesian,
         "prior_predictive": False,
     }
@@ -115,6 +118,10 @@ def _residual_findings(fitted: Fitted) -> list[Finding]:
     robust = not fitted.posterior.has_likelihood
     patterns = find_patterns(model, "mu", subjects[0].codes if robust and subjects else None)
     findings: list[Finding] = []
+    if fitted.spec.family.running:
+        # A row has one event at most, so there is no dispersion or series to get wrong.
+        findings = [pattern.finding() for pattern in patterns] + proportionality_findings(fitted)
+        return findings + influence_findings(model, subjects, rows=True)
     if not robust:
         findings, patterns = serial_findings(model, subjects, patterns)
     spread = dispersion_findings(model, patterns)

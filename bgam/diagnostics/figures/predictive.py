@@ -14,6 +14,7 @@ from bgam.arrays import Floats, Ints
 from bgam.design.data.column import read_column
 from bgam.diagnostics.censoring import censor
 from bgam.diagnostics.columns import groups_of, numbers_of, values_of
+from bgam.diagnostics.figures.kaplan_meier import draw_survival
 from bgam.diagnostics.replicates import (
     MOST_NUMBERS,
     Replicates,
@@ -35,7 +36,7 @@ from bgam.results.estimates.logarithms import log_shift
 from bgam.results.questions import checked_seed
 from bgam.specification import Specification
 
-KINDS = ("distribution", "rootogram", "calibration", "statistic", "intervals")
+KINDS = ("distribution", "rootogram", "calibration", "statistic", "intervals", "survival")
 CURVES = 50
 
 
@@ -77,12 +78,17 @@ def predictive_figure(
     rng = np.random.default_rng([checked_seed(seed), 9])
     for ax, code in zip(axes, present, strict=True):
         own = found.take(codes == code) if len(present) > 1 else found
-        draw(ax, censor(own, spec.response, along, rng))
+        seen = censor(own, spec.response, along, rng)
+        if kind == "survival":
+            draw_survival(ax, spec, own, seen)
+        else:
+            draw(ax, seen)
     caption = f"{'Prior' if posterior.is_prior else 'Posterior'} predictive check"
     if spec.latent or any(term.grouping for term in spec.design.terms):
         caption += ", new subjects" if random == "new" else ", same subjects"
     if spec.response.status is not None:
-        caption += "\nData and replicates are censored alike, and shown at their limits"
+        caption += "\nData and replicates are censored alike"
+        caption += ", and shown at their limits" * (kind != "survival")
     if found.weights.all() and found.weights.mean() > 1.5:
         caption += f"\nThe replicates vary as {len(found.y):,} rows would, not as all of them"
     titles = [f"{grouping} = {labels.names[code]}" if grouping else "" for code in present]
@@ -95,12 +101,22 @@ def _kind(spec: Specification, kind: str | None, x: Any, statistic: Any) -> str:
     binomial, counts = family.has_trials, family.discrete and not family.scores
     if kind is None:
         usual = "calibration" if binomial else "rootogram" if counts else "distribution"
+        usual = "survival" if spec.response.timed else usual
         kind = "intervals" if x is not None else usual if statistic is None else "statistic"
     choice("kind of predictive check", kind, KINDS)
     if (kind == "rootogram" and not counts) or (kind == "calibration" and not binomial):
         needs = "counts" if kind == "rootogram" else "the binomial family"
         raise BgamError(
             f"kind={kind!r} is for {needs}, and this family is {family.name}. Use 'distribution'."
+        )
+    if spec.response.upper is not None:
+        raise BgamError(
+            "Replicates cannot be censored in intervals as the data were, since the times of the "
+            "other visits are unknown. Use plot_residuals(), which allows for the intervals."
+        )
+    if kind == "survival" and not spec.response.timed:
+        raise BgamError(
+            "kind='survival' is for the response Surv(time, event). Use 'distribution'."
         )
     if (kind == "intervals") != (x is not None):
         raise BgamError("kind='intervals' and x=, the covariate to draw along, go together.")

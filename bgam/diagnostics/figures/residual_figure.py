@@ -10,13 +10,15 @@ from scipy import special
 from bgam.arguments import choice
 from bgam.arrays import Ints
 from bgam.diagnostics.columns import groups_of, numbers_of, values_of
+from bgam.diagnostics.figures.kaplan_meier import draw_cox_snell
 from bgam.diagnostics.figures.lags import lag_table
-from bgam.diagnostics.replicates import shown_copies
+from bgam.diagnostics.replicates import predictor_at, shown_copies
 from bgam.diagnostics.residuals import Fitted
 from bgam.errors import BgamError
 from bgam.frequencies import bins_of
 from bgam.plots import residuals as drawing
 from bgam.plots.style import panels
+from bgam.results.estimates.linear_forms import Draws
 
 SERIAL = ("acf", "pacf", "variogram")
 MOST_LAGS = 1000
@@ -58,14 +60,18 @@ def _overview(fitted: Fitted, kind: str) -> Figure:
     normal = special.ndtri((ranks - 0.5) / n)
     line = centre + spread * np.vstack([normal[some - 1], band])
     drawing.quantiles(qq, normal, np.sort(values), normal[some - 1], line, name)
-    eta = fitted.etas["mu"][shown]
+    spec, eta = fitted.spec, fitted.etas["mu"][shown]
+    if spec.family.running:
+        eta = predictor_at(spec, Draws(fitted.posterior, None), "mu", "fitted", None)[shown, 0]
     bins = bins_of(eta, np.ones(n), int(np.clip(n // 25, 1, 15)))
     means = np.array([[eta[rows].mean(), values[rows].mean()] for rows in bins])
     drawing.against_predictor(trend, eta, values, means, name)
     drawing.histogram(histogram, values, centre, spread, name)
-    drawing.against_fitted(
-        observed, fitted.mean[shown], response.y, response.status, response.label
-    )
+    if spec.family.running:
+        draw_cox_snell(observed, fitted)
+    else:
+        mean = fitted.mean[shown]
+        drawing.against_fitted(observed, mean, response.y, response.status, response.label)
     return figure
 
 

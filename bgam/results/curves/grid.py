@@ -23,6 +23,7 @@ from bgam.results.curves.request import Request, as_read
 from bgam.results.curves.running import Run, observed_axis, running_axis
 from bgam.results.curves.support import Support
 from bgam.results.curves.ties import FEW_VALUES
+from bgam.results.curves.time import time_run
 from bgam.results.estimates.axis import Axis
 from bgam.results.estimates.layout import Layout, check_rows, position, shown
 from bgam.results.means.estimand import Estimand
@@ -225,6 +226,8 @@ class Plan:
         return self._decoded(name, values)
 
     def _running(self, name: str, values: Mapping[str, pd.Index]) -> Run:
+        if name == self.estimand.time:
+            return time_run(self.estimand, name)
         readings = self._readings(name)
         partners = {c for each in readings for c in each.columns if c != name and c in values}
         others = {
@@ -310,7 +313,7 @@ class Plan:
 
     def _support(self) -> Support | None:
         """Find where each group of a curve has data, unless `at` chose the points."""
-        if self.run is None:
+        if self.run is None or self.run.axis.name == self.estimand.time:
             return None
         read = {c for each in self.estimand.variables for c in each.columns}
         groups = [

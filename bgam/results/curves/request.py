@@ -109,6 +109,11 @@ def settled(estimand: Estimand, request: Request) -> tuple[Estimand, Request]:
     for name in request.names:
         estimand = _with_named(estimand, name)
     estimand = estimand.naming(request.names)
+    if (time := estimand.time) and time not in request.names:
+        # The data's times are outcomes, which neither follow other columns nor are averaged over.
+        request = replace(
+            request, at={**request.at, time: estimand.spec.design.data[time].median()}
+        )
     for name in request.names if estimand.random == "typical" else ():
         if name in estimand.subject_columns and name not in estimand.covariates:
             reason = (
@@ -130,12 +135,13 @@ def as_read(estimand: Estimand, names: Sequence[str]) -> tuple[Estimand, dict[st
     """
     design, read = estimand.spec.design, {c for v in estimand.variables for c in v.columns}
     columns = [c for c in estimand.covariates if c in read and c not in estimand.fitted_columns]
+    columns = [name for name in columns if name != estimand.time]
     factors = [name for name in columns if estimand.is_factor(name)]
     numeric = [name for name in columns if name not in factors]
     free = [name for name in columns if name not in names]
     # A named column leads its copies, even if this mean reads only those.
     unread = [c for c in names if c not in columns and not estimand.is_factor(c)]
-    numeric += [name for name in unread if name not in estimand.subject_columns]
+    numeric += [name for name in unread if name not in (*estimand.subject_columns, estimand.time)]
     written = {each.expression for each in estimand.variables}
     if formulas := ties.formulas(design.table, numeric, factors, free):
         nodes = {Node("name", name): node for name, node in formulas.items()}
@@ -158,7 +164,7 @@ def _with_named(estimand: Estimand, name: str) -> Estimand:
     valid = [c for term in design.terms for c in term.columns]
     valid += [c for predictor in design.predictors for c in design.offset_columns(predictor)]
     valid += series_columns(estimand.spec) if estimand.spec.latent else ()
-    if name in (*valid, estimand.weight_column):
+    if name in (*valid, estimand.weight_column, estimand.time):
         return estimand
     expressions = [each for each in estimand.variables if each.expression.kind != "name"]
     squeezed = "".join(str(name).replace("`", "").split())

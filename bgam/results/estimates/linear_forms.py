@@ -11,9 +11,12 @@ import numpy as np
 from scipy import sparse
 
 from bgam.arrays import Floats, Ints
+from bgam.design.clock import Nodes
 from bgam.design.data.table import Table
 from bgam.design.design import Design
 from bgam.design.terms.grouping import level_columns, sparse_rows
+from bgam.errors import BgamError
+from bgam.families.hazard import EXPOSURE
 from bgam.posterior import Covariance, Posterior
 from bgam.specification import Specification
 
@@ -182,11 +185,48 @@ def linear_form(
     return Linear(np.hstack(dense), np.concatenate(index), effects, offset)
 
 
+@dataclass(frozen=True, eq=False)
+class Exposure:
+    """Some rows' cumulative hazards over their last hazards; `form` has the terms that move."""
+
+    nodes: Nodes
+    form: Linear
+
+    @classmethod
+    def of(cls, design: Design, table: Table, without: Container[int]) -> Exposure:
+        """Integrate over the time at risk of rows that have their response."""
+        assert design.clock is not None
+        for term in (design.terms[number] for number in design.moving if number in without):
+            raise BgamError(
+                f"{term.label} changes with time, so it cannot be integrated out for a group that "
+                "the fit has not seen. Score single rows of known groups, or remove that term."
+            )
+        entry, stops = design.outcome.entry, table.numbers[design.clock.column]
+        nodes = design.clock.nodes(entry.values(table) if entry else 0 * stops, stops)
+        table = design.clock.table(table, nodes, design.moving_columns)
+        values = {number: design.terms[number].values(table) for number in design.moving}
+        subjects = subject_codes(design, design.moving, table)
+        return cls(nodes, linear_form(design, values, subjects, design.offset(table)))
+
+    def apply(self, draws: Draws) -> Floats:
+        """Evaluate, rows by draws."""
+        nodes, etas = self.nodes, self.form.apply(draws)
+        etas -= etas[nodes.lasts][nodes.rows]
+        with np.errstate(over="ignore"):
+            return nodes.totals(np.exp(etas, out=etas))
+
+
 def training_forms(
     design: Design, rows: slice | Ints, without: Container[int] = ()
-) -> dict[str, Linear]:
-    """Return each linear predictor's form at some training rows, `without` some terms."""
-    table, forms = design.table.take(rows), {}
+) -> dict[str, Linear | Exposure]:
+    """Return each linear predictor's form at some training rows, `without` some terms.
+
+    A hazard has its `Exposure` beside them.
+    """
+    table = design.table.take(rows)
+    forms: dict[str, Linear | Exposure] = {}
+    if design.clock is not None:
+        forms[EXPOSURE] = Exposure.of(design, table, without)
     for name in design.predictors:
         terms = [i for i, t in enumerate(design.terms) if t.predictor == name and i not in without]
         values = {number: design.training[number][rows] for number in terms}

@@ -24,6 +24,8 @@ def log_shift(design: Design, name: str, x: Floats) -> float | None:
                 return {round(float(inner[0] / slope - 1), 9)}
         return set().union(*map(shifts, node.args)) if node.args else {None}
 
+    if design.clock and name == design.clock.column:
+        return None  # The logarithm is the package's choice, and survival is read on a plain axis.
     found = set().union(*(shifts(each.expression) for each in variables_of(design.terms)))
     shift = found.pop() if len(found) == 1 else None
     return shift if shift is not None and np.nanmin(x) + shift > 0 else None

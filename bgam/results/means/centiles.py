@@ -264,13 +264,17 @@ class Centile(Quantity):
 
 
 def affordable(mean: Mean, standardised: bool) -> Draws:
-    """Return the draws to use: fewer than all if each takes many incomplete gamma functions."""
+    """Return the draws to use: fewer than all if each takes a search, or two nested averages."""
     family, posterior = mean.estimand.spec.family, mean.posterior
-    if family.shifts:
+    if mean.estimand.scale == "survival":
+        costly = standardised and mean.estimand.averaged
+    elif not mean.estimand.q:
+        costly = False
+    elif family.shifts:
         costly = standardised and not family.normal_errors
     else:
         costly = standardised or mean.estimand.averaged or posterior.normal is not None
-    if not (mean.estimand.q and costly and posterior.size > SOLVED_DRAWS):
+    if not (costly and posterior.size > SOLVED_DRAWS):
         return Draws(posterior)
     return Draws(posterior, np.linspace(0, posterior.size - 1, SOLVED_DRAWS).astype(np.int64))
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -27,11 +26,10 @@ from bgam.posterior import NormalPosterior
 from bgam.results.estimates.layout import determines, distinct_rows
 from bgam.results.estimates.linear_forms import Along
 from bgam.results.estimates.meaning import Meaning
-from bgam.results.means.population import WEIGHT, Input, MeanFunction, depends
+from bgam.results.means.population import TIME, WEIGHT, Input, MeanFunction, depends
+from bgam.results.means.scales import SCALES, TIMED, check_timed, read_centiles
 from bgam.specification import Specification
 
-SCALES = ("response", "link", "probability", "quantile")
-CENTILES = (0.03, 0.5, 0.97)
 RANDOM = {
     "fitted": "the subject named in the row",
     "typical": "a subject whose random effects are all zero",
@@ -44,28 +42,6 @@ _SHORT = {"typical": "typical subject", "population": "population average", "new
 def subjects_of(term: Term) -> tuple[str, ...]:
     """Return the columns that name a term's subjects. A ridge, ``s(x, bs="re")``, has none."""
     return () if term.grouping is None else term.grouping.columns
-
-
-def _centiles(spec: Specification, scale: str, parameter: str | None, q: Any) -> tuple[float, ...]:
-    """Read ``q=``."""
-    if scale != "quantile":
-        if q is not None:
-            raise BgamError("q= chooses centiles of the response, so it needs scale='quantile'.")
-        return ()
-    if parameter is not None:
-        raise BgamError("scale='quantile' gives centiles of the response. Leave out parameter=.")
-    if spec.family.categorical or spec.family.has_trials:
-        raise BgamError(
-            f"A {spec.family.name} response is one of a few outcomes, which centiles do not "
-            f"describe. Use scale={'probability' if spec.family.scores else 'response'!r}."
-        )
-    given = np.array(CENTILES if q is None else q, dtype=object, ndmin=1)
-    found = tuple(float(each) for each in given if isinstance(each, Real) and 0 < float(each) < 1)
-    if not 0 < len(set(found)) == len(given):
-        raise BgamError(
-            f"q must be distinct probabilities between 0 and 1, such as [0.1, 0.9]; got {q!r}."
-        )
-    return found
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,7 +90,8 @@ class Estimand:
         """Check a user's arguments."""
         choice("scale", scale, SCALES)
         choice("value of random", random, RANDOM)
-        q = _centiles(spec, scale, parameter, q)
+        q = read_centiles(spec, scale, parameter, q)
+        check_timed(spec, scale, parameter)
         # An ordinal model has no mu apart from its linear predictor.
         bare = parameter == "mu" and not spec.family.scores
         parameter = "mu" if parameter is None else parameter
@@ -162,6 +139,12 @@ class Estimand:
         if estimand.averaged or estimand.random == "new":
             for number in estimand._grouped:
                 prior_of(design.terms[number]).require_known(f"random={estimand.random!r}")
+        if estimand.averaged and estimand._moving_effects:
+            raise BgamError(
+                f"Survival cannot be averaged over {estimand._moving_effects[0]}, which changes "
+                "with time. Use random='typical' or 'new', or random='fitted' with "
+                "others='average' for the data's own subjects."
+            )
         if estimand.averaged and estimand.obstacle:
             raise BgamError(
                 f"The population {'centile' if self.q else 'mean'} does not exist "
@@ -169,6 +152,23 @@ class Estimand:
                 "zero, random='new' for the median and range of new subjects, or scale='link'."
             )
         return estimand
+
+    @property
+    def is_timed(self) -> bool:
+        """Whether it takes in all that happens up to a time, and not one instant."""
+        return self.scale in TIMED or (self.observed and self.spec.family.running)
+
+    @cached_property
+    def time(self) -> str | None:
+        """The column of the time to an event, if it is one of the things that the mean reads."""
+        design = self.spec.design
+        runs = design.clock and any(design.clock.column in term.columns for term in self.used)
+        return design.outcome.time if runs or self.is_timed else None
+
+    @property
+    def _moving_effects(self) -> list[str]:
+        design, own = self.spec.design, self.terms_of("mu", random=True) * self.is_timed
+        return [design.terms[number].label for number in own if number in design.moving]
 
     @property
     def _grouped(self) -> list[int]:
@@ -206,6 +206,10 @@ class Estimand:
         if self.bare:
             return [spec.family.link.inverse(etas["mu"])]
         rows = Rows(None, 1.0 if spec.design.weights is None else WEIGHT.symbol)
+        if self.scale in TIMED:
+            # Times are those of a row of weight 1, whatever the weights of the data.
+            log_survival = spec.family.log_survival(TIME.symbol, etas["mu"], values)
+            return [sym.exp(log_survival) if self.scale == "survival" else 0.0 - log_survival]
         if self.q:
             rows = rows._replace(y=sym.symbol("response"))
             return [spec.family.row_log_density(rows, etas["mu"], values)] * len(self.q)
@@ -297,8 +301,10 @@ class Estimand:
     def obstacle(self) -> str | None:
         """Why the population mean is undefined or infinite, if it is."""
         family = self.spec.family
+        if self._moving_effects:
+            return f"in closed form, as {self._moving_effects[0]} changes with time"
         for term in (self.spec.design.terms[number] for number in self.heavy_terms):
-            if self._rule(term.predictor) == "log":
+            if self._rule(term.predictor) == "log" or self.scale == "cumulative_hazard":
                 return f"under a log link, where the heavy tails of {term.label} make it infinite"
             if term.predictor == "mu" and not family.link.unitless:
                 return (
@@ -312,7 +318,9 @@ class Estimand:
         if self.q:
             wall = "mu" in self.varying and family.walls
             return f"under the {family.link.name} link, which has a limit" if wall else None
-        if not self.bare and (names := [n for n in family.explosive if n in self.varying]):
+        if not (self.bare or self.scale == "survival") and (
+            names := [n for n in family.explosive if n in self.varying]
+        ):
             return (
                 f"for a {family.name} response whose {names[0]} has random effects: it is infinite"
             )
@@ -324,6 +332,8 @@ class Estimand:
         return not self.q and any(self._rule(name) in ("log", "growing") for name in self.varying)
 
     def _rule(self, predictor: str) -> Rule:
+        if self.scale == "survival" or (self.scale in TIMED and not self.spec.family.running):
+            return "quadrature"
         of_response = self.parameter == "mu" and not self.bare and self.scale != "link"
         own = self.spec.family.averaging(predictor) if of_response else None
         return own or self._link_of(predictor).averaging
@@ -355,6 +365,7 @@ class Estimand:
                 reads,
                 along,
                 self.weight_column is not None,
+                self.scale in TIMED,
             )
         return self._functions[key]
 
@@ -392,6 +403,11 @@ class Estimand:
         ]
         if structure is not None and self.individual and any(map(self.has_latent, self.predictors)):
             columns += structure.numerics
+        if self.time is not None:
+            # An event time that is to be drawn is not given.
+            columns = (
+                [c for c in columns if c != self.time] if self.observed else [*columns, self.time]
+            )
         return tuple(dict.fromkeys(columns))
 
     @cached_property
@@ -411,7 +427,8 @@ class Estimand:
     @cached_property
     def offset_columns(self) -> tuple[str, ...]:
         """The columns that the offsets read."""
-        return tuple(dict.fromkeys(name for offset in self.offsets for name in offset.columns))
+        names = (name for offset in self.offsets for name in offset.columns)
+        return tuple(dict.fromkeys(name for name in names if name != self.time))
 
     def is_factor(self, name: str) -> bool:
         """Tell whether a column takes levels here, and not a range of numbers."""
@@ -455,6 +472,10 @@ class Estimand:
             return f"{self.link}({name})" if self.link else name
         if self.q:
             return f"centile of {response}"
+        if self.scale in TIMED:
+            return self.scale.replace("_", " ")
+        if family.running:
+            return "log hazard" if self.scale == "link" else "hazard"
         if self.scale == "probability":
             return f"probability of {response}"
         if self.scale == "response":
@@ -485,6 +506,9 @@ class Estimand:
             labels = ", ".join(design.terms[number].label for number in self.known)
             whose = f"{whose}; but " * bool(self.varying) + f"each level named has its own {labels}"
         own = [f"Scale: {self.scale}.", f"Random: {self.random} ({whose})."]
+        if self.scale in TIMED and design.clock and design.clock.first > 0:
+            own.append(f"Given survival to the first entry, {self.time} = {design.clock.first:g}.")
+        seen = self.scale in ("response", "link", "quantile") and not self.spec.family.running
         if left_out := [t.label for i, t in enumerate(design.terms) if i not in self.terms]:
             own.append(f"Left out: {', '.join(left_out)}.")
         short = "all subjects" if self.q and self.averaged else _SHORT.get(self.random)
@@ -493,6 +517,6 @@ class Estimand:
             label=self.label,
             qualifiers=(short,) if self.varying and short else (),
             notes=(*own, *remarks),
-            observable=observable and self.spec.family.has_response,
+            observable=observable and (seen or self.observed) and self.spec.family.has_response,
             link=self.link,
         )

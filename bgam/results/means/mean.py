@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from hashlib import blake2b
+from typing import Any
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from bgam.design.data.table import Labels, Table
 from bgam.design.term_priors import prior_of
 from bgam.design.terms.grouping import Grouping
 from bgam.errors import BgamError
+from bgam.families.response import Rows
 from bgam.posterior import Posterior
 from bgam.results.estimates.layout import determines
 from bgam.results.estimates.linear_forms import (
@@ -22,13 +24,15 @@ from bgam.results.estimates.linear_forms import (
     Linear,
     linear_form,
     orders,
+    point_predictors,
     subject_codes,
 )
 from bgam.results.estimates.quantity import Quantity, Transform, splits
-from bgam.results.means import heavy_tails
+from bgam.results.means import heavy_tails, lifetimes
 from bgam.results.means.estimand import Estimand
-from bgam.results.means.population import Input, strip_of
+from bgam.results.means.population import TIME, Input, strip_of
 from bgam.results.means.processes import Process
+from bgam.results.means.scales import TIMED
 from bgam.specification import LATENT_SD
 
 type Shifted = Callable[[Floats | None], Floats]
@@ -46,6 +50,9 @@ class Mean(Quantity):
         The rows' weights, if the mean depends on them.
     process
         What the rows' series add to the main predictor: a latent process or a forecast.
+    moving
+        Where a hazard is integrated, whether the predictor holds the terms that move with time,
+        or else the rest.
     """
 
     estimand: Estimand
@@ -56,6 +63,7 @@ class Mean(Quantity):
     process: Process | None = None
     seed: int = 0
     category: int = 0
+    moving: bool = False
     _roots: dict[tuple[int, Draws], Floats] = field(default_factory=dict, init=False, repr=False)
     _samplers: dict[tuple[int, Draws], Callable] = field(
         default_factory=dict, init=False, repr=False
@@ -104,6 +112,8 @@ class Mean(Quantity):
         expected = draws.is_point and estimand.random == "new" and not estimand.obstacle
         averaged = estimand.averaged or expected
         function = estimand.function(self.category, along, averaged)
+        sharpness = self._sharpness if averaged else 1.0
+        function = replace(function, strips={k: v / sharpness for k, v in function.strips.items()})
         heavy = estimand.heavy_terms if averaged else ()
         eta, *rest = (self.input(each, rows, draws, heavy) for each in function.inputs)
         mean: heavy_tails.Function = partial(function, hyper=draws.hyper)
@@ -116,13 +126,40 @@ class Mean(Quantity):
                 if (each.kind, each.predictor) == ("eta", term.predictor)
             }
             df, strip = prior_of(term).df(draws.hyper), strip_of(estimand._rule(term.predictor))
-            mean = heavy_tails.averaged(mean, scales, df, strip)
+            mean = heavy_tails.averaged(mean, scales, df, strip / sharpness)
         return lambda shift: mean([eta if shift is None else eta + shift, *rest])
+
+    @cached_property
+    def _sharpness(self) -> float:
+        """How many times quicker than a probability's link a survival curve falls along eta."""
+        spec = self.estimand.spec
+        if not self.estimand.is_timed or spec.family.running:
+            return 1.0
+        etas = point_predictors(spec, self.posterior) if spec.modelled else {"mu": np.zeros(1)}
+        values = spec.family_values(self.posterior.typical(), etas)
+        information: Any = spec.family.row_information(Rows(None), etas["mu"], values)
+        return float(np.clip(np.sqrt(np.max(information)), 1.0, 30.0))
+
+    def moving_part(self, draws: Draws) -> lifetimes.Moving:
+        """Return the sum of a hazard's terms that move, as a function of any rows."""
+
+        def moving(table: Table, along: Along) -> Floats:
+            part = replace(self, table=table, moving=True)
+            return part.predictor("mu", np.arange(len(table)), draws, along)
+
+        return moving
+
+    def _counts(self, columns: Collection[str]) -> bool:
+        """Tell whether a term or an offset belongs to this predictor, by what it reads."""
+        return not self.estimand.is_timed or (self.estimand.time in columns) == self.moving
 
     def input(self, which: Input, rows: Ints, draws: Draws, apart: Collection[int] = ()) -> Floats:
         """Evaluate one of the things that a mean is a function of, but for some random terms."""
         if which.kind == "variance":
             return self._variance(which.predictor, rows, draws, which.along, apart)
+        if which.kind == "time":
+            table, moving = self.table.take(rows), self.moving_part(draws)
+            return lifetimes.elapsed(self.estimand, table, moving, draws.size, which.along)
         evaluate = self.predictor if which.kind == "eta" else self._weight
         return evaluate(which.predictor, rows, draws, which.along)
 
@@ -131,7 +168,8 @@ class Mean(Quantity):
         eta = self.form(name, rows, along).apply(draws)
         if self.estimand.random == "new" and not draws.is_point:
             for number in self.estimand.terms_of(name, random=True):
-                self._add_new_effects(eta, number, self.table.take(rows), draws, along)
+                if self._counts(self.estimand.spec.design.terms[number].columns):
+                    self._add_new_effects(eta, number, self.table.take(rows), draws, along)
         if self.process is not None and name == "mu":
             if rough := [column for column in along if column in self.process.columns]:
                 raise BgamError(
@@ -146,6 +184,8 @@ class Mean(Quantity):
         """Evaluate the terms at some rows, so that a bad value is refused now and not later."""
         for name in self.estimand.predictors:
             self.form(name, rows)
+        if self.estimand.scale in TIMED:
+            self.input(TIME, rows, Draws(self.posterior, None))
 
     def _weight(self, name: str, rows: Ints, draws: Draws, along: Along) -> Floats:
         assert self.weights is not None
@@ -161,12 +201,15 @@ class Mean(Quantity):
     def form(self, name: str, rows: Ints, along: Along = ()) -> Linear:
         """Return the part of a predictor that is linear in the coefficients."""
         design, table = self.estimand.spec.design, self.table.take(rows)
-        terms = self.estimand.fitted_terms(name)
+        terms = [
+            i for i in self.estimand.fitted_terms(name) if self._counts(design.terms[i].columns)
+        ]
         values = {i: design.terms[i].values(table, orders(along)) for i in terms}
         subjects = {number: codes[rows] for number, codes in self._subjects.items()}
         offset = np.zeros(len(table))
         for covariate in design.offsets[name]:
-            if covariate in self.estimand.offsets and covariate not in self.without:
+            counted = covariate in self.estimand.offsets and covariate not in self.without
+            if counted and self._counts(covariate.columns):
                 offset += covariate.values(table, orders(along))
         return linear_form(design, values, subjects, offset)
 

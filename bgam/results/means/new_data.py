@@ -18,6 +18,7 @@ from bgam.errors import BgamError, listing, warn
 from bgam.formula.nodes import Node
 from bgam.results.estimates.layout import shown
 from bgam.results.means.estimand import Estimand
+from bgam.results.means.lifetimes import check_times
 from bgam.results.means.processes import refuse_unseen
 
 # A level's own smooth is flagged this share of the covariate's range beyond the level's data.
@@ -37,6 +38,17 @@ def columns_of(
     `subjects` are the needed columns that another value of ``random`` could do without.
     """
     frame, needed = Frame(design.data if data is None else data), set(needed)
+    time, derived = design.outcome.time, {}
+    if (
+        time in needed
+        and time not in frame.names
+        and set(design.outcome.variable.columns) <= set(frame.names)
+    ):
+        # The time of Surv(days / 365, event) is no column of the user's.
+        variable = design.outcome.variable
+        assert isinstance(variable, Numeric)
+        derived[time] = variable.values(design.encode(data, variable.columns))
+        needed -= {time}
     if absent := [name for name in design.columns if name in needed and name not in frame.names]:
         remedy = (
             " For no subject in particular, pass random='population', 'typical' or 'new'."
@@ -51,7 +63,7 @@ def columns_of(
     columns = {
         name: frame.like(each).array for name, each in design.columns.items() if name in wanted
     }
-    return pd.DataFrame(columns, index=frame.index, copy=True)
+    return pd.DataFrame(columns | derived, index=frame.index, copy=True)
 
 
 def check_subjects(design: Design, terms: Iterable[int], frame: pd.DataFrame, table: Table) -> None:
@@ -71,6 +83,16 @@ def telling_rows(table: Table) -> np.ndarray:
 def flag_extrapolation(estimand: Estimand, table: Table) -> Sequence[str]:
     """Warn about covariates beyond the range of the data, and return the sentences."""
     design, notes = estimand.spec.design, {}
+    if (time := estimand.time) in table.numbers and len(table):
+        check_times(time, table)
+        if clock := design.clock:
+            # Before the first entry survival is certain, but a hazard is a guess.
+            seen = np.array([0.0 if estimand.is_timed else clock.first, clock.last])
+            whose = "the follow-up"
+            if note := _beyond(
+                design.columns[time], seen, table.numbers[time], 1e-9 * clock.last, whose
+            ):
+                notes[time] = note
     for variable, by in _bounded(estimand) if len(table) else ():
         column = design.columns.get(variable.label) or Column(variable.label, "numeric")
         seen, asked = variable.values(design.table), variable.values(table)
@@ -102,6 +124,8 @@ def _bounded(estimand: Estimand) -> list[tuple[Numeric, Factor | None]]:
         endless = term.periodic_columns if isinstance(term, SmoothTerm) else set()
         for each in variables_of(term):
             if isinstance(each, Factor) or (estimand.partial and each is by):
+                continue
+            if estimand.time in each.columns:
                 continue
             if set(each.columns) <= endless or any(map(estimand.is_factor, each.columns)):
                 continue

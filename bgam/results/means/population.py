@@ -27,9 +27,9 @@ WIDEST = 50.0
 
 
 class Input(NamedTuple):
-    """A predictor's value or its random effects' variance, a derivative of one, or a weight."""
+    """A predictor's value, its random effects' variance, the time, a derivative, or a weight."""
 
-    kind: Literal["eta", "variance", "weight"]
+    kind: Literal["eta", "variance", "weight", "time"]
     predictor: str
     along: Along = ()
 
@@ -39,7 +39,7 @@ class Input(NamedTuple):
         return sym.symbol(repr(tuple(self)))
 
 
-WEIGHT = Input("weight", "mu")
+WEIGHT, TIME = Input("weight", "mu"), Input("time", "mu")
 
 
 def strip_of(rule: Rule) -> float:
@@ -90,13 +90,14 @@ class MeanFunction:
         varying: Mapping[str, set[str]],
         along: Along,
         weighted: bool,
+        timed: bool = False,
     ) -> MeanFunction:
         """Average `expression` over the predictors in `rules`, and differentiate it.
 
         `varying` names, for each of those, the columns on which its variance depends.
         """
         inputs = [Input("eta", name) for name in predictors]
-        inputs += [Input("variance", name) for name in rules]
+        inputs += [Input("variance", name) for name in rules] + [TIME] * timed
         strips = {}
         for name, rule in rules.items():
             eta, variance = Input("eta", name).symbol, Input("variance", name).symbol
@@ -116,7 +117,7 @@ class MeanFunction:
                 if given.kind == "variance" and column not in varying[given.predictor]:
                     continue
                 eta = Input("eta", given.predictor).symbol
-                if given.along or given.predictor not in strips:
+                if given.along or given.kind == "time" or given.predictor not in strips:
                     (slope,) = sym.gradient(expression, [given.symbol])
                 elif given.kind == "eta":
                     slope = _slope(expression, eta, moments)

@@ -12,6 +12,7 @@ from bgam.families.response import Rows
 from bgam.formula.nodes import Node
 from bgam.results.estimates.linear_forms import Along, Draws
 from bgam.results.estimates.quantity import CHUNK, Quantity
+from bgam.results.means.lifetimes import event_times
 from bgam.results.means.mean import Mean
 from bgam.results.means.processes import Process
 from bgam.specification import Specification
@@ -36,9 +37,9 @@ class Simulation(Quantity):
         """Draw fixed blocks of rows, each with its own seed, so that every call agrees."""
         if along:
             raise BgamError("Simulated observations have no derivative. Use fit.predict().")
-        if draws.is_point:
+        if draws.is_point and not self.mean.estimand.is_timed:
             return self.mean.values(rows, draws)
-        size = max(CHUNK // 8 // draws.size, 1)
+        size = max(CHUNK // 8 // max(draws.size, 200 * self.mean.estimand.is_timed), 1)
         values = np.empty((len(rows), draws.size))
         for block in np.unique(rows // size):
             whole = np.arange(block * size, min((block + 1) * size, len(self.trials)))
@@ -50,6 +51,9 @@ class Simulation(Quantity):
     def _draw(self, rows: Ints, draws: Draws, rng: np.random.Generator) -> Floats:
         spec = self.mean.estimand.spec
         etas = {name: self.mean.predictor(name, rows, draws) for name in spec.design.predictors}
+        if self.mean.estimand.is_timed:
+            at = self.mean.estimand, self.mean.table.take(rows), self.mean.moving_part(draws)
+            return event_times(*at, etas["mu"], None if draws.is_point else rng)
         values = spec.family_values(draws.hyper, etas)
         weights = self.weights[rows, None]
         if self.errors is None:

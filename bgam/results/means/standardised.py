@@ -118,7 +118,7 @@ class Standardised(Quantity):
 
     def _parts(self, rows: Ints, along: Along, shared: int) -> Iterator[tuple[Ints, Ints, Any]]:
         """Yield places in `rows` and rows of `others`, with a key if those only shift them."""
-        strata, classes = self._roles({*self.running, *along})
+        strata, classes = self._roles({*self.running, *along, self.mean.estimand.time or ""})
         table, count = self.mean.table, len(self.others.shares)
         if strata not in self.others.rules:
             codes = distinct(_columns(self.others.table, set(strata)), count)[0]

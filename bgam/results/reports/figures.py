@@ -31,6 +31,7 @@ from bgam.results.questions import Questions
 from bgam.results.reports import tables
 from bgam.results.reports.summary import criterion_name
 from bgam.specification import Specification
+from bgam.survival.nodes import at_nodes
 from bgam.threads import quietly
 
 MOST_PANELS = 64
@@ -60,6 +61,8 @@ def term_figure(
     _check_room(len(chosen))
     if residuals and posterior.is_pooled:
         raise BgamError("Residuals belong to one data set. Plot one of the fits that were pooled.")
+    if residuals and spec.family.running:
+        raise BgamError("A hazard has no partial residuals. Use check(), or plot_residuals().")
     working = _working_residuals(spec, posterior) if residuals else None
     parts: list[Painter] = []
     for number in chosen:
@@ -233,7 +236,7 @@ def profile_figure(spec: Specification, posterior: NormalPosterior, label: str) 
             + (f"Choose from {listing(free)}." if free else "Nor has any term of this fit.")
         )
     _check_room(len(names))
-    profiles = [profile(spec, posterior, name) for name in names]
+    profiles = [profile(at_nodes(spec), posterior, name) for name in names]
     figure, axes = panels(len(names), size=(4.6, 3.4))
     for ax, name, (tau, score) in zip(axes, names, profiles, strict=True):
         chosen = posterior.point[f"tau[{name}]"]

@@ -16,6 +16,7 @@ from bgam.results.reports.significance import Tests, marginal_tests
 from bgam.results.reports.wording import explained, legend, priors
 from bgam.sizing.misfit import limiting_bases
 from bgam.specification import Specification
+from bgam.survival.nodes import timeless
 
 # Of the fits that `Model.fit` does not make.
 TITLES = {"prior": "Draws from the prior", "gee": "Generalized estimating equations"}
@@ -68,7 +69,8 @@ def summary(
     notes = [*design.notes, *(n for p in spec.term_priors for n in p.notes), *posterior.notes]
     # A latent process is part of each row's predictor, which the coefficients do not give.
     if posterior.has_likelihood and not (posterior.is_prior or posterior.is_pooled or spec.latent):
-        notes += limiting_bases(spec, posterior.typical(), point_predictors(spec, posterior))
+        etas = point_predictors(spec, posterior)
+        notes += limiting_bases(timeless(spec), posterior.typical(), etas)
     uses_priors = ENGINES[method].uses_priors if method in ENGINES else posterior.is_prior
     sections: list[tuple[str, Body]] = [
         ("", describe_model(spec, count)),

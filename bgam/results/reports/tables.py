@@ -18,6 +18,7 @@ from bgam.posterior import NormalPosterior, Posterior
 from bgam.priors import Report
 from bgam.results.estimates.student import critical_values
 from bgam.specification import Specification
+from bgam.survival.nodes import at_nodes
 
 COLUMNS = ["estimate", "sd", "lower", "upper"]
 LIMITS = (0.025, 0.975)
@@ -146,7 +147,7 @@ def edf(spec: Specification, posterior: Posterior) -> pd.Series:
     """Return each term's effective degrees of freedom, or their posterior mean; NaN if unknown."""
     normal, values = posterior.normal, np.full(len(spec.design.terms), np.nan)
     if spec.known_priors:
-        values = normal.edf if normal else edf_draws(spec, posterior).mean(axis=0)
+        values = normal.edf if normal else edf_draws(at_nodes(spec), posterior).mean(axis=0)
     labels = pd.Index([term.label for term in spec.design.terms], name="term")
     return pd.Series(values, index=labels, name="edf", copy=True)
 

@@ -72,10 +72,17 @@ NAMES = {
 
 # The fields that bgam 0.1.0 did not write, at the values that keep its answers.
 ADDED: dict[str, Fields] = {
-    "model": {"like_mgcv": False, "given_keys": None, "unpenalised_sds": {}, "resistant": False},
-    "design": {"sizes": {}},
+    "model": {
+        "like_mgcv": False,
+        "given_keys": None,
+        "unpenalised_sds": {},
+        "resistant": False,
+        "fixed": {},
+    },
+    "design": {"sizes": {}, "clock": None},
+    "outcome": {"upper": None, "event": None, "entry": None, "least": 0.0},
     "column": {"dropped": (), "guarded": False},
-    "response": {"counted": False},
+    "response": {"counted": False, "upper": None, "entry": None, "timed": False},
     "family:ordinal": {"ratings": ()},
     "linear_term": {"distribution": "gaussian"},
     "smooth_term": {"distribution": "gaussian"},

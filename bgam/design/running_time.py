@@ -1,0 +1,207 @@
+"""Terms that read the running time of a hazard: their baseline, their scale and their `Clock`."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from bgam.arrays import Floats
+from bgam.design.clock import Clock
+from bgam.design.data.covariate import Numeric
+from bgam.design.data.expression import columns_of, labels, numbers
+from bgam.design.data.table import Table
+from bgam.design.design import Design
+from bgam.design.readings import Variable, variables_of
+from bgam.design.roles import Roles
+from bgam.design.smooths.schemes import scheme_of
+from bgam.design.smooths.smooth_term import SmoothRequest
+from bgam.design.terms.effects import Effect
+from bgam.errors import BgamError
+from bgam.families.response import Response
+from bgam.formula.arguments import as_tuple
+from bgam.formula.functions import FUNCTIONS
+from bgam.formula.nodes import Node, Place, call
+
+type Penalised = list[SmoothRequest | Effect]
+
+# A rule starts with so many nodes over the whole follow-up, for each function in a curve of time.
+NODES_PER_FUNCTION = 1.2
+MOST_BREAKS = 200
+# Where a term is infinite at zero, the rule follows it down to this share of the smallest time.
+SINGULAR = 1e-3
+# The crude hazard is measured in bins of at least so many events, and in at most so many bins.
+BIN_EVENTS, BINS = 4, 30
+# The SD of the log shift about the one that spreads the events evenly.
+SHIFT_SD = 2.0
+
+
+def with_baseline(penalised: Penalised, column: str, roles: Roles) -> Penalised:
+    """Add a smooth of time, unless one of the smooths holds the hazard's shared course."""
+
+    def is_baseline(item: SmoothRequest | Effect) -> bool:
+        if isinstance(item, Effect) or item.grouping or isinstance(item.by, Numeric):
+            return False
+        partial = item.function == "ti" or scheme_of(item.options.get("bs")).zero_sum
+        timed = any(each.columns == (column,) for each in item.covariates)
+        return timed and not (partial and len(item.covariates) > 1)
+
+    if any(map(is_baseline, penalised)):
+        return penalised
+    text = f"s({column})"
+    node = Node("call", "s", (Node("name", column, label=column),), text, Place(text, 0, len(text)))
+    return [*roles.read(node, "mu"), *penalised]
+
+
+def on_log_scale(
+    penalised: Penalised, column: str, shift: float, knots: Mapping[str, Any]
+) -> Penalised:
+    """Let the smooths read ``log(time + shift)``, unless their basis or knots were chosen."""
+    if column in knots:
+        return penalised
+    name = Node("name", column)
+    scaled = call("log1p", call("/", name, shift))
+
+    def changed(item: SmoothRequest | Effect) -> SmoothRequest | Effect:
+        if isinstance(item, Effect) or "knots" in item.options:
+            return item
+        named = [b for b in as_tuple(item.options.get("bs")) if b and not scheme_of(b).by_level]
+        numeric = [each for each in item.covariates if isinstance(each, Numeric)]
+        if named or not numeric or (item.function == "s" and len(numeric) > 1):
+            return item
+        own = (
+            replace(v, expression=scaled) if v.expression == name else v for v in item.covariates
+        )
+        if item.function == "s" and len(item.covariates) == 1 and numeric[0].expression == name:
+            # A graded basis would follow the crowding of the censored times, which says nothing.
+            item = replace(item, options={"bs": "tp"} | item.options)
+        return replace(item, covariates=tuple(own))
+
+    return [changed(item) for item in penalised]
+
+
+def shift_for(response: Response) -> float:
+    """Choose the shift under which the crude log hazard is most like a stiff spline.
+
+    A small one suits a hazard that is steep near zero, and a large one leaves time as it is. The
+    evidence is the restricted likelihood of the bins' log rates.
+    """
+    weights, happened = response.weights, response.events > 0
+    order = np.argsort(response.y[happened])
+    times, counts = response.y[happened][order], weights[happened][order]
+    starts, last, totals = response.starts, response.y.max(), counts.cumsum()
+    first, middle = starts.min(), times[np.searchsorted(totals, totals[-1] / 2)]
+    # The median event is halfway along the scale, where any shift can put it there.
+    even = (middle**2 - first * last) / max(first + last - 2 * middle, 1e-9 * last)
+    even = np.clip(even, times[0], last)
+    size = min(int(totals[-1] / BIN_EVENTS), BINS)
+    if size < 5:
+        return float(even)
+    # The first bins hold the fewest events, since the start is where the shifts differ.
+    marks = np.union1d(
+        np.linspace(0, totals[-1], size + 1), np.geomspace(BIN_EVENTS, totals[-1], 8)
+    )
+    marks = marks[np.diff(marks, prepend=0.0) > BIN_EVENTS / 2] * (1 - 1e-9)
+    distinct = np.unique(times)
+    places = np.unique(np.searchsorted(distinct, times[np.searchsorted(totals, marks)]))
+    edges = np.append(first, (distinct + np.append(distinct[1:], distinct[-1]))[places] / 2)
+    if len(places) < 5:
+        return float(even)
+    events = np.bincount(np.searchsorted(edges[1:], times), counts)
+    at_risk = np.diff(
+        [weights @ (np.minimum(response.y, e) - np.minimum(starts, e)) for e in edges]
+    )
+    centres = times[np.searchsorted(totals, (events.cumsum() - events / 2) * (1 - 1e-9))]
+    shifts = last * 2.0 ** -np.arange(np.log2(last / times[0]) + 1.01)
+    evidence = _evidence(np.log1p(centres / shifts[:, None]), np.log(events / at_risk), events)
+    return float(shifts[np.argmax(evidence - np.log(shifts / even) ** 2 / (2 * SHIFT_SD**2))])
+
+
+def _evidence(x: Floats, y: Floats, precisions: Floats) -> Floats:
+    """Return the log evidence for a cubic spline through `y`, along each row of `x`."""
+    x = (x - x.mean(axis=1, keepdims=True)) / x.std(axis=1, keepdims=True)
+    roots = np.sqrt(precisions)
+    lines = np.stack([roots + 0 * x, roots * x], axis=-1)
+    free = np.linalg.qr(lines, mode="complete")[0][..., 2:] * roots[:, None]
+    sizes, axes = np.linalg.eigh(free.mT @ np.abs(x[:, :, None] - x[:, None]) ** 3 @ free)
+    squares = np.square(axes.mT @ (y @ free)[..., None])
+    variances = 1 + np.maximum(sizes, 0.0)[..., None] * np.geomspace(1e-4, 10, 11)
+    return special.logsumexp(-(np.log(variances) + squares / variances).sum(axis=1) / 2, axis=-1)
+
+
+def clock_for(design: Design, column: str, shift: float, response: Response) -> Clock:
+    """Suit a rule to a model's times and terms."""
+    first, last = float(response.starts.min()), float(response.y.max())
+    moving = [term for term in design.terms if column in term.columns]
+    for term in moving:
+        if term.grouping and column in term.grouping.columns:
+            raise BgamError(f"{term.label}: {column} is the running time, and names no group.")
+    variables = *design.offsets["mu"], *variables_of(tuple(moving))
+    if not is_defined_at(variables, design.table, column, first):
+        shift = min(shift, float(response.y.min())) * SINGULAR
+    steps = [
+        node
+        for each in variables
+        for node in _steps(each.expression, column, each.label, not isinstance(each, Numeric))
+    ]
+    curves = [t for t in moving if sum(isinstance(v, Numeric) for v in variables_of(t)) == 1]
+    density = NODES_PER_FUNCTION * max([10, *(term.width + 1 for term in curves)])
+    clock = Clock(column, first, last, shift, np.empty(0), density)
+    return replace(clock, breaks=np.unique([t for node in steps for t in _jumps(clock, node)]))
+
+
+def is_defined_at(variables: Iterable[Variable], table: Table, column: str, time: float) -> bool:
+    """Tell whether some variables have values at a time, as ``log(time)`` has none at zero."""
+    table = table.take(slice(1))
+    table.numbers[column] = np.array([time])
+    numeric = (each.expression for each in variables if isinstance(each, Numeric))
+    return all(np.isfinite(numbers(node, table)[0]) for node in numeric)
+
+
+def _steps(node: Node, column: str, label: str, is_factor: bool = False) -> Iterator[Node]:
+    """Yield the parts of a variable that jump as time runs."""
+    if column not in columns_of(node):
+        return
+    slopes = FUNCTIONS[node.value].slopes if node.function in FUNCTIONS else ()
+    if node.function == "%%":
+        node, slopes = call("%/%", *node.args), ("0",)
+    inner = [step for arg in node.args for step in _steps(arg, column, label)]
+    if inner:
+        yield from inner
+    elif node.function == "cut" or (set(slopes) == {"0"} and node.function not in ("==", "!=")):
+        if len(columns_of(node)) > 1:
+            raise BgamError(
+                f"{label} jumps at a time that differs between rows. Split each row there, and "
+                "write Surv(start, stop, event) with a column for it."
+            )
+        yield node
+    elif is_factor or node.function in ("==", "!=", "among"):
+        raise BgamError(
+            f"{label} picks out single values of {column}, which is the running time. For periods, "
+            f"write cut({column}, c(0, 30, Inf)) or I({column} > 30)."
+        )
+
+
+def _jumps(clock: Clock, node: Node) -> Floats:
+    """Find the last time before each change of a step function."""
+
+    def read(times: Floats) -> Any:
+        table = Table({clock.column: times}, {}, times < 0, pd.RangeIndex(len(times)))
+        return labels(node, table).codes if node.function == "cut" else numbers(node, table)
+
+    grid = np.union1d(clock.spaced(2000), np.linspace(clock.first, clock.last, 8000))[1:]
+    values = read(grid)
+    changes = np.flatnonzero(values[1:] != values[:-1])
+    if len(changes) > MOST_BREAKS:
+        raise BgamError(
+            f"A term jumps more than {MOST_BREAKS} times as {clock.column} runs. Use fewer "
+            f"steps, or a smooth of {clock.column}."
+        )
+    low, high = grid[changes], grid[changes + 1]
+    for _ in range(64 * bool(len(changes))):
+        middle = (low + high) / 2
+        same = read(middle) == values[changes]
+        low, high = np.where(same, middle, low), np.where(same, high, middle)
+    return low

@@ -1,0 +1,96 @@
+"""Times to an event, against R's survival and mgcv."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import bgam
+
+REFERENCE = json.loads((Path(__file__).parents[1] / "reference" / "survival.json").read_text())
+CASES = REFERENCE["cox"]
+
+
+def data_of(name):
+    return pd.DataFrame(CASES[name]["data"])
+
+
+def slopes(fit):
+    table = fit.summary()["Coefficients"]
+    return table.drop("Intercept")
+
+
+def assert_close(found, reference, within=0.25):
+    se = np.array(reference["se"])
+    assert np.abs((found["estimate"] - reference["estimate"]) / se).max() < within
+    np.testing.assert_allclose(found["sd"], se, rtol=0.1)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_hazard_ratios_are_coxs(name):
+    fit = bgam.Model(CASES[name]["formula"], data_of(name), "hazard").fit("reml")
+    # In veteran two men of one arm outlive the rest by over a year. Cox's likelihood has no one to
+    # compare them with then, and a smooth baseline counts that time.
+    assert_close(slopes(fit), CASES[name], 0.35 if name == "veteran" else 0.25)
+
+
+@pytest.mark.parametrize("name", ["lung", "heart"])
+def test_nuts_gives_them_too(name):
+    model = bgam.Model(CASES[name]["formula"], data_of(name), "hazard")
+    fit = model.fit(seed=1, progressbar=False)
+    assert_close(slopes(fit), CASES[name])
+    assert fit.posterior.convergence["divergences"] == 0
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_an_unadjusted_curve_follows_kaplan_meier(name):
+    formula, km = CASES[name]["formula"].split("~")[0] + "~ 1", CASES[name]["km"]
+    fit = bgam.Model(formula, data_of(name), "hazard").fit("reml")
+    time = fit.specification.design.outcome.time
+    found = fit.curve(time, at={time: km["time"]}, scale="survival").to_frame()
+    # The curve is smooth and the steps are not, so they differ by a part of the steps' own error.
+    errors = (found["estimate"] - km["survival"]) / km["se"]
+    assert np.abs(errors).max() < 1.5
+    assert np.sqrt(np.mean(errors**2)) < 0.75
+
+
+def test_a_smooth_is_that_of_cox_ph():
+    formula = "Surv(rfstime, status) ~ hormon + grade + s(log(nodes))"
+    fit = bgam.Model(formula, data_of("gbsg"), "hazard", like="mgcv").fit("reml")
+    smooth = REFERENCE["smooth"]
+    found = fit.term("s(log(nodes))", pd.DataFrame({"nodes": smooth["nodes"]})).to_frame()
+    assert_close(found, smooth)
+
+
+@pytest.mark.parametrize(
+    ("name", "term"), [("step", "I(karno * (time > 90))"), ("log", "karno:log(time)")]
+)
+def test_effects_that_change_are_coxs(name, term):
+    fit = bgam.Model(f"Surv(time, status) ~ karno + {term}", data_of("veteran"), "hazard")
+    # Cox's baseline can jump or turn with the term, and a smooth one needs that spelled out.
+    if name == "step":
+        formula = f"Surv(time, status) ~ karno + {term} + I(time > 90)"
+        fit = bgam.Model(formula, data_of("veteran"), "hazard")
+    assert_close(slopes(fit.fit("reml"))[:2], REFERENCE["changing"][name], 0.5)
+
+
+@pytest.mark.parametrize("family", ["weibull", "lognormal"])
+@pytest.mark.parametrize("censoring", ["right", "interval"])
+def test_parametric_fits_are_survregs(family, censoring):
+    data, left = data_of("lung"), "Surv(time, status)"
+    if censoring == "interval":
+        died, left = data["status"] == 2, "censored(low, kind, high)"
+        data["low"] = np.where(died, (data["time"] - 1) // 100 * 100, data["time"])
+        data["high"] = np.where(died, data["low"] + 100, np.nan)
+        data["kind"] = np.where(died, "interval", "right")
+    fit = bgam.Model(f"{left} ~ age + sex", data, family).fit("ml")
+    reference = REFERENCE["parametric"][family][censoring]
+    assert_close(fit.coefficients, reference, 1e-3)
+    scale = (
+        1 / fit.posterior.point["shape"] if family == "weibull" else fit.posterior.point["sigma"]
+    )
+    assert scale == pytest.approx(reference["scale"], rel=1e-4)
+    assert fit.loglik == pytest.approx(reference["loglik"], abs=1e-4)
+    assert len(fit.residuals()) == len(data)
