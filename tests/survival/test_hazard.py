@@ -153,12 +153,16 @@ def test_late_entry_conditions_on_the_first_entry():
 def test_the_log_likelihood_is_each_subjects(few):
     spec = few.specification
     density, data = pointwise(spec, few.posterior), spec.design.data
+    finer = spec.design.timed_by(replace(spec.design.clock, density=100.0))
+    exact = pointwise(replace(spec, design=finer), few.posterior)
     assert density.shape == (20, 300)
     for i in (0, 1, data["time"].argmax()):
         row = data.iloc[i].to_dict()
         own = draws(few.predict(data.iloc[[i]], scale="link"))[:, 0]
         expected = integral(few, row)
-        np.testing.assert_allclose(density[:, i], row["event"] * own - expected, atol=2e-3)
+        # The fit's rule is only as fine as the estimates need, which a rough draw can show.
+        assert np.std(density[:, i] - (row["event"] * own - expected)) < 2e-3
+        np.testing.assert_allclose(exact[:, i], row["event"] * own - expected, atol=1e-5)
         found = draws(few.predict(data.iloc[[i]], scale="cumulative_hazard"))[:, 0]
         np.testing.assert_allclose(found, expected, rtol=2e-4)
 
@@ -289,5 +293,5 @@ def test_a_random_curve_of_time_counts_in_its_subjects_survival():
     times = np.linspace(0, 0.8, 201)
     hazard = draws(fit.predict(pd.DataFrame({"site": 2, "time": times})))[:50]
     np.testing.assert_allclose(found, integrate.simpson(hazard, x=times), rtol=2e-3)
-    with pytest.raises(bgam.BgamError, match="changes with time. Use random='typical'"):
+    with pytest.raises(bgam.BgamError, match="which changes with time"):
         fit.curve("time", scale="survival")

@@ -508,15 +508,15 @@ class Estimand:
         own = [f"Scale: {self.scale}.", f"Random: {self.random} ({whose})."]
         if self.scale in TIMED and design.clock and design.clock.first > 0:
             own.append(f"Given survival to the first entry, {self.time} = {design.clock.first:g}.")
-        seen = self.scale in ("response", "link", "quantile") and not self.spec.family.running
         if left_out := [t.label for i, t in enumerate(design.terms) if i not in self.terms]:
             own.append(f"Left out: {', '.join(left_out)}.")
         short = "all subjects" if self.q and self.averaged else _SHORT.get(self.random)
         observable = self.parameter == "mu" and self.scale != "probability" and not self.link
+        observable &= self.observed or not (self.is_timed or self.spec.family.running)
         return Meaning(
             label=self.label,
             qualifiers=(short,) if self.varying and short else (),
             notes=(*own, *remarks),
-            observable=observable and (seen or self.observed) and self.spec.family.has_response,
+            observable=observable and self.spec.family.has_response,
             link=self.link,
         )
