@@ -23,9 +23,9 @@ from bgam.results.estimates.quantity import CHUNK, chunks, splits
 from bgam.results.means.estimand import Estimand
 
 # A curve has no other rows to average its errors with, so its rule is finer than the fit's.
-FINER = 1.5
+FINER = 2.5
 # Event times are drawn from a hazard that is constant in so many cells for each node of the rule.
-CELLS = 6
+CELLS = 5
 # The estimate of an event time is its mean over so many evenly spaced chances.
 CHANCES = 200
 
