@@ -255,6 +255,8 @@ Fit._model_of = Model._of
 
 def _reading(column: Column) -> str:
     numbers = {"numeric": "numbers", "duration": "days", "date": f"days since {column.origin}"}
+    if column.entries:
+        return f"a matrix of {column.entries} columns"
     if column.levels is None:
         return numbers.get(column.kind, "labels")
     factor = f"{'an ordered' if column.ordered else 'a'} factor: {listing(column.levels, 5)}"

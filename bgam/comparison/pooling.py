@@ -23,7 +23,7 @@ from bgam.bases.stacked import Stacked
 from bgam.comparison.comparable import FitLike, require_fit
 from bgam.design.data.table import Table
 from bgam.design.design import Design
-from bgam.design.readings import variables_of
+from bgam.design.readings import readings_of
 from bgam.design.smooths.smooth_term import SmoothTerm
 from bgam.design.terms.linear import LinearTerm
 from bgam.design.terms.term import Term
@@ -136,7 +136,7 @@ def _pooled_term(members: Sequence[Term], probe: Table) -> Term:
         products = tuple(p for t in members if isinstance(t, LinearTerm) for p in t.products)
         return replace(first, names=names, products=products)
     assert isinstance(first, SmoothTerm)
-    if len({tuple(v.expression for v in variables_of(term)) for term in members}) > 1:
+    if len({tuple(v.expression for v in readings_of(term)) for term in members}) > 1:
         raise _refusal(f"each data set scales the covariate of {first.label}. Scale it beforehand")
     basis = Stacked(tuple(term.functions for term in members if isinstance(term, SmoothTerm)))
     return replace(first, names=names, basis=basis, transform=np.eye(len(names)))

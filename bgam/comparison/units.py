@@ -64,8 +64,9 @@ def group_labels(spec: Specification, group: Any) -> pd.Series:
                 f"For a column that the model does not use, pass its values: "
                 f"group=data[{absent[0]!r}]."
             )
+        columns = [values_of(spec.design, name, "group") for name in names]
         if len(names) == 1:
-            return data[names[0]]
+            return columns[0]
         return data[names].astype(str).agg(":".join, axis=1)
     if isinstance(group, pd.Series) and (
         group.index.equals(data.index)

@@ -207,6 +207,8 @@ def _sample(
     for column in factors:
         sample.use_as_factor(column)
     for column in numerics:
+        if sample.columns[column].entries:
+            raise BgamError(f"Column {column!r} must hold one number in each row, not an array.")
         if sample.columns[column].kind == "factor":
             found = sample.misreading(column, needed=True) or (
                 f"labels such as {listing(sample.table.labels[column].names[:3])}. Recode them."

@@ -9,7 +9,7 @@ import pandas as pd
 
 from bgam.arrays import Floats
 from bgam.design.data.column import Column
-from bgam.design.data.covariate import Factor, Numeric, columns_read
+from bgam.design.data.covariate import Entries, Factor, Numeric, columns_read
 from bgam.design.data.expression import numbers
 from bgam.design.data.table import Table
 from bgam.design.design import Design
@@ -23,12 +23,17 @@ _HOLDERS = ("covariates", "by", "products", "parts", "covariate", "factor")
 
 
 def variables_of(part: Any) -> Iterator[Variable]:
-    """Yield the variables of a term, but for its grouping."""
-    if isinstance(part, Numeric | Factor):
+    """Yield the variables of a term that have one value in each row, but for its grouping."""
+    return (each for each in readings_of(part) if not isinstance(each, Entries))
+
+
+def readings_of(part: Any) -> Iterator[Variable | Entries]:
+    """Yield those variables, and the ones of matrices."""
+    if isinstance(part, Numeric | Factor | Entries):
         yield part
     else:
         for inner in part if isinstance(part, tuple) else _held(part).values():
-            yield from variables_of(inner)
+            yield from readings_of(inner)
 
 
 def _held(part: Any) -> dict[str, Any]:
@@ -36,7 +41,7 @@ def _held(part: Any) -> dict[str, Any]:
 
 
 def _changed(part: Any, change: Callable[[Node], Node]) -> Any:
-    if isinstance(part, Numeric | Factor):
+    if isinstance(part, Numeric | Factor | Entries):
         return replace(part, expression=change(part.expression))
     if isinstance(part, tuple):
         return tuple(_changed(inner, change) for inner in part)
@@ -55,7 +60,7 @@ def rewritten(design: Design, replacements: Mapping[Node, Node]) -> Design:
 
     def change(term: Term) -> Term:
         term = _changed(term, lambda node: substituted(node, replacements))
-        return replace(term, columns=columns_read([*variables_of(term), term.grouping]))
+        return replace(term, columns=columns_read([*readings_of(term), term.grouping]))
 
     changed = replace(design, terms=tuple(map(change, design.terms)))
     vars(changed)["table"] = design.table

@@ -19,6 +19,8 @@ def values_of(design: Design, given: Any, argument: str) -> pd.Series:
     """Return a column of the model's data by name, or a user's Series at the model's rows."""
     index = design.data.index
     if isinstance(given, str) and given in design.data:
+        if given in design.columns and design.columns[given].entries:
+            raise BgamError(f"{argument}={given!r} is a matrix. Pass a Series of single values.")
         return design.data[given]
     if not isinstance(given, pd.Series):
         shown = repr(given) if isinstance(given, str) else f"a {type(given).__name__}"

@@ -16,7 +16,7 @@ from scipy import special
 
 from bgam.arrays import Floats, Ints
 from bgam.design.data.covariate import columns_read
-from bgam.design.readings import variables_of
+from bgam.design.readings import readings_of
 from bgam.design.term_priors import prior_of
 from bgam.diagnostics.residuals import TAIL, Fitted
 from bgam.errors import BgamError, listing
@@ -62,7 +62,7 @@ class NewRows:
     def __init__(self, spec: Specification, newdata: Any, whole_series: bool = False) -> None:
         design = spec.design
         needed = [
-            *columns_read(variables_of(design.terms)),
+            *columns_read(readings_of(design.terms)),
             *(name for each in design.predictors for name in design.offset_columns(each)),
             *design.response_columns,
             *(series_columns(spec) if whole_series else ()),

@@ -131,9 +131,10 @@ def _sized(spec: Specification, bases: list[FreeBasis], plan: Plan) -> Specifica
 def _filled(name: str, frame: Frame) -> np.ndarray:
     """Return a latent column with its gaps filled from its own distribution, for the knots."""
     series = frame.read(name)
-    if read_column(name, series.dropna()).kind != "numeric" or series.nunique() < 2:
+    column = read_column(name, series.dropna())
+    if column.kind != "numeric" or column.entries or series.nunique() < 2:
         raise BgamError(
-            f"Column {name!r} is in latent=, so it must hold numbers, at least two of them "
+            f"Column {name!r} is in latent=, so it must hold numbers, one a row and at least two "
             "different: the measurements, or rough guesses, by which the knots are placed."
         )
     values = series.to_numpy(float, na_value=np.nan, copy=True)

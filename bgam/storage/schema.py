@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from bgam import correlation, priors
-from bgam.bases import basis, lookup, piecewise, product, radial, stacked
+from bgam.bases import basis, deviations, lookup, piecewise, product, radial, stacked
 from bgam.correlation.series import lattice, timeline
 from bgam.design import clock, design, outcome
 from bgam.design.data import column, covariate
@@ -76,9 +76,10 @@ RECORDS = {
         "notes sizes clock",
     ),
     "clock": Entry(clock.Clock, "column first last shift breaks density"),
-    "column": Entry(column.Column, "name kind levels ordered origin dropped guarded"),
+    "column": Entry(column.Column, "name kind levels ordered origin dropped guarded entries"),
     "expression": Entry(nodes.Node, "kind value args label =place"),
     "numeric": Entry(covariate.Numeric, "label expression"),
+    "entries": Entry(covariate.Entries, "label expression count"),
     "factor": Entry(covariate.Factor, "label expression levels ordered"),
     "outcome": Entry(outcome.Outcome, "label variable failures status upper event entry least"),
     "response": Entry(
@@ -99,6 +100,7 @@ RECORDS = {
     "basis": Entry(basis.StoredBasis, "functions matrices ranks"),
     "combination": Entry(basis.Combination, "inner matrix"),
     "stacked": Entry(stacked.Stacked, "parts"),
+    "deviations": Entry(deviations.Deviations, "inner axes points shares"),
     "lookup": Entry(lookup.Lookup, "table"),
     "piecewise": Entry(piecewise.Piecewise, "breaks coefficients scale cyclic"),
     "tensor": Entry(product.TensorProduct, "margins dimensions"),

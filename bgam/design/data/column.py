@@ -11,6 +11,7 @@ import pandas as pd
 from pandas.api.types import infer_dtype
 
 from bgam.arrays import Floats
+from bgam.design.data.cells import as_matrix, holds_arrays
 from bgam.design.data.table import Labels
 from bgam.design.data.text import is_untidy, misreading, tidy, tidy_column
 from bgam.errors import BgamError, listing
@@ -43,6 +44,8 @@ class Column:
     guarded
         Whether labels that look alike are refused, as they are for text that neither ``C()``
         nor an ordered Categorical declares.
+    entries
+        For a matrix, the number of its columns; otherwise 0.
     """
 
     name: str
@@ -52,6 +55,7 @@ class Column:
     origin: pd.Timestamp | None = None
     dropped: tuple[str, ...] = ()
     guarded: bool = False
+    entries: int = 0
 
     @cached_property
     def verbatim(self) -> bool:
@@ -63,6 +67,8 @@ class Column:
         """Turn numbers, dates or durations into floats, with NaN for missing values."""
         if not isinstance(values, pd.Series):
             values = pd.Series(values if np.ndim(values) else [values])
+        if self.entries:
+            return self._matrix(values)
         if isinstance(values.dtype, pd.CategoricalDtype):
             values = values.astype(object)
         values = tidy_column(values)
@@ -103,6 +109,18 @@ class Column:
         """Turn encoded floats into what a plot's axis takes: dates, or else the numbers."""
         return self.decode(values) if self.kind == "date" else values
 
+    def _matrix(self, values: pd.Series) -> Floats:
+        if values.isna().all():
+            return np.full((len(values), self.entries), np.nan)
+        matrix = as_matrix(self.name, values) if holds_arrays(values) else None
+        if matrix is None or matrix.shape[1] != self.entries:
+            raise BgamError(
+                f"Column {self.name!r} must hold {self.entries} numbers in each row, as it did in "
+                f"the model's data; got {'one' if matrix is None else matrix.shape[1]}. Give a 2-D "
+                "array. For the smooth at single values, use fit.term()."
+            )
+        return matrix
+
     def _days(self, values: pd.Series) -> Floats:
         if self.origin is None:
             return pd.TimedeltaIndex(pd.to_timedelta(values)).to_numpy() / _DAY
@@ -119,6 +137,8 @@ def read_column(name: str, values: pd.Series) -> Column:
     """Decide from its values how a column without missing ones is read."""
     if isinstance(values.dtype, pd.CategoricalDtype):
         return Column(name, "factor", ordered=bool(values.dtype.ordered))
+    if holds_arrays(values):
+        return Column(name, "numeric", entries=len(values.iloc[0]))
     found = infer_dtype(values)
     if found == "complex":
         raise BgamError(f"Column {name!r} holds complex numbers. Split it into two real columns.")

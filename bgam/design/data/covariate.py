@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -27,6 +27,11 @@ class _Variable:
     def columns(self) -> tuple[str, ...]:
         """The data columns that it reads."""
         return columns_of(self.expression)
+
+    @property
+    def single(self) -> Self:
+        """The variable as it is read from a table with a row for each entry."""
+        return self
 
     def _refuse_rows(self, bad: Bools, problem: str, table: Table) -> None:
         rows = np.flatnonzero(bad & ~table.missing)
@@ -53,6 +58,28 @@ class Numeric(_Variable):
         if node.kind != "name":
             self._refuse_rows(~np.isfinite(values), "is not finite", table)
         return values
+
+
+@dataclass(frozen=True, eq=False)
+class Entries(_Variable):
+    """So many numbers for each row: a matrix column, or an expression that reads one."""
+
+    count: int
+
+    @cached_property
+    def single(self) -> Numeric:  # type: ignore[override]
+        """The number that each entry is."""
+        return Numeric(self.label, self.expression)
+
+    def values(self, table: Table) -> Floats:
+        """Evaluate it, rows by entries."""
+        long = table.unrolled(np.arange(len(table)), self.count, self.columns)
+        return self.single.values(long).reshape(len(table), self.count)
+
+    def shared(self, table: Table) -> Floats | None:
+        """Return the entries if every row has the same, as with lags or wavelengths."""
+        values = self.values(table)
+        return values[0] if (values == values[0]).all() else None
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -38,7 +39,7 @@ class Table:
     Attributes
     ----------
     numbers
-        Float columns; dates and durations are in days.
+        Float columns; dates and durations are in days. A matrix covariate has two dimensions.
     missing
         The rows that lack a value in some column.
     index
@@ -65,3 +66,27 @@ class Table:
             self.index[rows],
             self.dropped,
         )
+
+    def unrolled(self, rows: Ints, entries: int, names: Collection[str]) -> Table:
+        """Give some columns a row for each entry of some rows. Single values are repeated."""
+        again = rows.repeat(entries)
+        return Table(
+            {
+                name: values[rows].ravel() if values.ndim > 1 else values[again]
+                for name, values in self.numbers.items()
+                if name in names
+            },
+            {
+                c: Labels(own.codes[again], own.names)
+                for c, own in self.labels.items()
+                if c in names
+            },
+            self.missing[again],
+            self.index[again],
+            self.dropped,
+        )
+
+    def extremes(self, names: Collection[str]) -> list[int]:
+        """Find the rows that hold the least and the greatest value of each numeric column named."""
+        found = (self.numbers[name] for name in names if name in self.numbers)
+        return [int(at) // (x.size // len(x)) for x in found for at in (x.argmin(), x.argmax())]

@@ -94,6 +94,7 @@ def _candidates(fitted: Fitted, subjects: list[Subjects]) -> Iterator[Ordering]:
             yield Ordering(spec.series.timeline, spec.structure.time, within, lag)
         return
     read = tuple(dict.fromkeys(name for term in design.terms for name in term.columns))
+    read = tuple(name for name in read if not design.columns[name].entries)
     factors = tuple(name for name in read if design.columns[name].levels is not None)
     groups = subjects or [Subjects((), np.zeros(len(design.data), np.int64))]
     if factors and not subjects:

@@ -32,7 +32,7 @@ CHANCE, CHANCE_APART, VISITS = 1e-3, 1e-4, 4
 
 def is_few(values: Floats, most: int = FEW_VALUES) -> bool:
     """Tell whether numbers take few values. The first rows mostly settle that they do not."""
-    return all(len(pd.unique(some)) <= most for some in (values[:SCREENED], values))
+    return values.ndim == 1 and all(len(pd.unique(v)) <= most for v in (values[:SCREENED], values))
 
 
 def is_binary(values: Floats) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ import pandas as pd
 
 from bgam.arguments import choice
 from bgam.arrays import Bools, Floats, Ints
+from bgam.design.data.cells import as_matrix, holds_arrays
 from bgam.design.data.column import Column, dropped_note, label_of
 from bgam.design.data.frames import Frame
 from bgam.document import number
@@ -30,6 +32,8 @@ def check_rows(count: float, what: str, remedy: str) -> None:
 
 def shown(value: Any) -> str:
     """Write a covariate's value briefly."""
+    if isinstance(value, np.ndarray):
+        return f"[{shown(float(value[0]))}, ..., {shown(float(value[-1]))}]"
     if not isinstance(value, float):
         return label_of(value)
     return f"{value:.4g}" if abs(value) < 1e4 else number(value)
@@ -38,7 +42,7 @@ def shown(value: Any) -> str:
 def distinct(columns: Iterable[Any], count: int) -> tuple[Ints, Ints]:
     """Number the distinct rows of some columns as they appear, and find the first of each."""
     codes, found = np.zeros(count, np.int64), min(count, 1)
-    for column in columns:
+    for column in chain.from_iterable(map(_flat, columns)):
         if found == count:
             break
         own, values = pd.factorize(column, use_na_sentinel=False)
@@ -48,6 +52,13 @@ def distinct(columns: Iterable[Any], count: int) -> tuple[Ints, Ints]:
     first = np.empty(found, np.int64)
     first[codes[::-1]] = np.arange(count)[::-1]
     return codes, first
+
+
+def _flat(column: Any) -> Any:
+    """Split a matrix, or cells that hold one, into its columns."""
+    if isinstance(column, pd.Series) and holds_arrays(column):
+        column = as_matrix(str(column.name), column)
+    return column.T if getattr(column, "ndim", 1) > 1 else [column]
 
 
 def distinct_rows(frame: pd.DataFrame, names: Iterable[str]) -> tuple[Ints, Ints]:
@@ -148,7 +159,13 @@ class Layout:
     def require(self, name: object) -> str:
         """Refuse a name that is not a column of the grid."""
         choice("grid column (from x or by=)", name, self.grid.columns)
+        if self.is_matrix(str(name)):
+            raise BgamError(f"{name!r} is a matrix. Move all its entries by fit.curve({name!r}).")
         return str(name)
+
+    def is_matrix(self, name: str) -> bool:
+        """Tell whether a column has several numbers in each row."""
+        return name in self.columns and self.columns[name].entries > 0
 
     def including(self, names: Iterable[str]) -> Layout:
         """Add to the grid those of some columns that only the user's data has."""

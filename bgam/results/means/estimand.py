@@ -442,6 +442,10 @@ class Estimand:
         variables = variables_of(tuple(t for t in design.terms if t.predictor in self.predictors))
         return any(isinstance(each, Factor) and name in each.columns for each in variables)
 
+    def is_number(self, name: str) -> bool:
+        """Tell whether a column has one number in each row."""
+        return not (self.is_factor(name) or self.spec.design.columns[name].entries)
+
     @cached_property
     def labels_only(self) -> set[str]:
         """The columns that only ever name subjects, so that a new label may be of any type."""

@@ -1,6 +1,7 @@
 """New data: taking the columns that a query needs, and checking them against the model's."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,11 +9,11 @@ import pandas as pd
 
 from bgam.arrays import Floats
 from bgam.design.data.column import Column
-from bgam.design.data.covariate import Factor, Numeric
+from bgam.design.data.covariate import Entries, Factor, Numeric
 from bgam.design.data.frames import Frame
 from bgam.design.data.table import Table
 from bgam.design.design import Design
-from bgam.design.readings import variables_of
+from bgam.design.readings import readings_of
 from bgam.design.smooths.smooth_term import SmoothTerm
 from bgam.errors import BgamError, listing, warn
 from bgam.formula.nodes import Node
@@ -75,9 +76,8 @@ def check_subjects(design: Design, terms: Iterable[int], frame: pd.DataFrame, ta
 
 def telling_rows(table: Table) -> np.ndarray:
     """Pick the rows that are likeliest to be refused: one of each label, and the extremes."""
-    rows = [np.array([x.argmin(), x.argmax()]) for x in table.numbers.values()]
-    rows += [np.unique(labels.codes, return_index=True)[1] for labels in table.labels.values()]
-    return np.unique(np.concatenate([[0], *rows]))
+    rows = [np.unique(labels.codes, return_index=True)[1] for labels in table.labels.values()]
+    return np.unique(np.concatenate([[0, *table.extremes(table.numbers)], *rows]))
 
 
 def flag_extrapolation(estimand: Estimand, table: Table) -> Sequence[str]:
@@ -115,14 +115,14 @@ def flag_extrapolation(estimand: Estimand, table: Table) -> Sequence[str]:
     return list(notes.values())
 
 
-def _bounded(estimand: Estimand) -> list[tuple[Numeric, Factor | None]]:
+def _bounded(estimand: Estimand) -> list[tuple[Numeric | Entries, Factor | None]]:
     """List the numbers that have an outside, each with any factor whose levels have a smooth."""
     found = {}
     for term in estimand.used:
         by = term.by if isinstance(term, SmoothTerm) else None
         # A periodic smooth has no outside, and a varying coefficient is shown at by=1.
         endless = term.periodic_columns if isinstance(term, SmoothTerm) else set()
-        for each in variables_of(term):
+        for each in readings_of(term):
             if isinstance(each, Factor) or (estimand.partial and each is by):
                 continue
             if estimand.time in each.columns:
@@ -130,8 +130,10 @@ def _bounded(estimand: Estimand) -> list[tuple[Numeric, Factor | None]]:
             if set(each.columns) <= endless or any(map(estimand.is_factor, each.columns)):
                 continue
             if len(each.columns) == 1:
-                each = Numeric(each.columns[0], Node("name", each.columns[0]))
-            own = by if isinstance(by, Factor) else None
+                each = replace(
+                    each, label=each.columns[0], expression=Node("name", each.columns[0])
+                )
+            own = by if isinstance(by, Factor) and isinstance(each, Numeric) else None
             found[each.expression, own and own.expression] = each, own
     return list(found.values())
 

@@ -75,10 +75,12 @@ class Plan:
         self.asked, source = estimate, estimate._source
         estimate = estimate._covered() if source and source.chosen else estimate._claimed
         self.estimate, self.options = estimate, options
-        self.layout = layout = _with_asked(estimate._layout, options)
+        layout = _with_asked(estimate._layout, options)
+        self.complete = np.flatnonzero(layout.grid.notna().all(axis=1))
+        matrices = list(filter(layout.is_matrix, layout.grid.columns))
+        self.layout = layout = replace(layout, grid=layout.grid.drop(columns=matrices))
         self.meaning, self.spec = estimate._meaning, estimate._spec
         self.design, self.grid = self.spec.design, layout.grid
-        self.complete = np.flatnonzero(self.grid.notna().all(axis=1))
         facet = [] if options.facet is None else [options.facet]
         names = [name for name in self.grid.columns if name not in facet]
         numeric = [name for name in names if name in layout.numeric]
@@ -86,7 +88,7 @@ class Plan:
         self.is_surface = len(self.x) == 2
         self.is_line = bool(self.x) and self.x[0] in numeric and bool(layout.x or layout.given)
         rest = [c for c in names if c not in self.x and not (layout.given and c in numeric)]
-        self.scattered = layout.given and bool(set(numeric) - set(self.x))
+        self.scattered = layout.given and bool({*numeric, *matrices} - set(self.x))
         if layout.given and self.is_line:
             series = self._series(self.x[0], [*facet, *rest])
             if series is not None:
