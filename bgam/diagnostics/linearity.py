@@ -17,7 +17,7 @@ import pandas as pd
 from scipy import special
 
 from bgam.arrays import Floats
-from bgam.design.data.covariate import Factor, Numeric
+from bgam.design.data.covariate import Factor
 from bgam.design.smooths.smooth_term import SmoothTerm
 from bgam.design.term_priors import prior_of
 from bgam.engines.empirical.integration import criterion_at
@@ -57,9 +57,7 @@ def linearity(spec: Specification, posterior: Posterior, edf: pd.Series) -> pd.D
     smooths = {
         number: term
         for number, term in enumerate(design.terms)
-        if isinstance(term, SmoothTerm)
-        and term.grouping is None
-        and any(isinstance(covariate, Numeric) for covariate in term.covariates)
+        if isinstance(term, SmoothTerm) and term.grouping is None and term.measured
     }
     # A GEE has no likelihood, and the normal approximation has no process and no heavy tails.
     normal = posterior.has_likelihood and spec.normal_priors and not spec.latent
@@ -88,19 +86,15 @@ def _split(spec: Specification, number: int, term: SmoothTerm) -> _Split:
     rows = np.flatnonzero(term.covers(design.table))
     rows = np.random.default_rng(0).permutation(rows)[:MOST_ROWS]
     table, values = design.table.take(rows), design.training[number][rows]
+    sites = term.sites(table)
     # The only line that a cycle can hold is a flat one.
-    straight = [
-        covariate.values(table)
-        for axis, covariate in enumerate(term.covariates)
-        if isinstance(covariate, Numeric) and axis not in term.basis.periods()
-    ]
-    lines = np.column_stack([np.ones(len(rows)), *(x - x.mean() for x in straight)])
-    for covariate in term.covariates:
+    x = sites.x[:, [axis for axis in term.measured if axis not in term.basis.periods()]]
+    lines = np.column_stack([np.ones(len(x)), x - x.mean(axis=0)])
+    for covariate, codes in zip(term.covariates, sites.x.T, strict=True):
         if isinstance(covariate, Factor):
-            levels = np.eye(len(covariate.levels))[covariate.codes(table)]
-            lines = (levels[:, :, None] * lines[:, None, :]).reshape(len(rows), -1)
-    if isinstance(term.by, Numeric):
-        lines *= term.by.values(table)[:, None]
+            levels = np.eye(len(covariate.levels))[codes.astype(np.int64)]
+            lines = (levels[:, :, None] * lines[:, None, :]).reshape(len(x), -1)
+    lines = sites.weights @ lines
     roots = np.sqrt(spec.counts[rows] / spec.counts[rows].mean())[:, None]
     lines, values = lines * roots, values * roots
     lines, unit = lines / _lengths(lines), _lengths(values)

@@ -18,6 +18,7 @@ from bgam.frequencies import Frequencies
 from bgam.posterior import Posterior
 from bgam.results import parameters
 from bgam.results.curves.grid import Grid, Plan
+from bgam.results.curves.matrices import levelled, unsummed
 from bgam.results.curves.request import Request, settled, term_request
 from bgam.results.estimates import bands
 from bgam.results.estimates.estimate import Estimate
@@ -159,6 +160,9 @@ class Questions:
     ) -> Estimate:
         """Estimate one term's partial effect, on the link scale.
 
+        For a smooth of matrices it is the function that is added up, such as a curve over lag,
+        unless `newdata` holds matrices too.
+
         Parameters
         ----------
         label
@@ -172,8 +176,9 @@ class Questions:
         chosen = tuple(spec.design.select(label))
         predictor = spec.design.terms[chosen[0]].predictor
         estimand = Estimand(spec, "link", "fitted", predictor, chosen, partial=True)
+        estimand, summed = unsummed(estimand, newdata)
         if newdata is None:
-            return _on_grid(estimand, posterior, term_request(estimand, at, n), None)
+            return _on_grid(estimand, posterior, term_request(estimand, at, n, summed), None)
         if at is not None:
             raise BgamError("at= lays out a grid, and newdata gives the rows. Pass only one.")
         return _at_rows(estimand, posterior, newdata, None, None)
@@ -272,8 +277,7 @@ def _is_heavy(estimand: Estimand, posterior: Posterior) -> bool:
     if not (posterior.sampled and estimand.averaged and estimand.unbounded):
         return False
     table = estimand.spec.design.table
-    numbers = [table.numbers[name] for name in estimand.covariates if name in table.numbers]
-    rows = np.unique([0, *(x.argmin() for x in numbers), *(x.argmax() for x in numbers)])
+    rows = np.unique([0, *table.extremes(estimand.covariates)])
     weights = estimand.spec.response.weights[rows]
     mean = Mean(estimand=estimand, posterior=posterior, table=table.take(rows), weights=weights)
     return bands.pointwise(mean, np.arange(len(rows)), Draws(posterior), 0.95).robust
@@ -348,7 +352,7 @@ def _complete(
 
 
 def _given(estimand: Estimand, frame: pd.DataFrame, newdata: Any) -> Layout:
-    numeric = tuple(name for name in frame.columns if not estimand.is_factor(name))
+    numeric = tuple(filter(estimand.is_number, frame.columns))
     design = estimand.spec.design
     # A shallow copy keeps its columns when the user's frame gains or loses some.
     data = newdata.copy(deep=False) if isinstance(newdata, pd.DataFrame) else newdata
@@ -438,7 +442,9 @@ def _at_rows(
 def _on_grid(
     estimand: Estimand, posterior: Posterior, request: Request, seed: int | None
 ) -> Estimate:
+    estimand, remarks = levelled(estimand, request.names)
     plan = Plan(*settled(estimand, request))
+    plan.notes += remarks
     estimand, grid = plan.estimand, plan.grid()
     mean, notes = _mean(estimand, posterior, grid.cells, grid.table, None, checked_seed(seed))
     if grid.layout.covered is not None:

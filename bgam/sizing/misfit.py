@@ -18,6 +18,7 @@ from bgam.bases.piecewise import Edges
 from bgam.design.data.covariate import Numeric
 from bgam.design.smooths.smooth_term import SmoothTerm
 from bgam.latent.row_density import score_and_information
+from bgam.sizing.summed import summed_misfit
 from bgam.specification import Specification
 
 FINEST, MANY_CELLS = 1024, 40
@@ -102,8 +103,10 @@ def misfit(spec: Specification, term: SmoothTerm, given: Scores) -> Misfit:
     """Find the strongest pattern in `row_scores` along a term's covariates."""
     table = spec.design.table
     numeric = [each for each in term.covariates if isinstance(each, Numeric)]
-    if not numeric or term.grouping is not None:
+    if not term.measured or term.grouping is not None:
         return Misfit()
+    if term.entries:
+        return Misfit(*summed_misfit(spec, term, given.own, given.unit))
     x, copies, (scores, unit, _) = [each.values(table) for each in numeric], spec.copies, given
     if isinstance(term.by, Numeric):
         by = term.by.values(table)

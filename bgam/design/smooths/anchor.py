@@ -21,8 +21,8 @@ from bgam.formula.arguments import as_tuple
 
 def anchored(
     block: Block, request: SmoothRequest, columns: Mapping[str, Column], x: Floats
-) -> tuple[Block, Floats]:
-    """Constrain a block, learned from `x`, to be zero at ``pc``. Returns as `Block.centred`."""
+) -> tuple[Block, Floats, Floats]:
+    """Make a block that was learned from `x` zero at ``pc``, as `Block.centred`; add the point."""
     if request.grouping is not None or scheme_of(request.options.get("bs")).zero_sum:
         raise request.refuse(
             "pc= cannot tie down a curve for each level of this kind. Write s(x, by=g, pc=...)."
@@ -40,7 +40,7 @@ def anchored(
     plain = (0,) * x.shape[1]
     values = block.basis.evaluate(np.vstack([point, x[:: len(x) // 50 + 1]]), plain)
     values = values @ block.transform
-    return block.centred(values[0], float(np.vdot(values, values)) / len(values))
+    return *block.centred(values[0], float(np.vdot(values, values)) / len(values)), point
 
 
 def _entries(request: SmoothRequest) -> tuple[Any, ...]:

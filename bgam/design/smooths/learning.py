@@ -9,7 +9,7 @@ import numpy as np
 
 from bgam.arrays import Floats
 from bgam.bases.context import is_number
-from bgam.design.data.covariate import Factor, Numeric, columns_read, covariate_values
+from bgam.design.data.covariate import Factor, Numeric, columns_read
 from bgam.design.data.sample import Sample
 from bgam.design.data.table import Table
 from bgam.design.data.variables import Variables
@@ -18,6 +18,7 @@ from bgam.design.smooths.block import Block
 from bgam.design.smooths.by_level import curve_block, random_curves, zero_sum_block
 from bgam.design.smooths.margin import Learner
 from bgam.design.smooths.overlap import shared_directions, unpenalised_factor
+from bgam.design.smooths.rows import Rows, rows_of
 from bgam.design.smooths.schemes import scheme_of
 from bgam.design.smooths.sizes import Choices, Sizes
 from bgam.design.smooths.smooth_term import SmoothRequest, SmoothTerm
@@ -62,7 +63,7 @@ def build_smooths(
     choices
         What the data have asked of the bases left to them; None if all defaults are mgcv's.
     """
-    table, parents = variables.sample.table, _parents(requests)
+    sample, table, parents = variables.sample, variables.sample.table, _parents(requests)
     requests = [_checked(request) for request in requests]
     notes: list[str] = []
     drafts: list[list[_Draft]] = [[] for _ in requests]
@@ -73,11 +74,9 @@ def build_smooths(
         )
         if linked not in variables.learned or not variables.learned[linked][0].follows(asked):
             members = _sharing_options([requests[index] for index in linked])
-            parts = [covariate_values(request.covariates, table) for request in members]
-            x = parts[0] if len(parts) == 1 else np.concatenate(parts)
-            frequencies = variables.frequencies.repeated(len(members))
-            learner = Learner(members[0], x, frequencies, knots, [], asked)
-            variables.learned[linked] = learner, *_learn(learner, members, variables.sample, select)
+            rows = rows_of(members, table, variables.frequencies)
+            learner = Learner(members[0], rows.x, rows.frequencies, knots, [], asked)
+            variables.learned[linked] = learner, *_learn(learner, members, rows, sample, select)
         learners[linked], block, members, values = variables.learned[linked]
         notes += learners[linked].notes
         for index, request, own in zip(linked, members, values, strict=True):
@@ -168,38 +167,35 @@ def _sharing_options(members: list[SmoothRequest]) -> list[SmoothRequest]:
 
 
 def _learn(
-    learner: Learner, members: list[SmoothRequest], sample: Sample, select: bool
+    learner: Learner, members: list[SmoothRequest], rows: Rows, sample: Sample, select: bool
 ) -> tuple[Block, list[SmoothRequest], list[Floats]]:
     """Learn one basis from the pooled covariates of smooths that share an ``id``.
 
     Returns it with the requests, whose regions it may extend, and each one's values.
     """
-    first, x, frequencies = members[0], learner.x, learner.frequencies
-    block, table = _block(learner), sample.table
-    multipliers = [each.by.values(table) for each in members if isinstance(each.by, Numeric)]
-    multiplier = np.concatenate(multipliers) if multipliers else None
-    if multiplier is not None and not multiplier.any():
+    first, block, point = members[0], _block(learner), None
+    if rows.is_empty:
         raise first.refuse("its by variable is zero in every row. Take the term out.")
 
+    x, frequencies = rows.some()
     values = block.basis.evaluate(x, (0,) * x.shape[1])
     if "pc" in first.options:
-        block, change = anchored(block, first, sample.columns, x)
+        block, change, point = anchored(block, first, sample.columns, learner.x)
         values = values @ change
     elif first.function == "s" and first.grouping is not None:
         block, change = random_curves(block, x, values, frequencies)
         values = values @ change
-    elif _needs_centring(first, block) and (multiplier is None or np.ptp(multiplier) == 0):
+    elif _needs_centring(first, block) and rows.holds_constant:
         mean = frequencies.shares(len(x)) @ values
         block, change = block.centred(mean, float(np.vdot(values, values)) / len(x))
         values = values @ change
-    if multiplier is not None:
-        values = values * multiplier[:, None]
+    block, values = rows.finish(block, values, point)
     if first.function == "s" and first.options.get("fx"):
         block = block.unpenalised()
     if select:
         block = block.with_null_penalty()
     members = [_with_regions(request, learner.regions) for request in members]
-    return block.scaled(frequencies.products(values)), members, np.split(values, len(members))
+    return block.scaled(rows.gram(block, values)), members, np.split(values, len(members))
 
 
 def _needs_centring(request: SmoothRequest, block: Block) -> bool:
@@ -301,6 +297,7 @@ def _separate(drafts: list[_Draft], parametric: Floats) -> list[str]:
 
 def _finish(draft: _Draft) -> SmoothTerm:
     request, block = draft.request, draft.block
+    covariates, by = request.read()
     penalties = tuple(
         Penalty(
             matrix,
@@ -319,8 +316,8 @@ def _finish(draft: _Draft) -> SmoothTerm:
         names=tuple(f"{draft.label}.{number + 1}" for number in range(block.width)),
         penalties=penalties,
         grouping=request.grouping,
-        covariates=request.covariates,
-        by=request.by,
+        covariates=covariates,
+        by=by,
         level=draft.level,
         basis=block.basis,
         transform=block.transform,

@@ -1,19 +1,22 @@
 """A smooth as a formula asks for it, and as a fitted term."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from bgam.arrays import Bools, Floats
-from bgam.bases.basis import Functions
-from bgam.design.data.covariate import Factor, Numeric, chain, columns_read
+from bgam.bases.basis import Functions, row_chunks
+from bgam.design.data.covariate import Entries, Factor, Numeric, chain, columns_read
 from bgam.design.data.table import Table
+from bgam.design.smooths.sites import Sites
 from bgam.design.terms.grouping import Grouping
 from bgam.design.terms.term import Term, too_rough
 from bgam.errors import BgamError
+
+type Reading = Numeric | Factor | Entries
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +33,8 @@ class SmoothRequest:
         The call as written, for messages.
     random_margins
         For a tensor product, the label of each factor of `grouping`, by its place in the call.
+    matrices
+        The matrix columns over whose entries the smooth is added up, with how many those are.
     """
 
     function: str
@@ -40,6 +45,7 @@ class SmoothRequest:
     grouping: Grouping | None
     text: str
     random_margins: Mapping[int, str]
+    matrices: Mapping[str, int] = field(default_factory=dict)
 
     @property
     def labels(self) -> list[str]:
@@ -49,6 +55,15 @@ class SmoothRequest:
             labels.insert(place, label)
         return labels
 
+    def read(self) -> tuple[tuple[Reading, ...], Reading | None]:
+        """Give the covariates and ``by`` as a term holds them, with those of a matrix marked."""
+
+        def marked(each: Numeric | Factor) -> Reading:
+            counts = [self.matrices[name] for name in each.columns if name in self.matrices]
+            return Entries(each.label, each.expression, counts[0]) if counts else each
+
+        return tuple(map(marked, self.covariates)), self.by and marked(self.by)
+
     def refuse(self, reason: str) -> BgamError:
         """Build an error that names the term."""
         return BgamError(f"{self.text}: {reason}")
@@ -57,6 +72,8 @@ class SmoothRequest:
 @dataclass(frozen=True, eq=False, kw_only=True)
 class SmoothTerm(Term):
     """One smooth, or one level's smooth under a factor ``by``.
+
+    If any of its variables has several `Entries`, a row's value is the sum over them.
 
     Attributes
     ----------
@@ -70,8 +87,8 @@ class SmoothTerm(Term):
         How many directions no penalty touches.
     """
 
-    covariates: tuple[Numeric | Factor, ...]
-    by: Numeric | Factor | None = None
+    covariates: tuple[Reading, ...]
+    by: Reading | None = None
     level: int | None = None
     basis: Functions
     transform: Floats
@@ -81,6 +98,27 @@ class SmoothTerm(Term):
     def functions(self) -> Functions:
         """The term's columns as functions of `covariates`, before ``by`` is applied."""
         return self.basis.combine(self.transform)
+
+    @cached_property
+    def entries(self) -> int:
+        """How many values each row adds up; 0 if the term reads no matrix."""
+        counts = (each.count for each in (*self.covariates, self.by) if isinstance(each, Entries))
+        return next(counts, 0)
+
+    @cached_property
+    def single(self) -> "SmoothTerm":
+        """The smooth itself, which is added up."""
+        covariates = tuple(each.single for each in self.covariates)
+        return replace(self, covariates=covariates, by=self.by and self.by.single)
+
+    @property
+    def measured(self) -> list[int]:
+        """The positions of the covariates that are no factors."""
+        return [axis for axis, each in enumerate(self.covariates) if not isinstance(each, Factor)]
+
+    def sites(self, table: Table, counts: Floats | None = None) -> Sites:
+        """Find where the rows that it `covers` evaluate its functions."""
+        return Sites.of(self.covariates, self.by, table, counts, self.covers(table))
 
     @property
     def periodic_columns(self) -> set[str]:
@@ -97,6 +135,8 @@ class SmoothTerm(Term):
 
     def values(self, table: Table, derivative: Mapping[str, int] | None = None) -> Floats:
         """Evaluate the columns or their derivatives."""
+        if self.entries:
+            return self._sums(table, derivative)
         members = self.covers(table) if isinstance(self.by, Factor) else None
 
         def evaluate(x: Floats, orders: tuple[int, ...]) -> Floats:
@@ -112,7 +152,18 @@ class SmoothTerm(Term):
             return self._evaluate(x[:, :-1], orders[:-1], bool(np.any(multiplier))) * multiplier
 
         by = [self.by] if isinstance(self.by, Numeric) else []
-        return chain(evaluate, [*self.covariates, *by], table, derivative)
+        return chain(evaluate, [*(each.single for each in self.covariates), *by], table, derivative)
+
+    def _sums(self, table: Table, derivative: Mapping[str, int] | None) -> Floats:
+        if not any((derivative or {}).values()):
+            plain = (0,) * len(self.covariates)
+            return self.sites(table).total(lambda x: self.basis.evaluate(x, plain)) @ self.transform
+        values = np.empty((len(table), self.width))
+        for rows in row_chunks(len(table), self.entries * self.width // 16):
+            long = table.unrolled(np.arange(len(table))[rows], self.entries, self.columns)
+            parts = self.single.values(long, derivative)
+            values[rows] = parts.reshape(-1, self.entries, self.width).sum(axis=1)
+        return values
 
     def _evaluate(self, x: Floats, orders: tuple[int, ...], needed: bool = True) -> Floats:
         """Evaluate the functions. They are not `needed` where ``by`` makes the term zero."""

@@ -8,18 +8,22 @@ few wildest are set aside: enough functions can fit any outlier.
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from scipy import special
 
 from bgam.arrays import Floats, Ints
-from bgam.design.data.covariate import Numeric, covariate_values
+from bgam.bases.cosines import cosines
+from bgam.design.data.covariate import Numeric
 from bgam.design.design import Design
+from bgam.design.smooths.sites import Sites
 from bgam.design.smooths.smooth_term import SmoothTerm
 from bgam.design.terms.grouping import by_level
 from bgam.design.terms.term import Term
 from bgam.diagnostics.finding import Finding
 from bgam.diagnostics.linearised import Linearised
+from bgam.formula.nodes import Node
 from bgam.latent.factorisation import whitening
 
 # The chance of a false alarm, over all terms and sizes.
@@ -122,20 +126,22 @@ def freedom_without(patterns: list[Pattern], model: Linearised) -> Floats:
 
 def _is_curve(design: Design, term: Term) -> bool:
     if isinstance(term, SmoothTerm):
-        return any(isinstance(covariate, Numeric) for covariate in term.covariates)
+        return bool(term.measured)
     if term.kind != "parametric" or len(term.columns) != 1:
         return False
     smoothed = any(t.kind == "smooth" and term.columns[0] in t.columns for t in design.terms)
     return design.columns[term.columns[0]].levels is None and not smoothed
 
 
-def _covariates(design: Design, term: Term) -> tuple[Floats, Floats]:
-    """Return a term's numeric covariates, and what its ``by`` multiplies each row by."""
-    table, ones = design.table, np.ones(len(design.table))
-    if not isinstance(term, SmoothTerm):
-        return table.numbers[term.columns[0]][:, None], ones
-    x = covariate_values([each for each in term.covariates if isinstance(each, Numeric)], table)
-    return x, term.by.values(table) if isinstance(term.by, Numeric) else ones * term.covers(table)
+def _sites(design: Design, term: Term, repeats: Floats) -> Sites:
+    """Return the values of a term's numeric covariates that count in some row."""
+    if isinstance(term, SmoothTerm):
+        sites, axes = term.sites(design.table, repeats), term.measured
+    else:
+        column = Numeric(term.columns[0], Node("name", term.columns[0]))
+        sites, axes = Sites.of([column], None, design.table, repeats), [0]
+    used = abs(sites.weights).sum(axis=0) > 0
+    return Sites(sites.x[used][:, axes], sites.counts[used], sites.weights[:, used])
 
 
 def _positions(x: Floats, repeats: Floats) -> Iterator[Floats]:
@@ -149,31 +155,17 @@ def _positions(x: Floats, repeats: Floats) -> Iterator[Floats]:
         yield even
 
 
-def _cosines(positions: Floats, count: int) -> Floats:
-    """Return the `count` slowest products of cosines on the unit cube."""
-    frequencies = np.zeros((1, 0), int)
-    for _ in positions.T:
-        steps = np.tile(np.arange(count), len(frequencies))
-        frequencies = np.column_stack([np.repeat(frequencies, count, axis=0), steps])
-        frequencies = frequencies[np.argsort(np.square(frequencies).sum(1), kind="stable")[:count]]
-    values = np.ones((len(positions), count))
-    for u, own in zip(positions.T, frequencies.T, strict=True):
-        # Cosines are flat at the ends of their range, so it is a little wider than the data's.
-        values *= np.cos(np.pi * np.outer(0.04 + 0.92 * u, np.arange(own.max() + 1)))[:, own]
-    return values
-
-
 def _best_offer(
     model: Linearised, term: Term, found: list[Pattern], level: float, clusters: Ints | None
 ) -> Pattern | None:
-    x, multiplier = _covariates(model.fitted.spec.design, term)
-    own = multiplier != 0
     repeats = model.fitted.repeats
+    sites = _sites(model.fitted.spec.design, term, repeats)
+    x, own = sites.x, abs(sites.weights).sum(axis=1) > 0
     rows = int(repeats[own].sum())
-    distinct = len(np.unique(x[own], axis=0 if x.shape[1] > 1 else None))
+    distinct = len(np.unique(x, axis=0 if x.shape[1] > 1 else None))
     width = term.width + 1
     most = min(max(130, width + 80), max(rows // 3, width + 4), 2 * distinct)
-    most = min(most, max(MOST_NUMBERS // len(x), width + 4))
+    most = min(most, max(MOST_NUMBERS // len(own), width + 4))
     sizes = sorted({min(round(max(width, 3) * growth), most) for growth in GROWTH})
     tamed, aside = model.tamed
     residuals = without(found, tamed)
@@ -183,14 +175,12 @@ def _best_offer(
     # A model with many effects leaves its residuals fewer degrees of freedom than rows.
     freedom = freedom_without(found, model)[own].sum()
     best = None
-    maps = list(_positions(x[own], repeats[own]))
+    maps = list(_positions(x, sites.counts))
     level /= len(maps)
     for crowded, positions in enumerate(maps):
-        cosines = np.zeros((len(x), sizes[-1]))
-        cosines[own] = _cosines(positions, sizes[-1]) * multiplier[own, None]
-        cosines = model.weigh(cosines)
-        cosines /= np.linalg.norm(cosines, axis=0) + np.finfo(float).tiny
-        offered = cosines - model.span @ (model.span.T @ cosines)
+        waves = model.weigh(sites.total(partial(cosines, count=sizes[-1]), positions))
+        waves /= np.linalg.norm(waves, axis=0) + np.finfo(float).tiny
+        offered = waves - model.span @ (model.span.T @ waves)
         unexplained = without(found, model.unexplained(offered))
         gram, scores = offered.T @ unexplained, offered.T @ residuals
         apart = without(found, offered)
@@ -222,7 +212,7 @@ def _best_offer(
             rest = rest if clusters is not None else rest / np.sqrt(repeats)
             noise = max(noise, _sandwich(columns, rest, clusters))
             if special.fdtrc(added, left, explained / added / noise) <= level:
-                bare = cosines[:, :size]
+                bare = waves[:, :size]
                 best = Pattern(term, size, distinct, free, bare, free, share, gain, bool(crowded))
     return None if best is None else _with_own_columns(model, best, found)
 

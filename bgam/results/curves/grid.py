@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from bgam.arrays import Bools, Floats, Ints
+from bgam.design.data.cells import as_cells
 from bgam.design.data.column import label_of, printed
 from bgam.design.data.covariate import Factor, Numeric
 from bgam.design.data.expression import columns_of, is_logical
@@ -83,7 +84,8 @@ class Plan:
         self.held = {c: own for c, own in given.items() if c not in (*request.x, *request.by)}
         columns = dict.fromkeys((*self.estimand.covariates, *self.estimand.fitted_columns))
         free = [name for name in columns if name not in request.names]
-        self.mixture = mixture_of(self.estimand, request, free, self.levels, self.shares)
+        single = [name for name in free if not self.design.columns[name].entries]
+        self.mixture = mixture_of(self.estimand, request, single, self.levels, self.shares)
         followers = self.mixture.followers
         self.stepped = {*self.mixture.keys, *(each.source for each in followers.values())}
         mixed = (*self.mixture.codes, *followers)
@@ -114,7 +116,8 @@ class Plan:
         self.run: Run | None = None
         for name in running:
             run = self._running(name, values)
-            axis, seen = run.axis, self._singled_out(name)
+            summed = request.summed.get(name)
+            axis, seen = run.axis, self._singled_out(name) if summed is None else summed
             if name in given:
                 points = self.design.columns[name].encode(given[name])
                 axis = axis.between(points.min(), points.max())
@@ -124,7 +127,7 @@ class Plan:
                 self.run = run if len(request.x) == 1 else None
             if seen is not None:
                 inside = seen[(seen >= axis.low) & (seen <= axis.high)]
-                axis = replace(axis, only=np.union1d(points, inside))
+                axis = replace(axis, only=np.union1d(points, inside), summed=summed)
             self.stretches[name] = axis
 
     def _settle_offsets(self, free: list[str]) -> None:
@@ -188,7 +191,10 @@ class Plan:
         return self._decoded(name, np.unique(found))
 
     def _usual(self, name: str) -> pd.Index:
-        """Return a number's median, or any one value of a factor."""
+        """Return a number's median, a matrix's mean row, or any one value of a factor."""
+        if self.design.columns[name].entries:
+            first, matrix = self.design.table.numbers[name][:1], self.design.table.numbers[name]
+            return pd.Index(as_cells(first + np.average(matrix - first, 0, self.shares)))
         if self.estimand.is_factor(name) or ties.is_binary(self.design.table.numbers[name]):
             return pd.Index(self.design.data[name].iloc[:1])
         return self._quantiles(name, [0.5])
@@ -283,7 +289,9 @@ class Plan:
         values = [f"{name} = {shown(own[0])}" for name, own in {**self.held, **medians}.items()]
         if values:
             first = len(self.held)
-            marked = [*values[:first], *(f"{value} (its median)" for value in values[first:])]
+            kinds = ("mean row" if self.design.columns[c].entries else "median" for c in medians)
+            usual = (f"{v} (its {kind})" for v, kind in zip(values[first:], kinds, strict=True))
+            marked = [*values[:first], *usual]
             notes.append(f"Held: {', '.join(marked)}.")
             self.qualifiers.append(f"at {_brief(values)}")
         mixed = [name for name in mixture.codes if name not in mixture.keys]
@@ -358,7 +366,7 @@ class Plan:
         layout = Layout(
             grid=cells[[*request.x, *request.by]].take(first).reset_index(drop=True),
             columns=self.design.columns,
-            numeric=tuple(c for c in cells if not estimand.is_factor(c)),
+            numeric=tuple(filter(estimand.is_number, cells)),
             stepped=tuple(self.stepped),
             uneven=tuple(
                 c

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 
 from bgam.arguments import choice
+from bgam.arrays import Floats
 from bgam.design.data.covariate import Factor, Numeric, columns_read
 from bgam.design.readings import Variable, as_column, rewritten, substituted, variables_of
 from bgam.design.smooths.smooth_term import SmoothTerm
@@ -34,6 +35,8 @@ class Request:
         Whether to keep to the combinations of `by` that some term covers in the data.
     standardised
         Whether the columns that it does not name are averaged over the data's rows.
+    summed
+        For the smooth of a matrix, the values of a column that every row adds up over.
     """
 
     x: tuple[str, ...]
@@ -43,6 +46,7 @@ class Request:
     stated: tuple[str, ...]
     occurring: bool = False
     standardised: bool = False
+    summed: Mapping[str, Floats] = field(default_factory=dict)
 
     @classmethod
     def of(
@@ -71,10 +75,10 @@ def _checked(at: Any) -> dict[str, Any]:
     return dict(at or {})
 
 
-def term_request(estimand: Estimand, at: Any, n: Any) -> Request:
+def term_request(estimand: Estimand, at: Any, n: Any, summed: Mapping[str, Floats]) -> Request:
     """Lay out the terms of a partial effect along their own variables."""
     at, first = _checked(at), estimand.spec.design.terms[estimand.terms[0]]
-    by = first.by if isinstance(first, SmoothTerm) else None
+    by = first.by.single if isinstance(first, SmoothTerm) and first.by else None
     own = [each for each in variables_of(first) if each is not by]
 
     def names(variable: Variable, as_read: bool) -> list[str]:
@@ -99,9 +103,11 @@ def term_request(estimand: Estimand, at: Any, n: Any) -> Request:
     held = [name for name in at if not np.ndim(np.array(at[name], dtype=object))]
     free = [c for c in dict.fromkeys((*free, *estimand.subject_columns)) if c not in groups + held]
     factors = [name for name in free if is_factor(name)]
+    if any(name in summed for name in free):  # Each exposure that is listed has a curve over lag.
+        factors += [name for name in free if name in at and name not in (*summed, *factors)]
     x = [name for name in free if name not in factors][:2] or factors[:1]
     groups = [name for name in (*groups, *factors) if name not in (*x, *held)]
-    return replace(Request.of(x, groups, at, n), occurring=isinstance(by, Factor))
+    return replace(Request.of(x, groups, at, n), occurring=isinstance(by, Factor), summed=summed)
 
 
 def settled(estimand: Estimand, request: Request) -> tuple[Estimand, Request]:

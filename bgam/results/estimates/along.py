@@ -91,6 +91,12 @@ def integration[R: Recipe](
 
 def area[R: Recipe](estimate: R, window: Sequence[Any] | None) -> R:
     """Integrate each curve over a window, or over the stretch where all have data."""
+    if (source := estimate._source) is not None and source.axis.summed is not None:
+        axis = source.axis
+        column, layout = estimate._layout.columns[axis.name], estimate._layout.per_curve()
+        start, end = (axis.low, axis.high) if window is None else _window(column, axis, window)
+        ends = [(np.array([row]), np.array([end])) for row in range(len(layout.grid))]
+        return _summed(estimate, layout, start, ends, "sum of", f"from {_span(column, start, end)}")
     curve, curves, weights, span = integration(estimate, window)
     targets = np.repeat(np.arange(len(curves)), [len(rows) for rows in curves])
     sums = WeightedSum.of(curve._quantity, targets, np.concatenate(curves), np.concatenate(weights))
@@ -98,10 +104,32 @@ def area[R: Recipe](estimate: R, window: Sequence[Any] | None) -> R:
     return estimate._derive(kept(sums), estimate._layout.per_curve(), meaning)
 
 
-def _integrated(meaning: Meaning, name: str, span: str) -> Meaning:
+def _summed[R: Recipe](
+    estimate: R, layout: Layout, start: float, ends: list[tuple[Ints, Floats]], name: str, span: str
+) -> R:
+    """Add up each curve as the model does. `ends` has its rows of `layout`, and their stops."""
+    source = estimate._source
+    assert source is not None and source.axis.summed is not None
+    points = source.axis.summed
+    base = source.at(points)
+    blocks = [1.0 * (points >= start) * (points <= x[:, None]) for _, x in ends]
+    matrix = _arranged(blocks, [rows for rows, _ in ends], base._layout.curves)
+    meaning = _integrated(estimate._meaning, name, f"each {source.axis.name} {span}", "Summed")
+    return estimate._derive(WeightedSum(base._quantity, matrix), layout, meaning)
+
+
+def _arranged(blocks: Sequence[Any], rows: list[Ints], columns: list[Ints]) -> sparse.csr_array:
+    """Put one block for each curve at its rows and columns."""
+    matrix = sparse.block_diag(list(map(sparse.csr_array, blocks)), format="csr")
+    matrix = matrix[np.argsort(np.concatenate(rows))][:, np.argsort(np.concatenate(columns))]
+    matrix.eliminate_zeros()
+    return matrix
+
+
+def _integrated(meaning: Meaning, name: str, span: str, how: str = "Integrated") -> Meaning:
     return meaning.then(
         f"{name} {meaning.operand}",
-        f"Integrated over {span}.",
+        f"{how} over {span}.",
         qualifiers=(*meaning.qualifiers, span),
         link=meaning.link,
         neutral=0.0 if meaning.neutral == 0 else None,
@@ -111,6 +139,10 @@ def _integrated(meaning: Meaning, name: str, span: str) -> Meaning:
 def cumulative[R: Recipe](estimate: R) -> R:
     """Integrate each curve up to each of its points, from where all of them first have data."""
     column, axis = axis_of(estimate, "cumulative()")
+    if axis.summed is not None:
+        (x, curves), first = estimate._layout.along(), axis.summed[0]
+        ends, span = [(rows, x[rows]) for rows in curves], f"from {shown(first)}"
+        return _summed(estimate, estimate._layout, first, ends, "cumulative", span)
     resolved = estimate._resolved._layout
     x = resolved.numbers(column.name)
     start = x[resolved.shared_rows("Choose the points with at=.")].min()
@@ -153,9 +185,7 @@ def _running[R: Recipe](
         base = source.at(points)
         places = base._layout.curves
         blocks = [sums[np.searchsorted(asked, x[rows])] for rows in curves]
-    matrix = sparse.block_diag(list(map(sparse.csr_array, blocks)), format="csr")
-    matrix = matrix[np.argsort(np.concatenate(curves))][:, np.argsort(np.concatenate(places))]
-    matrix.eliminate_zeros()
+    matrix = _arranged(blocks, curves, places)
     quantity = Integral(WeightedSum(base._quantity, matrix), estimate._quantity, layout.x[0])
     if layout.covered is not None:
         # What follows a gap in a group's data has that gap in it.

@@ -22,6 +22,8 @@ class Axis:
         That function; None where steps in it are steps in the column.
     only
         The points at which the curve exists, if it does not between them.
+    summed
+        The points that the model adds up over, as it does over lags.
     """
 
     name: str
@@ -29,6 +31,7 @@ class Axis:
     high: float
     scale: Node | None = None
     only: Floats | None = None
+    summed: Floats | None = None
 
     def scaled_by(self, node: Node) -> Axis | None:
         """Take an expression of the column as the scale, if it is monotone here."""

@@ -186,7 +186,10 @@ class Estimate(Recipe, Reported):
         return self._derive(self._quantity.derivative((wrt,) * order), layout, meaning, step)
 
     def cumulative(self) -> Estimate:
-        """Integrate each curve from its start to each of its points; dates count in days."""
+        """Integrate each curve from its start to each of its points; dates count in days.
+
+        A term's curve over the lags of a matrix covariate is summed instead, from the first lag.
+        """
         return along.cumulative(self)
 
     def average(
@@ -280,7 +283,7 @@ class Estimate(Recipe, Reported):
         """Integrate each curve over its covariate, or over ``window=(start, end)`` within it.
 
         The area is signed, and dates count in days. By default it is taken over the stretch where
-        all the curves have data.
+        all the curves have data. A term's curve over the lags of a matrix covariate is summed.
         """
         return along.area(self, window)
 

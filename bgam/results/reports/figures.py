@@ -103,8 +103,8 @@ def _effect(
             estimate = Questions(centred, posterior).term(term.label, n=SURFACE_POINTS)
 
     def draw(axes: Sequence[Axes]) -> None:
-        subjects = term.grouping is not None
-        marked = len(along) == 1 or (len(along) == 2 and len(design.data) <= MOST_MARKED)
+        subjects, seen = term.grouping is not None, estimate._spec.design
+        marked = len(along) == 1 or (len(along) == 2 and len(seen.data) <= MOST_MARKED)
         estimate.plot(axes, band=None if subjects else "auto", rug=rug and marked and not subjects)
         for ax in axes:
             if subjects and (legend := ax.get_legend()) is not None:
@@ -114,7 +114,7 @@ def _effect(
         if working is not None and len(along) == 1 and _is_one_curve(term, estimate):
             rows = term.covers(design.table) if isinstance(term, SmoothTerm) else slice(None)
             column = estimate._layout.columns[along[0]]
-            x = estimate._spec.design.table.numbers[column.name][rows]
+            x = seen.table.numbers[column.name][rows]
             effect = centred.design.terms[number].values(design.table)[rows] @ _weights(
                 design, posterior, number
             )
@@ -151,6 +151,8 @@ def _centred(spec: Specification, number: int) -> Specification:
 
 def _is_one_curve(term: Term, estimate: Estimate) -> bool:
     """Say whether a term of the mean is a function of one column, in one group at most."""
+    if isinstance(term, SmoothTerm) and term.entries:
+        return False
     by = term.by.columns if isinstance(term, SmoothTerm) and isinstance(term.by, Factor) else ()
     alone = len(list(variables_of(term))) == 1 + bool(by)
     whole = alone and estimate._layout.x[0] not in term.columns
@@ -199,7 +201,7 @@ def basis_figure(spec: Specification, posterior: Posterior, label: str) -> Figur
         if isinstance(term, SmoothTerm)
         and term.grouping is None
         and len(term.covariates) == 1
-        and isinstance(term.covariates[0], Numeric)
+        and term.measured
     }
     if not curves.keys() >= set(chosen):
         others = listing(term.label for term, _ in curves.values())
@@ -211,6 +213,7 @@ def basis_figure(spec: Specification, posterior: Posterior, label: str) -> Figur
     figure, axes = panels(4 * len(chosen), columns=2 if len(chosen) == 1 else 4, size=(3.8, 3.0))
     for row, number in enumerate(chosen):
         term, covariate = curves[number]
+        assert not isinstance(covariate, Factor)
         seen = covariate.values(design.table)
         x = np.linspace(seen.min(), seen.max(), 300)
         functions = term.basis.evaluate(x[:, None], (0,))
