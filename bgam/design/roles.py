@@ -59,7 +59,7 @@ class Roles:
 
     def read(self, node: Node, predictor: str) -> Sequence[SmoothRequest | Effect]:
         """Read a call as a smooth, or as random effects if it is ``s`` with ``bs="re"``."""
-        options = _options(node)
+        options, matrices = _options(node), self._matrices(node)
         basis = options.get("bs") if node.value == "s" else None
         scheme = scheme_of(basis)
         if node.value == "s":
@@ -69,7 +69,7 @@ class Roles:
             factors, random = self._margins(node)
         grouping = self.groupings.read(random) if random or scheme.random else None
         covariates = tuple(
-            self.variables.factor(arg) if arg in factors else self.variables.numeric(arg)
+            self.variables.factor(arg) if arg in factors else self.variables.entrywise(arg)
             for arg in node.positional
             if arg not in random
         )
@@ -84,8 +84,20 @@ class Roles:
             grouping,
             node.place.text,
             margins,
+            matrices,
         )
         return self._effects(node, request) if scheme.effects else [request]
+
+    def _matrices(self, node: Node) -> dict[str, int]:
+        """Find the matrices over whose columns a call adds up."""
+        args = (*node.positional, *filter(None, [node.keywords.get("by")]))
+        found = {name: n for arg in args for name, n in self.variables.matrices(arg).items()}
+        if len(set(found.values())) > 1:
+            sizes = ", ".join(f"{name} has {count}" for name, count in found.items())
+            raise node.error(f"The matrices of a smooth need equally many columns, but {sizes}.")
+        if found and node.value == "s" and scheme_of(_options(node).get("bs")).effects:
+            raise node.error('bs="re" takes no matrix. For a random curve over lag, use bs="fs".')
+        return found
 
     def _factors(self, node: Node, basis: Any) -> tuple[Node, ...]:
         args, scheme = node.positional, scheme_of(basis)
@@ -137,6 +149,8 @@ class Roles:
 
     def _is_whole(self, node: Node) -> bool:
         """Judge by the values, since a missing one turns an integer column into floats."""
+        if self.variables.matrices(node):
+            return False
         values = self.variables.numeric(node).values(self.sample.table)
         return bool((values == np.rint(values)).all())
 
@@ -160,7 +174,7 @@ class Roles:
                     f"by={name} is ambiguous: it holds {count} whole numbers. Write by=C({name}) "
                     f"for one curve at each value, or by=I({name}) to multiply a curve by it."
                 )
-        return self.variables.numeric(node)
+        return self.variables.entrywise(node)
 
     def _effects(self, node: Node, request: SmoothRequest) -> list[Effect]:
         options, grouping, by = request.options, request.grouping, request.by

@@ -45,10 +45,11 @@ def gaps(case):
     pairs = [(fit.predict(data.iloc[case["rows"]], scale="link"), case["eta"], case["se"])]
     if "term" in case:
         label = next(label for label in fit.edf.index if label.startswith(("s(", "t")))
-        term = fit.term(label, pd.DataFrame(case["points"]))
-        if "against" in case:
-            base = pd.DataFrame(case["points"]).assign(**case["against"])
-            term = term - fit.term(label, base)
+        points = pd.DataFrame(case["points"])
+        term = fit.term(label, points)
+        for name, value in case.get("against", {}).items():
+            both = pd.concat([points, points.assign(**{name: value}).drop_duplicates()])
+            term = fit.term(label, both).difference(name, reference=value)
         pairs.append((term, case["term"]["value"], case["term"]["se"]))
     tables = [(estimate.to_frame(), value, se) for estimate, value, se in pairs]
     return {
@@ -59,8 +60,6 @@ def gaps(case):
 
 
 @pytest.mark.filterwarnings("ignore::bgam.BgamWarning")
-@pytest.mark.parametrize(
-    "name", [name for name in MODELS if not name.startswith(("lag", "signal"))]
-)
+@pytest.mark.parametrize("name", MODELS)
 def test_agrees_with_mgcv(name):
     assert not {what: gap for what, gap in gaps(MODELS[name]).items() if not gap <= LIMITS[what]}

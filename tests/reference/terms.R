@@ -105,9 +105,10 @@ lags <- list(lag = c(0, 1, 3, 6))
 by_mgcv("lag_air", "airquality", "log(Ozone) ~ s(lag, by=heat, k=5) + s(Wind)", points = c(lags, heat = 1))
 by_mgcv("lag_air_surface", "airquality", "log(Ozone) ~ te(heat, lag, k=c(4,5)) + s(Wind)",
         points = c(lags, heat = 90), against = list(heat = 70))
-by_mgcv("lag_air_sum", "airquality", "log(Ozone) ~ s(heat, k=6)", points = list(heat = c(60, 75, 90)))
+by_mgcv("lag_air_sum", "airquality", "log(Ozone) ~ s(heat, k=6)",
+        points = list(heat = c(60, 80, 90)), against = list(heat = 70))
 by_mgcv("lag_river", "ice_river", "flow ~ s(lag, by=rain) + s(day)", "gamma", points = c(lags, rain = 1))
-by_mgcv("lag_river_surface", "ice_river", "log(flow) ~ te(heat, lag) + te(rain, lag, k=4)",
+by_mgcv("lag_river_surface", "ice_river", "log(flow) ~ te(heat, lag)",
         points = c(lags, heat = 8), against = list(heat = 0))
 by_mgcv("lag_river_weighted", "ice_river", "log(flow) ~ te(heat, lag, by=rain, k=4)",
         points = c(lags, heat = 5, rain = 1))

@@ -7,8 +7,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import is_list_like
+from scipy import sparse
 
 from bgam.arrays import Floats
+from bgam.design.data.cells import as_cells, as_matrix, holds_arrays
 from bgam.design.data.column import Column, printed, read_labels
 from bgam.design.data.table import Table
 from bgam.design.data.text import lookalikes, tidy, tidy_column
@@ -68,7 +71,8 @@ class Frame:
                 )
             raise unknown("column", name, self.names, loose=True)
         column = self._data[self._keys[found[0]]]
-        return _from_polars(column) if self._polars else _from_pandas(column)
+        values = _from_polars(column) if self._polars else _from_pandas(column)
+        return as_cells(as_matrix(name, values), values.index) if holds_arrays(values) else values
 
     def read(self, name: str, *, response: bool = False) -> pd.Series:
         """Give one column for a new model, with its text tidied.
@@ -102,7 +106,7 @@ def encode_frame(data: Any, columns: Iterable[Column]) -> Table:
         values = frame.like(column)
         if column.kind != "factor":
             table.numbers[column.name] = finite_numbers(column, values)
-            table.missing[np.isnan(table.numbers[column.name])] = True
+            table.missing[np.isnan(table.numbers[column.name]).nonzero()[0]] = True
         if column.levels is not None:
             table.labels[column.name] = read_labels(column.name, values)[0]
             table.missing[table.labels[column.name].codes < 0] = True
@@ -127,8 +131,8 @@ def _refuse_lookalikes(column: Column, labels: tuple[str, ...]) -> None:
 def finite_numbers(column: Column, values: pd.Series) -> Floats:
     """Encode a column as floats, refusing infinite ones."""
     numbers = column.encode(values)
-    infinite = np.isinf(numbers)
-    if infinite.any():
+    infinite = np.unique(np.isinf(numbers).nonzero()[0])
+    if len(infinite):
         raise BgamError(
             f"Column {column.name!r} is infinite in rows {listing(values.index[infinite], 5)}. "
             "Correct the values, or set them to NaN to leave the rows out."
@@ -138,10 +142,29 @@ def finite_numbers(column: Column, values: pd.Series) -> Floats:
 
 def _from_mapping(data: Mapping[Any, Any]) -> pd.DataFrame:
     try:
-        single = all(np.ndim(values) == 0 for values in data.values())
-        return pd.DataFrame(dict(data), index=[0] if single else None)
+        columns = {name: _as_column(values) for name, values in data.items()}
+        single = not any(map(is_list_like, columns.values()))
+        return pd.DataFrame(columns, index=[0] if single else None)
     except (ValueError, TypeError) as error:
-        raise BgamError(f"The dictionary does not form a table: {error}.") from None
+        remedy = ""
+        if shapes := {name: v.shape for name, v in data.items() if getattr(v, "ndim", 0) > 1}:
+            remedy = (
+                f" Every column needs the rows of a matrix, {shapes}: repeat lags by np.tile()."
+            )
+        raise BgamError(f"The dictionary does not form a table: {error}.{remedy}") from None
+
+
+def _as_column(values: Any) -> Any:
+    """Put the rows of a matrix or a frame into cells. A matrix of one column is that column."""
+    if len(shape := getattr(values, "shape", ())) < 2:
+        nested = getattr(getattr(values, "dtype", None), "is_nested", bool)()  # a Polars Series
+        return values.to_list() if nested else values
+    if not isinstance(values, np.ma.MaskedArray):
+        matrix = np.asarray(values.toarray() if sparse.issparse(values) else values)
+    else:
+        matrix = np.ma.filled(values.astype(float), np.nan)
+    column = matrix[:, 0] if shape[1:] == (1,) else as_cells(matrix).to_numpy()
+    return pd.Series(column, values.index) if isinstance(values, pd.DataFrame) else column
 
 
 def _from_pandas(column: pd.Series) -> pd.Series:

@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable
+from copy import copy
 from dataclasses import replace
 from typing import Any
 
@@ -93,6 +94,26 @@ class Variables:
             and (origin := self.sample.columns[name.value].origin) is not None
         ]
         return Numeric(node.label, self._freeze(node, min(origins, default=None))[0])
+
+    def matrices(self, node: Node) -> dict[str, int]:
+        """Find the matrix columns that a piece reads, with their numbers of entries."""
+        columns = (self.sample.columns.get(name.value) for name in node.names())
+        return {column.name: column.entries for column in columns if column and column.entries}
+
+    def entrywise(self, node: Node) -> Numeric:
+        """Read a piece as a number for each entry of its matrices, or else for each row."""
+        if not (matrices := self.matrices(node)):
+            return self.numeric(node)
+        if _bare(node).function in ("scale", "center"):
+            raise node.error("R would scale each column of a matrix apart. Scale it in the data.")
+        long, (entries, *_) = Variables(copy(self.sample)), matrices.values()
+        columns, table = self.sample.columns, self.sample.table
+        names = [name.value for name in node.names()]
+        long.sample.table = table.unrolled(np.arange(len(table)), entries, names)
+        long.sample.columns = {name: replace(own, entries=0) for name, own in columns.items()}
+        if (counts := self.frequencies.counts) is not None:
+            long.frequencies = Frequencies(counts.repeat(entries))
+        return long.numeric(node)
 
     def factor(self, node: Node) -> Factor:
         """Read a piece as a level for each row, whatever its type."""
@@ -225,6 +246,11 @@ class Variables:
     def _column(self, node: Node, epoch: np.datetime64 | None) -> Node:
         if node.value not in self.sample.columns:
             return constant(float(CONSTANTS[node.value]))
+        if self.matrices(node):
+            raise node.error(
+                f"{node.label} is a matrix, which can only be a covariate or the by= of a smooth, "
+                f"as in s(lag, by={node.label}). For a term on each of its columns, split it."
+            )
         name, origin = Node("name", node.value), self.sample.columns[node.value].origin
         if origin is None or epoch is None or origin.to_datetime64() == epoch:
             return name
