@@ -41,6 +41,7 @@ _SPELLINGS = {
         "Replace it by '-', then convert it with pd.to_numeric().",
     ),
 }
+_ARRAY = re.compile(r"[(\[] ?([^ ,]*\d[^ ,]*[ ,]+){2,}.+[)\]]")
 _WITH_UNIT = re.compile(r"([$\u00a3\u20ac\u00a5]?) ?[-+]?\d[\d.,]* ?(\D*)")
 _DAY, _YEAR = r"(0?[1-9]|[12]\d|3[01])", r"(1[6-9]|20)\d\d"
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
@@ -173,6 +174,11 @@ def misreading(
     few = 0 if needed else FEW_LEVELS
     if len(labels) <= few and _are_codes(labels):
         return None
+    if len(labels) > few and all(map(_ARRAY.fullmatch, labels)):
+        return (
+            f"arrays stored as text or tuples, such as {labels[0][:40]!r}. For a matrix, give a "
+            "2-D array in a dictionary of columns, or put an array or a list in each cell."
+        )
     dates = [label for label in labels if _DATE.fullmatch(label)]
     parts = [label for label in labels if _PART_OF_DATE.fullmatch(label)]
     if 2 * len(dates) > len(labels) or len(parts) > max(few, len(labels) / 2):
