@@ -1,4 +1,4 @@
-"""Fit 770 awkward simulated models, and count how the fits end.
+"""Fit 889 awkward simulated models, and count how the fits end.
 
 Each must give finite answers or a BgamError. Of the default NUTS fits of well-specified models,
 99% must have no divergence and an R-hat of at most 1.01, and every other one must warn.
@@ -7,7 +7,7 @@ Each must give finite answers or a BgamError. Of the default NUTS fits of well-s
     python benchmarks/sweep.py FOLDER --report    # only report
 
 The exit status is 1 if a requirement is missed. To look at one model, call
-``properties.generated.numbered(number)`` with tests/ on the path.
+``properties.further_cases.numbered(number)`` with tests/ on the path.
 """
 
 import argparse
@@ -19,9 +19,11 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
-from properties.generated import AWKWARD, numbered
+from properties.further_cases import NUMBERS, numbered
+from properties.generated import AWKWARD
 from properties.trial import converged, trial, unwarned
 
+MODELS = [*range(770), *NUMBERS]
 ENGINES = ("empirical", "nuts", "prior")
 # Seconds after which a fit counts as a hang. The run then stops, and resumes with the next model.
 PATIENCE = 300
@@ -87,7 +89,7 @@ def main():
     )
     cli.add_argument("folder", type=Path, help="where results are added to any already there")
     cli.add_argument("--engines", nargs="+", choices=ENGINES, default=ENGINES[:2])
-    cli.add_argument("--numbers", nargs="+", type=int, default=range(770), help="which models")
+    cli.add_argument("--numbers", nargs="+", type=int, default=MODELS, help="which models")
     cli.add_argument("--report", action="store_true", help="fit nothing")
     arguments = cli.parse_args()
     path = arguments.folder / "sweep.jsonl"

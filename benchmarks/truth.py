@@ -8,6 +8,9 @@ Each fit is scored on the share of its pointwise intervals that cover the truth:
 typical subject, or the categories' probabilities, at up to 100 of the data's rows; and for its
 linear coefficients. It is also scored on whether the simultaneous band of the curve along x
 covers. A fit or query that fails covers nothing. tests/properties/known_truths.py has the design.
+
+With --further the terms are t2(), the sphere, pc= and distributed lags, from further_truths.py
+beside it. For a lag the band is that of the cumulative effect.
 """
 
 import re
@@ -22,6 +25,7 @@ from harness import table
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
+from properties import further_truths
 from properties.known_truths import BOTH_SERIES, DECKS, generate
 from properties.scoring import fitted, score
 
@@ -32,12 +36,17 @@ ENOUGH = 100
 LISTED = 15
 
 
+def planned(options):
+    return ENOUGH * len(further_truths.TERMS) if options.further else FITS
+
+
 def sampling(options):
     return {name: value for name in ("chains", "draws") if (value := getattr(options, name))}
 
 
 def path(options, engine):
     changed = "".join(f"-{k}{v}" for k, v in sampling(options).items() if engine == "nuts")
+    changed += "-further" * options.further
     return options.folder / f"truth-{options.seed}-{engine}{changed}.jsonl"
 
 
@@ -57,8 +66,8 @@ def stop(*_):
 
 
 def analyse(job, number):
-    seed, engine, settings, limit = job
-    case = generate(seed, number)
+    seed, engine, settings, limit, further = job
+    case = (further_truths.generate if further else generate)(seed, number)
     known = {"model": describe(case), "redraws": case.redraws}
     if limit:
         signal.signal(signal.SIGPROF, stop)
@@ -70,7 +79,7 @@ def analyse(job, number):
 
 
 def show(options):
-    case = generate(options.seed, options.case)
+    case = (further_truths.generate if options.further else generate)(options.seed, options.case)
     print(describe(case), f"True coefficients: {case.coefficients}", sep="\n")
     for engine in options.engines:
         print(score(case, engine, options.case, **sampling(options)))
@@ -119,8 +128,9 @@ def report(options, engine):
     if fits.empty:
         return print("There are no fits yet.")
     fits = fits.reindex(columns=fits.columns.union(["coefficients", "failure", "rmse"]))
+    decks = further_truths.DECKS if options.further else DECKS
     strata = {("all", ""): fits} | {
-        (factor, level): fits[fits[factor] == level] for factor in DECKS for level in DECKS[factor]
+        (factor, level): fits[fits[factor] == level] for factor in decks for level in decks[factor]
     }
     rows, misses = [], []
     for (factor, level), own in strata.items():
@@ -132,6 +142,7 @@ def report(options, engine):
     listing("The worst fits", fits.nsmallest(LISTED, "mean"), "mean", "coefficients", "band")
     listing("The slowest fits", fits.nlargest(LISTED, "seconds"), "seconds")
     changed = "".join(f" --{name} {value}" for name, value in sampling(options).items())
+    changed += " --further" * options.further
     command = f"{options.folder} --seed {options.seed} --engines {engine}{changed} --case CASE"
     print(f"To repeat one: `python benchmarks/truth.py {command}`\n")
     kinds("Failures", fits["failure"].dropna())
@@ -143,20 +154,22 @@ def report(options, engine):
     )
     claim = f"Every stratum of at least {ENOUGH} fits covers at least {TARGETS[engine]:.0%}"
     missed = f" ({'; '.join(misses)})" * bool(misses)
-    replication.verdict(claim + missed, not misses, len(fits) >= FITS)
+    replication.verdict(claim + missed, not misses, len(fits) >= planned(options))
 
 
 if __name__ == "__main__":
     cli = replication.parser(__doc__)
     cli.add_argument("--seed", type=int, default=0)
-    cli.add_argument("--fits", type=int, default=FITS, dest="replicates", help="for each engine")
+    cli.add_argument("--fits", type=int, dest="replicates", help="for each engine")
     cli.add_argument("--first", type=int, default=0, help="fit no case with a lower number")
     cli.add_argument("--engines", nargs="+", choices=list(TARGETS), default=list(TARGETS))
     cli.add_argument("--chains", type=int, help="in place of the default")
     cli.add_argument("--draws", type=int, help="in place of the default")
     cli.add_argument("--limit", type=float, help="CPU seconds after which a fit counts as failed")
     cli.add_argument("--case", type=int, help="fit only this case, and print its summary")
+    cli.add_argument("--further", action="store_true", help="fit the further kinds of term")
     options = cli.parse_args()
+    options.replicates = options.replicates or planned(options)
     if options.case is not None:
         sys.exit(show(options))
     if not options.report:
@@ -165,7 +178,7 @@ if __name__ == "__main__":
                 path(options, e),
                 replication.in_python,
                 analyse,
-                (options.seed, e, sampling(options), options.limit),
+                (options.seed, e, sampling(options), options.limit, options.further),
             )
             for e in options.engines
         ]

@@ -99,6 +99,7 @@ class Case:
     probabilities: Callable | None  # rows by categories, for a binary or ordinal response
     coefficients: dict
     redraws: int
+    eta: Callable  # the linear predictor, of a table of rows
 
 
 def levels_of(seed, number):
@@ -365,14 +366,14 @@ def draw(rng, family, link, eta, mu, w, p):
     return rng.poisson(mu) * (rng.random(n) >= p["zi"])
 
 
-def attempt(rng, levels, redraws):
+def attempt(rng, levels, redraws, part=fixed_part):
     family = levels["family"]
     (links, second), shares = FAMILIES[family], family in ("binomial", "beta_binomial")
     link = links[0] if levels["link"] == "default" else str(rng.choice(links[1:]))
     # The density of the rows falls as 1 / n^2 within a bin, since large fits take the time.
     n = int(1 / rng.uniform(*(1 / end for end in reversed(ROWS[levels["rows"]]))))
     unbounded = link == links[0] and family in ("gaussian", "student_t", "binomial", "ordinal")
-    data, terms, curves, coefficients = fixed_part(rng, levels, n, unbounded)
+    data, terms, curves, coefficients = part(rng, levels, n, unbounded)
     subject, time, effects, bound = subjects_part(rng, levels, n)
 
     lines = {}
@@ -481,6 +482,7 @@ def attempt(rng, levels, redraws):
         probabilities if shares or family == "ordinal" else None,
         {name: unit * value for name, value in (coefficients | lines).items()},
         redraws,
+        eta,
     )
 
 

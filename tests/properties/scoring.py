@@ -61,6 +61,18 @@ def band_covers(case, fit, rows):
     return float(inside(frame, case.mean(grid)).all())
 
 
+def cumulative_band_covers(case, fit):
+    """Raise the exposure from its first quartile to its third, at one lag after another."""
+    past = np.stack(case.data["past"])
+    low, high = np.quantile(np.unique(past), [0.25, 0.75])
+    histories = np.where(np.tri(past.shape[1] + 1, past.shape[1], -1), high, low)
+    eta = case.eta(case.data.iloc[[0] * len(histories)].assign(past=list(histories)))
+    label = next(label for label in fit.edf.index if "lag" in label)
+    effect = fit.term(label, at={"past": [low, high]}).difference("past", reference=low)
+    frame = effect.cumulative().to_frame(band="simultaneous")
+    return float(inside(frame[frame["past"] == high], eta[1:] - eta[0]).all())
+
+
 def score(case, engine, seed, **sampling):
     """Return the shares covered, and what went wrong. What is not answered covers nothing."""
     record = {"mean": 0.0, "band": 0.0} | ({"coefficients": 0.0} if case.coefficients else {})
@@ -77,7 +89,10 @@ def score(case, engine, seed, **sampling):
                 frame = fit.coefficients.loc[list(case.coefficients)]
                 truth = np.array(list(case.coefficients.values()))
                 record["coefficients"] = float(inside(frame, truth).mean())
-            record["band"] = band_covers(case, fit, rows)
+            lagged = "lag" in case.data
+            record["band"] = (
+                cumulative_band_covers(case, fit) if lagged else band_covers(case, fit, rows)
+            )
         except Exception as error:
             record["failure"] = f"{type(error).__name__}: {error}"
     return record | {"warnings": sorted({f"{w.category.__name__}: {w.message}" for w in caught})}

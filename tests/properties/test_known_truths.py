@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from properties import further_truths
 from properties.known_truths import FAMILIES, generate, levels_of
 from properties.scoring import score
 
@@ -70,3 +71,10 @@ def test_reml_covers_sharp_curves_in_large_data():
     sharp = {"effect": ["wiggly", "very steep"], "terms": ["smooth", "two smooths", "cycle"]}
     found = coverage(cases(12, rows=["2,000 to 20,000"], subjects=["none"], **sharp), "reml")
     assert found["mean"] >= 0.85, found
+
+
+def test_reml_covers_with_the_further_terms():
+    chosen = (further_truths.generate(SEED, number) for number in range(30))
+    records = [score(case, "reml", 0) for case in chosen if len(case.data) < 400]
+    for measure in ("mean", "band"):
+        assert np.mean([record[measure] for record in records]) >= 0.85

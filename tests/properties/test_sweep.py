@@ -1,6 +1,7 @@
 """A short slice of benchmarks/sweep.py."""
 
 import pytest
+from properties import further_cases
 from properties.generated import AWKWARD, FIRST_SERIES, LATER, numbered
 from properties.trial import converged, trial, unwarned
 
@@ -28,3 +29,11 @@ def test_nuts_converges_or_warns(number):
 def test_the_prior_answers_for_every_family():
     for number in [*range(12), *MORE]:
         assert finished(numbered(number), "prior")["outcome"] == "fit"
+
+
+@pytest.mark.parametrize("number", further_cases.NUMBERS[: len(further_cases.REWRITES)])
+def test_further_terms_fit_and_converge(number):
+    case = further_cases.numbered(number)
+    assert finished(case, case.method)["outcome"] == "fit"
+    if case.hazard in AWKWARD:
+        assert converged(finished(case, "nuts"))
