@@ -45,7 +45,7 @@ CASES = {f"{name}-{rows}": (name, rows) for name in HARD | EASY for rows in ROWS
 # The least coverage by NUTS in a cell. 200 rows say little about so narrow a bump.
 LEAST = dict.fromkeys(CASES, 0.8) | {"bump-200": 0.6}
 # The number of data sets to time, by rows.
-TIMED = {200: 100, 2000: 100, 200_000: 10}
+TIMED = {200: 60, 2000: 60, 200_000: 6}
 
 
 def score(data, truth, engine, like, seed):

@@ -37,10 +37,11 @@ def leading_eigenpairs(
         return _largest(multiply(np.eye(size)), count)
     # The start is fixed, and has a part along every eigenvector however symmetric the data.
     fresh, used, check = _start(block, size), 0, 2 * count + 2 * block
-    space, reduced = np.empty((2 * check, size)), np.zeros((2 * check,) * 2)
+    space = np.empty((size, size))  # Rows that are never reached take no memory.
+    reduced = np.zeros((2 * check,) * 2)
     while used + block <= size:
-        if used + block > len(space):
-            space, reduced = np.pad(space, ((0, check), (0, 0))), np.pad(reduced, (0, check))
+        if used + block > len(reduced):
+            reduced = np.pad(reduced, (0, check))
         space[used : used + block] = fresh
         used += block
         known = space[:used]
