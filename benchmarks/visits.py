@@ -12,7 +12,7 @@ from scipy.special import expit
 
 import bgam
 
-REPLICATES = 40
+REPLICATES = 20
 # By the lag.
 CORRELATIONS = {
     "none": lambda lag: 1.0 * (lag == 0),
