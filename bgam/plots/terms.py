@@ -54,4 +54,4 @@ def gather_legends(figure: Figure, axes: Sequence[Axes]) -> None:
             handles |= dict(zip(texts, legend.legend_handles, strict=True))
             legend.remove()
     if handles:
-        figure.legend(handles.values(), handles, loc="outside lower center", ncols=2, frameon=False)
+        figure.legend(handles.values(), handles, loc="outside lower center", ncols=3, frameon=False)

@@ -11,10 +11,12 @@ from bgam.specification import LATENT_SD, Specification, unpenalised_key
 
 # By a parameter's name, without any label. One that is not here goes unexplained.
 OF_FAMILIES = {
-    "shape": "shape: larger means less spread",
+    "shape": "larger means less spread",
     "theta": "larger means less overdispersion",
     "nu": "degrees of freedom: smaller means heavier tails",
     "df": "degrees of freedom of these effects",
+    "skew": "positive means a longer upper tail",
+    "tail": "below 1 means heavier tails than a normal's",
     "zi": "share of extra zeros",
     "hu": "share of zeros",
     "cutpoint": "threshold between these categories",
