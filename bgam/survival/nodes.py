@@ -19,6 +19,7 @@ from bgam.design.clock import Nodes
 from bgam.design.data.covariate import Numeric
 from bgam.design.data.table import Table
 from bgam.design.design import Design
+from bgam.design.repeated import Repeated
 from bgam.families.base import Extras
 from bgam.families.poisson import Poisson
 from bgam.families.response import Response, Rows
@@ -56,12 +57,15 @@ class _NodeDesign(Design):
 
     @cached_property
     @override
-    def training(self) -> tuple[Floats, ...]:
-        design = self.whole.design
-        return tuple(
-            term.values(self._running) if n in design.moving else values.take(self.nodes.rows, 0)
-            for n, (term, values) in enumerate(zip(design.terms, design.training, strict=True))
-        )
+    def training(self) -> tuple[Any, ...]:
+        design, found = self.whole.design, list[Any]()
+        for number, (term, values) in enumerate(zip(design.terms, design.training, strict=True)):
+            if number in design.moving:
+                found.append(term.values(self._running))
+            else:
+                repeated = Repeated(values, self.nodes.rows)
+                found.append(np.asarray(repeated) if term.grouping else repeated)
+        return tuple(found)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
