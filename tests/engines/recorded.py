@@ -31,8 +31,9 @@ def sampler_target(model, staged):
     from bgam.engines.nuts import stages, target
     from bgam.engines.nuts.anchor import anchor_at_mode
     from bgam.latent.criterion import Criterion
+    from bgam.survival.nodes import at_nodes
 
-    criterion = Criterion(model.specification, "posterior", small=4)
+    criterion = Criterion(at_nodes(model.specification), "posterior", small=4)
     # Any anchor will do, and a fixed one does not depend on where a search stops.
     z = criterion.model.unconstrain({p.key: p.start for p in model.specification.parameters})
     state = criterion.differentiate(criterion.at(z))

@@ -18,6 +18,7 @@ from bgam.engines.pymc.definition import variable_name
 from bgam.families.registry import FAMILIES
 from bgam.latent.criterion import Criterion
 from bgam.latent.search import minimise
+from bgam.survival.nodes import at_nodes
 
 UNCOMPILED = pytensor.compile.Mode("py", "merge")
 PRIOR_CASES = {
@@ -77,6 +78,8 @@ RESPONSES = {
     "ordinal": "grade",
     "beta_binomial": "cbind(wins, losses)",
     "shash": "positive",
+    "weibull": "positive",
+    "hazard": "Surv(positive, count > 0)",
     "hurdle_poisson": "inflated",
     "hurdle_negative_binomial": "inflated",
     "hurdle_gamma": "amount",
@@ -130,7 +133,7 @@ class Reference:
 
 
 def check(model):
-    spec, rng = model.specification, np.random.default_rng(0)
+    spec, rng = at_nodes(model.specification), np.random.default_rng(0)
     if spec.scaled_errors:
         target = Target(*first_anchor(spec)[:2])
     else:

@@ -26,6 +26,7 @@ EXTRAS = {
     "binomial": {},
     "poisson": {},
     "gamma": {"shape": 2.5},
+    "weibull": {"shape": 1.7},
     "negative_binomial": {"theta": 1.7},
     "beta": {"phi": 6.0},
     "tweedie": {"phi": 1.2, "power": 1.4},
@@ -40,6 +41,7 @@ EXTRAS = {
     "zero_inflated_negative_binomial": {"theta": 1.7, "zi": 0.3},
 }
 CENSORABLE = ["gaussian", "lognormal", "student_t", "gamma", "poisson", "negative_binomial"]
+CENSORABLE += ["weibull"]
 EVERY_LINK = [(name, link) for name in EXTRAS for link in FAMILIES[name].links]
 
 
@@ -171,6 +173,8 @@ def reference(name, eta, mu, weights, trials, link="logit"):
             return SinhArcsinh(mu, **p)
         case "poisson":
             return stats.poisson(mu)
+        case "weibull":
+            return stats.weibull_min(p["shape"], scale=mu)
         case "gamma":
             return stats.gamma(p["shape"] * weights, scale=mu / (p["shape"] * weights))
         case "negative_binomial":

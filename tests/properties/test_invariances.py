@@ -37,7 +37,8 @@ def offset(case, rows):
 
 
 def test_the_examples_reach_every_part():
-    assert {recipe.family for recipe in COVERING} == set(LINKS) >= set(FAMILIES) - {"bernoulli"}
+    elsewhere = {"bernoulli", "hazard", "weibull"}  # tests/survival has the last two's invariances.
+    assert {recipe.family for recipe in COVERING} == set(LINKS) >= set(FAMILIES) - elsewhere
     built_in = {name for name, basis in registered().items() if "bgam." in basis.__module__}
     assert built_in <= {"tp", *re.findall(r"bs='(\w+)'", str(COVERING))}
     assert {recipe.structure for recipe in COVERING} == {None, *STRUCTURES}
