@@ -58,7 +58,8 @@ def trial(name, seed, n=500, sites=25):
 
 def coverage(options):
     """Count the trials in which a 95% simultaneous band holds the whole true curve."""
-    for name, (_, _, sd) in TRIALS.items():
+    for name in options.trials:
+        sd = TRIALS[name][2]
         formula = "Surv(time, event) ~ x + s(time, by=arm)" + " + (1 | site)" * bool(sd)
         held, divergent = [], 0
         for seed in range(options.first, options.first + options.replicates):
@@ -133,6 +134,7 @@ if __name__ == "__main__":
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
     cli.add_argument("what", choices=["coverage", "speed", "nuts"])
+    cli.add_argument("--trials", nargs="+", choices=list(TRIALS), default=list(TRIALS))
     cli.add_argument("--replicates", type=int, default=100)
     cli.add_argument("--first", type=int, default=0, help="the first seed")
     cli.add_argument("--method", default="reml")
