@@ -37,6 +37,6 @@ class Repeated:
         return len(self.rows), self.distinct.shape[1]
 
     @property
-    def T(self) -> Floats:  # noqa: N802
+    def T(self) -> Floats:
         """The transpose, written out."""
         return np.asarray(self).T
