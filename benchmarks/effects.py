@@ -1,6 +1,6 @@
 """Centiles and ED50s in simulation: the share of new subjects held, and the coverage of intervals.
 
-Run as ``python benchmarks/effects.py [replicates by REML] [replicates by NUTS] [first seed]``.
+Run as ``python benchmarks/effects.py [charts] [ED50s by REML] [ED50s by NUTS] [first seed]``.
 """
 
 import sys
@@ -110,11 +110,12 @@ def ed50(name, method, rng):
     }
 
 
-def main(by_reml=300, by_nuts=100, first=0):
-    """Print the mean over the replicates for each design and method. A chart gets half of them."""
-    for measure, designs, share in ((chart, CHARTS, 2), (ed50, RESPONSES, 1)):
+def main(charts=150, by_reml=300, by_nuts=100, first=0):
+    """Print the mean over the replicates for each design and method."""
+    studies = (chart, CHARTS, (charts, charts)), (ed50, RESPONSES, (by_reml, by_nuts))
+    for measure, designs, counts in studies:
         for name in designs:
-            for method, count in (("reml", by_reml // share), ("nuts", by_nuts // share)):
+            for method, count in zip(("reml", "nuts"), counts, strict=True):
                 rngs = map(np.random.default_rng, range(first, first + count))
                 means = pd.DataFrame([measure(name, method, rng) for rng in rngs]).mean()
                 cells = (f"{' '.join(map(str, np.ravel(k)))} {v:.3f}" for k, v in means.items())
