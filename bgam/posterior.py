@@ -423,6 +423,11 @@ class NormalPosterior(Posterior):
         return self
 
     @property
+    def free(self) -> NormalPosterior:
+        """The fit before any shape was imposed. Only for that are the closed forms exact."""
+        return self
+
+    @property
     @override
     def size(self) -> int:
         return NORMAL_DRAWS

@@ -263,16 +263,36 @@ class Specification:
 
     def with_normal_priors(self) -> Specification:
         """Return the model with normal effects in place of any others."""
-        if self.normal_priors:
+        return self._with_normal({prior.term for prior in self.term_priors if not prior.gaussian})
+
+    @property
+    def shaped(self) -> bool:
+        """Whether a term is held to a shape."""
+        return any(term.signed for term in self.design.terms)
+
+    def without_shapes(self) -> Specification:
+        """Return the model in which the same bases have the usual prior, and may take any shape."""
+        return self._with_normal({term for term in self.design.terms if term.signed})
+
+    def _with_normal(self, others: set[Term]) -> Specification:
+        if not others:
             return self
-        others = {prior.term for prior in self.term_priors if not prior.gaussian}
         terms = tuple(
             replace(term, distribution="gaussian") if term in others else term
             for term in self.design.terms
         )
         normal = replace(self, design=replace(self.design, terms=terms))
         lost = self.term_keys - normal.term_keys
-        return replace(normal, parameters=tuple(p for p in self.parameters if p.key not in lost))
+        # A shape's tau has other units than the usual one, and so another prior.
+        usual = {
+            p.key: p
+            for term in others
+            if term.signed
+            for p in TermPrior(term).parameters(self.scale_of(term.predictor))
+        }
+        kept = {p.key: p for p in self.parameters if p.key not in lost} | usual
+        fixed = {key: value for key, value in self.fixed.items() if key not in usual}
+        return replace(normal, parameters=tuple(kept.values()), fixed=fixed)
 
     def with_replaced(self, labels: Collection[str]) -> Specification:
         """Return the model with the priors of some terms marked as replaced, and so unknown."""
@@ -319,7 +339,7 @@ def null_key(label: str) -> str:
 
 def null_dimension(term: Term) -> int:
     """Count a smooth's functions that no penalty touches, such as its straight line."""
-    return term.null_dimension if isinstance(term, SmoothTerm) else 0
+    return term.null_dimension if isinstance(term, SmoothTerm) and not term.shape else 0
 
 
 def prior_scale(design: Design, family: Family, response: Response) -> float:

@@ -264,7 +264,9 @@ def _with_posterior(terms: pd.DataFrame, fits: Sequence[FitLike]) -> pd.DataFram
     free = {p.key for p in spec.parameters} & {p.key for p in fits[1].specification.parameters}
     added = {}
     for term, (lower, upper) in zip(spec.design.terms, limits.T, strict=True):
-        keys = [penalty.key for penalty in term.penalties if penalty.key in free]
+        keys = [
+            penalty.key for penalty in term.penalties if penalty.key in free and not term.signed
+        ]
         shares = [float(np.mean(bayes.hyper[key] < point[key])) for key in keys]
         added[term.label] = lower, upper, max(shares, key=lambda s: abs(s - 0.5), default=np.nan)
     terms = terms.rename(columns={"edf_a": "edf_bayes", "edf_b": "edf_eb"})

@@ -230,9 +230,9 @@ def _by_criteria(fits: Mapping[str, FitLike], orders: Mapping[str, Ints]) -> Com
     candidates = {}
     for name, fit in fits.items():
         assert fit.posterior.normal
-        spec, order = fit.specification, orders[name]
+        spec, order = fit.specification.without_shapes(), orders[name]
         spec = spec.subset(order) if (np.diff(order) < 0).any() else spec
-        candidates[name] = Candidate(spec, fit.posterior.normal)
+        candidates[name] = Candidate(spec, fit.posterior.normal.free)
     first, *others = candidates.values()
     criteria = pd.DataFrame([c.posterior.criteria for c in candidates.values()], index=list(fits))
     table = criteria[["df", "loglik", "aic", "bic"]].rename_axis("model")

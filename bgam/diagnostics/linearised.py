@@ -14,10 +14,11 @@ import numpy as np
 from scipy import linalg, sparse
 
 from bgam.arrays import Floats, Ints
-from bgam.design.term_priors import prior_of
+from bgam.design.term_priors import TermPrior, prior_of
 from bgam.design.terms.grouping import by_level
 from bgam.design.terms.term import Term
 from bgam.diagnostics.residuals import Fitted
+from bgam.engines.shapes import as_free
 from bgam.latent.factorisation import Solver, whitening
 from bgam.latent.row_density import score_and_information
 
@@ -150,6 +151,9 @@ class Linearised:
         if not term.penalties:
             return np.empty((term.width, 0))
         most = STIFFEST * np.square(columns).sum() / term.width
+        if term.signed:
+            free = as_free(self.fitted.spec, self.fitted.posterior)[1]
+            return TermPrior(term).precision_root(free.typical(), most)
         return prior_of(term).precision_root(self.fitted.hyper, most)
 
 

@@ -23,6 +23,7 @@ from bgam.design.term_priors import prior_of
 from bgam.engines.empirical.integration import criterion_at
 from bgam.engines.empirical.satterthwaite import residual_df
 from bgam.engines.empirical.uncertainty import in_user_units
+from bgam.engines.shapes import as_free
 from bgam.errors import BgamError
 from bgam.posterior import Posterior
 from bgam.results.estimates.student import wald_tail
@@ -53,6 +54,7 @@ def linearity(spec: Specification, posterior: Posterior, edf: pd.Series) -> pd.D
     """Tabulate each smooth's departure from a line, with its test."""
     if posterior.is_prior:
         raise BgamError("linearity() weighs the data, which a prior has not seen. Use model.fit().")
+    spec, posterior = as_free(spec, posterior)
     design = spec.design
     smooths = {
         number: term

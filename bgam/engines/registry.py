@@ -6,7 +6,8 @@ from functools import partial
 from typing import Any
 
 from bgam.arguments import choice
-from bgam.engines.empirical.fitting import Optimum, fit_empirical
+from bgam.engines.empirical.fitting import Optimum
+from bgam.engines.empirical.projection import fit_projected
 from bgam.errors import BgamError
 from bgam.posterior import Posterior
 from bgam.specification import Specification
@@ -59,7 +60,7 @@ def _nuts(spec: Specification, **options: Any) -> Posterior:
 
 
 def _empirical(method: str, by_likelihood: bool = True) -> Engine:
-    title, run = f"Empirical-Bayes fit by {method.upper()}", partial(fit_empirical, method=method)
+    title, run = f"Empirical-Bayes fit by {method.upper()}", partial(fit_projected, method=method)
     return Engine(title, run, ("smoothing_uncertainty",), resumes=True, by_likelihood=by_likelihood)
 
 

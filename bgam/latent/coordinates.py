@@ -225,7 +225,7 @@ class Coordinates:
         return found + [
             OtherPrior(b.index, partial(b.prior.log_ratio, hyper), b.prior.df(hyper))
             for b in self.blocks
-            if not b.prior.gaussian
+            if not (b.prior.gaussian or b.term.signed)  # A shape bends variables that are normal.
         ]
 
     def change(self, delta: Floats) -> Floats:

@@ -33,6 +33,7 @@ def widened(spec: Specification) -> Specification:
         return spec  # No effect can be much larger than the response itself.
     names = ("tau", *spec.family.distances)
     sizes = {p.key for p in spec.parameters if p.name in names} - spec.chosen_keys
+    sizes -= {p.key for term in spec.design.terms if term.signed for p in term.penalties}
     free = [name for name in spec.design.predictors if name not in spec.unpenalised_sds]
     if spec.response.status is not None and "mu" in free:
         start = {"mu": CENSORED_SD * spec.prior_scale}
@@ -41,7 +42,7 @@ def widened(spec: Specification) -> Specification:
     for _ in range(MOST_ROUNDS):
         try:
             with one_blas_thread():
-                model, state, _ = find_mode(spec)
+                model, state, _ = find_mode(spec.without_shapes())
         except BgamError:
             break  # If even the first round fails, the sampler will say why.
         sound, delta = spec, state.mode.delta[model.layout.place]

@@ -14,6 +14,7 @@ from bgam.design import clock, design, outcome
 from bgam.design.data import column, covariate
 from bgam.design.smooths import smooth_term
 from bgam.design.terms import grouping, linear, polynomial, regression_spline, term
+from bgam.engines.empirical import projection
 from bgam.engines.part import JointDraws, Part
 from bgam.errors import BgamError, Problem, listing
 from bgam.families import links, registry, response, unobserved
@@ -93,7 +94,7 @@ RECORDS = {
         regression_spline.RegressionSpline, "label covariate knots weights degree natural"
     ),
     "smooth_term": Entry(
-        smooth_term.SmoothTerm, f"{_TERM} covariates by level basis transform null_dimension"
+        smooth_term.SmoothTerm, f"{_TERM} covariates by level basis transform null_dimension shape"
     ),
     "grouping": Entry(grouping.Grouping, "label factors levels"),
     "penalty": Entry(term.Penalty, "matrix rank label unit fixed"),
@@ -123,6 +124,7 @@ RECORDS = {
     "part": Entry(Part, "model=spec prefix etas latent variables"),
     "joint_draws": Entry(JointDraws, "parts =tree convergence notes problems"),
     "unobserved": Entry(unobserved.Unobserved, "link large"),
+    "cone": Entry(projection.Cone, "signed root following regression"),
     "extra": Entry(Extra, "parameter from_above loading"),
     "covariance": Entry(
         Covariance, "dense=factor index=local_index roots=local_roots", _pack_roots, _unpack_roots
@@ -130,6 +132,9 @@ RECORDS = {
     "problem": Entry(Problem, "message kind terms"),
     "small_sample": Entry(SmallSample, "scale axes excess powers effects"),
 }
+RECORDS["projected"] = Entry(
+    projection.ProjectedPosterior, f"{RECORDS['approximation'].fields} free_mean cones"
+)
 
 
 class Schema:

@@ -20,6 +20,7 @@ from bgam.design.smooths.margin import Learner
 from bgam.design.smooths.overlap import shared_directions, unpenalised_factor
 from bgam.design.smooths.rows import Rows, rows_of
 from bgam.design.smooths.schemes import scheme_of
+from bgam.design.smooths.shaped import shaped_block, with_shape
 from bgam.design.smooths.sizes import Choices, Sizes
 from bgam.design.smooths.smooth_term import SmoothRequest, SmoothTerm
 from bgam.design.smooths.tensor import tensor_block
@@ -130,7 +131,7 @@ def _checked(request: SmoothRequest) -> SmoothRequest:
     covariates = request.covariates
     if scheme_of(options.get("bs")).zero_sum:
         covariates = tuple(sorted(covariates, key=lambda each: isinstance(each, Numeric)))
-    return replace(request, options=options, covariates=covariates)
+    return with_shape(replace(request, options=options, covariates=covariates))
 
 
 def _linked(requests: Sequence[SmoothRequest]) -> list[tuple[int, ...]]:
@@ -173,9 +174,11 @@ def _learn(
 
     Returns it with the requests, whose regions it may extend, and each one's values.
     """
-    first, block, point = members[0], _block(learner), None
+    first, point = members[0], None
     if rows.is_empty:
         raise first.refuse("its by variable is zero in every row. Take the term out.")
+    shaped = "shape" in first.options
+    block = shaped_block(learner, rows.multiplier) if shaped else _block(learner)
 
     x, frequencies = rows.some()
     values = block.basis.evaluate(x, (0,) * x.shape[1])
@@ -192,7 +195,7 @@ def _learn(
     block, values = rows.finish(block, values, point)
     if first.function == "s" and first.options.get("fx"):
         block = block.unpenalised()
-    if select:
+    if select and not shaped:  # A shape's own prior lets it vanish.
         block = block.with_null_penalty()
     members = [_with_regions(request, learner.regions) for request in members]
     return block.scaled(rows.gram(block, values)), members, np.split(values, len(members))
@@ -203,7 +206,8 @@ def _needs_centring(request: SmoothRequest, block: Block) -> bool:
     if request.function == "t2":
         return block.null.shape[1] > 0
     schemes = map(scheme_of, as_tuple(request.options.get("bs")))
-    return request.function != "ti" and not any(each.zero_sum or each.effects for each in schemes)
+    centred = request.function == "ti" or "shape" in request.options
+    return not centred and not any(each.zero_sum or each.effects for each in schemes)
 
 
 def _block(learner: Learner) -> Block:
@@ -262,7 +266,11 @@ def _separate(drafts: list[_Draft], parametric: Floats) -> list[str]:
     """
     drafts = sorted(
         (draft for draft in drafts if draft.block.null.shape[1]),
-        key=lambda draft: (len(draft.request.covariates), draft.request.by is not None),
+        key=lambda draft: (
+            "shape" not in draft.request.options,
+            len(draft.request.covariates),
+            draft.request.by is not None,
+        ),
     )
     if not drafts:
         return []
@@ -278,6 +286,11 @@ def _separate(drafts: list[_Draft], parametric: Floats) -> list[str]:
         if count == draft.block.width:
             raise draft.request.refuse(
                 f"{draft.label} adds nothing to {where or 'the model'}. Take one of them out."
+            )
+        if count and "shape" in draft.request.options:
+            raise draft.request.refuse(
+                f"{draft.label} overlaps {where or 'itself on its rows'}, and a curve with a shape "
+                "cannot give up a part. Take out the term that repeats it, such as x beside s(x)."
             )
         if count:
             old_null = draft.block.null
@@ -322,6 +335,8 @@ def _finish(draft: _Draft) -> SmoothTerm:
         basis=block.basis,
         transform=block.transform,
         null_dimension=block.null.shape[1],
+        shape=request.options.get("shape", ()),
+        distribution="shaped" if "shape" in request.options else "gaussian",
     )
 
 

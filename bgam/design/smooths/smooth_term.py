@@ -85,6 +85,8 @@ class SmoothTerm(Term):
         Takes the functions of `basis` to the term's columns.
     null_dimension
         How many directions no penalty touches.
+    shape
+        What the curve is held to be, such as ``("increasing", "concave")``.
     """
 
     covariates: tuple[Reading, ...]
@@ -93,6 +95,17 @@ class SmoothTerm(Term):
     basis: Functions
     transform: Floats
     null_dimension: int
+    shape: tuple[str, ...] = ()
+
+    @property
+    def curved(self) -> bool:
+        """Whether it is held to be convex or concave."""
+        return not {"convex", "concave"}.isdisjoint(self.shape)
+
+    @property
+    def signed(self) -> int:
+        """How many of the coefficients, from the first on, the shape keeps from being negative."""
+        return self.penalties[0].rank + len(self.shape) if self.distribution == "shaped" else 0
 
     @cached_property
     def functions(self) -> Functions:

@@ -3,6 +3,7 @@
 from bgam.design.term_priors.base import TermPrior
 from bgam.design.term_priors.correlated import Correlated
 from bgam.design.term_priors.replaced import CorrelatedReplaced, Replaced
+from bgam.design.term_priors.shaped import Shaped
 from bgam.design.term_priors.student import CorrelatedStudent, Student
 from bgam.design.terms.term import Term
 from bgam.errors import unknown
@@ -23,6 +24,8 @@ def check_offered(label: str, distribution: str) -> None:
 
 def prior_of(term: Term) -> TermPrior:
     """Return the prior of a term that has penalties."""
+    if term.distribution == "shaped":
+        return Shaped(term)
     kinds = PRIORS[term.correlated]
     if term.distribution not in kinds:
         check_offered(term.label, term.distribution)

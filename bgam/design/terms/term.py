@@ -92,6 +92,16 @@ class Term(ABC):
         """The number of coefficients."""
         return self.width * (len(self.grouping.levels) if self.grouping else 1)
 
+    @property
+    def curved(self) -> bool:
+        """Whether it is held to be convex or concave."""
+        return False
+
+    @property
+    def signed(self) -> int:
+        """How many of the coefficients, from the first on, may not be negative."""
+        return 0
+
     @abstractmethod
     def values(self, table: Table, derivative: Mapping[str, int] | None = None) -> Floats:
         """Evaluate the columns, rows by `width`; a grouping is not applied.

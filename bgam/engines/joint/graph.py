@@ -51,6 +51,8 @@ class Graph:
             )
         self.parts = [each.part for each in found]
         found = [each for each in found if each.intact and not self._is_entangled(each)]
+        # A shape's coefficients are not linear in its normal variables.
+        found = [each for each in found if not each.part.spec.shaped]
         self.own = [each.intact for each in found if each.intact]
         taken = {name for each in found for name in each.free}
         self._free = [rv for rv in model.free_RVs if rv.name not in taken]

@@ -4,6 +4,7 @@ import numpy as np
 
 from bgam.arrays import Floats
 from bgam.engines.nuts.anchor import anchor_at_draws
+from bgam.engines.shapes import as_free
 from bgam.latent.model import LatentModel
 from bgam.posterior import Posterior
 from bgam.specification import Specification
@@ -15,6 +16,7 @@ def edf_draws(spec: Specification, posterior: Posterior, count: int = 100) -> Fl
     The working weights and any serial correlation are held at their posterior means. A level of
     heavy-tailed effects is normal given its own variance, which is drawn too.
     """
+    spec, posterior = as_free(spec, posterior)
     model = LatentModel(spec.with_normal_priors(), proper=True)
     some = np.unique(np.linspace(0, posterior.size - 1, count).astype(int))
     z = model.unconstrain({key: draws[some] for key, draws in posterior.hyper.items()})

@@ -85,6 +85,10 @@ class Packed(ABC):
     def _weights(self) -> Floats:
         """Return the prior precision's weights at the anchor, on the scale of its ``X'WX``."""
 
+    def _bend(self) -> records.Bend:
+        """Return the map from the transport's coordinates to the likelihood's, if they differ."""
+        return records.blank(records.Bend)
+
     def _seal(
         self,
         hyper: records.Hyper,
@@ -104,6 +108,7 @@ class Packed(ABC):
             design or records.blank(records.RowArrays),
             serial or records.blank(records.Serial),
             external or records.blank(records.External),
+            self._bend(),
         )
         self.words: Ints = np.array(native.pack(self._record), np.int64)
 

@@ -10,6 +10,7 @@ from bgam.arrays import Floats
 from bgam.compiling import announce
 from bgam.engines.convergence import diagnosed, shortfalls
 from bgam.engines.nuts.anchor import first_anchor
+from bgam.engines.shapes import Signed
 from bgam.errors import BgamError, Problem
 from bgam.posterior import SampledPosterior
 from bgam.specification import UNPENALISED_SD, Specification
@@ -18,6 +19,7 @@ from bgam.threads import available_cores, one_blas_thread
 with announce():
     from bgam.engines.nuts.chains import Settings, run_chains
     from bgam.engines.nuts.packed import Packed
+    from bgam.engines.nuts.shaped import ShapedTarget
     from bgam.engines.nuts.target import Target
 
 # Up to this many rows, the posterior is far from normal and steps are cheap, so smaller steps
@@ -25,6 +27,8 @@ with announce():
 FEW_ROWS = 300
 # Up to this many steps for each draw, a short run shows its anchor to have been a fair one.
 FEW_STEPS = 40
+# A shape's posterior is far from normal on any number of rows.
+SHAPED = 0.99
 # The acceptance rates that repairs aim for, one after the other.
 CAUTION = (0.95, 0.99, 0.999)
 # Where a link has a limit, this share of divergent draws means that the posterior leans on it.
@@ -51,18 +55,20 @@ def sample(
     """Draw from the posterior. The draws depend on the seed, and not on `cores`."""
     size = spec.design.size + len(spec.parameters) + len(spec.response.y) * spec.latent
     careful = len(spec.response.y) <= FEW_ROWS or not spec.normal_priors
-    accept = target_accept or (0.9 if careful else 0.8)
+    accept = target_accept or (SHAPED if spec.shaped else 0.9 if careful else 0.8)
     settings = settings_for(size, draws, chains, tune, cores, accept, progressbar)
     # The chains are the parallelism: BLAS threads would only fight them for the cores.
     with one_blas_thread(), announce():
-        model, anchor, rough, problems = first_anchor(spec)
+        model, anchor, rough, problems = first_anchor(spec.without_shapes())
         wide = any(sd > UNPENALISED_SD * spec.scale_of(p) for p, sd in spec.unpenalised_sds.items())
         if problems and wide and target_accept is None:
             # A wide prior against the wall of separated data always ends up needing small steps.
             settings = replace(settings, target_accept=CAUTION[1])
-        run = run_checked(Target(model, anchor), settings, seed, int(rough))
+        target = ShapedTarget.first(spec, model, anchor) if spec.shaped else Target(model, anchor)
+        run = run_checked(target, settings, seed, int(rough or spec.shaped))
     hyper = {**run.hyper, **spec.fixed_draws(run.size)}
-    return replace(run, hyper=hyper, problems=problems + run.problems)
+    beta = Signed(spec).applied(run.beta)
+    return replace(run, beta=beta, hyper=hyper, problems=problems + run.problems)
 
 
 def run_checked(

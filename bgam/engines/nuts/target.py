@@ -30,7 +30,7 @@ class Target(Packed):
     def __init__(self, model: LatentModel, anchor: Anchor) -> None:
         self.model, self.anchor = model, anchor
         spec, layout = model.spec, model.layout
-        plain = spec.series is None and not model.coordinates.others(model.hyper)
+        plain = spec.series is None and not (spec.shaped or model.coordinates.others(model.hyper))
         integrable = plain and spec.normal_response is not None and bool(spec.parameters)
         # In the units of ROW. Grouped columns are scattered.
         row = sum(term.width * (40 if term.grouping else 4) for term in spec.design.terms)
@@ -105,10 +105,11 @@ class Target(Packed):
 
     @override
     def _weights(self) -> Floats:
-        hyper, weights, _ = self.model.constrain(self.anchor.centre)
-        if isinstance(self.model.likelihood, NormalLikelihood):
-            return weights * hyper["sigma"] ** 2
-        return weights
+        return anchor_weights(self.model, self.anchor)[0]
+
+    def _mean(self) -> Floats:
+        """Return the coordinates at the anchor, as the likelihood takes them."""
+        return self._algebra.factorise(self._system, self._weights()).solve(self.anchor.right)
 
     def _design(self, program: records.Code, data: list[Floats]) -> records.RowArrays:
         layout = self.model.layout
@@ -124,9 +125,7 @@ class Target(Packed):
         starts = np.cumsum([0, *(-(-widths // 4) * 4)])
         size = min(TILE, n)
         large = n * starts[-1] > LARGE
-        centre = np.zeros(layout.size)
-        if large:
-            centre = self._algebra.factorise(self._system, self._weights()).solve(self.anchor.right)
+        centre = self._mean() if large else np.zeros(layout.size)
         tiles = np.zeros((-(-n // TILE), starts[-1], size), np.float32 if large else float)
         coefficients, filled = np.zeros(starts[-1], np.int64), starts.copy()
         for piece in dense:
@@ -163,3 +162,10 @@ class Target(Packed):
         y = spec.family.normal_part(spec.response.y)
         working = np.stack([y, np.sqrt(spec.response.weights)])
         return records.Serial(*spec.series.kernel(), working)
+
+
+def anchor_weights(model: LatentModel, anchor: Anchor) -> tuple[Floats, float]:
+    """Return the prior's weights on the scale of an anchor's ``X'WX``, and the SD it leaves out."""
+    hyper, weights, _ = model.constrain(anchor.centre)
+    scale = hyper["sigma"] if isinstance(model.likelihood, NormalLikelihood) else 1.0
+    return weights * scale**2, scale

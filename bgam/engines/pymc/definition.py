@@ -21,6 +21,7 @@ from bgam.engines.names import (
 from bgam.engines.part import Part
 from bgam.engines.pymc.latent_terms import LatentTerms, Tensors
 from bgam.engines.pymc.marks import attach
+from bgam.engines.shapes import Signed
 from bgam.latent.coordinates import Coordinates
 from bgam.specification import LATENT_SD, Specification
 
@@ -120,6 +121,9 @@ def _coefficients(spec: Specification, hyper: Tensors, prefix: str) -> Any:
             delta = delta[block.index.ravel()].set(penalised.ravel())
         else:
             beta = beta[block.index.ravel()].inc((penalised @ block.rotation.T).ravel())
+    if spec.shaped:
+        signed = Signed(spec)
+        delta = delta[signed.index].set(signed.of(delta[signed.index], pt))
     return beta[coordinates.ungrouped].inc(
         pt.dot(coordinates.transform, delta[coordinates.ungrouped])
     )

@@ -20,7 +20,8 @@ _WEIGHTS = np.exp(-0.5 * _NODES**2) / np.exp(-0.5 * _NODES**2).sum()
 
 def applies(quantity: Quantity, draws: Draws) -> bool:
     """Tell whether a quantity has such bands."""
-    return draws.posterior.normal is not None and quantity.monotone() is not None
+    normal = draws.posterior.normal
+    return normal is not None and normal.free is normal and quantity.monotone() is not None
 
 
 def band(quantity: Quantity, rows: Ints, draws: Draws, prob: float, *, jointly: bool) -> Floats:

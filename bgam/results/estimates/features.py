@@ -161,7 +161,8 @@ def regions(
     """
     found = []
     for sign, margin in ((1, band[0] - threshold), (-1, threshold - band[1])):
-        narrow, wide = stretches(x, margin - error), stretches(x, margin + error)
+        # A limit that rests on the threshold, as a shape's does where it is flat, stays there.
+        narrow, wide = stretches(x, margin - error), stretches(x, margin + error * (margin != 0))
         for start, end in stretches(x, margin):
             first, last = next((a, b) for a, b in wide if a <= start and end <= b)
             inner = [(a, b) for a, b in narrow if first <= a and b <= last]

@@ -40,6 +40,8 @@ def coefficients(
         mean, (sd, df) = normal.mean[index], standard_errors(normal, index)
         reach = sd * critical_values(df, prob)
         table = np.column_stack([mean, sd, mean - reach, mean + reach])
+        if normal.free is not normal:
+            table[:, 1:] = summarise(normal.coefficients(index))[:, 1:]
     else:
         table = summarise(posterior.coefficients(index), prob)
     names = pd.Index(spec.design.coefficient_names, name="coefficient")[index]

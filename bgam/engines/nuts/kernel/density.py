@@ -130,7 +130,7 @@ def _external(
 def evaluate(dimension: int, point: Any, slope: Any, value: Any, record: Any) -> int:
     """Write the log density at `point` and its gradient; return nutpie's status code."""
     fields = unpack(record, RECORD)
-    only_map, kind, size, blas, functions, hyper, stages, design, serial, external = fields
+    only_map, kind, size, blas, functions, hyper, stages, design, serial, external, bend = fields
     x, out = carray(point, np.int64(dimension)), carray(slope, np.int64(dimension))
     m, count = len(hyper.centre), len(hyper.forward.outputs)
     inputs = np.zeros(m + count)
@@ -161,7 +161,15 @@ def evaluate(dimension: int, point: Any, slope: Any, value: Any, record: Any) ->
         )
         for words in stages
     ]
-    total = 0.0
+    total, bent = 0.0, 0 if only_map else len(bend.places)
+    before = np.empty(2 * bent)
+    if bent:
+        for i in range(bent):
+            before[i] = delta[bend.places[i]]
+        mapped = _execute(bend.forward, functions, before, bent)
+        total += mapped[0]
+        for i in range(bent):
+            delta[bend.places[i]] = mapped[1 + i]
     if kind == EXTERNAL and not only_map:
         total += _external(external, blas, own[1:], own_slopes[1:], delta, gradient)
     elif kind == LATENT or not (only_map or integrated):
@@ -175,6 +183,12 @@ def evaluate(dimension: int, point: Any, slope: Any, value: Any, record: Any) ->
             out[m + i] = delta[i]
         return 0
 
+    if bent:
+        for i in range(bent):
+            before[bent + i] = gradient[bend.places[i]]
+        mapped = _execute(bend.backward, functions, before, 2 * bent)
+        for i in range(bent):
+            delta[bend.places[i]], gradient[bend.places[i]] = before[i], mapped[i]
     for row in hyper.others:
         other = unpack(row.ctypes.data, LEVELS)
         total += levels.update(other, other.ratio, functions, values, slopes, delta, gradient)

@@ -180,6 +180,18 @@ class External(NamedTuple):
     maps: IntMatrix
 
 
+class Bend(NamedTuple):
+    """A map of the coefficients at `places`, between their prior and the likelihood.
+
+    `forward` takes them to a further term of the log density, and to their new values. `backward`
+    takes them and the derivatives in those values to the derivatives in them.
+    """
+
+    places: IntVector
+    forward: Code
+    backward: Code
+
+
 class Record(NamedTuple):
     """Everything. With `only_map` set, the kernel returns coefficients in place of a gradient.
 
@@ -196,6 +208,7 @@ class Record(NamedTuple):
     design: RowArrays
     serial: Serial
     external: External
+    bend: Bend
 
 
 _PLAIN = {

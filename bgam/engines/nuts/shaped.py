@@ -1,0 +1,143 @@
+"""The posterior of a model with shapes, whose coefficients are not linear in what is sampled.
+
+The transport gives each shape's normal variables, and the kernel bends them into coefficients
+before it reads the rows. The intercept and its like move with the result, so that the tightest
+direction of the likelihood stays straight. That map is a shear, which has no Jacobian.
+"""
+
+from dataclasses import replace
+from types import SimpleNamespace
+from typing import override
+
+import numpy as np
+
+from bgam import symbolic as sym
+from bgam.arrays import Floats
+from bgam.engines.nuts.anchor import Anchor, anchor_at_draws
+from bgam.engines.nuts.kernel import records
+from bgam.engines.nuts.packed import code
+from bgam.engines.nuts.target import Target, anchor_weights
+from bgam.engines.shapes import Signed
+from bgam.latent.bordered import BorderedSystem
+from bgam.latent.model import LatentModel
+from bgam.specification import Specification
+
+# At most so many unpenalised coordinates move with one shape.
+MOST_FOLLOWING = 6
+# NumPy's functions for arrays of expressions.
+SYMBOLIC = SimpleNamespace(
+    exp=np.frompyfunc(sym.exp, 1, 1),
+    maximum=np.frompyfunc(sym.maximum, 2, 1),
+    concatenate=np.concatenate,
+)
+
+
+class ShapedTarget(Target):
+    """Anchored at some draws, in which `beta` has the shapes' normal variables.
+
+    `linear` is the anchor of the likelihood in the coefficients themselves.
+    """
+
+    def __init__(self, model: LatentModel, linear: Anchor, beta: Floats) -> None:
+        self._signed = signed = Signed(model.spec)
+        self._own = own = model.layout.place[signed.index]
+        system = linear.system
+        assert isinstance(system, BorderedSystem)
+        self._shear = shear = _shear(model, system.border)
+        p, normal = len(shear), beta[:, signed.index]
+        actual = model.to_delta(signed.applied(beta))
+        self._middle = actual.mean(axis=0)
+        scores = linear.right - (system @ actual.T).T
+        scores[:, :p] = scores[:, :p] @ shear
+        sampled = actual
+        sampled[:, :p] = np.linalg.solve(shear, actual[:, :p].T).T
+        sampled[:, own] = normal
+        # The information and the score in the sampled coordinates, averaged over the draws.
+        inner = shear[:, own].T @ system.border @ shear[:, own]
+        mean, information = np.zeros((2, len(own), len(own)))
+        for score, slopes in zip(scores, map(signed.slopes, normal), strict=True):
+            score[own] = score[own] @ slopes
+            mean += slopes / len(beta)
+            information += slopes.T @ inner @ slopes / len(beta)
+        change = shear.copy()
+        change[:, own] = shear[:, own] @ mean
+        border = change.T @ system.border @ change
+        border[np.ix_(own, own)] = information
+        system = BorderedSystem(border, system.cross @ change, system.local)
+        right = system @ sampled.mean(axis=0) + scores.mean(axis=0)
+        super().__init__(model, replace(linear, system=system, right=right))
+
+    @classmethod
+    def first(cls, spec: Specification, free: LatentModel, anchor: Anchor) -> "ShapedTarget":
+        """Make a rough start from the anchor of the `free` model, which has no shapes."""
+        model, signed = LatentModel(spec, proper=True, stand_in=True, small=24), Signed(spec)
+        rng = np.random.default_rng(0)
+        weights, scale = anchor_weights(free, anchor)
+        factor = free.algebra.factorise(anchor.system, weights)
+        mode, noise = factor.solve(anchor.right), rng.standard_normal((100, factor.root.shape[1]))
+        beta = free.to_beta(mode + scale * noise @ factor.root.T)
+        beta[:, signed.index] = signed.variables(np.abs(beta[:, signed.index]))
+        z = anchor.centre + rng.standard_normal((len(beta), len(anchor.centre))) @ anchor.root.T
+        z = z[:, [free.keys.index(key) for key in model.keys]]
+        for block in model.coordinates.blocks:
+            if block.term.signed and (key := block.term.penalties[0].key) in model.keys:
+                normal, j = beta[:, block.index[0]], model.keys.index(key)
+                parameter = spec.parameters[j]
+                tau = np.sqrt(np.vecdot(normal @ block.matrices[0], normal) / block.rank)
+                tau = tau.clip(parameter.quantile(0.1), parameter.quantile(0.95))
+                z[:, j] = parameter.unconstrain(tau) + 0.3 * rng.standard_normal(len(z))
+        delta = np.broadcast_to(model.to_delta(free.to_beta(mode)), beta.shape)
+        return cls(model, anchor_at_draws(model, z, delta, None), beta)
+
+    @override
+    def refitted(self, z: Floats, beta: Floats, process: Floats | None) -> "ShapedTarget":
+        delta = self.model.to_delta(self._signed.applied(beta))
+        return ShapedTarget(self.model, anchor_at_draws(self.model, z, delta, process), beta)
+
+    @override
+    def to_beta(self, delta: Floats) -> Floats:
+        """Return the coefficients, but with each shape's normal variables."""
+        own, p, delta = self._own, len(self._shear), delta.copy()
+        normal = delta[..., own]
+        delta[..., own] = self._signed.of(normal)
+        delta[..., :p] = delta[..., :p] @ self._shear.T
+        delta[..., own] = normal
+        return self.model.to_beta(delta)
+
+    @override
+    def _mean(self) -> Floats:
+        return self._middle
+
+    @override
+    def _bend(self) -> records.Bend:
+        own, moves = self._own, self._shear - np.eye(len(self._shear))
+        following = np.flatnonzero(moves.any(axis=1))
+        before = [sym.symbol(f"delta {j}") for j in (*own, *following)]
+        after = list(self._signed.of(np.array(before[: len(own)], object), SYMBOLIC))
+        signed = after.copy()
+        prior: sym.Value = 0.0
+        for row, x in zip(moves[np.ix_(following, own)].tolist(), before[len(own) :], strict=True):
+            after.append(moved := sum((a * w for a, w in zip(row, signed, strict=True) if a), x))
+            # The kernel gives its standard normal prior to the coordinate before it has moved.
+            prior += (x * x - moved * moved) * 0.5
+        pulls = [sym.symbol(f"pull {j}") for j in range(len(after))]
+        linear = prior + sum(pull * x for pull, x in zip(pulls, after, strict=True))
+        return records.Bend(
+            self._position[np.concatenate([own, following])],
+            code([prior, *after], before),
+            code(sym.gradient(linear, before), [*before, *pulls]),
+        )
+
+
+def _shear(model: LatentModel, information: Floats) -> Floats:
+    """Return the map of the border by which unpenalised coordinates make up for the shapes."""
+    shear, place = np.eye(len(information)), model.layout.place
+    for block in (block for block in model.coordinates.blocks if block.term.signed):
+        own, free = place[block.index[0]], place[model.coordinates.standard[block.term.predictor]]
+        overlap = np.square(information[np.ix_(free, own)]).sum(axis=1)
+        free = free[np.argsort(-overlap / (information[free, free] + 1e-300))[:MOST_FOLLOWING]]
+        fitted = np.linalg.lstsq(
+            information[np.ix_(free, free)], information[np.ix_(free, own)], 1e-8
+        )
+        shear[np.ix_(free, own)] = -fitted[0]
+    return shear

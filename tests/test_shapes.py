@@ -1,0 +1,244 @@
+"""Curves that are held to a shape, under every method."""
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import optimize, stats
+from scipy.special import expit
+
+import bgam
+from bgam import BgamError, BgamWarning, Model
+from bgam.correlation import ARMA
+from bgam.design.smooths.shaped import SCAM
+from bgam.engines.nuts.anchor import first_anchor
+from bgam.engines.nuts.shaped import ShapedTarget
+from bgam.engines.pymc.definition import free_draws
+from bgam.engines.shapes import Signed
+
+SIGNS = {"increasing": (1, 1), "decreasing": (1, -1), "convex": (2, 1), "concave": (2, -1)}
+QUICK = {"chains": 2, "draws": 300, "seed": 1, "progressbar": False}
+WIDE = pd.DataFrame({"x": np.linspace(-1, 2, 121)})
+
+
+def simulate(n=120):
+    rng = np.random.default_rng(3)
+    x, z, subject = rng.random(n), rng.normal(size=n), np.arange(n) % 12
+    f = 4 * np.maximum(x - 0.5, 0)
+    return pd.DataFrame(
+        {
+            "x": x,
+            "z": z,
+            "id": subject,
+            "day": np.arange(n) // 12,
+            "arm": np.where(subject % 2, "a", "b"),
+            "f": f,
+            "y": rng.normal(f, 0.3),
+            "noise": rng.normal(size=n),
+            "count": rng.poisson(np.exp(f + 0.3 * rng.normal(size=12)[subject])),
+            "won": rng.binomial(1, expit(2 * f - 1)),
+        }
+    )
+
+
+DATA = simulate()
+
+
+def curves(fit, rows=WIDE):
+    return fit.posterior.coefficients(slice(None))[:2000] @ fit.model.design_matrix(rows).T.values
+
+
+def assert_shape(values, shape):
+    for name in shape:
+        order, sign = SIGNS[name]
+        tolerance = 1e-11 * np.abs(values).max(axis=-1, keepdims=True)
+        assert (sign * np.diff(values, order) >= -tolerance).all(), name
+
+
+@pytest.fixture(scope="module", params=["nuts", "reml"])
+def fit(request):
+    model = Model('y ~ s(x, shape="increasing")', DATA)
+    return model.fit(**QUICK) if request.param == "nuts" else model.fit("reml")
+
+
+@pytest.mark.filterwarnings("ignore:Extrapolation")
+@pytest.mark.parametrize("name", SCAM)
+def test_every_draw_has_the_shape_beyond_the_data_too(name):
+    model = Model(f'noise ~ s(x, bs="{name}", k=7)', DATA)
+    spelt = Model(f"noise ~ s(x, shape=c{(*SCAM[name][::-1], SCAM[name][0])}, k=7)", DATA)
+    assert_array_equal(model.design_matrix(), spelt.design_matrix())
+    assert_allclose(model.design_matrix().iloc[:, 1:].mean(), 0, atol=1e-12)
+    fits = [model.prior_fit(1, draws=100), model.fit("reml")]
+    for each in fits + ([model.fit(**QUICK)] if name in ("mpd", "cx", "micv") else []):
+        values = curves(each)
+        assert np.ptp(values, axis=1).max() > 0.1
+        assert_shape(values, SCAM[name])
+        assert_shape(each.predict(WIDE).to_frame()["estimate"].to_numpy(), SCAM[name])
+
+
+def test_a_rise_is_found_and_a_flat_stretch_is_not_called_one(fit):
+    curve = fit.curve("x")
+    rises = curve.derivative().regions()
+    assert 0.35 < rises["start"].min() < 0.7
+    assert rises["end"].max() > 0.9
+    assert (rises["sign"] == 1).all()
+    assert curve.difference("x", reference=0.02).regions()["start"].item() > 0.35
+    assert np.sqrt(np.mean((fit.predict().to_frame()["estimate"] - DATA["f"]) ** 2)) < 0.09
+    assert (curve.derivative().to_frame(band="simultaneous")["lower"] >= -1e-12).all()
+
+
+@pytest.mark.parametrize("method", ["nuts", "reml"])
+def test_noise_is_not_called_a_rise(method):
+    model = Model('noise ~ s(x, shape="increasing")', DATA)
+    curve = (model.fit(**QUICK) if method == "nuts" else model.fit(method)).curve("x")
+    assert curve.derivative().regions().empty
+    assert curve.difference("x", reference=0.02).regions().empty
+
+
+def test_reports_and_checks_work(fit):
+    assert "s(x)" in str(fit.summary())
+    assert 2 < fit.edf["s(x)"] < 9
+    assert fit.linearity()["p_value"].item() < 1e-4
+    assert (fit.coefficients["lower"].iloc[1:] >= 0).all()
+    assert fit.check()
+
+
+def test_saving(fit, tmp_path):
+    fit.save(tmp_path / "fit.nc")
+    loaded = bgam.load(tmp_path / "fit.nc")
+    assert_array_equal(curves(loaded), curves(fit))
+    assert_shape(curves(loaded.model.prior_fit(1, draws=20)), ["increasing"])
+
+
+@pytest.mark.parametrize("method", ["nuts", "gcv"])
+def test_by_and_random_effects_under_a_link(method):
+    model = Model(
+        'count ~ arm + s(x, by=arm, shape="increasing", k=8) + s(z) + (1 | id)', DATA, "poisson"
+    )
+    fit = model.fit(**QUICK) if method == "nuts" else model.fit(method)
+    for arm in "ab":
+        assert_shape(curves(fit, WIDE.assign(arm=arm, z=0.0, id=1)), ["increasing"])
+    fitted = fit.predict(scale="link", random="typical").to_frame()["estimate"]
+    assert np.corrcoef(fitted, DATA["f"])[0, 1] > 0.95
+
+
+def test_a_numeric_by_has_a_free_level():
+    data = DATA.assign(y=DATA["z"] * (DATA["f"] - 5) + 0.1 * DATA["noise"])
+    fit = Model('y ~ s(x, by=z, shape="convex")', data).fit("reml")
+    assert_shape(curves(fit, WIDE.assign(z=1.0)), ["convex"])
+    assert_allclose(
+        fit.predict(DATA.assign(z=1.0)).to_frame()["estimate"], DATA["f"] - 5, atol=0.15
+    )
+
+
+def test_the_estimate_of_empirical_bayes_is_the_nearest_with_the_shape():
+    fit = Model('y ~ s(x, shape="increasing", k=9)', DATA.assign(y=DATA["y"] - DATA["x"])).fit(
+        "reml"
+    )
+    free, x = fit.posterior.free, fit.model.design_matrix().to_numpy()
+    scaled = x / np.linalg.norm(x @ free.covariance.factor, axis=1, keepdims=True)
+    bounds = np.r_[-np.inf, np.zeros(8)], np.inf
+    nearest = optimize.lsq_linear(scaled, scaled @ free.mean, bounds, method="bvls").x
+    assert free.mean.min() < -1e-3
+    assert_allclose(fit.posterior.mean, nearest, atol=1e-5)
+
+
+def test_empirical_bayes_warns_of_a_shape_that_the_data_deny():
+    with pytest.warns(BgamWarning, match="clearly do not have the shape"):
+        Model('y ~ s(x, shape="decreasing")', DATA).fit("reml")
+
+
+def test_nuts_agrees_with_weighted_draws_of_the_prior():
+    data, priors = DATA[:12], {"Intercept": bgam.Prior("Normal", mu=0.5, sigma=0.3)}
+    model = Model('y ~ s(x, shape="increasing", k=6)', data, priors=priors, fixed={"sigma": 0.6})
+    x = model.design_matrix().to_numpy().T
+    prior = model.prior_fit(1, draws=25_000).posterior.beta
+    weights = stats.norm.pdf(data["y"].to_numpy(), prior @ x, 0.6).prod(axis=1)
+    drawn = model.fit(seed=1, progressbar=False).posterior.beta
+    for function in (lambda beta: beta @ x, lambda beta: beta[:, 1:] == 0):
+        expected = np.average(function(prior), axis=0, weights=weights)
+        # Four Monte Carlo errors, if a quarter of the draws are effective.
+        errors = np.abs(function(drawn).mean(axis=0) - expected) / function(drawn).std(axis=0)
+        assert errors.max() < 4 / np.sqrt(1000)
+
+
+@pytest.mark.parametrize(
+    ("formula", "options"),
+    [
+        ('y ~ z + s(x, shape=c("increasing", "convex"), k=5)', {}),
+        ('count ~ arm + s(x, by=arm, bs="mpi", k=5, id=1) + (1 | id)', {"family": "poisson"}),
+        ('won ~ s(x, bs="cv", k=5) + s(z, k=4)', {"family": "binomial", "link": "probit"}),
+        (['y ~ s(x, bs="mpi", k=5)', 'sigma ~ s(z, bs="mpd", k=4)'], {}),
+        ('y ~ s(x, bs="mpi", k=5)', {"correlation": ARMA(time="day", group="id")}),
+    ],
+)
+def test_the_kernel_has_the_density_of_pymc(formula, options):
+    model = Model(formula, DATA, **options)
+    spec, pymc = model.specification, model.to_pymc()
+    target = ShapedTarget.first(spec, *first_anchor(spec.without_shapes())[:2])
+    outputs = [pymc.logp(jacobian=False), *pymc.replace_rvs_by_values([pymc["beta"]])]
+    evaluate = pymc.compile_fn(outputs, inputs=pymc.value_vars, mode="FAST_COMPILE")
+    size, step, differences = target.dimension, 1e-5, []
+    for point in np.random.default_rng(0).normal(0, 0.4, (3, size)):
+        points = point + step * np.vstack([np.zeros(size), np.eye(size), -np.eye(size)])
+        z, delta, _ = target.unpack(points)
+        hyper = {p.key: p.constrain(own) for p, own in zip(spec.parameters, z.T, strict=True)}
+        free = free_draws(spec, hyper, beta := target.to_beta(delta))
+        flat = np.hstack([values.reshape(len(points), -1) for values in free.values()])
+        log_jacobian = np.linalg.slogdet(np.subtract(*np.split(flat[1:], 2)))[1]
+        values = {}
+        for rv in pymc.free_RVs:
+            own, transform = free[rv.name][0], pymc.rvs_to_transforms[rv]
+            if transform is not None:
+                own = transform.forward(own, *rv.owner.inputs).eval(mode="FAST_COMPILE")
+            values[pymc.rvs_to_values[rv].name] = own
+        logp, coefficients = evaluate(values)
+        assert_allclose(coefficients, Signed(spec).applied(beta)[0], atol=1e-8)
+        kernel = np.array([target.log_density(each)[0] for each in points])
+        slopes = np.subtract(*np.split(kernel[1:], 2)) / (2 * step)
+        assert_allclose(target.log_density(point)[1], slopes, rtol=1e-5, atol=1e-5)
+        differences.append(kernel[0] - logp - log_jacobian)
+    assert np.ptp(differences) < 1e-5
+
+
+@pytest.mark.filterwarnings("ignore:The chains have")
+def test_inside_a_pymc_model():
+    with pm.Model() as model:
+        eta = bgam.predictor("eta", 's(x, shape="increasing", k=6)', DATA)
+        pm.Normal("y", eta, 0.3, observed=DATA["y"].to_numpy())
+    part = bgam.sample(model, target_accept=0.95, **QUICK)["eta"]
+    assert_shape(part.curve("x").draws.to_numpy().reshape(600, -1), ["increasing"])
+    assert np.sqrt(np.mean((part.predict().to_frame()["estimate"] - DATA["f"]) ** 2)) < 0.09
+
+
+def test_k_grows_for_a_sharp_rise():
+    x = np.linspace(0, 1, 400)
+    data = pd.DataFrame({"x": x, "y": np.random.default_rng(0).normal(expit(60 * (x - 0.5)), 0.02)})
+    assert Model('y ~ s(x, shape="increasing")', data).design_matrix().shape[1] >= 40
+
+
+@pytest.mark.parametrize(
+    ("terms", "message"),
+    [
+        ('s(x, shape="rising")', "increasing"),
+        ('s(x, shape=c("convex", "concave"))', "one of each"),
+        ('s(x, z, shape="convex")', "one numeric covariate"),
+        ('te(x, z, bs=c("mpi", "cr"))', "one numeric covariate"),
+        ('s(x, id, bs="fs", shape="convex")', "one numeric covariate"),
+        ('s(x, shape="convex", bs="cr")', "not both"),
+        ('s(x, shape="convex", fx=TRUE)', "no fx="),
+        ('s(x, bs="mpi", m=2)', "no m="),
+        ('x + s(x, shape="increasing")', "overlaps"),
+    ],
+)
+def test_refusals(terms, message):
+    with pytest.raises(BgamError, match=message):
+        Model(f"y ~ {terms}", DATA)
+
+
+def test_methods_that_cannot_hold_a_shape_say_so():
+    with pytest.raises(BgamError, match="gee cannot hold"):
+        bgam.gee('y ~ s(x, bs="mpi")', DATA, group="id")
+    with pytest.raises(BgamError, match="only NUTS uses"):
+        Model('y ~ s(x, bs="mpi")', DATA, fixed={"tau[s(x)]": 1}).fit("reml")
