@@ -184,13 +184,7 @@ class Questions:
         return _at_rows(estimand, posterior, newdata, None, None)
 
     def parameter(self, name: str) -> Estimate:
-        """Take one coefficient or hyperparameter as an estimate of one row, for arithmetic.
-
-        Parameters
-        ----------
-        name
-            As in the index of `coefficients` or of `hyperparameters`.
-        """
+        """Take the row `name` of `coefficients` or `hyperparameters` as an estimate of one row."""
         return parameters.parameter(self.specification, self.posterior, name)
 
     def simulate(
