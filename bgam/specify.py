@@ -95,9 +95,9 @@ def unsized(
         design, bases = plan(None if like else {})
     family, response = family.prepare(raw)
     for predictor in design.predictors[1:]:
-        if predictor not in family.predictable:
+        if predictor not in (allowed := family.predictable + family.contrasts):
             what = f"parameter for a formula of the {family.name} family,"
-            raise unknown(what, predictor, family.predictable)
+            raise unknown(what, predictor, allowed)
     modelled = tuple(p for p in family.parameters(response) if p.key in design.predictors)
 
     series, latent = None, False
@@ -115,6 +115,9 @@ def unsized(
         raise BgamError(f"priors must be a dict from names to bgam.Prior, not {priors!r}.")
     chosen.apply(priors or {})
     held = chosen.hold(fixed or {}, priors or {})
+    if "mu" in chosen.unpenalised_sds:
+        shared = dict.fromkeys(family.contrasts, chosen.unpenalised_sds["mu"])
+        chosen.unpenalised_sds = shared | chosen.unpenalised_sds
     spec = Specification(
         design=design,
         family=family,
@@ -179,6 +182,11 @@ def _check_latent(family: Family, structure: Structure, markov: bool) -> None:
         raise BgamError(
             f"Correlated errors need a {family.name} response with the identity link and no "
             "censoring. Drop one of those, or the correlation."
+        )
+    if family.contrasts:
+        raise BgamError(
+            f"The {family.name} family takes no serial correlation. For rows that share a subject, "
+            "add random effects, such as (1 | subject)."
         )
     if not markov:
         raise BgamError(

@@ -10,6 +10,7 @@ import pandas as pd
 from bgam import limits
 from bgam.arguments import read_flag
 from bgam.arrays import Floats
+from bgam.design.categories import by_category, with_shared
 from bgam.design.data.covariate import Numeric
 from bgam.design.data.frames import Frame
 from bgam.design.data.sample import Sample
@@ -87,6 +88,9 @@ def plan_design(
     running = outcome.time if family and family.running else None
     _check_response_apart(outcome, sides, running)
 
+    if contrasts := family.prepare(response)[0].contrasts if family else ():
+        sides = by_category(sides, contrasts)
+
     roles = Roles(Groupings(variables))
     predictors = [Predictor(name, terms, roles) for name, terms in sides.items()]
     for predictor in predictors:
@@ -124,6 +128,8 @@ def plan_design(
         _check_names(design.terms)
         if running:
             design = design.timed_by(clock_for(design, running, shift, timed))
+        if contrasts:
+            return with_shared(design, sizes.free, choices is not None)
         return design, sizes.free
 
     return plan, response

@@ -174,7 +174,7 @@ def _score(fitted: Fitted, predictor: str) -> tuple[Floats, Floats]:
     copies = fitted.spec.copies
     score = np.nan_to_num(score, posinf=0.0, neginf=0.0)
     squares, information = np.square(score / copies), information / copies
-    if predictor != "mu":
+    if predictor not in ("mu", *fitted.spec.family.contrasts):
         information = np.full(len(score), np.average(squares, weights=copies))
     information = np.nan_to_num(information, posinf=0.0)
     # Observed information can be negative, and any can vanish in a perfectly predicted row.

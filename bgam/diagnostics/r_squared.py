@@ -31,6 +31,11 @@ def r_squared(spec: Specification, posterior: Posterior) -> pd.DataFrame:
         )
     if spec.family.running:
         raise BgamError("A hazard has no mean response, and so no R-squared. Use fit.loo().")
+    if spec.family.contrasts:
+        raise BgamError(
+            "Categories in no order have no variance to explain. Use deviance_explained of a fit "
+            "by 'reml', or loo()."
+        )
     family, n = spec.family, len(spec.response.y)
     count = min(DRAWS, posterior.size)
     chosen = np.arange(count) * posterior.size // count

@@ -102,6 +102,8 @@ def predictor_at(
     """
     data, clock = spec.design.data, spec.design.clock
     rows = data.assign(**{clock.column: data[clock.column].median()}) if clock else None
+    if name == "mu" and spec.family.contrasts:
+        return np.zeros((len(spec.copies), draws.size))  # It is in each category's log odds.
     link = Questions(spec, draws.posterior).predict(
         rows, scale="link", random=random, parameter=name, seed=seed
     )

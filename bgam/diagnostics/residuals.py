@@ -10,6 +10,7 @@ from scipy import special
 
 from bgam.arguments import choice
 from bgam.arrays import Floats, Ints
+from bgam.errors import BgamError
 from bgam.posterior import Posterior
 from bgam.results.estimates.linear_forms import point_predictors
 from bgam.results.questions import Questions, checked_seed
@@ -142,6 +143,15 @@ class Fitted:
             return self.whiten(self.quantile_at(eta))
         if kind == "quantile":
             return self.quantile_at(eta)
+        if family.contrasts:
+            if kind != "deviance":
+                raise BgamError(
+                    f"Unordered categories have no {kind} residuals. Use 'quantile' or 'deviance'."
+                )
+            # As in mgcv, it is positive where the observed category is the likeliest.
+            likeliest = np.argmax(family.probabilities(eta, self.extras), axis=0)
+            side = np.where(likeliest == family.ranks(spec.response.y), 1.0, -1.0)
+            return side * np.sqrt(family.deviance(spec.response.rows, eta, self.extras))
         y, status, upper = family.measured(spec.response), spec.response.status, spec.response.upper
         if kind == "deviance":
             size = np.sqrt(family.deviance(spec.response.rows, eta, self.extras))

@@ -238,11 +238,16 @@ class Family(ABC):
         """Tell whether every row is one trial."""
         return self.has_trials and bool(response.trials.max() == 1)
 
-    # Ordered categories
+    # Categories
 
     @property
     def scores(self) -> tuple[float, ...]:
         """The response's value in each category. Empty unless eta is latent behind categories."""
+        return ()
+
+    @property
+    def contrasts(self) -> tuple[str, ...]:
+        """If categories have no order, those but the first. Each is an extra with a formula."""
         return ()
 
     def ranks(self, y: Floats) -> Ints:

@@ -1,88 +1,51 @@
 """Ordered categories, by a cumulative link model."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from typing import Any, Self, override
 
 import numpy as np
-import pandas as pd
 
 from bgam import symbolic as sym
 from bgam.arrays import Floats
 from bgam.errors import BgamError, listing
-from bgam.families.base import Extras, Family, PymcArguments
+from bgam.families.base import Extras, PymcArguments
+from bgam.families.categories import Categories
 from bgam.families.links import Rule
 from bgam.families.response import RawResponse, Response, Rows
 from bgam.priors import Parameter, Prior, Report
 from bgam.symbolic import Value
 
-MOST_LEVELS = 50
 FIRST_CUTPOINT = -1.0
 
 
 @dataclass(frozen=True)
-class Ordinal(Family):
+class Ordinal(Categories):
     """Categories k = 1 to K, with ``link(P(y <= k)) = cutpoint[k] - eta``.
 
     The first cutpoint is fixed, so that the model keeps its intercept. The free parameters are
     the gaps between cutpoints, one for each inner category.
-
-    Attributes
-    ----------
-    ratings
-        The categories' own values, if they are rising numbers.
     """
-
-    levels: tuple[str, ...] = ()
-    ratings: tuple[float, ...] = ()
 
     name = "ordinal"
     links = ("logit", "probit", "cloglog")
-    discrete = True
-    categorical = True
     distances = ("gap",)
-
-    @property
-    @override
-    def scores(self) -> tuple[float, ...]:
-        """The value of the response in each category: its rating, or else its rank."""
-        return self.ratings or tuple(map(float, range(1, len(self.levels) + 1)))
 
     @override
     def prepare(self, raw: RawResponse) -> tuple[Self, Response]:
         """Read an ordered Categorical or integers, keeping the categories that occur."""
-        if raw.levels is None:
-            super().prepare(raw)
-        elif not raw.ordered:
+        if raw.levels is not None and not raw.ordered:
             raise BgamError(
                 f"Response {raw.label!r} has labels in no stated order ({listing(raw.levels, 6)}). "
                 "Give the order with pandas.Categorical(values, categories=[lowest, ..., highest], "
-                "ordered=True), or code them as integers."
+                "ordered=True), or code them as integers. For categories without an order, use "
+                "family='multinomial'."
             )
-        values, codes = np.unique(raw.values, return_inverse=True)
-        levels = tuple(raw.levels[int(v)] if raw.levels else str(int(v)) for v in values)
-        if not 2 <= len(levels) <= MOST_LEVELS:
-            raise BgamError(
-                f"Family 'ordinal' takes 2 to {MOST_LEVELS} categories, and response {raw.label!r} "
-                f"has {len(levels)} ({listing(levels, 5)}). Check the column, merge categories, "
-                "or use a family for numbers."
-            )
-        numbers = np.asarray(pd.to_numeric(np.array(levels, object), errors="coerce"), float)
-        rated = np.isfinite(numbers).all() and (np.diff(numbers) > 0).all()
-        family = replace(self, levels=levels, ratings=tuple(numbers.tolist()) if rated else ())
-        return family, self._response(raw, np.array(family.scores)[codes], levels)
-
-    @override
-    def check_support(self, raw: RawResponse) -> None:
-        raw.refuse(
-            raw.values != np.round(raw.values),
-            "family 'ordinal' needs integers or an ordered Categorical",
-            "Convert it with pandas.Categorical(values, ordered=True).",
-        )
+        return super().prepare(raw)
 
     def _shares(self, response: Response) -> Floats:
         """Return the share of rows in categories up to 0, 1, ..., K; never flat, for subsets."""
-        counts = np.bincount(self.ranks(response.y), response.weights, len(self.levels)) + 0.5
+        counts = self.counts(response)
         return np.concatenate([[0.0], np.cumsum(counts) / counts.sum()])
 
     @override
@@ -164,15 +127,6 @@ class Ordinal(Family):
         return value
 
     @override
-    def row_deviance(self, rows: Rows, eta: Floats, p: Extras) -> Any:
-        return -2 * self.row_log_density(rows, eta, p)
-
-    @override
-    def row_variance(self, rows: Rows, eta: Floats, p: Extras) -> Any:
-        mean, shares = self.mean(eta, p), self.probabilities(eta, p)
-        return sum((k - mean) ** 2 * share for k, share in zip(self.scores, shares, strict=True))
-
-    @override
     def row_cdf(self, rows: Rows, eta: Floats, p: Extras) -> tuple[Floats, Floats]:
         lower, upper = self._interval(rows.y, p)
         below = np.where(rows.y == self.scores[0], 0.0, self.link.inverse(lower - eta))
@@ -184,11 +138,6 @@ class Ordinal(Family):
     ) -> Any:
         latent = eta + self.link.link(rng.random(size))
         return np.array(self.scores)[sum(latent > cut for cut in self.cutpoints(p))]
-
-    @override
-    def observed(self, response: Response) -> np.ndarray:
-        """Return the categories numbered from 0."""
-        return self.ranks(response.y)
 
     @override
     def distribution(self, response: Response, eta: Any, p: Extras) -> PymcArguments:

@@ -92,6 +92,9 @@ class Coordinates:
         Those whose prior is not normal. Any prior of the user's is that of
         ``centre + scale * delta[j]``, with its own `moments`: a coefficient, or the size of one
         of a smooth's unpenalised functions.
+    tied, ties
+        The `standard` coordinates of each category against the first, and the root of their
+        covariance across the categories. It gives the log odds of every pair the same prior.
     log_volume
         The log determinant of ``T`` on the unpenalised coordinates.
     """
@@ -126,6 +129,10 @@ class Coordinates:
         self.log_volume = 0.0
         for predictor in design.predictors:
             self._standardise(predictor)
+        names = spec.family.contrasts
+        alike = len(names) > 1 and len(design.formulas) == 1 and not spec.coefficient_priors
+        self.tied = np.array([self.standard[name] for name in names] if alike else [positions[:0]])
+        self.ties = np.linalg.cholesky((np.eye(len(self.tied)) + 1) / 2)
 
     def _standardise(self, predictor: str) -> None:
         """Make a predictor's unpenalised columns orthogonal, and centre their prior.
@@ -182,6 +189,10 @@ class Coordinates:
         overlap = inverse @ r[:, plain:-1]
         mixing = np.zeros((len(index), len(index)))
         mixing[:plain, :plain] = inverse * spec.unpenalised_sd(predictor)
+        if predictor in spec.family.contrasts and plain:
+            # A smooth's line may have either sign, and `ties` needs the same in each category.
+            probe = np.cos(np.arange(n) ** 2.0) @ np.hstack(columns)[:, order[:plain]]
+            mixing[:plain, :plain] *= np.copysign(1.0, probe @ inverse)
         mixing[:plain, plain:] = -overlap * spread
         mixing[plain:, plain:] = np.diag(spread)
         level = inverse @ r[:, -1] * self._level(predictor)
@@ -197,7 +208,7 @@ class Coordinates:
         local = np.searchsorted(self.ungrouped, index)
         self.centre[self.ungrouped] += self.transform[:, local] @ mean
         self.transform[:, local] = self.transform[:, local] @ mixing
-        self.log_volume += np.log(mixing.diagonal()).sum()
+        self.log_volume += np.log(np.abs(mixing.diagonal())).sum()
 
     def _level(self, predictor: str) -> float:
         """Return the value about which a linear predictor, less its offset, is centred."""
@@ -222,6 +233,7 @@ class Coordinates:
                 alike.append((prior, []))
             alike[-1][1].append(j)
         found = [OtherPrior(np.array(own)[:, None], partial(_log_ratio, p)) for p, own in alike]
+        found += [OtherPrior(self.tied.T, _tied_ratio)] if self.tied.size else []
         return found + [
             OtherPrior(b.index, partial(b.prior.log_ratio, hyper), b.prior.df(hyper))
             for b in self.blocks
@@ -256,9 +268,15 @@ class Coordinates:
                 delta[..., block.index] = change[..., block.index] @ np.linalg.inv(block.rotation).T
         return delta
 
+    def untied(self, delta: Floats) -> Floats:
+        """Return coordinates with the `tied` ones made independent."""
+        delta = delta.copy()
+        delta[..., self.tied] = np.linalg.inv(self.ties) @ delta[..., self.tied]
+        return delta
+
     def log_prior(self, beta: Floats) -> Floats:
         """Return the log prior of each unpenalised coordinate, along the last axis."""
-        delta = self.to_delta(beta)
+        delta = self.untied(self.to_delta(beta))
         density = -0.5 * (delta[..., self.unpenalised] ** 2 + np.log(2 * np.pi))
         for j, prior in self.spec.coefficient_priors.items():
             centre, spread = prior.moments
@@ -269,6 +287,7 @@ class Coordinates:
     def draw(self, rng: np.random.Generator, hyper: Mapping[str, Floats], size: int) -> Floats:
         """Draw coefficients from their prior, given `size` draws of the hyperparameters."""
         delta = rng.standard_normal((size, self.spec.design.size))
+        delta[:, self.tied] = self.ties @ delta[:, self.tied]
         for j, prior in self.other_priors.items():
             centre, scale = prior.moments
             delta[:, j] = (prior.draw(rng, size) - centre) / scale
@@ -280,6 +299,11 @@ class Coordinates:
 def _log_ratio(prior: Prior, coordinates: list[Any]) -> Any:
     (centre, spread), (delta,) = prior.moments, coordinates
     return prior.log_density(centre + spread * delta) + delta * delta / 2
+
+
+def _tied_ratio(own: list[Any]) -> Any:
+    # The inverse of their covariance is 2 (I - J / categories).
+    return sum(own) * sum(own) / (len(own) + 1) - sum(x * x for x in own) / 2
 
 
 def _unit_functions(values: Floats, rows: Bools, frequencies: Frequencies) -> Floats:

@@ -11,6 +11,7 @@ import pandas as pd
 
 from bgam.arguments import names_in
 from bgam.arrays import Floats, Ints
+from bgam.design.categories import with_partners
 from bgam.design.data.frames import Frame
 from bgam.design.data.table import Table
 from bgam.errors import BgamError, listing
@@ -73,10 +74,10 @@ class Questions:
         newdata
             A data frame with the columns that the query uses; by default the model's own rows.
         scale
-            ``"response"``, ``"link"``, ``"probability"`` for an ordinal model's categories, or
+                    ``"response"``, ``"link"``, ``"probability"`` for each category, or
             ``"quantile"`` for centiles of the response. A time to an event also has ``"survival"``
             and ``"cumulative_hazard"``; under ``family="hazard"`` the response is the hazard.
-        q
+                q
             The centiles' probabilities, by default 0.03, 0.5 and 0.97. It becomes a grid column.
         random
             Whose mean: ``"fitted"`` (the subject named in the row), ``"typical"`` (random effects
@@ -173,7 +174,7 @@ class Questions:
             As in `curve`.
         """
         spec, posterior = self.specification, self.posterior
-        chosen = tuple(spec.design.select(label))
+        chosen = tuple(with_partners(spec.design, spec.family.contrasts, spec.design.select(label)))
         predictor = spec.design.terms[chosen[0]].predictor
         estimand = Estimand(spec, "link", "fitted", predictor, chosen, partial=True)
         estimand, summed = unsummed(estimand, newdata)
@@ -208,7 +209,8 @@ class Questions:
         spec, posterior = self.specification, self.posterior
         # An observation from the population is one from a subject drawn at random.
         random = "new" if isinstance(random, str) and random == "population" else random
-        estimand = replace(Estimand.of(spec, "response", random, None, ()), observed=True).naming()
+        estimand = Estimand.of(spec, "response", random, None, ())
+        estimand = replace(estimand, scale="response", observed=True).naming()
         design, family, response = spec.design, spec.family, spec.response
         weighted = family.precision_weights and design.weights is not None
         extra = [
@@ -389,7 +391,11 @@ def _quantities(
     mean: Mean, targets: Ints, pooled: Callable[[Mean], Quantity] | None
 ) -> list[Quantity]:
     """Return the mean, or each category or centile, with its rows `pooled` into `targets`."""
-    parts = [replace(mean, category=number) for number in range(len(mean.estimand.expressions))]
+    whole = mean.estimand
+    parts = [replace(mean, category=number) for number in range(len(whole.expressions))]
+    if whole.observed and whole.scale == "link" and (names := whole.spec.family.contrasts):
+        each = (replace(whole, parameter=name, observed=False) for name in names)
+        parts = [replace(mean, estimand=estimand) for estimand in each]
     if mean.estimand.q:
         return [Kept(Centile(part, targets, pooled)) for part in parts]
     return [part if pooled is None else pooled(part) for part in parts]
@@ -407,7 +413,7 @@ def _assemble(
     if q or len(parts) > 1:
         count = len(layout.grid)
         layout = layout.select(np.repeat(np.arange(count), len(parts)))
-        labels = np.tile(q or np.array(spec.response.levels, dtype=object), count)
+        labels = np.tile(q or np.array(spec.response.levels, dtype=object)[-len(parts) :], count)
         layout, quantity = (
             layout.with_column("q" if q else "category", labels, True),
             Interleave(parts),

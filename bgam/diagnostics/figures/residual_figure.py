@@ -63,6 +63,8 @@ def _overview(fitted: Fitted, kind: str) -> Figure:
     spec, eta = fitted.spec, fitted.etas["mu"][shown]
     if spec.family.running:
         eta = predictor_at(spec, Draws(fitted.posterior, None), "mu", "fitted", None)[shown, 0]
+    if odds := [fitted.etas[name][shown] for name in spec.family.contrasts]:
+        eta = eta + np.logaddexp.reduce(odds)  # All the other categories against the first.
     bins = bins_of(eta, np.ones(n), int(np.clip(n // 25, 1, 15)))
     means = np.array([[eta[rows].mean(), values[rows].mean()] for rows in bins])
     drawing.against_predictor(trend, eta, values, means, name)

@@ -212,7 +212,8 @@ class PropagatedLikelihood(GeneralLikelihood):
         assert isinstance(mode, Propagated)
         layout, pushed = self.layout, copy(self)
         own = layout.ungrouped[layout.predictors[layout.ungrouped] > 0]
-        if not own.size:
+        # The predictors of categories are no spreads, and must all be treated alike.
+        if not own.size or layout.spec.family.contrasts:
             return mode
         rows = mode.factor.root[own]
         whiten, responses = np.linalg.inv(np.linalg.qr(rows.T, mode="r").T), []

@@ -123,20 +123,24 @@ def smoothing_error(
         if not smoothing_parameters(model.spec).any() and not scale_is_tied:
             shifts[layout.ungrouped] = 0.0
     root, local_roots = factor.root, factor.local_roots
+    # A triangular factor would make the intervals depend on the order of a response's categories.
+    unordered = np.zeros(1, np.int64) if model.spec.family.contrasts else None
     if layout.border:
         # The Cholesky factor meant is that of the users' coefficients, in their order.
         plain = in_user_units(layout, root, local_roots).factor[layout.order[: layout.border]]
         upper, turn = linalg.rq(plain / np.abs(plain).max(axis=1, keepdims=True))
         root = root @ turn.T * np.copysign(1.0, upper.diagonal())
         congruences = components.congruences(root)
-        spread, gained = _factor_spread(congruences, directions, state.weights)
-        if (blocks := _blocks(layout)).max() < layout.border - 1 or stratified:
+        spread, gained = _factor_spread(congruences, directions, state.weights, unordered)
+        if (
+            blocks := _blocks(layout) if unordered is None else unordered
+        ).max() < layout.border - 1 or stratified:
             spread, _ = _factor_spread(congruences, counted, state.weights, blocks)
         root, extra_df = root @ spread, extra_df + gained
     if layout.subjects:
         own = components.locals.any(axis=(1, 2))
         congruences = local_roots.mT @ components.locals[own, None] @ local_roots
-        spread, gained = _factor_spread(congruences, directions[own], state.weights[own])
+        spread, gained = _factor_spread(congruences, directions[own], state.weights[own], unordered)
         extra_df += gained
         if not stratified:
             local_roots = local_roots @ spread

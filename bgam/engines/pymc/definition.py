@@ -105,6 +105,8 @@ def _coefficients(spec: Specification, hyper: Tensors, prefix: str) -> Any:
         sizes = _sizes(coordinates, default)
         unpenalised = pm.Normal(f"{prefix}unpenalised", sigma=sizes, shape=len(default))
         delta = delta[default].set(unpenalised / sizes)
+    if (tied := coordinates.tied).size:
+        delta = delta[tied.ravel()].set(pt.dot(coordinates.ties, delta[tied]).ravel())
     for name, prior in spec.named_priors.items():
         (centre, scale), places = prior.moments, list(spec.places(name))
         shape = (len(places),) if name in spec.nulls else ()
@@ -132,7 +134,7 @@ def _coefficients(spec: Specification, hyper: Tensors, prefix: str) -> Any:
 def free_draws(spec: Specification, hyper: Mapping[str, Floats], beta: Floats) -> dict[str, Floats]:
     """Invert `_coefficients`: return the draws of the variables that the terms are made from."""
     coordinates, draws = Coordinates(spec), dict[str, Floats]()
-    delta = coordinates.to_delta(beta)
+    delta = coordinates.untied(coordinates.to_delta(beta))
     for p in spec.parameters:
         if p.key in hyper:
             draws |= p.pymc_draws(variable_name(p.name, p.label), hyper[p.key])

@@ -274,7 +274,9 @@ def affordable(mean: Mean, standardised: bool) -> Draws:
         costly = standardised and not family.normal_errors
     else:
         costly = standardised or mean.estimand.averaged or posterior.normal is not None
-    if not (costly and posterior.size > SOLVED_DRAWS):
+    estimand = mean.estimand
+    several = estimand.averaged and len(set(estimand.varying) & set(estimand.arguments)) > 2
+    if not ((costly or several) and posterior.size > SOLVED_DRAWS):
         return Draws(posterior)
     return Draws(posterior, np.linspace(0, posterior.size - 1, SOLVED_DRAWS).astype(np.int64))
 

@@ -44,6 +44,18 @@ def subjects_of(term: Term) -> tuple[str, ...]:
     return () if term.grouping is None else term.grouping.columns
 
 
+def _of_categories(names: tuple[str, ...], scale: str, given: str | None) -> tuple[str, str | None]:
+    """Read ``scale=`` and ``parameter=`` where the mean is a probability for each category."""
+    if given is not None:
+        choice("category against the first", given, names)
+        if scale != "link":
+            raise BgamError(
+                f"parameter={given!r} chooses that category's log odds, so it needs scale='link'. "
+                "Without it, the probabilities of all categories have the column 'category'."
+            )
+    return ("link", given or names[0]) if scale == "link" else ("probability", None)
+
+
 @dataclass(frozen=True, eq=False)
 class Estimand:
     """The definition of a mean, apart from the rows at which it is wanted.
@@ -55,7 +67,8 @@ class Estimand:
     partial
         Whether only those terms count, without the offset and the latent process.
     observed
-        Whether observations are to be drawn, which takes every linear predictor.
+        Whether every linear predictor counts, as it does when observations are drawn. On the link
+        scale, each category's is then wanted in turn.
     bare
         Whether ``mu`` itself is wanted, where that is not the mean of the response.
     known
@@ -92,6 +105,9 @@ class Estimand:
         choice("value of random", random, RANDOM)
         q = read_centiles(spec, scale, parameter, q)
         check_timed(spec, scale, parameter)
+        each = bool(spec.family.contrasts) and scale == "link" and parameter is None
+        if spec.family.contrasts:
+            scale, parameter = _of_categories(spec.family.contrasts, scale, parameter)
         # An ordinal model has no mu apart from its linear predictor.
         bare = parameter == "mu" and not spec.family.scores
         parameter = "mu" if parameter is None else parameter
@@ -103,7 +119,7 @@ class Estimand:
             )
         left_out = {i for label in names_in(exclude, "exclude") for i in spec.design.select(label)}
         terms = tuple(i for i in range(len(spec.design.terms)) if i not in left_out)
-        return cls(spec, scale, random, parameter, terms, bare=bare, observed=bool(q), q=q)
+        return cls(spec, scale, random, parameter, terms, bare=bare, observed=bool(q) or each, q=q)
 
     def on(self, design: Design) -> Estimand:
         """Return the same mean, of the model written another way."""
@@ -241,10 +257,12 @@ class Estimand:
     def terms_of(self, predictor: str, *, random: bool) -> list[int]:
         """Return the terms of a predictor that `random` governs, or else the others."""
         terms = self.spec.design.terms
+        # The main predictor is part of each category's log odds.
+        odds = self.scale == "link" and predictor in self.spec.family.contrasts
         return [
             number
             for number in self.terms
-            if terms[number].predictor == predictor
+            if terms[number].predictor in (predictor, "mu" if odds else None)
             and (bool(subjects_of(terms[number])) and number not in self.known) == random
         ]
 
@@ -340,6 +358,8 @@ class Estimand:
 
     def _link_of(self, predictor: str) -> Link:
         if predictor == "mu":
+            return self.spec.family.link
+        if predictor in self.spec.family.contrasts:
             return self.spec.family.link
         own = next(p for p in self.spec.modelled if p.key == predictor)
         return LINKS[("identity", "log", "logit")[np.isfinite([own.lower, own.upper]).sum()]]
@@ -471,6 +491,8 @@ class Estimand:
         family, response = self.spec.family, self.spec.response.label
         if not family.has_response:
             return response
+        if self.parameter in family.contrasts:
+            return f"log odds of {response} against {(self.spec.response.levels or ' ')[0]}"
         if self.parameter != "mu":
             name = f"{self.parameter} of {response}"
             return f"{self.link}({name})" if self.link else name
@@ -502,7 +524,7 @@ class Estimand:
         design = self.spec.design
         if self.partial:
             first, *others = (design.terms[number] for number in self.terms)
-            name = first.parent if others else first.label
+            name = first.parent if any(t.parent == first.parent for t in others) else first.label
             notes = ("A partial effect, on the link scale.", *remarks)
             return Meaning(label=name, notes=notes, neutral=0.0, link="partial")
         whose = RANDOM[self.random] if self.varying else "no random effects enter"

@@ -7,10 +7,12 @@ also where the variance changes with the covariate.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from functools import cache
 from itertools import accumulate, pairwise, product, repeat
-from typing import Literal, NamedTuple
+from math import prod
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -24,6 +26,7 @@ DIGITS = 20.0  # Minus the log of the quadrature's error.
 # Past this SD the rule gains no more nodes, which bounds its cost. The integrand is then a step,
 # and the error in a probability is below 0.005.
 WIDEST = 50.0
+SCATTERED = 256  # The nodes for more than two predictors.
 
 
 class Input(NamedTuple):
@@ -169,23 +172,54 @@ class MeanFunction:
                 table = _cosh_table(spread[0], grids[0][0]) if shared is None else shared
                 moments = _logistic_moments(part[0], table, grids[0][1], self.moments)
                 values[block] = self.function(*part, *moments)[0]
+            elif len(grids) > 2 and not self.growing:
+                values[block] = self._summed(part, spread, _scattered(len(grids)))
+            elif len(grids) == 2:
+                values[block] = self._crossed(part, spread, grids)
             else:
-                values[block] = self._trapezoid(part, spread, grids)
+                points = product(*(zip(*grid, strict=True) for grid in grids))
+                pairs = (zip(*point, strict=True) for point in points)
+                values[block] = self._summed(part, spread, ((z, prod(w)) for z, w in pairs))
         # Rounding must not take a probability past its bounds.
         return values.clip(0, 1, out=values) if self.moments and not self.order else values
 
-    def _trapezoid(
+    def _at(self, arguments: list[Floats], sds: list[Floats], nodes: Iterable[Any]) -> Any:
+        shifted = list(arguments)
+        for name, sd, node in zip(self.strips, sds, nodes, strict=True):
+            place = self.inputs.index(Input("eta", name))
+            shifted[place] = arguments[place] + node * sd
+        return self.function(*shifted)[0]
+
+    def _summed(self, arguments: list[Floats], sds: list[Floats], rule: Iterable[Any]) -> Floats:
+        total = np.zeros(arguments[0].shape)
+        for nodes, weight in rule:
+            total += weight * self._at(arguments, sds, nodes)
+        return total
+
+    def _crossed(
         self, arguments: list[Floats], sds: list[Floats], grids: list[tuple[Floats, Floats]]
     ) -> Floats:
-        places = [self.inputs.index(Input("eta", name)) for name in self.strips]
+        """Give two rules an axis each, so that what depends on one predictor is computed once."""
+        (first, weights), (second, shares) = grids
         total = np.zeros(arguments[0].shape)
-        for point in product(*(zip(*grid, strict=True) for grid in grids)):
-            shifted, weight = list(arguments), 1.0
-            for place, sd, (node, share) in zip(places, sds, point, strict=True):
-                shifted[place] = arguments[place] + node * sd
-                weight *= share
-            total += weight * self.function(*shifted)[0]
+        for own in np.array_split(np.arange(len(first)), len(first) * len(second) // 256 + 1):
+            values = self._at(arguments, sds, (first[own, None, None, None], second[:, None, None]))
+            values = np.broadcast_to(values, (len(own), len(second), *total.shape))
+            total += np.tensordot(np.outer(weights[own], shares), values)
         return total
+
+
+@cache
+def _scattered(size: int) -> list[tuple[Floats, float]]:
+    """Return a rule for several normals: Sobol's points and their mirror images, whitened.
+
+    A grid would take far too long. A probability is good to 0.002 for SDs of 1, 0.007 for 2.
+    """
+    from scipy import special, stats
+
+    half = special.ndtri(stats.qmc.Sobol(size, seed=0).random(SCATTERED // 2))
+    half = half @ np.linalg.inv(np.linalg.cholesky(half.T @ half / len(half))).T
+    return [(nodes, 1 / SCATTERED) for nodes in np.vstack([half, -half])]
 
 
 def normal_nodes(

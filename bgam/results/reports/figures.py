@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 
 from bgam.arguments import names_in
 from bgam.arrays import Floats
+from bgam.design.categories import with_partners
 from bgam.design.data.covariate import Factor, Numeric
 from bgam.design.design import Design
 from bgam.design.readings import variables_of
@@ -54,6 +55,9 @@ def term_figure(
     """Draw the chosen terms, or all of them but the intercepts."""
     design = spec.design
     chosen = [number for number, term in enumerate(design.terms) if term.kind != "intercept"]
+    # A shared smooth is drawn as part of each category's.
+    shared = with_partners(design, spec.family.contrasts, chosen)[len(chosen) :]
+    chosen = [number for number in chosen if number not in shared]
     if labels is not None:
         chosen = [number for label in names_in(labels, "terms") for number in design.select(label)]
     if not chosen:

@@ -16,6 +16,7 @@ import pandas as pd
 from scipy import linalg, sparse
 
 from bgam.arrays import Floats
+from bgam.design.categories import with_partners
 from bgam.design.term_priors import prior_of
 from bgam.design.terms.term import Term
 from bgam.engines.empirical.satterthwaite import residual_df
@@ -118,9 +119,11 @@ class Tests:
     def _smooth_test(self, number: int) -> Evidence:
         """Test the fitted curve by a pseudo-inverse of its covariance, of fractional rank."""
         design, posterior = self.spec.design, self.posterior
-        where, values = design.slices[number], design.training[number]
         if not design.terms[number].penalties:
-            return self._wald(where)
+            return self._wald(design.slices[number])
+        parts = with_partners(design, self.spec.family.contrasts, [number])
+        where = np.r_[*(design.slices[part] for part in parts)]
+        values = np.hstack([design.training[part] for part in parts])
         weighted = self._weighted(values, design.terms[number].predictor)
         root = posterior.conditional.root(where)
         mixed = weighted.T @ weighted @ root
@@ -133,7 +136,7 @@ class Tests:
             return 0.0, 0.0, 1.0  # None of its rows bears on the predictor.
         scores = posterior.mean[where] @ directions[:, :usable] / variances[:usable]
 
-        rank = float(np.clip(posterior.reference_df[number], 1, usable))
+        rank = float(np.clip(posterior.reference_df[parts].sum(), 1, usable))
         whole, part = int(rank), rank % 1
         statistic = float(np.sum(scores[:whole] ** 2))
         if part == 0:
