@@ -11,6 +11,7 @@ from bgam.families.hazard import Hazard
 from bgam.families.hurdle import HurdleGamma, HurdleLogNormal, HurdleNegativeBinomial, HurdlePoisson
 from bgam.families.links import LINKS
 from bgam.families.lognormal import LogNormal
+from bgam.families.multinomial import Multinomial
 from bgam.families.negative_binomial import NegativeBinomial
 from bgam.families.ordinal import Ordinal
 from bgam.families.poisson import Poisson
@@ -39,6 +40,7 @@ FAMILIES: dict[str, type[Family]] = {
     "lognormal": LogNormal,
     "tweedie": Tweedie,
     "ordinal": Ordinal,
+    "multinomial": Multinomial,
     "zero_inflated_poisson": ZeroInflatedPoisson,
     "zero_inflated_negative_binomial": ZeroInflatedNegativeBinomial,
     "hazard": Hazard,
@@ -60,6 +62,8 @@ _ELSEWHERE = {
     "t": "family='student_t'",
     "tw": "family='tweedie'",
     "ocat": "family='ordinal'",
+    "multinom": "family='multinomial'",
+    "categorical": "family='multinomial'",
     "cumulative": "family='ordinal'",
     "zip": "family='zero_inflated_poisson', a mixture where mgcv's is a hurdle model",
     "ziplss": "family='hurdle_poisson' with a second formula, 'hu ~ ...'",

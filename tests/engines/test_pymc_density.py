@@ -76,6 +76,7 @@ RESPONSES = {
     "beta": "share",
     "tweedie": "amount",
     "ordinal": "grade",
+    "multinomial": "grade",
     "beta_binomial": "cbind(wins, losses)",
     "shash": "positive",
     "weibull": "positive",

@@ -27,7 +27,7 @@ def fitted(name, method, **more):
 
 
 def having(key):
-    return [name for name, case in CASES.items() if key in case and "multinomial" not in name]
+    return [name for name, case in CASES.items() if key in case]
 
 
 def assert_same_parameters(fit, case, rtol):
@@ -59,7 +59,7 @@ def test_random_effects_are_integrated_out(name):
 @pytest.mark.parametrize("name", having("link"))
 def test_smooths_are_mgcvs(name):
     case, data, fit = fitted(name, "reml", like="mgcv")
-    names = [each for each in fit.specification.design.predictors]
+    names = fit.specification.family.contrasts or fit.specification.design.predictors
     for parameter, link, se in zip(names, case["link"], case["link_se"], strict=False):
         found = fit.predict(data.iloc[case["at"]], scale="link", parameter=parameter).to_frame()
         assert_allclose((found["estimate"] - link) / se, 0, atol=0.01)

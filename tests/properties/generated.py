@@ -68,7 +68,7 @@ LINKS |= {
     "shash": ["identity"],
 }
 LATER = [(name, None) for name in LINKS if name not in FIRST_FAMILIES]
-LATER += [("ordinal", "probit"), ("ordinal", "cloglog")]
+LATER += [("ordinal", "probit"), ("ordinal", "cloglog"), ("multinomial", "logit")]
 STRUCTURES = {
     "ar": correlation.ARMA(time="visit", group="id"),
     "exponential": correlation.Exponential(time="visit", group="id"),
@@ -268,6 +268,9 @@ def _response(rng, family, mu, weights, noise):
             return rng.binomial(weights.astype(int), mu) / weights
         case "beta_binomial":
             return rng.binomial(weights.astype(int), rng.beta(6 * mu, 6 * (1 - mu))) / weights
+        case "multinomial":
+            logits = np.outer(special.logit(mu), [0, 1, -0.7, 0.3][: rng.integers(3, 5)])
+            return np.argmax(logits + rng.gumbel(size=logits.shape), axis=1)
         case "shash":
             return mu + 0.3 * np.sinh((np.arcsinh(rng.normal(size=n)) + 0.3) / 0.8)
         case "poisson":
@@ -290,7 +293,10 @@ def _response(rng, family, mu, weights, noise):
 
 
 def _corrupt(rng, data, family, hazard):
-    y, bounded = data["y"], family in ("binomial", "beta_binomial", "beta", "ordinal")
+    y, bounded = (
+        data["y"],
+        family in ("binomial", "beta_binomial", "beta", "ordinal", "multinomial"),
+    )
     if hazard == "outliers":
         data.loc[rng.integers(len(y)), "x"] = 12.0
         if not bounded:

@@ -53,6 +53,7 @@ FAMILIES |= {
     "hurdle_gamma": (("log",), "hu"),
     "hurdle_lognormal": (("log",), "hu"),
     "shash": (("identity",), "sigma"),
+    "multinomial": (("logit",), None),
 }
 LATER = ("ordinal", *(name for name in FAMILIES if name not in FIRST_FAMILIES))
 # After so many cases, 100 for each family, the two series begin again.
@@ -114,6 +115,7 @@ def levels_of(seed, number):
     links, second = FAMILIES[levels["family"]]
     possible = {
         "link": len(links) > 1,
+        "offset": levels["family"] != "multinomial",
         "second formula": second,
         "censoring": levels["family"] in CENSORED,
         "weights or trials": levels["family"] in WEIGHTED,
@@ -275,7 +277,7 @@ def link_units(rng, family, link, low, high):
     level = log_uniform(rng, 0.5, 30) if counts else log_uniform(rng, 0.1, 1000)
     if family == "beta":  # Nearer the ends, responses round to 0 or 1.
         ends = {"logit": (-4, 4), "probit": (-2, 2), "cloglog": (-4, 1.3), "cauchit": (-8, 8)}[link]
-    elif family in ("binomial", "beta_binomial", "ordinal"):
+    elif family in ("binomial", "beta_binomial", "ordinal", "multinomial"):
         if link not in ("log", "identity"):
             unit = 0.6 if link in ("probit", "cloglog") else 1
             return unit * rng.uniform(-2, 1), unit
@@ -302,6 +304,11 @@ def family_parameters(rng, family, link, intercept, unit):
         own = {"hu": rng.uniform(0.1, 0.7)}
     elif family == "shash":
         own = {"skew": rng.uniform(-0.7, 0.7), "tail": log_uniform(rng, 0.6, 1.5)}
+    elif family == "multinomial":
+        # Any category may be the one that responds most, and each has its own subjects' effects.
+        count = rng.integers(3, 6)
+        loadings = rng.permutation([1, 0, *rng.uniform(-0.5, 0.5, count - 2)])
+        own = {"loadings": loadings, "shifts": rng.uniform(-0.7, 0.7, count)}
     return own | {
         "sigma": sigma,
         "nu": rng.uniform(3.5, 10),
@@ -423,15 +430,21 @@ def attempt(rng, levels, redraws, part=fixed_part):
     def weights(d):
         return np.asarray(d.get("w", np.ones(len(d))), float)
 
+    def logits(d):
+        return constants["shifts"] + np.outer(signal(d), constants["loadings"])
+
     def probabilities(d):
         if shares:
             return np.column_stack([1 - mean(d), mean(d)])
+        if family == "multinomial":
+            return special.softmax(logits(d), axis=1)
         below = INVERSE_LINKS[link](constants["cutpoints"] - eta(d)[:, None])
         return np.diff(below, prepend=0, append=1)
 
     def mean(d):
-        if family == "ordinal":
-            return probabilities(d) @ np.arange(1, len(constants["cutpoints"]) + 2)
+        if family in ("ordinal", "multinomial"):
+            chances = probabilities(d)
+            return chances @ np.arange(1, chances.shape[1] + 1)
         p, mu = parameters(d), INVERSE_LINKS[link](eta(d))
         if family == "shash":
             return mu + p["sigma"] * stats.norm.expect(lambda z: sinh_arcsinh(z, p))
@@ -442,6 +455,11 @@ def attempt(rng, levels, redraws, part=fixed_part):
         return (1 - p.get("hu", p["zi"])) * mu
 
     def responses():
+        if family == "multinomial":
+            own = logits(data) + rng.gumbel(size=(n, len(constants["shifts"])))
+            for column in own.T if effects.any() else ():
+                column += 0.7 * effects.std() * rng.normal(size=n)[subject]
+            return 1 + np.argmax(own + 0.7 * np.outer(effects, constants["loadings"] == 1), axis=1)
         own = eta(data) + unit * effects
         mu = INVERSE_LINKS[link](own)
         return draw(rng, family, link, own, mu, weights(data), parameters(data))
@@ -467,6 +485,11 @@ def attempt(rng, levels, redraws, part=fixed_part):
         )
     if exact.nunique() < 2:
         return None
+    slopes = {name: unit * value for name, value in (coefficients | lines).items()}
+    if family == "multinomial":
+        first, *rest = np.unique(exact)
+        gaps = constants["loadings"] - constants["loadings"][first - 1]
+        slopes = {f"{k}:{name}": gaps[k - 1] * b for k in rest for name, b in slopes.items()}
     arguments = {
         "formula": [f"{response} ~ {' + '.join(terms)}", *others],
         "family": family,
@@ -479,8 +502,8 @@ def attempt(rng, levels, redraws, part=fixed_part):
         data.drop(columns=unused),
         arguments,
         mean,
-        probabilities if shares or family == "ordinal" else None,
-        {name: unit * value for name, value in (coefficients | lines).items()},
+        probabilities if shares or family in ("ordinal", "multinomial") else None,
+        slopes,
         redraws,
         eta,
     )

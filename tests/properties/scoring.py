@@ -32,7 +32,7 @@ def comparable(case, rows):
 
 
 def score_means(case, fit, rows):
-    if case.arguments["family"] == "ordinal":
+    if case.arguments["family"] in ("ordinal", "multinomial"):
         frame = fit.predict(rows, scale="probability", random="typical").to_frame()
         # A category that never occurred is unknown to the fit.
         position = rows.index.get_indexer(frame.index)
@@ -58,6 +58,9 @@ def band_covers(case, fit, rows):
     )
     at = held.to_dict("records")[0] | {"x": grid["x"].to_numpy()}
     frame = fit.curve("x", at=at, random="typical").to_frame(band="simultaneous")
+    if "category" in frame:
+        chances = case.probabilities(grid)[:, np.unique(frame["category"].to_numpy(int)) - 1]
+        return float(inside(frame, chances.ravel()).all())
     return float(inside(frame, case.mean(grid)).all())
 
 

@@ -38,6 +38,7 @@ def offset(case, rows):
 
 def test_the_examples_reach_every_part():
     elsewhere = {"bernoulli", "hazard", "weibull"}  # tests/survival has the last two's invariances.
+    elsewhere.add("multinomial")  # It has several means for each row, and its own file of tests.
     assert {recipe.family for recipe in COVERING} == set(LINKS) >= set(FAMILIES) - elsewhere
     built_in = {name for name, basis in registered().items() if "bgam." in basis.__module__}
     assert built_in <= {"tp", *re.findall(r"bs='(\w+)'", str(COVERING))}
