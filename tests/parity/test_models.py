@@ -24,10 +24,8 @@ LIMITS = {
 
 def read_data(case):
     name = case["data"]
-    if name in bgam.datasets.names():
-        data = bgam.datasets.load(name)
-    else:
-        data = pd.read_csv(REFERENCE / "parity_data" / f"{name}.csv")
+    path = REFERENCE / "parity_data" / f"{name}.csv"
+    data = pd.read_csv(path) if path.exists() else bgam.datasets.load(name)
     if "ordered" in case:
         data[case["ordered"]] = pd.Categorical(data[case["ordered"]], ordered=True)
     return data

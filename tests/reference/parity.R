@@ -9,8 +9,8 @@ tight <- gam.control(epsilon = 1e-10, maxit = 500, mgcv.tol = 1e-12, newton = li
 lines <- character()
 
 read_data <- function(name) {
-  paths <- file.path(c("bgam/datasets/data", "tests/reference/parity_data"), paste0(name, ".csv"))
-  read.csv(paths[file.exists(paths)], stringsAsFactors = TRUE)
+  paths <- file.path(c("tests/reference/parity_data", "bgam/datasets/data"), paste0(name, ".csv"))
+  read.csv(paths[file.exists(paths)][1], stringsAsFactors = TRUE)
 }
 spread_rows <- function(rows) rows[round(seq(1, length(rows), length.out = 12))]
 
