@@ -23,7 +23,6 @@ from bgam.sizing.widening import widened
 from bgam.specification import Specification
 from bgam.specify import specify
 from bgam.survival.nodes import at_nodes, from_nodes
-from bgam.survival.tensors import for_pymc
 
 if TYPE_CHECKING:
     import pymc as pm
@@ -230,7 +229,7 @@ class Model(Reported):
         """
         from bgam.engines.pymc.definition import to_pymc
 
-        return to_pymc(for_pymc(self.specification))
+        return to_pymc(self.specification)
 
     def _document(self) -> Document:
         spec, design = self.specification, self.specification.design

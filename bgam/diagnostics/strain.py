@@ -4,12 +4,15 @@
 when it is made, so they are checked afterwards.
 """
 
+from typing import Any
+
 import numpy as np
 
+from bgam.engines.names import SAMPLE_DIMS
+from bgam.engines.part import Part
 from bgam.errors import Problem
 from bgam.latent.coordinates import Coordinates
 from bgam.posterior import SampledPosterior
-from bgam.specification import Specification
 
 # An unpenalised coordinate that is this many prior SDs from its centre is being held back.
 FAR = 3.0
@@ -19,9 +22,11 @@ WIDE = 15.0
 FULL = 0.7
 
 
-def strains(name: str, spec: Specification, posterior: SampledPosterior) -> list[Problem]:
-    """Name each, with its remedy."""
+def strains(part: Part, posterior: SampledPosterior, draws: Any) -> list[Problem]:
+    """Name each, with its remedy. `draws` is the model's posterior group."""
+    spec, name = part.spec, next(iter(part.etas), part.beta)
     coordinates, found = Coordinates(spec), []
+    values = dict(zip(spec.design.terms, spec.design.training, strict=True))
     delta = coordinates.to_delta(posterior.beta)
     default = coordinates.standard["mu"][: 0 if spec.unpenalised_sds else None]
     sizes = [np.abs(delta[:, default].mean(axis=0)).max(initial=0.0) / FAR]
@@ -30,9 +35,9 @@ def strains(name: str, spec: Specification, posterior: SampledPosterior) -> list
         if term.grouping is not None:
             free = (p for p in term.penalties if p.key in hyper and p.key not in spec.chosen_keys)
             sizes += [np.median(hyper[p.key]) / (p.unit * spec.prior_scale * WIDE) for p in free]
-        elif term.parent in spec.design.sizes:
-            settled = 1 - block.prior.standardised(delta[:, block.index], hyper).var(axis=0).mean()
-            if settled > FULL and term.width < _distinct(spec, term.columns) / 2:
+        elif term.parent in spec.design.sizes and part.standard(term) in draws:
+            settled = 1 - draws[part.standard(term)].var(SAMPLE_DIMS).mean()
+            if settled > FULL and 2 * term.width < len(np.unique(values[term], axis=0)):
                 found.append(
                     f"In {name!r}, {term.label} uses nearly all of its basis "
                     f"({spec.design.sizes[term.parent]}), so its band may be too narrow and miss "
@@ -45,7 +50,3 @@ def strains(name: str, spec: Specification, posterior: SampledPosterior) -> list
             "effect, and add any known level to the predictor."
         )
     return [Problem(message) for message in found]
-
-
-def _distinct(spec: Specification, columns: tuple[str, ...]) -> int:
-    return len(spec.design.data[list(columns)].drop_duplicates())

@@ -1,5 +1,6 @@
 """The names of variables and dimensions, shared by the PyMC model and a fit's `DataTree`."""
 
+import json
 import zlib
 
 import numpy as np
@@ -8,7 +9,9 @@ import pandas as pd
 from bgam.specification import Specification
 
 SAMPLE_DIMS = ("chain", "draw")
-MODEL_ID = "model_id"
+MODEL_ID, DESIGN_ID = "model_id", "design_id"
+# The attribute in which bgam's own draws list the terms whose prior was replaced.
+REPLACED = "replaced_priors"
 _DIMENSIONS = {"beta": "coef", "tau": "penalty", "corr": "pair", "latent": "row"}
 
 
@@ -36,6 +39,18 @@ def model_id(spec: Specification) -> int:
         [family.name, family.link.name, *(p.key for p in spec.parameters), *spec.fixed.items()]
     )
     return zlib.crc32(text.encode() + spec.response.y.astype("<f4").tobytes()) >> 1
+
+
+def design_id(spec: Specification) -> float:
+    """Return a number that changes with the terms' columns."""
+    weights = np.sin(np.arange(spec.design.size) + 1.0)
+    return float(np.std(spec.design.linear_predictor("mu", weights)))
+
+
+def draws_attributes(spec: Specification | None, method: str) -> dict[str, str]:
+    """Return the attributes of a posterior group that bgam made, for a formula or without one."""
+    replaced = [p.term.label for p in spec.term_priors if not p.known] if spec else []
+    return {"inference_library": "bgam", "method": method, REPLACED: json.dumps(replaced)}
 
 
 def response_name(spec: Specification) -> str:

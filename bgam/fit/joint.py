@@ -12,7 +12,8 @@ import numpy as np
 import pandas as pd
 
 from bgam import limits
-from bgam.arguments import read_prob
+from bgam.arguments import names_in, read_prob
+from bgam.design.terms.term import prefix_of
 from bgam.diagnostics.strain import strains
 from bgam.document import Document, Reported
 from bgam.engines.names import SAMPLE_DIMS, row_labels
@@ -60,6 +61,12 @@ class PredictorFit(Reported):
         By default it is for a typical subject, whose random effects are zero. That is the mean
         over subjects on this scale, but not after a nonlinear function.
         """
+        given = {*names_in(x, "x"), *names_in(by, "by"), *(at or ())}
+        if others == "average" and (unset := set(self._part.latent) - given):
+            raise BgamError(
+                f"others='average' needs each row's {listing(unset)}, which is latent. Give it a "
+                "value in at=."
+            )
         return self._questions.curve(
             x,
             by=by,
@@ -105,11 +112,12 @@ class PredictorFit(Reported):
         n: int = POINTS,
     ) -> Estimate:
         """Estimate one term's partial effect, as `Fit.term` does."""
-        return self._questions.term(label, newdata, at=at, n=n)
+        return self._questions.term(self._label(label), newdata, at=at, n=n)
 
     def parameter(self, name: str) -> Estimate:
         """Give one coefficient or hyperparameter, as `Fit.parameter` does."""
-        return self._questions.parameter(name)
+        own, names = self._label(name), self._part.spec.design.coefficient_names
+        return self._questions.parameter(own if own in names else name)
 
     def plot(self, terms: str | Sequence[str] | None = None, *, rug: bool = True) -> Figure:
         """Draw the partial effect of each term, as `Fit.plot` does."""
@@ -119,7 +127,16 @@ class PredictorFit(Reported):
         own = [t for t in design.terms if t.predictor == self._own["parameter"]]
         if terms is None:
             terms = [term.label for term in own if term.kind != "intercept"]
-        return term_figure(self._part.spec, self._posterior, terms, False, rug)
+        labels = [self._label(label) for label in names_in(terms, "terms")]
+        # The values of a latent covariate in the data are not where its rows are.
+        return term_figure(
+            self._part.spec, self._posterior, labels, False, rug and not self._part.latent
+        )
+
+    def _label(self, label: str) -> str:
+        """Read a label as this predictor's, where one formula has several."""
+        prefix = prefix_of(self._own["parameter"])
+        return prefix + str(label).removeprefix(prefix)
 
     @property
     def coefficients(self) -> pd.DataFrame:
@@ -163,7 +180,7 @@ class JointFit(Reported):
         fit, problems = cls(draws), draws.problems
         for part, run in fit._runs.items():
             if not part.spec.family.has_response:
-                problems += tuple(strains(next(iter(part.etas), ""), part.spec, run))
+                problems += tuple(strains(part, run, fit._posterior))
         fit._draws = replace(draws, problems=problems)
         for problem in problems:
             warn(problem.message)
@@ -256,4 +273,8 @@ class JointFit(Reported):
         """
         from bgam.storage import write_joint
 
-        write_joint(self._draws, path)
+        # Groups that were added to `idata`, such as the log-likelihood, are kept.
+        tree = vars(self).get("idata", self._draws.tree).copy()
+        linear = [name for part in self._runs for name in part.linear]
+        tree["posterior"] = tree["posterior"].to_dataset().drop_vars(linear, errors="ignore")
+        write_joint(replace(self._draws, tree=tree), path)

@@ -48,7 +48,7 @@ PRIORS = {
 @pytest.mark.parametrize(
     ("formula", "priors"),
     [
-        ("g + s(x, by=g) + offset(log(e))", None),
+        ("g + s(z, by=g) + offset(log(e))", None),
         ("te(x, z) + (1 + z | id)", None),
         ("s(x, id, bs='fs', k=4) + s(z, g, bs='sz', k=4)", None),
         ("0 + z + (1 | gr(id, dist='student'))", None),
@@ -65,8 +65,7 @@ def test_the_terms_are_a_formula_s_and_the_free_variables_follow_from_them(data,
     matrix = bgam.Model(f"y ~ {formula}", data, like="mgcv").design_matrix()
     assert list(model.coords["f_coef"]) == list(matrix)
     offset = np.log(data["e"]) * ("offset" in formula)
-    if "s(x, by" not in formula:  # Skew gives that one a graded basis, which mgcv lacks.
-        np.testing.assert_allclose(predictor, matrix @ beta + offset, atol=1e-8)
+    np.testing.assert_allclose(predictor, matrix @ beta + offset, atol=1e-8)
 
     part = marked(model)[0].part
     given = dict(zip(free, values, strict=True))
@@ -119,6 +118,7 @@ def test_a_basis_is_larger_on_more_rows_unless_k_is_given():
         "s(log(x), bs='ps') + x:z + poly(x, 2):g",
         "s(z, by=x) + (1 + x | id)",
         "s(z, by=log(x))",
+        "s(log(x + 0.1)) + sqrt(9 - x)",
         "s(x, id, bs='fs', k=5)",
         "s(x, bs='cc', period=6)",
     ],

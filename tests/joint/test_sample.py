@@ -109,6 +109,7 @@ def model():
         spread = bgam.predictor("spread", "x", DATA)
         pm.Normal("y", eta, pm.math.exp(spread), observed=DATA["y"])
         free = pm.Gamma("free", 3, 2, dims="pair")
+        pm.Deterministic("energy", 2 * free, dims="pair")
         pm.Deterministic("total", free.sum() + eta.mean())
     return m
 
@@ -145,7 +146,7 @@ def test_the_user_s_unknowns_and_deterministics_are_right(joint):
     np.testing.assert_allclose(combined.draws, expected)
     assert list(joint.parameter("free").to_frame()["pair"]) == ["u", "v"]
     table = joint.summary(0.5)["Variables"]
-    assert list(table.index) == ["free[u]", "free[v]", "total"]
+    assert list(table.index) == ["free[u]", "free[v]", "energy[u]", "energy[v]", "total"]
     assert table.loc["total", "lower"] == pytest.approx(float(posterior["total"].quantile(0.25)))
 
 
@@ -216,8 +217,11 @@ def test_a_latent_covariate_undoes_the_attenuation():
         np.average((b - mean) ** 2, weights=weights) ** 0.5, rel=0.1
     )
     assert slope["estimate"] == pytest.approx(mean, abs=0.15 * slope["sd"])
-    own = joint["eta"].predict().draws
-    np.testing.assert_allclose(own, joint.idata["posterior"]["eta"])
+    posterior = joint.idata["posterior"]
+    beta = posterior["eta_beta"].values[..., None]
+    line = beta[:, :, 0] + beta[:, :, 1] * posterior["true"].values
+    np.testing.assert_allclose(joint["eta"].predict().draws, line, atol=1e-9)
+    assert "leave out 'true'" in joint.summary()["Notes"][-1]
 
 
 def test_a_hierarchy_of_the_user_s_own_does_not_collapse():
@@ -283,19 +287,37 @@ def test_a_replaced_prior_is_sampled_and_never_taken_for_normal(binary):
     effects = posterior["heavy"].values[..., 0] * posterior["tau"].values
     np.testing.assert_allclose(posterior["beta"].values[..., 2:], effects)
     few = idata.copy()
-    few["posterior"] = posterior.to_dataset()[["beta", "tau"]]
+    few["posterior"] = posterior.to_dataset()[["beta", "tau"]].drop_attrs()
     for given, draws in ((binary, idata), (binary, few), (model, idata)):
         refuses(bgam.Fit.from_draws(given, draws))
 
 
+def as_from_pymc(model, idata):
+    """Give draws the log density that PyMC's samplers store, and no word from bgam."""
+    tree = idata.isel(chain=[0], draw=slice(40))
+    posterior, logp = tree["posterior"].to_dataset().drop_attrs(), model.compile_logp(**PYTHON)
+    points = (posterior.isel(chain=0, draw=i) for i in range(40))
+    lp = [
+        logp(
+            {name: point[name].values for name in ("unpenalised", "z_(1|id)")}
+            | {"tau_(1|id)_log__": np.log(point["tau_(1|id)"].values)}
+        )
+        for point in points
+    ]
+    tree["posterior"] = posterior[["beta", "tau"]]
+    tree["sample_stats"] = xr.Dataset({"lp": (("chain", "draw"), [lp])})
+    return tree
+
+
+@pytest.mark.filterwarnings("ignore:The chains have")
 def test_a_potential_on_the_effects_counts_as_a_replacement(binary):
     idata = bgam.sample(plain := binary.to_pymc(), **QUIET).idata
-    expected = binary.fit(**QUIET).curve("x").to_frame()
-    for given in (binary, plain):
-        found = bgam.Fit.from_draws(given, idata).curve("x").to_frame()
-        np.testing.assert_allclose(found["estimate"], expected["estimate"], atol=0.01)
+    expected = binary.fit(**QUIET).curve("x").to_frame()["estimate"]
+    for given, draws in ((binary, idata), (plain, idata), (binary, as_from_pymc(plain, idata))):
+        found = bgam.Fit.from_draws(given, draws).curve("x").to_frame()["estimate"]
+        np.testing.assert_allclose(found, expected, atol=0.01 if draws is idata else 0.06)
     with plain:
         z = plain["z_(1|id)"]
         pm.Potential("tails", (z**2 / 2 - 2 * pt.log1p(z**2 / 3)).sum())
-    for given in (binary, plain):
-        refuses(bgam.Fit.from_draws(given, idata))
+    refuses(bgam.Fit.from_draws(plain, idata))
+    refuses(bgam.Fit.from_draws(binary, as_from_pymc(plain, idata)))

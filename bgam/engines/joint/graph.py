@@ -16,16 +16,22 @@ from bgam.arrays import Floats
 from bgam.engines.pymc.marks import Marked, parts_in
 from bgam.errors import BgamError, listing
 
-# Deterministics are computed for about this many numbers at a time.
-BATCH = 2_000_000
+# Deterministics are computed for about this many numbers at a time, and at most so many draws.
+BATCH, MOST_DRAWS = 2_000_000, 50
+# A latent variable of this size is taken to have a value for each row or subject.
+MANY_ROWS = 30
 
 
 class Unknown(NamedTuple):
-    """One of the user's free variables, with its start on PyMC's unconstrained scale."""
+    """One of the user's free variables, with its start on PyMC's unconstrained scale.
+
+    It `is_latent` if it holds the true values of a covariate, row by row.
+    """
 
     name: str
     value: Any
     start: Floats
+    is_latent: bool
 
 
 class Graph:
@@ -58,9 +64,14 @@ class Graph:
         self._free = [rv for rv in model.free_RVs if rv.name not in taken]
         start = model.initial_point(random_seed=0) if self._free else {}
         values = (model.rvs_to_values[rv] for rv in self._free)
+        behind = [model[name] for part in self.parts if part.latent for name in part.etas]
+        latent = set(
+            ancestors(behind, blockers=[*model.basic_RVs, *(model[p.beta] for p in self.parts)])
+        )
         self.unknowns = [
-            Unknown(rv.name, value, start[value.name])
+            Unknown(rv.name, value, x, rv in latent and x.size >= MANY_ROWS)
             for rv, value in zip(self._free, values, strict=True)
+            for x in [start[value.name]]
         ]
         names = [name for p in self.own for name in (*p.linear, p.beta, *p.hyper.values())]
         symbols = {name: model[name].type(name) for name in names}
@@ -129,7 +140,7 @@ class Graph:
         )
         arrays = [*known.values(), *unknowns]
         rows = sum(len(part.spec.design.data) for part in self.parts)
-        total, step = len(arrays[0]), max(BATCH // rows, 1)
+        total, step = len(arrays[0]), int(np.clip(BATCH // rows, 1, MOST_DRAWS))
         results: list[Floats] = []
         for start in range(0, total, step):
             with np.errstate(all="ignore"):

@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-import pymc as pm
 import xarray as xr
 from arviz import from_dict
 from pymc.backends.arviz import coords_and_dims_for_inferencedata, find_constants, find_observations
@@ -14,15 +13,16 @@ from bgam.engines.convergence import diagnose
 from bgam.engines.joint.anchor import first_anchor
 from bgam.engines.joint.graph import Graph
 from bgam.engines.joint.model import JointModel
-from bgam.engines.nuts.sampling import run_checked, settings_for
+from bgam.engines.names import draws_attributes
+from bgam.engines.nuts.sampling import TUNE, run_checked, settings_for
 from bgam.engines.part import JointDraws
 from bgam.engines.pymc.definition import free_draws
-from bgam.errors import Problem
+from bgam.errors import Problem, listing
 from bgam.posterior import SampledPosterior
 from bgam.threads import one_blas_thread
 
 with announce():
-    from bgam.engines.joint.target import LONG, JointTarget
+    from bgam.engines.joint.target import JointTarget
 
 ACCEPT, EXPLORATIONS = 0.9, 3
 # The R-hat beyond which the chains disagree about a single row.
@@ -32,11 +32,11 @@ ASTRAY = 1.04
 def sample(
     graph: Graph,
     *,
-    draws: int = 1000,
-    chains: int = 4,
-    seed: int | None = None,
-    progressbar: bool = True,
-    tune: int = 300,
+    draws: int,
+    chains: int,
+    seed: int,
+    progressbar: bool,
+    tune: int = TUNE,
     target_accept: float | None = None,
     cores: int | None = None,
 ) -> JointDraws:
@@ -55,13 +55,15 @@ def sample(
     unknowns = [values.reshape(run.size, *unknown.start.shape) for unknown, values in pairs]
     problems = list(run.problems)
     for unknown, values in zip(graph.unknowns, stretches[len(graph.own) :], strict=True):
-        if unknown.start.size >= LONG and not run.problems:
+        if unknown.is_latent and not run.problems:
             problems += _rows_astray(unknown.name, values, run)
+    spared = listing(unknown.name for unknown in graph.unknowns if unknown.is_latent)
+    notes = (f"The R-hat and ESS above leave out {spared}, a covariate's true values.",)
     return JointDraws(
         parts=tuple(graph.parts),
-        tree=_tree(graph.model, known | graph.draws(known, unknowns), run),
+        tree=_tree(graph, known | graph.draws(known, unknowns), run),
         convergence=run.convergence,
-        notes=run.notes,
+        notes=run.notes + notes * any(unknown.is_latent for unknown in graph.unknowns),
         problems=tuple(problems),
     )
 
@@ -79,15 +81,19 @@ def _rows_astray(name: str, values: Floats, run: SampledPosterior) -> list[Probl
     return [Problem(message)]
 
 
-def _tree(model: pm.Model, variables: dict[str, Floats], run: SampledPosterior) -> xr.DataTree:
+def _tree(graph: Graph, variables: dict[str, Floats], run: SampledPosterior) -> xr.DataTree:
     def chained(draws: dict[str, Any]) -> dict[str, Any]:
         length = run.size // run.chains
         return {name: x.reshape(run.chains, length, *x.shape[1:]) for name, x in draws.items()}
 
+    model = graph.model
     ordered = {name: variables[name] for name in model.named_vars if name in variables}
-    groups = {"posterior": chained(ordered), "sample_stats": chained(dict(run.stats))}
+    groups = {"posterior": chained(ordered)}
     data = {"observed_data": find_observations(model), "constant_data": find_constants(model)}
     coords, dims = coords_and_dims_for_inferencedata(model)
     tree = from_dict(groups | {k: v for k, v in data.items() if v}, coords=coords, dims=dims)
-    tree["posterior"].attrs = {"inference_library": "bgam", "method": "nuts"}
+    # A variable may share a statistic's name, but not its dimensions.
+    tree["sample_stats"] = from_dict({"sample_stats": chained(dict(run.stats))})["sample_stats"]
+    formula = next((part.spec for part in graph.parts if not part.prefix), None)
+    tree["posterior"].attrs = draws_attributes(formula, "nuts")
     return tree

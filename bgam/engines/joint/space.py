@@ -46,6 +46,8 @@ class Stacked(Coordinates):
         The positions of each part, and then of each unknown.
     first, start
         The position of the first unknown, and PyMC's start with every predictor flat.
+    latent
+        The positions of the covariates' true values.
     factors
         The positions of each grouping factor and each long unknown, levels by columns.
     """
@@ -82,6 +84,8 @@ class Stacked(Coordinates):
             blocks.append(Flat(index, np.eye(index.shape[1])[None]))
             self.factors.append(index)
         self.blocks = blocks
+        own = zip(unknowns, self.spans[len(parts) :], strict=True)
+        self.latent: Ints = np.r_[0:0, *(span for unknown, span in own if unknown.is_latent)]
         self.unpenalised = self._joined(lambda member: member.unpenalised)
         self.ungrouped = self._joined(lambda member: member.ungrouped)
 

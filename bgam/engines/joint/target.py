@@ -15,8 +15,6 @@ from bgam.engines.nuts.stages import ROW, worth_dividing
 
 # Compiled by PyTensor, a row's density costs this many times what it does in the kernel.
 SLOWER = 10
-# An unknown of this size is taken to have a value for each row or subject.
-LONG = 100
 
 
 class JointTarget(Packed):
@@ -26,13 +24,7 @@ class JointTarget(Packed):
         self.model, self.parameters = model, model.parameters
         self.rows = SLOWER * model.density.size
         # One row's true value may have several modes, which no repair would join.
-        coordinates = model.coordinates
-        long = [
-            span
-            for span in coordinates.spans[len(coordinates.parts) :]
-            if span.stop - span.start >= LONG
-        ]
-        self.judged = np.delete(np.arange(coordinates.size), np.r_[0:0, *long])
+        self.judged = np.delete(np.arange(model.layout.size), model.coordinates.latent)
         staged = worth_dividing(model.layout, False, ROW * self.rows)
         super().__init__(model.components, anchor, records.EXTERNAL, staged)
         self._maps, size = [], 0

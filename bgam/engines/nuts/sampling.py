@@ -22,6 +22,7 @@ with announce():
     from bgam.engines.nuts.shaped import ShapedTarget
     from bgam.engines.nuts.target import Target
 
+TUNE = 300
 # Up to this many rows, the posterior is far from normal and steps are cheap, so smaller steps
 # cost less than the repairs that they save. They do for heavy-tailed effects too.
 FEW_ROWS = 300
@@ -48,7 +49,7 @@ def sample(
     chains: int = 4,
     seed: int | None = None,
     progressbar: bool = True,
-    tune: int = 300,
+    tune: int = TUNE,
     target_accept: float | None = None,
     cores: int | None = None,
 ) -> SampledPosterior:

@@ -10,7 +10,9 @@ import pytensor.tensor as pt
 from bgam.arrays import Floats, Ints
 from bgam.correlation import Series
 from bgam.engines.names import (
+    DESIGN_ID,
     MODEL_ID,
+    design_id,
     dimension_of,
     model_id,
     predictor_name,
@@ -24,6 +26,7 @@ from bgam.engines.pymc.marks import attach
 from bgam.engines.shapes import Signed
 from bgam.latent.coordinates import Coordinates
 from bgam.specification import LATENT_SD, Specification
+from bgam.survival.tensors import exposures
 
 
 def to_pymc(spec: Specification) -> pm.Model:
@@ -34,7 +37,7 @@ def to_pymc(spec: Specification) -> pm.Model:
         name = response_name(spec)
         while name in model.named_vars or name in model.coords:
             name += "_"
-        values = spec.family_values(hyper, etas)
+        values = spec.family_values(hyper, etas | exposures(spec, model["beta"]))
         if spec.series is not None and not spec.latent:
             _observe_correlated(name, spec, spec.series, etas["mu"], {**hyper, **values})
         else:
@@ -70,6 +73,9 @@ def add_predictors(
         process = spec.series.pymc_colour(hyper, pm.Normal(f"{prefix}z_latent", dims=row))
         etas["mu"] += pm.Deterministic(f"{prefix}latent", hyper[LATENT_SD] * process, dims=row)
     etas = {name: pm.Deterministic(names[name], eta, dims=row) for name, eta in etas.items()}
+    if latent:
+        # The predictor's draws cannot show which columns they were made from.
+        pm.Data(f"{prefix}{DESIGN_ID}", design_id(spec))
     part = Part(
         spec=spec,
         prefix=dimensions,

@@ -10,8 +10,10 @@ import xarray as xr
 from bgam.arrays import Floats
 from bgam.engines.convergence import diagnosed, shortfalls
 from bgam.engines.names import (
+    DESIGN_ID,
     MODEL_ID,
     SAMPLE_DIMS,
+    design_id,
     dimension_of,
     model_id,
     predictor_name,
@@ -33,6 +35,8 @@ def read_draws(model: Any, idata: Any) -> tuple[Specification, SampledPosterior]
 
     Returns the specification too, with any term marked whose prior the draws may not have had.
     """
+    from bgam.engines.pymc.doubts import doubted
+
     spec = getattr(model, "specification", None)
     certain = not isinstance(spec, Specification)
     if not isinstance(spec, Specification):
@@ -41,7 +45,7 @@ def read_draws(model: Any, idata: Any) -> tuple[Specification, SampledPosterior]
     names = {predictor_name(predictor): predictor for predictor in spec.design.predictors}
     run = read_part(Part(spec=spec, prefix="", etas=names), idata, draws)
     notes = []
-    if not certain and (replaced := _suspects(spec, draws)):
+    if not certain and (replaced := doubted(spec, draws, run)):
         spec = spec.with_replaced(replaced)
         notes.append(
             f"The draws do not show that the prior of {listing(sorted(replaced))} was left as it "
@@ -96,8 +100,10 @@ def read_part(part: Part, idata: xr.DataTree, draws: xr.Dataset) -> SampledPoste
     """Read and check the draws of one part of a model."""
     spec, prefix = part.spec, part.prefix
     beta = _labelled(draws, prefix, "beta", spec.design.coefficient_names)
-    stored = idata["constant_data"].get(MODEL_ID) if "constant_data" in idata.children else None
-    if not prefix and stored is not None and stored.item() != model_id(spec):
+    stored: Any = idata["constant_data"].data_vars if "constant_data" in idata.children else {}
+    if (name := prefix + DESIGN_ID) in stored and not np.isclose(stored[name], design_id(spec)):
+        raise BgamError(f"The draws are of other covariates, knots or bases. {_REMEDY}")
+    if not prefix and MODEL_ID in stored and stored[MODEL_ID].item() != model_id(spec):
         raise BgamError(
             f"The draws are of a model with another response, family, link or set of "
             f"hyperparameters. {_REMEDY}"
@@ -113,33 +119,6 @@ def read_part(part: Part, idata: xr.DataTree, draws: xr.Dataset) -> SampledPoste
         latent=latent,
         stats=statistics(idata, draws),
     )
-
-
-def _suspects(spec: Specification, draws: xr.Dataset) -> set[str]:
-    """Name the terms whose prior may have been replaced, from what the draws leave to go by.
-
-    Effects of the user's own are a further variable of the term's size. A potential leaves no
-    trace in the draws, but shows in the model that it was added to.
-    """
-    from bgam.engines.pymc.marks import made_from
-
-    parts = made_from(spec, set(draws.data_vars))
-    found = {prior.term.label for p in parts for prior in p.spec.term_priors if not prior.known}
-    standard = {variable_name("z", prior.term.label): prior for prior in spec.term_priors}
-    ours = {"beta", "unpenalised", "latent", "z_latent", *standard, *spec.report(_starts(spec))}
-    ours |= {predictor_name(predictor) for predictor in spec.design.predictors}
-    count = draws.sizes["chain"] * draws.sizes["draw"]
-    added = {draws[name].size // count for name in draws.data_vars if name not in ours}
-    for name, prior in standard.items():
-        levels, rank = prior.term.size // prior.term.width, prior.simplified[1].shape[1]
-        # Without its variates, a smooth is given the benefit of the doubt: no mean needs its prior.
-        if added & {levels, levels * rank} - {1} or (name not in draws and levels > 1):
-            found.add(prior.term.label)
-    return found
-
-
-def _starts(spec: Specification) -> dict[str, float]:
-    return {p.key: p.start for p in spec.parameters} | dict(spec.fixed)
 
 
 def values_of(draws: xr.Dataset, name: str, *shape: int) -> Floats:

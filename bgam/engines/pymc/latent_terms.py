@@ -5,7 +5,8 @@ for its other covariates. The function is tabulated as a cubic spline, so every 
 expression of the formula serves, at the cost of one look-up for each row.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -96,7 +97,8 @@ class _Table:
             level, slope = (Design.effect(coefficients, multipliers * x) for x in (ends[0], slopes))
             return level + (self.x - self.range[0]) * slope
         cell = pt.searchsorted(self.grid[1:-1], disconnected_grad(self.x))
-        distance = self.x - pt.as_tensor(self.grid)[cell]
+        within = (self.x >= self.grid[0]) & (self.x <= self.grid[-1])
+        distance = pt.switch(within, self.x - pt.as_tensor(self.grid)[cell], np.nan)
         row, column = np.unravel_index(np.abs(multipliers).argmax(), multipliers.shape)
         shared, own = multipliers[:, column] / multipliers[row, column], multipliers[row]
         value: Any = 0.0
@@ -110,31 +112,31 @@ class _Table:
         return (value * multipliers * coefficients).sum(axis=1)
 
 
-def _grid(x: Floats, steps: int, values: Any) -> Floats:
-    """Return points that are dense among the data and about them, and reach far beyond."""
-    low, high, halves = x.min(), x.max(), 2.0 ** -np.arange(0.25, 20, 0.25)
-    span = high - low
-    inner = np.concatenate(
-        [np.linspace(low, high, steps), np.quantile(x, np.linspace(0, 1, steps // 2))]
-    )
-    beyond = span * np.cumsum(np.r_[np.ones(steps // 4), 1.2 ** np.arange(1, 60)]) / steps
-    # A logarithm or a root is steepest next to zero.
-    grid = np.unique(np.r_[inner, low - beyond, high + beyond, low * halves, high * halves])
-    gaps = np.diff(grid, prepend=-np.inf)
-    grid = grid[gaps > 1e-3 * np.minimum(span / steps, np.abs(grid) + 1e-9 * span)]
+def _grid(x: Floats, steps: int, values: Callable[[Floats], Floats]) -> Floats:
+    """Return points that are dense among the data, and reach as far as a term is defined."""
+    low, high = x.min(), x.max()
+    step = (high - low) / steps
+    points = [np.linspace(low, high, steps), np.quantile(x, np.linspace(0, 1, steps // 2))]
+    beyond = step * np.cumsum(np.r_[np.ones(steps // 4), 1.2 ** np.arange(1, 80)])
 
-    def defined(at: Floats) -> bool:
-        try:
-            return bool(np.isfinite(values(at)).all())
-        except BgamError:
-            return False
+    def defined(at: float) -> bool:
+        with np.errstate(all="ignore"), suppress(BgamError):
+            return bool(np.isfinite(values(np.array([at]))).all())
+        return False
 
-    with np.errstate(all="ignore"):
-        inside = (grid >= low) & (grid <= high)
-        for kept in (grid, grid[(grid > 0) | inside], grid[(grid >= 0) & (grid < 1) | inside]):
-            if defined(kept):
-                return kept
-    return grid[inside]
+    for end, side in ((low, -1), (high, 1)):
+        inside, outside = end, end + side * beyond[-1]
+        if not defined(outside):
+            for _ in range(70):
+                middle = (inside + outside) / 2
+                inside, outside = (middle, outside) if defined(middle) else (inside, middle)
+            # A logarithm or a root is steepest next to where it ends.
+            points.append(inside - side * 8 * step * 2.0 ** -np.arange(0, 24, 0.25))
+        points.append(end + side * beyond[beyond < side * (outside - end) - step / 2])
+    grid = np.unique(np.concatenate(points))
+    # Two points that nearly coincide would only add rounding.
+    gaps = np.diff(grid)
+    return np.delete(grid, 1 + np.flatnonzero(gaps[:-1] < 1e-3 * gaps[1:]))
 
 
 def _refusal(term: Term, reason: str) -> BgamError:

@@ -6,7 +6,6 @@ A part rides on its coefficients' tag, which survives the copies that ``pm.do`` 
 from collections import Counter
 from dataclasses import replace
 from typing import Any, NamedTuple
-from weakref import WeakSet
 
 import numpy as np
 import pymc as pm
@@ -16,9 +15,6 @@ from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor
 
 from bgam.engines.part import Part
 from bgam.errors import BgamError
-from bgam.specification import Specification
-
-_MADE: WeakSet[pm.Model] = WeakSet()
 
 
 class Marked(NamedTuple):
@@ -43,7 +39,6 @@ def attach(part: Part, model: pm.Model) -> None:
     shapes = {name: _shape(name, part, model) for name in (part.beta, *part.linear)}
     # A copy of the model keeps only what the deterministic is a view of.
     beta.tag.bgam = beta.owner.inputs[0].tag.bgam = (part, _free(part, model), shapes)
-    _MADE.add(model)
 
 
 def marked(model: pm.Model) -> list[Marked]:
@@ -81,13 +76,6 @@ def pymc_model(model: Any) -> pm.Model:
             "A bgam.Model has fit() for its formula, and to_pymc() to go beyond that."
         )
     return model.root
-
-
-def made_from(spec: Specification, drawn: set[Any]) -> list[Part]:
-    """Find a specification in the models still in use that could have given some variables."""
-    models = (model for model in _MADE if {rv.name for rv in model.free_RVs} <= drawn)
-    parts = (each.part for model in models for each in marked(model))
-    return [part for part in parts if part.spec.response is spec.response]
 
 
 def _replaced(part: Part, model: pm.Model) -> set[str]:

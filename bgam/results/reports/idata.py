@@ -8,7 +8,14 @@ import xarray as xr
 
 from bgam import limits
 from bgam.arrays import Floats, Ints
-from bgam.engines.names import SAMPLE_DIMS, dimension_of, response_name, row_labels, storable_text
+from bgam.engines.names import (
+    SAMPLE_DIMS,
+    dimension_of,
+    draws_attributes,
+    response_name,
+    row_labels,
+    storable_text,
+)
 from bgam.errors import BgamError, warn
 from bgam.latent.coordinates import Coordinates
 from bgam.posterior import Posterior, SampledPosterior
@@ -46,7 +53,7 @@ def inference_data(
         "sample_stats": _dataset({k: (None, v) for k, v in stats.items()}, posterior.chains),
         "observed_data": xr.Dataset(observed, coords={"row": row_labels(spec)}),
     }
-    groups["posterior"].attrs = {"inference_library": "bgam", "method": posterior.method}
+    groups["posterior"].attrs = draws_attributes(spec, posterior.method)
     return xr.DataTree.from_dict(groups)
 
 
