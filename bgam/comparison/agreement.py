@@ -364,8 +364,11 @@ def _sentence(
         },
     }
     changes = [f"{text} {listing(terms.index[at], 4)}" for text, at in notable.items() if at.any()]
+    if (most := terms["max_shift"].max()) > max(NOTABLE_SHIFT, main["max_shift"].max()):
+        changes[0] += f", by up to {most:.2f} SDs"  # More than the sentence began with.
     if len(moved := questions.index[questions["max_shift"] > NOTABLE_SHIFT]):
-        changes.append(f"the answer moves for {listing(moved, 4)}")
+        most = questions["max_shift"].max()
+        changes.append(f"the answer moves for {listing(moved, 4)}, by up to {most:.2f} SDs")
     changed = questions.index[questions["regions_changed"].astype(bool)]
     verb = "differs from" if changes or len(changed) else "agrees with"
     text = f"{capitalised(names[0])} {verb} {names[1]}{': ' * bool(sizes)}{', and '.join(sizes)}."

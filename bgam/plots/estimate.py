@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,8 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
+from matplotlib.text import Annotation
+from matplotlib.transforms import Affine2D
 
 from bgam.arrays import Floats
 from bgam.plots.style import (
@@ -125,6 +128,7 @@ class Key:
 def draw_curves(ax: Axes, traces: Sequence[Trace], key: Key, rug: Any = None) -> None:
     """Draw lines over their bands, with any data, draws and shaded regions."""
     crowd = len(traces) > MOST_NAMED
+    tags: list[Annotation] = []
     for number, trace in enumerate(traces):
         style = key.style(trace.group)
         shade = style["color"]
@@ -146,7 +150,9 @@ def draw_curves(ax: Axes, traces: Sequence[Trace], key: Key, rug: Any = None) ->
             weight = {"linewidth": 1.8 if trace.centile == 0.5 else 1.0}
             place: Keywords = {"xytext": (3, 0), "textcoords": "offset points", "va": "center"}
             end = trace.x[-1], trace.y[-1]
-            ax.annotate(_tag(trace.centile), end, color=shade, fontsize="small", **place)
+            tags.append(
+                ax.annotate(_tag(trace.centile), end, color=shade, fontsize="small", **place)
+            )
         if len(trace.x) == 1:  # A series of one row has no line or ribbon.
             weight["marker"] = "o"
             for limits in trace.bands.values():
@@ -161,6 +167,22 @@ def draw_curves(ax: Axes, traces: Sequence[Trace], key: Key, rug: Any = None) ->
     bars = len(traces) > 1 and any(trace.regions for trace in traces)
     ax.margins(x=0.02 if traces[0].centile is None else 0.07, y=0.05 + 0.03 * len(traces) * bars)
     date_axis(ax.xaxis, traces[0].x)
+    _part(ax, tags)
+
+
+def _part(ax: Axes, tags: Sequence[Annotation]) -> None:
+    """Lift each name that would lie on the one below it, as the axes are when they are drawn."""
+
+    def anchor(number: int, _: Any) -> Affine2D:
+        heights = np.array([ax.transData.transform((1, tag.xy[1]))[1] for tag in tags])
+        line, order = tags[0].get_fontsize() * ax.figure.dpi / 72, np.argsort(heights)
+        steps = line * np.arange(len(tags))
+        heights[order] = np.maximum.accumulate(heights[order] - steps) + steps
+        x = ax.transData.transform((ax.convert_xunits(tags[number].xy[0]), 1))[0]
+        return Affine2D().scale(ax.figure.dpi / 72).translate(x, heights[number])
+
+    for number, tag in enumerate(tags):
+        tag.set_anncoords(partial(anchor, number))
 
 
 def draw_context(ax: Axes, others: Sequence[Trace]) -> None:

@@ -232,3 +232,39 @@ def test_a_pooled_fit_has_its_parameters_and_standardises(term):
     each = [fit.curve("arm", others="average").to_frame()["estimate"] for fit in fits]
     together = pooled.curve("arm", others="average").to_frame()["estimate"]
     assert_allclose(together, np.mean(each, axis=0), 0.01)
+
+
+def test_predictions_for_a_table_of_totals_average_as_the_single_observations_do():
+    table = {"x": [0.0, 1, 2, 3], "k": [3, 9, 4, 4], "n": [60, 30, 8, 5]}
+    table["p"] = np.divide(table["k"], table["n"])
+    for left, weights in (("cbind(k, n - k)", None), ("p", "n")):
+        fit = bgam.Model(f"{left} ~ x", table, "binomial", weights=weights).fit("reml")
+        for rows in (fit.predict(), fit.predict(table)):
+            # A logistic regression reproduces the total.
+            assert rows.average().to_frame()["estimate"][0] == pytest.approx(20 / 103, rel=1e-4)
+        bare = fit.predict({"x": table["x"]})
+        equally = bare.to_frame()["estimate"].mean()
+        assert bare.average().to_frame()["estimate"][0] == pytest.approx(equally)
+    assert "weighted by n" in rows.average().label
+
+
+def test_an_average_keeps_centiles_apart_and_logarithms_have_no_ratio():
+    fit = bgam.Model("log(uptake) ~ type", bgam.datasets.load("co2")).fit("reml")
+    centiles = fit.curve("type", scale="quantile", q=[0.1, 0.9])
+    wanted = centiles.to_frame().groupby("q")["estimate"].mean()
+    assert list(centiles.average().to_frame()["estimate"]) == pytest.approx(list(wanted))
+    with pytest.raises(bgam.BgamError, match="geometric means"):
+        fit.curve("type").ratio("type")
+
+
+def test_a_fitted_value_in_the_tail_of_its_draws_gives_way_to_their_mean():
+    rng = np.random.default_rng(0)
+    rates = np.exp(rng.normal(0, 1.2, 600))
+    data = {"id": np.arange(600).astype(str), "y": rng.poisson(rates)}
+    fit = bgam.Model("y ~ (1 | id)", data, "poisson").fit("reml")
+    overall = fit.predict().average()
+    table = overall.to_frame()
+    assert fit.predict().to_frame()["estimate"].mean() < table["lower"][0]
+    assert table["estimate"][0] == pytest.approx(data["y"].mean(), abs=table["sd"][0])
+    assert table.attrs["estimate"] == "mean" and "tail of the draws" in str(overall)
+    assert fit.simulate(draws=500).to_frame().attrs["estimate"] == "fitted value"

@@ -50,8 +50,14 @@ def test_counts_are_shown_as_rates_beside_a_curve_without_its_offset():
     rates = totals["count"].sum() / totals["exposure"].sum()
     assert_allclose(ax.collections[0].get_offsets()[:, 1], rates)
     assert "per unit of exposure" in ax.get_ylabel()
-    with pytest.raises(BgamError, match="each observation has its own"):
-        fit.curve("arm", at={"exposure": 10}).plot(data=True)
+    for curve in (fit.curve("arm", at={"exposure": 20}), 20 * fit.curve("arm")):
+        assert_allclose(
+            curve.plot(data=True, band=None).collections[0].get_offsets()[:, 1], 20 * rates
+        )
+    own = fit.curve("arm", others="average").plot(data=True, band=None)
+    assert_allclose(np.sort(own.collections[0].get_offsets()[:, 1]), np.sort(panel()["count"]))
+    with pytest.raises(BgamError, match="centiles are for one exposure"):
+        fit.curve("arm", scale="quantile").plot(data=True)
 
 
 def test_a_factor_gets_point_ranges():

@@ -166,3 +166,29 @@ def test_predictive_bands_reach_the_first_and_last_observation():
     (ax,) = fitted("y ~ x + z").plot_ppc(x="x", draws=20).axes
     along = ax.collections[0].get_paths()[0].vertices[:, 0]
     assert_allclose([along.min(), along.max()], data()["x"].agg(["min", "max"]))
+
+
+def test_observations_pass_through_arithmetic_with_numbers():
+    curve = fitted("log(dose) ~ x").curve("x", n=5)
+    ax = (np.exp(curve) / 10).plot(data=True, band=None)
+    assert_allclose(ax.collections[0].get_offsets()[:, 1], data()["dose"] / 10)
+    with pytest.raises(bgam.BgamError, match="not on the scale"):
+        (curve - curve.maximum()).plot(data=True)
+    with pytest.raises(bgam.BgamError, match="censored"):
+        (-fitted("censored(seen, status) ~ x").curve("x", n=5)).plot(data=True)
+
+
+def test_a_few_weighted_observations_have_areas_by_weight():
+    studies = data().head(20)
+    ax = bgam.Model("y ~ x", studies, weights="z").fit("reml").curve("x").plot(data=True, band=None)
+    assert np.corrcoef(ax.collections[0].get_sizes(), studies["z"])[0, 1] > 0.999
+
+
+def test_the_names_of_close_centiles_do_not_overlap():
+    ax = fitted("dose ~ x", "lognormal").curve("x", n=5, scale="quantile").plot()
+    ax.set_yscale("linear")
+    ax.figure.draw_without_rendering()
+    low, middle, high = (text.get_window_extent() for text in ax.texts)
+    assert middle.y0 - low.y0 > 0.8 * low.height
+    end = ax.transData.transform(ax.texts[2].xy)
+    assert high.y0 < end[1] < high.y1 and 0 < high.x0 - end[0] < 10

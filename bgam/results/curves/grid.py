@@ -60,6 +60,8 @@ class Plan:
     ----------
     axes, held
         The values of each column of the grid, and the one value of others.
+    chosen
+        The held columns that ``at`` gives, or that complete an offset.
     stretches
         The range and scale of each number that runs.
     run
@@ -98,6 +100,7 @@ class Plan:
         else:
             self._settle_offsets(free)
             self._describe(medians, formulas)
+        self.chosen = [c for c in self.held if c in request.at or not self.estimand.is_factor(c)]
         self.held |= medians
         self.support = self._support()
 
@@ -375,9 +378,7 @@ class Plan:
             ),
             x=request.x,
             by=request.by,
-            held={
-                c: v[0] for c, v in self.held.items() if c in request.at and estimand.is_factor(c)
-            },
+            held={c: self.held[c][0] for c in self.chosen},
             covered=covered,
         )
         return Grid(layout, cells, table, targets, shares, ends)

@@ -20,14 +20,21 @@ HEAVY = 2.0  # An SD of this many widths of the 95% interval marks a tail too he
 # A row's own tail takes over from the curve's usual one at this many Monte Carlo errors from it.
 # More would steady the edges further, but hide skew and so cost coverage.
 OWN_TAIL = 2.0
+# A fitted value with fewer than this share of the draws on one side does not stand for them.
+ASTRAY = 0.05
+SOME = 1000  # The draws by which that is judged.
 _LEVELS = (0.025, 0.158655, 0.5, 0.841345, 0.975)
 
 
 class Pointwise(NamedTuple):
-    """A band, and whether it has the median and half the 68% range for the mean and the SD."""
+    """A band, and whether it has the median and half the 68% range for the mean and the SD.
+
+    If `fitted`, its estimate is the value at the fitted coefficients in any case.
+    """
 
     band: Floats
     robust: bool
+    fitted: bool = False
 
 
 def pointwise(
@@ -35,25 +42,43 @@ def pointwise(
 ) -> Pointwise:
     """Summarise each of some rows on its own, by equal-tailed intervals.
 
-    If one row has no mean to speak of, every row gets the robust summary.
+    If one row has no mean to speak of, every row gets the robust summary. If one row's fitted value
+    lies in a tail of its draws, as for a mean over many subjects under a curved link, every row
+    gets the draws' own centre.
     """
     base, index = quantity.distinct(asked)
     rows, size = np.flatnonzero(np.bincount(index + 1)[1:]), index.max(initial=-1) + 1
     summary = np.full((4, size + 1), np.nan)  # The spare column serves missing rows.
     if exact.applies(base, draws):
         summary[:, rows] = exact.band(base, rows, draws, prob, jointly=False)
-        return Pointwise(summary[:, index], False)
-    heavy = np.zeros(size, bool)
+        return Pointwise(summary[:, index], False, True)
+    heavy, astray, fitted = np.zeros(size, bool), np.zeros(size, bool), np.full(size, np.nan)
+    if draws.posterior.normal:
+        fitted[rows] = base.collect(rows, draws.point)[:, 0]
 
     def fill(part: Ints) -> None:
-        summary[:, part], heavy[part] = _summarise(base.values(part, draws), (1 - prob) / 2, robust)
+        values = base.values(part, draws)
+        if draws.posterior.normal:
+            astray[part] = _is_astray(fitted[part], values[:, :: draws.size // SOME + 1])
+        summary[:, part], heavy[part] = _summarise(values, (1 - prob) / 2, robust)
 
     in_threads(fill, list(chunks(rows, CHUNK // draws.size)), THREADED_FROM)
     if heavy.any() and not robust:
         return pointwise(quantity, asked, draws, prob, robust=True)
-    if draws.posterior.normal:
-        summary[0, rows] = base.collect(rows, draws.point)[:, 0]
-    return Pointwise(summary[:, index], robust)
+    if not draws.posterior.normal or astray.any():
+        return Pointwise(summary[:, index], robust)
+    summary[0, rows] = fitted[rows]
+    return Pointwise(summary[:, index], robust, True)
+
+
+def _is_astray(fitted: Floats, values: Floats) -> Bools:
+    """Mark the rows in which nearly all draws lie on one side of the fitted value."""
+    with np.errstate(all="ignore"):
+        gaps, rounding = values - fitted[:, None], 1e-9 * np.abs(fitted[:, None]) + 1e-12
+        most = np.maximum((gaps > rounding).mean(axis=1), (gaps < -rounding).mean(axis=1))
+        # The expectation of a rare event is in a tail too, and is the right centre.
+        apart = np.abs(gaps.mean(axis=1)) > gaps.std(axis=1) / 2
+    return np.asarray((most > 1 - ASTRAY) & apart)
 
 
 def simultaneous(

@@ -18,6 +18,7 @@ from bgam.document import Document, Reported
 from bgam.errors import BgamError, listing
 from bgam.results.estimates import along, features
 from bgam.results.estimates.layout import joined
+from bgam.results.estimates.logarithms import LOGARITHMS
 from bgam.results.estimates.operations import arithmetic, averages, contrasts
 from bgam.results.estimates.quantity import CHUNK, chunks
 from bgam.results.estimates.recipe import Recipe
@@ -127,7 +128,8 @@ class Estimate(Recipe, Reported):
 
         On a link scale, whose zero is arbitrary, it is refused.
         """
-        self._meaning.check_ratio()
+        response = self._spec.design.outcome.variable.expression
+        self._meaning.check_ratio(logged=response.function in LOGARITHMS)
         return contrasts.contrast(self, "ratio", factor, reference, pairs)
 
     def odds_ratio(self, factor: str, reference: Any = None, pairs: bool = False) -> Estimate:
@@ -200,7 +202,7 @@ class Estimate(Recipe, Reported):
         weights: Any = None,
         window: Sequence[Any] | None = None,
     ) -> Estimate:
-        """Take the mean over some columns, or by default over all rows.
+        """Take the mean over some columns, or by default over all rows of each centile or category.
 
         Along a covariate whose default grid is uneven, it is the area over the length. So it is
         too where some group lacks data, over the stretch that all have.
@@ -213,7 +215,8 @@ class Estimate(Recipe, Reported):
             In place of `over`, the columns that stay.
         weights
             A column's name, a number for each row, or for one column in `over` a mapping from its
-            levels. By default each row counts equally.
+            levels. By default rows count equally, but without `over` a prediction's rows count by
+            the model's weights and trials, if ``newdata`` has those.
         window
             ``(start, end)`` along the covariate that is averaged over.
         """
@@ -445,7 +448,13 @@ class Estimate(Recipe, Reported):
         whole = self if len(self) <= PREVIEWED_WHOLE else self._rows(rows)
         table = whole.to_frame().iloc[rows if whole is self else slice(None)]
         notes = list(self._meaning.notes)
-        if whole._pointwise(0.95).robust:
+        _, robust, fitted = whole._pointwise(0.95)
+        if not (fitted or self._is_sampled):
+            centre = whole._centre(0.95)
+            notes.append(
+                f"The fitted value is in a tail of the draws: 'estimate' is their {centre}."
+            )
+        if robust:
             centre = "'estimate' is the median and " * self._is_sampled
             notes.append(f"Its tails are heavy, so {centre}'sd' is half the central 68% range.")
         method = self._draws.posterior.method

@@ -127,7 +127,7 @@ class Layout:
     given
         Whether the rows are the user's own, so that their index means something.
     held
-        The level at which each of some other factors is held.
+        The level or value at which each of some other columns is held.
     covered
         Marks the rows at which the curve's groups have data; None if all count.
     origin

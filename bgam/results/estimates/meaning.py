@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
 from bgam.arguments import read_finite
+from bgam.arrays import Floats
 from bgam.design.data.column import Column
 from bgam.design.data.covariate import Numeric
 from bgam.errors import BgamError
@@ -26,6 +28,8 @@ class Meaning:
         The value that means no effect, if there is one.
     observable
         Whether the quantity is on the scale of the observed response.
+    through
+        If it is a function of such a quantity, that function, which observations must pass too.
     without
         The offsets that are zero here, which observations must therefore shed.
     link
@@ -47,6 +51,7 @@ class Meaning:
     notes: tuple[str, ...] = ()
     neutral: float | None = None
     observable: bool = False
+    through: Callable[[Floats], Floats] | None = None
     without: tuple[Numeric, ...] = ()
     link: str | None = None
     heavy: bool = False
@@ -62,13 +67,18 @@ class Meaning:
         return self.neutral == 1
 
     @property
+    def has_observations(self) -> bool:
+        """Whether the responses can be set beside it."""
+        return self.observable or self.through is not None
+
+    @property
     def operand(self) -> str:
         """The label as it stands inside another."""
         return f"({self.label})" if self.is_formula else self.label
 
     def then(self, label: str, note: str, **changes: Any) -> Meaning:
         """Describe the result of one more operation."""
-        lost = dict.fromkeys(("link", "unit", "axis", "period"))
+        lost = dict.fromkeys(("link", "unit", "axis", "period", "through"))
         changes = lost | {"observable": False, "is_formula": False} | changes
         return replace(self, label=label, notes=(*self.notes, note), **changes)
 
@@ -76,8 +86,14 @@ class Meaning:
         """Return a user's threshold, or else the value that means no effect."""
         return (self.neutral or 0.0) if given is None else read_finite("threshold", given)
 
-    def check_ratio(self) -> None:
-        """Refuse to divide values whose zero is arbitrary."""
+    def check_ratio(self, logged: bool) -> None:
+        """Refuse to divide values whose zero is arbitrary, as is that of a `logged` response."""
+        if logged and self.observable:
+            raise BgamError(
+                f"The zero of {self.label} depends on the units, so a ratio of its values means "
+                "nothing. For a ratio of geometric means, undo the logarithm of difference(), as "
+                "with np.exp()."
+            )
         exponent = "np.exp() of difference() on this scale"
         remedies = {
             "logit": f"For the conditional odds ratio, take {exponent}; for the risk ratio, use",

@@ -156,7 +156,7 @@ class Recipe:
         key, quantity, axis = (read_prob(prob), "pointwise"), self._quantity, self._meaning.axis
         if key not in self._summaries:
             rows, heavy = np.arange(len(self)), self._meaning.heavy
-            band, robust = found = bands.pointwise(quantity, rows, self._draws, prob, heavy)
+            band, robust, _ = found = bands.pointwise(quantity, rows, self._draws, prob, heavy)
             if axis and axis.scale and self._is_sampled and not robust:
                 # So that the peak along w is the exponential of the peak along log(w).
                 places = quantity.collect(rows, self._draws)
@@ -183,6 +183,6 @@ class Recipe:
 
     def _centre(self, prob: float) -> str:
         """Name what the column ``estimate`` holds."""
-        if not self._is_sampled:
+        if self._pointwise(prob).fitted:
             return "fitted value"
         return "median" if self._pointwise(prob).robust else "mean"

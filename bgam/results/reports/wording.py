@@ -94,6 +94,11 @@ def legend(spec: Specification) -> list[str]:
     """Say what the scale of the coefficients is, and what the edf are."""
     kinds, link = {term.kind for term in spec.design.terms}, spec.family.link
     lines = [] if link.is_identity else [f"Coefficients and SDs are on the {link.name} scale."]
+    for each in spec.modelled:
+        if bounds := np.isfinite([each.lower, each.upper]).sum():
+            lines.append(
+                f"The terms of {each.key} are on the {('log', 'logit')[bounds - 1]} scale."
+            )
     words = "edf is how many coefficients a term is worth after shrinkage"
     if "smooth" in kinds:
         lines.append(f"{words}; a curve with an edf of 1 is a straight line.")

@@ -1,6 +1,7 @@
 """The observations that go with the curves of a plot."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -11,11 +12,13 @@ from bgam.errors import BgamError
 from bgam.frequencies import bins_of
 from bgam.plots.estimate import MOST_NAMED, Points
 from bgam.results.estimates.display.plan import Plan
+from bgam.results.estimates.layout import free_name
 from bgam.results.estimates.logarithms import log_shift
 
 # A bin aims at this many trials, or this many events of a rate.
 TRIALS, EVENTS = 30, 10
 MOST_BINS = 13
+MOST_SIZED = 200  # More weighted observations than this are drawn as plain dots.
 
 
 class Observations:
@@ -31,26 +34,25 @@ class Observations:
             raise BgamError(
                 "data=True would show imputed values as observations, as this fit is pooled."
             )
-        if not plan.meaning.observable:
+        if not plan.meaning.has_observations:
             raise BgamError(
                 f"The observations are not on the scale of the {plan.meaning.label}, so data=True "
                 "cannot show them. Use rug=True to show where they lie."
             )
-        offsets = () if plan.layout.given else self.design.offsets["mu"]
-        for offset in (each for each in offsets if each not in plan.meaning.without):
-            varies = np.ptp(offset.values(self.design.table)) > 0
-            if varies and not set(offset.columns) <= set(plan.grid.columns):
-                raise BgamError(
-                    f"This curve is for one value of {offset.label}, and each observation has its "
-                    "own. To show them as rates with data=True, leave that out of at=."
-                )
+        is_centile = free_name("q", self.design.columns) in plan.grid
+        if is_centile and self.spec.family.discrete and self._offset is not None:
+            raise BgamError(
+                "These centiles are for one exposure, and counts over other exposures have another "
+                "spread, so data=True cannot show them. Use others='average', or check residuals()."
+            )
 
     @cached_property
     def labels(self) -> dict[str, np.ndarray]:
         """The observations' labels in each factor of the grid, and each factor that is held."""
         labels, layout = {}, self.plan.layout
         asked = (self.plan.options.x, self.plan.options.facet)
-        for name in {*layout.grid.columns, *layout.held} - set(layout.numeric):
+        held = set(layout.held).intersection(self.design.table.labels)
+        for name in {*layout.grid.columns, *held} - set(layout.numeric):
             if name in self.design.columns:
                 column = self.design.data[name]
             elif name in asked and self._own is not None:
@@ -101,11 +103,16 @@ class Observations:
 
     @cached_property
     def _offset(self) -> Floats | None:
-        """The offsets that the estimate leaves out, and the observations must shed."""
-        zero = [each for each in self.plan.meaning.without if each in self.design.offsets["mu"]]
-        if not zero or self.spec.family.scores:
-            return None
-        return sum((each.values(self.design.table) for each in zero), np.zeros(1))
+        """By how much each observation's offsets exceed the estimate's, which it must shed."""
+        design, held = self.design, self.plan.layout.held
+        excess = np.zeros(len(design.data))
+        for offset in design.offsets["mu"]:
+            if offset in self.plan.meaning.without:
+                excess += offset.values(design.table)
+            elif own := {c: held[c] for c in offset.columns if c in held}:
+                table = design.encode(design.data.assign(**own), offset.columns)
+                excess += offset.values(design.table) - offset.values(table)
+        return excess if excess.any() and not self.spec.family.scores else None
 
     @cached_property
     def _responses(self) -> Floats:
@@ -126,8 +133,28 @@ class Observations:
 
     def points(self, rows: Ints, x: Floats, name: str | None = None) -> Points:
         """Return some observations at `x`, the values of the covariate `name` or else places."""
+        points, through = self._points(rows, x, name), self.plan.meaning.through
+        if through is None or not len(rows):
+            return points
+        with np.errstate(all="ignore"):
+            y = through(points.y[:, None].copy())[:, 0]
+        kept = np.isfinite(y)
+        status = None if points.status is None else points.status[kept]
+        rises = np.diff(y[kept][np.argsort(points.y[kept])]) >= 0
+        if status is not None and status.any() and not rises.all():
+            raise BgamError(
+                f"The {self.plan.meaning.label} does not rise with the response, so data=True "
+                "cannot mark its censored values. Use rug=True."
+            )
+        sizes = None if points.sizes is None else points.sizes[kept]
+        return replace(points, x=points.x[kept], y=y[kept], status=status, sizes=sizes)
+
+    def _points(self, rows: Ints, x: Floats, name: str | None) -> Points:
         y, status = self._responses[rows], self.spec.response.status
         if self._shares is None or not len(rows):
+            weights = self.spec.response.weights
+            if status is None and np.ptp(weights) and len(rows) and len(weights) <= MOST_SIZED:
+                return Points(x, y, sizes=weights[rows], label="observed, by weight")
             return Points(x, y, None if status is None else status[rows])
         shares, trials = self._shares[rows], self.spec.family.has_trials
         amounts = shares / TRIALS if trials else shares * y / EVENTS

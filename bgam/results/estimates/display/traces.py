@@ -184,7 +184,7 @@ class Traces:
         positive = all((trace.points.y > 0).all() for trace in traces if trace.points)
         wide = np.nanmax(estimates) > DECADES * np.nanmin(estimates)
         return bool(
-            beside_log and wide and positive and meaning.observable and not family.has_trials
+            beside_log and wide and positive and meaning.has_observations and not family.has_trials
         )
 
     def _regions(self, rows: Ints) -> list[Any]:

@@ -128,8 +128,8 @@ def _matched(ours: Layout, theirs: Layout) -> Ints:
             if (codes[: len(left)] == codes[len(left) :][index]).all():
                 return index
         remedy = (
-            "Predict both at the same rows. For the effect of setting a column, use "
-            "fit.curve(column, others='average').difference(column)."
+            "Predict both at the same rows. For the effect of changing a column, take the "
+            "average() of each first, or use fit.curve(column, others='average')."
         )
     if len(shared) < len(right.columns):
         raise BgamError(
@@ -239,6 +239,8 @@ def _meaning(function: Any, label: str | None, operands: Sequence[Any]) -> Meani
                     f"The {each.label} has no zero, so {written} means nothing. Add or subtract a "
                     "number, or use difference()."
                 )
+    by_row = any(isinstance(each, np.ndarray) for each in operands)
+    observed = first.has_observations and not others and not by_row
     notes = dict.fromkeys(note for each in meanings for note in each.notes)
     null = "" if neutral is None else f" No effect is {shown(neutral)}."
     return replace(first, notes=tuple(notes)).then(
@@ -247,12 +249,20 @@ def _meaning(function: Any, label: str | None, operands: Sequence[Any]) -> Meani
         qualifiers=common,
         neutral=neutral,
         is_formula=bool(sign) and label is None,
+        through=partial(_passed, function, operands) if observed else None,
         link=first.link if shifted or scaled else None,
         unit=first.unit if shifted else None,
         period=first.period if shifted else None,
         heavy=any(each.heavy for each in meanings),
         optional=any(each.optional for each in meanings),
     )
+
+
+def _passed(function: Any, operands: Sequence[Any], y: Floats) -> Floats:
+    """Put observations in the place of the one estimate among the operands."""
+    earlier = next(each._meaning.through for each in operands if isinstance(each, Recipe))
+    y = y if earlier is None else earlier(y)
+    return np.asarray(function(*(y if isinstance(each, Recipe) else each for each in operands)))
 
 
 def _name(operand: Any, common: Sequence[str], bracketed: bool) -> str:

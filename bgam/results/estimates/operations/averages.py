@@ -10,13 +10,15 @@ import pandas as pd
 
 from bgam.arguments import names_in
 from bgam.arrays import Bools, Floats, Ints
+from bgam.design.data.covariate import Numeric
 from bgam.errors import BgamError, listing
+from bgam.formula.nodes import Node
 from bgam.results.estimates import along, features
-from bgam.results.estimates.layout import Layout, distinct_rows, position
+from bgam.results.estimates.layout import Layout, distinct_rows, free_name, position
 from bgam.results.estimates.quantity import Quantity, Shifted, WeightedSum, kept
 from bgam.results.estimates.recipe import Recipe
 
-UNCHANGED = ("observable", "link", "unit", "period", "is_formula")
+UNCHANGED = ("observable", "through", "link", "unit", "period", "is_formula")
 
 
 def average[R: Recipe](estimate: R, over: Any, by: Any, weights: Any, window: Any) -> R:
@@ -29,8 +31,13 @@ def average[R: Recipe](estimate: R, over: Any, by: Any, weights: Any, window: An
         raise BgamError("There is nothing to average over. Name a column of a grid with rows.")
     if (layout := estimate._layout.including([*names, *staying])) is not estimate._layout:
         estimate = replace(estimate, _layout=layout)
+    # A mean over centiles or categories means nothing, unless it is asked for.
+    staying = (*staying, *(free_name(c, estimate._spec.design.columns) for c in ("q", "category")))
     names = names or [name for name in layout.grid if name not in staying]
     weights = _by_level(layout, names, weights)
+    how = f", weighted by {weights}" if isinstance(weights, str) else ", with weights"
+    if weights is None and over is None and (counted := _counts(estimate)):
+        weights, how = counted[0], f", weighted by {' and '.join(counted[1])}"
     # Weights for the points of a curve say nothing of the curve between them.
     by_row = not isinstance(weights, str | Mapping | None)
     by_row |= isinstance(weights, Mapping) and layout.is_line and layout.x[0] in names
@@ -50,13 +57,34 @@ def average[R: Recipe](estimate: R, over: Any, by: Any, weights: Any, window: An
     short = f"averaged over {short if window is None else where}"
     note = f"Averaged over {where}"
     if weights is not None:
-        how = f", weighted by {weights}" if isinstance(weights, str) else ", with weights"
         short, note = short + how, note + how
     note += f", but for {lacking.sum():,} with a missing value." if lacking.any() else "."
     same = {name: getattr(old, name) for name in UNCHANGED}
     meaning = old.then(old.label, note, qualifiers=(*old.qualifiers, short), **same)
     step = partial(average, over=over, by=by, weights=weights, window=None)
     return estimate._derive(quantity, layout, meaning, None if by_row else step)
+
+
+def _counts(estimate: Recipe) -> tuple[Floats, list[str]] | None:
+    """Return each predicted row's weight times its trials, and their names, if the rows have any.
+
+    A table of totals then has the average of the single observations, as in a curve.
+    """
+    design = estimate._spec.design
+    if estimate._layout.origin is None:
+        return None
+    frame, rows = estimate._layout.origin
+    name = design.weights
+    sources = {"trials": design.outcome.trials, name: name and Numeric(name, Node("name", name))}
+    found = {
+        str(label): each.values(design.encode({c: frame.series(c) for c in own}, own))
+        for label, each in sources.items()
+        if each and (own := each.columns) and all(c in frame.names for c in own)
+    }
+    if not found:
+        return None
+    counts = np.nan_to_num(np.prod([each[rows] for each in found.values()], axis=0))
+    return (counts, list(found)) if np.ptp(counts) else None
 
 
 def _missing(estimate: Recipe, rows: Ints, codes: Ints) -> Bools:
