@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
+from matplotlib.font_manager import FontProperties
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from matplotlib.text import Annotation
@@ -167,22 +168,19 @@ def draw_curves(ax: Axes, traces: Sequence[Trace], key: Key, rug: Any = None) ->
     bars = len(traces) > 1 and any(trace.regions for trace in traces)
     ax.margins(x=0.02 if traces[0].centile is None else 0.07, y=0.05 + 0.03 * len(traces) * bars)
     date_axis(ax.xaxis, traces[0].x)
-    _part(ax, tags)
-
-
-def _part(ax: Axes, tags: Sequence[Annotation]) -> None:
-    """Lift each name that would lie on the one below it, as the axes are when they are drawn."""
-
-    def anchor(number: int, _: Any) -> Affine2D:
-        heights = np.array([ax.transData.transform((1, tag.xy[1]))[1] for tag in tags])
-        line, order = tags[0].get_fontsize() * ax.figure.dpi / 72, np.argsort(heights)
-        steps = line * np.arange(len(tags))
-        heights[order] = np.maximum.accumulate(heights[order] - steps) + steps
-        x = ax.transData.transform((ax.convert_xunits(tags[number].xy[0]), 1))[0]
-        return Affine2D().scale(ax.figure.dpi / 72).translate(x, heights[number])
-
     for number, tag in enumerate(tags):
-        tag.set_anncoords(partial(anchor, number))
+        tag.set_anncoords(partial(_anchor, ax, [each.xy for each in tags], number))
+
+
+def _anchor(ax: Axes, ends: Sequence[Any], number: int, _: Any) -> Affine2D:
+    """Place a line's name when it is drawn, lifted if it would lie on the name below."""
+    point = ax.figure.dpi / 72
+    heights = ax.transData.transform([(1, y) for _, y in ends])[:, 1]
+    order = np.argsort(heights)
+    steps = FontProperties(size="small").get_size_in_points() * point * np.arange(len(ends))
+    heights[order] = np.maximum.accumulate(heights[order] - steps) + steps
+    x = ax.transData.transform((ax.convert_xunits(ends[number][0]), 1))[0]
+    return Affine2D().scale(point).translate(x, heights[number])
 
 
 def draw_context(ax: Axes, others: Sequence[Trace]) -> None:

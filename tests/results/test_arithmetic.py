@@ -268,3 +268,12 @@ def test_a_fitted_value_in_the_tail_of_its_draws_gives_way_to_their_mean():
     assert table["estimate"][0] == pytest.approx(data["y"].mean(), abs=table["sd"][0])
     assert table.attrs["estimate"] == "mean" and "tail of the draws" in str(overall)
     assert fit.simulate(draws=500).to_frame().attrs["estimate"] == "fitted value"
+
+
+def test_summaries_name_the_scale_of_sigma_and_the_largest_disagreement():
+    plants = bgam.datasets.load("co2")
+    fit = bgam.Model(["uptake ~ s(conc, k=5) + type", "sigma ~ type"], plants).fit("reml")
+    assert "The terms of sigma are on the log scale." in str(fit.summary())
+    found = bgam.agreement(fit, bgam.Model("uptake ~ s(conc, k=5)", plants).fit("reml"))
+    most = found.other_terms["max_shift"].max()
+    assert f"by up to {most:.2f} SDs" in " ".join(str(found).split())

@@ -1,5 +1,6 @@
 """Scales, limits, panels and observations that make a figure fit to print."""
 
+import pickle
 from functools import cache
 
 import matplotlib.pyplot as plt
@@ -192,3 +193,4 @@ def test_the_names_of_close_centiles_do_not_overlap():
     assert middle.y0 - low.y0 > 0.8 * low.height
     end = ax.transData.transform(ax.texts[2].xy)
     assert high.y0 < end[1] < high.y1 and 0 < high.x0 - end[0] < 10
+    assert len(pickle.loads(pickle.dumps(ax)).texts) == 3

@@ -134,10 +134,13 @@ def test_averages_of_predictions_read_any_column_and_skip_missing_rows():
     data.loc[data.index[0], "z"] = np.nan
     rows = fit.predict(data)
     draws, data = pd.DataFrame(matrix(rows).T, data.index)[1:], data[1:]
-    assert_allclose(matrix(rows.average())[:, 0], draws.mean())
+    trials = data["hits"] + data["misses"]
+    assert_allclose(matrix(rows.average())[:, 0], np.average(draws, 0, trials))
+    assert_allclose(matrix(rows.average(weights=np.ones(len(rows))))[:, 0], draws.mean())
     assert "but for 1 with a missing value" in " ".join(str(rows.average()).split())
     by_sex = rows.average(by="sex")
-    assert_allclose(matrix(by_sex).T, draws.groupby(data["sex"]).mean().loc[by_sex.grid["sex"]])
+    expected = [np.average(draws, 0, trials * (data["sex"] == sex)) for sex in by_sex.grid["sex"]]
+    assert_allclose(matrix(by_sex).T, expected)
     backwards = fit.predict(panel().sort_values("sex", ascending=False)).average(by="sex")
     assert backwards.difference("sex").grid["sex"].tolist() == ["m"]
     assert_allclose(matrix(rows.average(["x", "z", "id"])).T, draws.groupby(data["arm"]).mean())

@@ -153,7 +153,8 @@ class Observations:
         y, status = self._responses[rows], self.spec.response.status
         if self._shares is None or not len(rows):
             weights = self.spec.response.weights
-            if status is None and np.ptp(weights) and len(rows) and len(weights) <= MOST_SIZED:
+            few = len(rows) and len(weights) <= MOST_SIZED
+            if name and few and status is None and np.ptp(weights):
                 return Points(x, y, sizes=weights[rows], label="observed, by weight")
             return Points(x, y, None if status is None else status[rows])
         shares, trials = self._shares[rows], self.spec.family.has_trials
