@@ -68,6 +68,7 @@ def test_what_a_hazard_lacks_is_refused():
     for call, message in [
         (lambda: fit.model.fit("gcv"), "GCV cannot fit a hazard"),
         (fit.r_squared, "no R-squared"),
+        (lambda: fit.curve("time", by="karno").odds_ratio("karno"), "needs probabilities"),
         (lambda: fit.curve("karno", scale="quantile"), "crossing"),
         (lambda: fit.curve("time", at={"time": [-1, 5]}, scale="survival"), "counts from zero"),
         (lambda: reml("time ~ age", family="gaussian").predict(scale="survival"), "time to an"),

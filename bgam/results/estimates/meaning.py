@@ -30,6 +30,8 @@ class Meaning:
         Whether the quantity is on the scale of the observed response.
     through
         If it is a function of such a quantity, that function, which observations must pass too.
+    is_hazard
+        Whether it is a hazard or its integral, and so no probability however small it is.
     without
         The offsets that are zero here, which observations must therefore shed.
     link
@@ -51,6 +53,7 @@ class Meaning:
     notes: tuple[str, ...] = ()
     neutral: float | None = None
     observable: bool = False
+    is_hazard: bool = False
     through: Callable[[Floats], Floats] | None = None
     without: tuple[Numeric, ...] = ()
     link: str | None = None
@@ -79,7 +82,7 @@ class Meaning:
     def then(self, label: str, note: str, **changes: Any) -> Meaning:
         """Describe the result of one more operation."""
         lost = dict.fromkeys(("link", "unit", "axis", "period", "through"))
-        changes = lost | {"observable": False, "is_formula": False} | changes
+        changes = lost | {"observable": False, "is_hazard": False, "is_formula": False} | changes
         return replace(self, label=label, notes=(*self.notes, note), **changes)
 
     def threshold(self, given: float | None) -> float:

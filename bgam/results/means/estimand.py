@@ -544,5 +544,7 @@ class Estimand:
             qualifiers=(short,) if self.varying and short else (),
             notes=(*own, *remarks),
             observable=observable and self.spec.family.has_response,
+            is_hazard=self.scale == "cumulative_hazard"
+            or (self.spec.family.running and not self.is_timed),
             link=self.link,
         )

@@ -94,6 +94,7 @@ def check_probabilities(estimate: Recipe) -> None:
     is_other = meaning.link or meaning.unit or meaning.neutral is not None
     if (
         is_other
+        or meaning.is_hazard
         or (meaning.observable and not family.is_share)
         or (np.abs(values - 0.5) > 0.5).any()
     ):
