@@ -14,6 +14,7 @@ import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
 from itertools import product
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -92,6 +93,8 @@ def time_reml(family, grouped, rows, replicate):
 
 
 def compare_times(other):
+    if not Path(other, "bgam", "__init__.py").exists():
+        sys.exit(f"{other} holds no copy of bgam.")
     os.environ.update(OPENBLAS_NUM_THREADS="1", OMP_NUM_THREADS="1")
     sides = []
     for first in ([str(other)], []):

@@ -98,7 +98,8 @@ def unsized(
         if predictor not in (allowed := family.predictable + family.contrasts):
             what = f"parameter for a formula of the {family.name} family,"
             raise unknown(what, predictor, allowed)
-    modelled = tuple(p for p in family.parameters(response) if p.key in design.predictors)
+    own = family.parameters(response) if design.predictors[1:] else ()
+    modelled = tuple(p for p in own if p.key in design.predictors)
 
     series, latent = None, False
     if correlation is not None:

@@ -5,7 +5,7 @@ import threading
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from functools import cache
 from typing import Any
 
@@ -26,8 +26,8 @@ def one_blas_thread() -> Iterator[None]:
     """Limit the numerical libraries to one thread, for a ``with`` block."""
     # A library that another block has limited is left to it: we would "restore" that limit.
     with _changing:
-        free = [each["filepath"] for each in _libraries().info() if each["num_threads"] != 1]
-        limit = _libraries().select(filepath=free).limit(limits=1)
+        free = [each.filepath for each in _libraries().lib_controllers if each.num_threads != 1]
+        limit = _libraries().select(filepath=free).limit(limits=1) if free else nullcontext()
     with limit:
         yield
 

@@ -165,7 +165,9 @@ class Arrangement:
                     # Below this size, a sparse matrix costs more to set up than it saves.
                     tiny = not piece.local and len(values) * index.size < CACHED
                     if tiny or not self._sparse[f]:
-                        piece = Piece(k, piece.spread(values).toarray(), index.reshape(1, -1))
+                        dense = np.zeros((len(values), *index.shape))
+                        dense[np.arange(len(values)), piece.codes] = values
+                        piece = Piece(k, dense.reshape(-1, index.size), index.reshape(1, -1))
                     pieces.append(piece)
         return sorted(pieces, key=lambda piece: (piece.local, piece.codes is not None))
 
@@ -238,7 +240,7 @@ class Arrangement:
     def _chunks(self) -> list[tuple[slice, list[Piece]]]:
         n, step = self.offsets.shape[1], max(CACHED // max(self.border, 1), 256)
         chunks = (slice(start, min(start + step, n)) for start in range(0, n, step))
-        return [(rows, [piece.take(rows) for piece in self.pieces]) for rows in chunks]
+        return [(rows, [p if n <= step else p.take(rows) for p in self.pieces]) for rows in chunks]
 
 
 def diagonal_blocks(weights: Sequence[Weights]) -> list[list[Weights]]:

@@ -200,6 +200,7 @@ class GeneralLikelihood:
         self.layout = components.layout
         self.density = density = density or RowDensity(self.layout.spec)
         self.stable_weights = density.evaluator(density.stable_curvature)
+        self._walls = self.layout.spec.family.walls
         self.patience, self.steadying = math.inf, math.nan
         self.steady(0.0)
 
@@ -259,7 +260,7 @@ class GeneralLikelihood:
         layout, spec = self.layout, self.layout.spec
         etas = layout.offsets.copy()
         etas[0] = spec.family.start(spec.response)
-        if walls := spec.family.walls:
+        if walls := self._walls:
             # A response next to a wall would get nearly all the weight.
             etas[0] = (etas[0] + np.median(etas[0])) / 2
         working = np.array(self._stand_in(etas, scalars))
@@ -273,7 +274,7 @@ class GeneralLikelihood:
             working[0, beyond] = 3 * np.maximum(working[0, beyond], working[0].mean())
         candidates = [guess, np.zeros(layout.size)]
         values = [self._point(delta, scalars, weights)[0] for delta in candidates]
-        return candidates[int(np.argmax(np.nan_to_num(values, nan=-np.inf)))]
+        return candidates[int(np.fmax(values, -np.inf).argmax())]
 
     def mode(
         self, hyper: HyperValues, scalars: Floats, weights: Floats, start: Mode | None
@@ -311,7 +312,7 @@ class GeneralLikelihood:
     def _climb(self, scalars: Floats, weights: Floats, start: Mode | None) -> Mode:
         delta = start.delta if start else self._first_guess(scalars, weights)
         value, loglik, gradient, etas = self._point(delta, scalars, weights)
-        walls = self.layout.spec.family.walls
+        walls = self._walls
         if not np.isfinite(value):
             if start and walls:
                 return self._climb(scalars, weights, None)

@@ -118,7 +118,7 @@ class RowDensity:
         def evaluate(etas: Floats, scalars: Floats, *more: Floats) -> list[Floats]:
             shape = etas.shape[1:]
             results = function(*etas, *scalars, *more, *self.data.values())
-            return [r if np.shape(r) == shape else np.broadcast_to(r, shape) for r in results]
+            return [r if r.shape == shape else np.broadcast_to(r, shape) for r in results]
 
         return evaluate
 

@@ -206,7 +206,11 @@ def _from_inside(criterion: Criterion, start: Differentiated) -> Differentiated:
     """
     state = start
     for criterion.barrier in (0.5, 0.02, 0.0):
-        state = criterion.differentiate(criterion.at(state.z, state))
+        try:
+            state = criterion.differentiate(criterion.at(state.z, state))
+        except np.linalg.LinAlgError:
+            # On separated data a descent can end where rounding decides whether there is a mode.
+            state = criterion.differentiate(criterion.at(start.z, start))
         if criterion.barrier:
             state, _ = descend(criterion, state, start.z, criterion.barrier / 10)
     return state
@@ -270,8 +274,8 @@ def descend(
         spent = np.maximum(np.abs(gradient), scale**2) < tolerance * 10
         step = _direction(gradient, hessian, ~(criterion.held | outward | spent))
         gain = -step @ gradient / 2
-        rough = (state.neglected > 0.002 * scale**2 + 1e-6).any()
-        if correction is None and rough and tolerance < 1e-3 and gain < 0.02:
+        closing = correction is None and tolerance < 1e-3 and gain < 0.02
+        if closing and (state.neglected > 0.002 * scale**2 + 1e-6).any():
             rows = _correction(criterion, state, scale, scale > 1e-2)
             correction, measured_at, age = (rows + rows.T) / 2, state.z, 0
             continue

@@ -81,6 +81,11 @@ def _unbounded(spec: Specification, predictor: str, beta: Floats, root: Floats) 
     ]
     if not parts:
         return []
+    terms, columns, roots, places = zip(*parts, strict=True)
+    # The rows' weights below can only lessen this.
+    values, own = np.hstack(columns), np.vstack(roots)
+    if np.sum((values.T @ values @ own) * own) / len(values) <= limit:
+        return []
     # Far enough out, any slope has a huge SD, and any curve a far larger one.
     reins = row_weights(design, predictor, Frequencies()) ** 2
     shares = reins**2 / len(reins)
@@ -89,10 +94,9 @@ def _unbounded(spec: Specification, predictor: str, beta: Floats, root: Floats) 
         return float(np.sum(((values.T * shares) @ values @ own) * own))
 
     # Terms that are each unsure may cancel, as a level and its slope in a calendar year do.
-    terms, columns, roots, places = zip(*parts, strict=True)
     # And an effect that is far larger than its SD is merely steep.
-    size = shares @ (np.hstack(columns) @ np.concatenate([beta[w] for w in places])) ** 2
-    if variance(np.hstack(columns), np.vstack(roots)) <= max(limit, size):
+    size = shares @ (values @ np.concatenate([beta[w] for w in places])) ** 2
+    if variance(values, own) <= max(limit, size):
         return []
     named = [t for t, v, own, _ in parts if variance(v - shares @ v / shares.sum(), own) > limit]
     return named or [term for term in terms if term.kind == "intercept"] or list(terms)

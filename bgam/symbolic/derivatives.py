@@ -6,7 +6,7 @@ from functools import reduce
 
 from bgam.symbolic import functions as fn
 from bgam.symbolic import tweedie
-from bgam.symbolic.expression import ONE, ZERO, Expr, Value, apply, lift, ordered
+from bgam.symbolic.expression import ONE, ZERO, Expr, Nodes, Value, apply, lift, ordered, remembered
 from bgam.symbolic.operations import Op
 
 # The conditions under which a node reaches the output, each with the outcome that it needs.
@@ -140,7 +140,12 @@ def gradient(output: Value, wrt: Sequence[Expr]) -> list[Expr]:
     An adjoint that enters a branch of `where` carries the condition with it, and is masked only
     once it has left the branch. Masking first would multiply zero by the branch's NaN.
     """
-    output = lift(output)
+    return list(_gradient((lift(output),), tuple(wrt)))
+
+
+@remembered
+def _gradient(outputs: Nodes, wrt: Nodes) -> list[Expr]:
+    (output,) = outputs
     active = set(wrt)
     nodes = []
     for node in ordered([output]):

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from bgam.symbolic.expression import Expr, Value
+from bgam.symbolic.expression import Expr, Nodes, Value, lift, remembered
 from bgam.symbolic.operations import NUMPY
 from bgam.symbolic.program import allocate
 
@@ -20,9 +20,14 @@ def evaluator(outputs: Sequence[Value], inputs: Sequence[Expr]) -> Callable[...,
     constant is a float. An output may be one of the arguments, or another output, and not a
     copy. Floating-point warnings are off.
     """
+    return _evaluator(tuple(map(lift, outputs)), tuple(inputs))
+
+
+@remembered
+def _evaluator(outputs: Nodes, inputs: Nodes) -> Callable[..., list[Any]]:
     steps, count, results = allocate(outputs, inputs)
-    calls = [
-        (NUMPY[node.op] if operands else np.float64(node.value).copy, target, operands)
+    calls: list[tuple[Any, int, list[int]]] = [
+        (NUMPY[node.op] if operands else np.float64(node.value), target, operands)
         for node, target, operands in steps
     ]
     spare = [None] * (count - len(inputs))
@@ -31,7 +36,10 @@ def evaluator(outputs: Sequence[Value], inputs: Sequence[Expr]) -> Callable[...,
         registers = values + spare
         read = registers.__getitem__
         for function, target, operands in calls:
-            registers[target] = function(*map(read, operands))
+            if len(operands) == 2:
+                registers[target] = function(registers[operands[0]], registers[operands[1]])
+            else:
+                registers[target] = function(*map(read, operands)) if operands else function
         return [registers[result] for result in results]
 
     def run_in_blocks(values: list[Any], size: int) -> list[Any]:
@@ -50,8 +58,8 @@ def evaluator(outputs: Sequence[Value], inputs: Sequence[Expr]) -> Callable[...,
         if len(arguments) != len(inputs):
             raise TypeError(f"Expected {len(inputs)} arguments, not {len(arguments)}.")
         values = [a if type(a) is np.float64 else np.asarray(a, np.float64)[()] for a in arguments]
-        shapes = {value.shape for value in values} - {()}
-        if len({shape[-1] for shape in shapes}) == 1 and (size := max(shapes)[-1]) > 2 * _BLOCK:
+        lengths = {value.shape[-1] for value in values if value.ndim}
+        if len(lengths) == 1 and (size := lengths.pop()) > 2 * _BLOCK:
             return run_in_blocks(values, size)
         return run(values)
 

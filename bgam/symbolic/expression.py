@@ -15,6 +15,10 @@ from bgam.symbolic.operations import NUMPY, Op
 
 # An Expr, an array or a float. What comes out depends on what goes in, which no union can say.
 type Value = Any
+type Nodes = tuple[Expr, ...]
+
+# What is built from a graph is remembered if that has few enough nodes, and for so many graphs.
+SMALL_GRAPH, REMEMBERED = 300, 128
 
 
 class Expr:
@@ -259,3 +263,19 @@ def ordered(outputs: Iterable[Expr]) -> list[Expr]:
         else:
             done[stack.pop()] = None
     return list(done)
+
+
+def remembered[T](build: Callable[[Nodes, Nodes], T]) -> Callable[[Nodes, Nodes], T]:
+    """Cache a function of outputs and inputs, since models of one kind share their graphs."""
+    kept: dict[tuple[Nodes, Nodes], T] = {}
+
+    def recall(outputs: Nodes, inputs: Nodes) -> T:
+        if (found := kept.get((outputs, inputs))) is None:
+            found = build(outputs, inputs)
+            if len(ordered(outputs)) <= SMALL_GRAPH:
+                if len(kept) >= REMEMBERED:
+                    kept.clear()
+                kept[outputs, inputs] = found
+        return found
+
+    return recall

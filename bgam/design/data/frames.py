@@ -43,7 +43,7 @@ class Frame:
                 f"got {type(data).__name__}."
             )
         self._data = data
-        self._keys = list(data.columns)
+        self._keys = data.columns if self._polars else data.columns.tolist()
         self.names = Names(map(str, self._keys))
         self.tidied: set[str] = set()  # the columns that `read` has had to change
         self.index = pd.RangeIndex(data.height) if self._polars else data.index
@@ -131,8 +131,8 @@ def _refuse_lookalikes(column: Column, labels: tuple[str, ...]) -> None:
 def finite_numbers(column: Column, values: pd.Series) -> Floats:
     """Encode a column as floats, refusing infinite ones."""
     numbers = column.encode(values)
-    infinite = np.unique(np.isinf(numbers).nonzero()[0])
-    if len(infinite):
+    if np.isinf(numbers).any():
+        infinite = np.unique(np.isinf(numbers).nonzero()[0])
         raise BgamError(
             f"Column {column.name!r} is infinite in rows {listing(values.index[infinite], 5)}. "
             "Correct the values, or set them to NaN to leave the rows out."

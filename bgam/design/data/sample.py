@@ -147,7 +147,7 @@ def _absent(values: pd.Series) -> Any:
     if values.dtype.kind == "f" and not isinstance(values.dtype, np.dtype):
         # Nullable and Arrow floats can hold NaN beside their own missing value.
         return np.isnan(values.to_numpy(dtype=np.float64, na_value=np.nan))
-    return np.asarray(pd.isna(values.array))
+    return np.asarray(values.array.isna())
 
 
 def _own(values: pd.Series, keep: Any, index: pd.Index) -> pd.Series:

@@ -58,7 +58,7 @@ def extras_of(criterion: Criterion, state: Differentiated, sound: bool) -> Extra
     own = jointly_drawn(spec)
     if not own.any():
         return None
-    weak = own & unsettled(state.hessian)
+    weak = unsettled(state.hessian, own)
     extras = {
         int(j): Extra(
             parameter=spec.parameters[j],

@@ -240,7 +240,7 @@ def _extras(
     if wanted and not spec.like_mgcv and set(confounded).isdisjoint(spec.family_keys):
         extras = extras_of(criterion, found.state, sound=not (problems or confounded))
         if extras is None and not confounded:
-            weak = jointly_drawn(spec) & unsettled(found.state.hessian)
+            weak = unsettled(found.state.hessian, jointly_drawn(spec))
             confounded = tuple(np.compress(weak, criterion.model.keys).tolist())
     return extras, problems or ((_confounding(spec, confounded),) if confounded else ())
 

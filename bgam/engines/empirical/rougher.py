@@ -68,7 +68,7 @@ def _columns(
     errors = line.means - axes @ state.mode.delta[line.index]
     wanted = np.diag(shares @ line.variances) + (errors.T * shares) @ errors
     rows = axes @ root[line.index]
-    covered, vectors = linalg.eigh(rows @ rows.T, wanted)
+    covered, vectors = linalg.eigh(rows @ rows.T, wanted, check_finite=False)
     short = covered < 1 - SHORTFALL
     lacking = wanted @ vectors[:, short] * np.sqrt(1 - SHORTFALL - covered[short])
     # The other coefficients follow by their regression on these, which is the same for any tau.

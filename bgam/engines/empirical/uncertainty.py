@@ -9,10 +9,12 @@ errors, those are left out of the second part. Without smooths they are left out
 effects' first part too, whose standard errors are then the usual ones of a mixed model.
 """
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
 from scipy import linalg
+from scipy.linalg import lapack
 
 from bgam.arrays import Bools, Floats, Ints
 from bgam.engines.empirical.satterthwaite import has_strata, smoothing_parameters
@@ -77,9 +79,11 @@ def unit_rows(root: Floats) -> Floats:
     return root / np.maximum(np.linalg.norm(root, axis=1, keepdims=True), 1e-300)
 
 
-def unsettled(hessian: Floats) -> Bools:
-    """Mark the hyperparameters that are as good as at a limit, or have none."""
-    return np.linalg.norm(covariance_root(hessian), axis=1) > NEAR_LIMIT
+def unsettled(hessian: Floats, among: Bools) -> Bools:
+    """Mark those `among` the hyperparameters that are as good as at a limit, or have none."""
+    if not among.any():
+        return among
+    return among & (np.linalg.norm(covariance_root(hessian), axis=1) > NEAR_LIMIT)
 
 
 def jointly_drawn(spec: Specification) -> Bools:
@@ -107,7 +111,7 @@ def smoothing_error(
     # The likelihood may tie the coefficients to the family's parameters as tightly as it likes,
     # as it does a steep slope to the cutpoints, and that is no ridge while it settles them.
     tied = jointly_drawn(model.spec)
-    moves = (movement * (~tied | unsettled(hessian))) @ axes
+    moves = (movement * (~tied | unsettled(hessian, tied))) @ axes
     gains = (moves * (system @ moves)).sum(axis=0) / inflation
     ridges = gains > RIDGE_DF * np.maximum(np.abs(curvatures), 1e-4)
     confounded = np.compress((np.abs(axes[:, ridges]) > 0.02).any(axis=1), model.keys)
@@ -128,7 +132,8 @@ def smoothing_error(
     if layout.border:
         # The Cholesky factor meant is that of the users' coefficients, in their order.
         plain = in_user_units(layout, root, local_roots).factor[layout.order[: layout.border]]
-        upper, turn = linalg.rq(plain / np.abs(plain).max(axis=1, keepdims=True))
+        upper, reflectors, *_ = lapack.dgerqf(plain / np.abs(plain).max(axis=1, keepdims=True))
+        turn = lapack.dorgrq(upper, reflectors)[0]
         root = root @ turn.T * np.copysign(1.0, upper.diagonal())
         congruences = components.congruences(root)
         spread, gained = _factor_spread(congruences, directions, state.weights, unordered)
@@ -196,7 +201,8 @@ def _factor_spread(
     size = congruences.shape[-1]
     places = np.arange(size) if blocks is None else blocks
     upper_half = (1 + np.sign(places - places[:, None])) / 2
-    halves = np.tensordot(directions.T, congruences, axes=1) * upper_half
-    spread = (halves @ halves.mT).sum(axis=0) if len(halves) else np.zeros(congruences.shape[1:])
-    information = np.eye(size) - np.tensordot(weights, congruences, axes=1)
+    flat = congruences.reshape(len(congruences), math.prod(shape := congruences.shape[1:]))
+    halves = (directions.T @ flat).reshape(directions.shape[1], *shape) * upper_half
+    spread = (halves @ halves.mT).sum(axis=0)
+    information = np.eye(size) - (weights @ flat).reshape(shape)
     return np.linalg.cholesky(np.eye(size) + spread), float((spread * information).sum())
