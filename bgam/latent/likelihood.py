@@ -217,9 +217,9 @@ class GeneralLikelihood:
         self._second = density.evaluator([w for row in density.curvature for w in row])
         vars(self).pop("_third", None)
 
-    def expect(self) -> None:
+    def expect(self, expects: bool) -> None:
         """Set `expects`."""
-        self.expects = True
+        self.expects = expects
         vars(self).pop("_third", None)
 
     def may_fold(self, scalars: Floats, mode: Mode) -> bool:

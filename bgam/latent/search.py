@@ -90,8 +90,12 @@ def _past_folds(
         factors = model.expected(state)[1], state.mode.factor
         ratios = np.linalg.solve(*(factor.root[: model.layout.border] for factor in factors))
         if np.linalg.svdvals(ratios).max(initial=1.0) ** -2 < NEAR_FOLD:
-            likelihood.expect()
-            return _search(criterion, tolerance, None)
+            likelihood.expect(True)
+            # There may be no mode at the usual start, if the first search began elsewhere.
+            for start in (None, state.z):
+                with suppress(NoStartError):
+                    return _search(criterion, tolerance, start)
+            likelihood.expect(False)
     elif not criterion.spec.family.link.is_identity:  # Heavy tails alone seldom make a dip.
         taus = np.array([p.name == "tau" for p in criterion.spec.parameters], bool)
         with suppress(NoStartError):

@@ -19,7 +19,7 @@ from bgam.threads import one_blas_thread
 
 # Weights or a formula for sigma can tell the two apart. Both stay if the criterion gains this much.
 GAIN = 2.0
-# An SD of zero, as a share of the prior scale.
+# An SD of zero, as a share of its starting value, which is in its own units.
 NOTHING = 1e-9
 
 
@@ -40,11 +40,16 @@ def without_duplicates(spec: Specification) -> Specification:
                 k: p for k, p in spec.correlation_priors.items() if k not in labels
             },
         )
-        refused = suppress(BgamError, np.linalg.LinAlgError)
-        with one_blas_thread(), np.errstate(all="ignore"), refused:
-            if pilot_fit(simpler).state.value < pilot_fit(spec).state.value + GAIN:
-                return simpler
+        if _criterion(simpler) < _criterion(spec) + GAIN:
+            return simpler
     return spec
+
+
+def _criterion(spec: Specification) -> float:
+    """Return a pilot's minimum, or infinity if there is none, as may happen on the ridge."""
+    with one_blas_thread(), np.errstate(all="ignore"), suppress(BgamError, np.linalg.LinAlgError):
+        return pilot_fit(spec).state.value
+    return np.inf
 
 
 def _ways(spec: Specification) -> Iterator[tuple[dict[str, float], list[str], str]]:
@@ -71,7 +76,7 @@ def _ways(spec: Specification) -> Iterator[tuple[dict[str, float], list[str], st
         yield {p.key: 0.0 for p in series.parameters}, [], f"{note}which fits as well."
     if covered:
         own = [p for term in covered for p in prior_of(term).parameters(spec.prior_scale)]
-        held = {p.key: NOTHING * spec.prior_scale if p.name == "tau" else p.start for p in own}
+        held = {p.key: p.start * (NOTHING if p.name == "tau" else 1.0) for p in own}
         labels = [term.label for term in covered]
         note = tied.format(structure, listing(labels), "the effects are")
         yield held, labels, f"{note}which fits as well. Give history= to predict one subject."

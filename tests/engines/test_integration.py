@@ -282,3 +282,17 @@ def test_the_restriction_s_derivatives_are_those_of_its_value():
     assert 0.05 < restriction.shares[0] < 0.6
     assert first[0] == pytest.approx((high - low) / (2 * h), rel=1e-4)
     assert second[0, 0] == pytest.approx((high - 2 * middle + low) / h**2, rel=1e-3)
+
+
+def test_a_random_slope_s_units_do_not_change_a_binary_fit():
+    rng = np.random.default_rng(2)
+    subject, t = np.repeat(np.arange(60), 4), rng.normal(size=240)
+    intercept, slope = 1 + rng.normal(0, 2, (2, 60))[:, subject]
+    y = 1 * (rng.logistic(size=240) < intercept + slope * t)
+    found = []
+    for unit in (1.0, 1e3, 1e-3):
+        data = {"y": y, "id": subject, "t": t * unit}
+        fit = bgam.Model("y ~ t + (1 | id) + (0 + t | id)", data, "binomial").fit("reml")
+        sds = fit.hyperparameters["estimate"]
+        found.append([sds["tau[(1|id)]"], sds["tau[(0+t|id)]"] * unit])
+    np.testing.assert_allclose(found[1:], [found[0]] * 2, rtol=1e-4)

@@ -149,3 +149,24 @@ def test_the_default_fit_follows_no_dip_and_agrees_with_the_sampler(seed):
     found, wanted = (f.hyperparameters.loc["tau[s(x)]"] for f in (fit, sampled))
     assert found["estimate"] == pytest.approx(wanted["estimate"], abs=0.7 * wanted["sd"])
     assert found["sd"] > wanted["sd"] / 2.5
+
+
+def test_a_mode_that_is_lost_behind_the_barrier_is_not_a_failed_start():
+    class Fragile(Criterion):
+        lost = False
+
+        def at(self, z, near=None):
+            if self.barrier == 0.02 and not self.lost:
+                self.lost = True
+                raise np.linalg.LinAlgError("not positive definite")
+            return super().at(z, near)
+
+    rng = np.random.default_rng(0)
+    subject, t = np.repeat(np.arange(20), 6), rng.normal(size=120)
+    y = rng.normal(rng.normal(size=20)[subject] + rng.normal(size=20)[subject] * t)
+    spec = bgam.Model("y ~ t + (1 + t | id)", {"y": y, "t": t, "id": subject}).specification
+    fragile = Fragile(spec, "reml")
+    found, converged = search.minimise(fragile)
+    assert fragile.lost
+    assert converged
+    assert found.value == pytest.approx(search.minimise(Criterion(spec, "reml"))[0].value)

@@ -104,7 +104,8 @@ def test_a_deep_graph_needs_no_recursion_few_registers_and_is_freed():
     assert sym.evaluator([slope], [y])(0.0) == [10_000]
     assert assemble([total], [x, y]).registers == 5
     del total, slope
-    assert len(expression._nodes) <= before
+    # The slope, 10,000 cos(y), is small enough to be remembered.
+    assert len(expression._nodes) <= before + 3
 
 
 def test_threads_can_build_the_same_graphs():
@@ -125,3 +126,11 @@ def test_threads_can_build_the_same_graphs():
 def test_only_the_machine_imports_numba():
     code = "import sys, bgam.symbolic.program, bgam.priors; sys.exit('numba' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_a_small_graph_is_differentiated_and_compiled_once():
+    first = sym.gradient(x * sym.sin(y), [x, y])
+    evaluate = sym.evaluator(first, [x, y])
+    first.clear()
+    assert sym.evaluator(sym.gradient(x * sym.sin(y), [x, y]), [x, y]) is evaluate
+    assert evaluate(2.0, 0.0) == sym.evaluator(sym.gradient(x * sym.sin(y), [x, y]), [y, x])(0, 2)

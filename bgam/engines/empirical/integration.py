@@ -15,7 +15,7 @@ import numpy as np
 from bgam.arrays import Floats
 from bgam.engines.empirical.prediction_error import criterion_for
 from bgam.engines.empirical.propagation import Propagated, PropagatedLikelihood
-from bgam.engines.empirical.restriction import Restriction, effect_sds
+from bgam.engines.empirical.restriction import Restriction, effects_at
 from bgam.engines.empirical.satterthwaite import smoothing_parameters
 from bgam.engines.empirical.uncertainty import covariance_root
 from bgam.errors import Problem
@@ -191,10 +191,10 @@ def propagated(
 def _reined_in(guide: Corrected) -> State:
     """Return Laplace's optimum, but for SDs that it may have sent off without cause."""
     criterion, state, spec = guide.criterion, guide.state, guide.criterion.spec
-    far = effect_sds(spec) & (state.z > np.log(LARGEST_START))
-    if spec.family.categorical and far.any():
+    most = effects_at(spec, LARGEST_START, state.z)
+    if spec.family.categorical and (state.z > most).any():
         with suppress(np.linalg.LinAlgError), np.errstate(all="ignore"):
-            return criterion.at(np.where(far, np.log(LARGEST_START), state.z), state)
+            return criterion.at(np.minimum(state.z, most), state)
     return state
 
 

@@ -14,17 +14,19 @@ from typing import Any
 
 import numpy as np
 
-from bgam.arrays import Bools, Floats
-from bgam.engines.empirical.satterthwaite import smoothing_parameters
+from bgam.arrays import Floats
 from bgam.latent.factorisation import Factorisation
 from bgam.latent.model import LatentModel
 from bgam.latent.state import State
 from bgam.specification import Specification
 
 
-def effect_sds(spec: Specification) -> Bools:
-    """Mark the hyperparameters that are the SDs of random effects."""
-    return np.array([p.name == "tau" for p in spec.parameters], bool) & ~smoothing_parameters(spec)
+def effects_at(spec: Specification, spread: float, z: Floats) -> Floats:
+    """Return `z` with each random effect's SD where it varies the predictor by `spread`."""
+    terms = (term for term in spec.design.terms if term.grouping is not None)
+    sds = {p.key: spread * p.unit for term in terms for p in term.penalties}
+    pairs = zip(spec.parameters, z, strict=True)
+    return np.array([p.unconstrain(sds[p.key]) if p.key in sds else own for p, own in pairs])
 
 
 class Restriction:
@@ -35,14 +37,15 @@ class Restriction:
     shares
         How much of its change from the anchor's each of the prior's weights makes here.
     unsure
-        By the key of each SD, the share of its levels that the data would leave open were it 1.
+        By the key of each SD, the share of its levels that the data would leave open if the effect
+        varied the predictor by 1.
     """
 
     def __init__(self, model: LatentModel, anchor: State) -> None:
         self.model, self.system, self.weights = model, anchor.mode.system, anchor.weights
         self.shares = np.ones(len(self.weights))
         self.unsure: dict[str, float] = {}
-        unit = model.constrain(np.where(effect_sds(model.spec), 0.0, anchor.z))[1]
+        unit = model.constrain(effects_at(model.spec, 1.0, anchor.z))[1]
         shrunk, at_unit = (w * self._factors(w)[1].traces()[0] for w in (self.weights, unit))
         for block, part in model.components.terms:
             if block.term.grouping is not None:
