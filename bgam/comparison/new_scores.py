@@ -25,8 +25,7 @@ def score(spec: Specification, posterior: Posterior, newdata: Any) -> pd.Series:
     sampled = as_sampled(spec, posterior.normal) if posterior.normal else posterior
     costly = new.integrates and new.spec.normal_response is None
     count = min(sampled.size, COSTLY_DRAWS) if costly else sampled.size
-    # Even steps could meet only one of the fits that were pooled, which take turns.
-    draws = Draws(sampled, np.sort(np.random.default_rng(0).permutation(sampled.size)[:count]))
+    draws = Draws(sampled, np.linspace(0, sampled.size - 1, count).astype(np.int64))
     found = np.empty(len(new.complete))
     for rows in chunks(np.arange(len(found)), max(CHUNK // count, 1)):
         # A draw that gives a row an impossible mean gives it no density.

@@ -82,6 +82,8 @@ def _check(fits: Sequence[FitLike]) -> None:
             raise _refusal(f"one has the method {posterior.method!r}. Use Model(...).fit()")
         if fit.specification.latent:
             raise _refusal("a latent process belongs to the rows of one data set")
+        if fit.specification.shaped:
+            raise _refusal("the variance that Rubin's rules add would break a curve's shape")
     first = _traits(fits[0])
     for number, fit in enumerate(fits[1:], 2):
         for what, value in _traits(fit).items():
@@ -161,7 +163,6 @@ def _mixture(
     size = m * each
     what = f"{size:,} pooled draws of {width:,} coefficients"
     limits.check_memory(16 * size * width, what, "Pool fewer fits, or give the smooths a lower k.")
-    # The fits take turns, so that any run of the draws holds them all.
     beta, centres = np.zeros((size, width)), np.zeros((m, width))
     hyper = {key: np.empty(size) for key in posteriors[0].hyper}
     places = _places(spec.design, [own.design for own in specs])
@@ -188,6 +189,9 @@ def _mixture(
             if np.ptp(z) < 2:
                 moved = p.constrain(p.unconstrain(hyper[p.key]) + noise @ (z - z.mean()))
                 hyper[p.key] = np.where(np.isfinite(moved), moved, hyper[p.key])
+    # In turns, the fits would not get their shares of draws taken at even steps.
+    order = rng.permutation(size)
+    beta, hyper = beta[order], {key: values[order] for key, values in hyper.items()}
     problems = _unique(posterior.problems for posterior in posteriors)
     return SampledPosterior(method="pooled", chains=1, beta=beta, hyper=hyper, problems=problems)
 

@@ -17,6 +17,7 @@ from bgam.design.design import Design
 from bgam.design.readings import Variable, variables_of
 from bgam.design.roles import Roles
 from bgam.design.smooths.schemes import scheme_of
+from bgam.design.smooths.shaped import with_shape
 from bgam.design.smooths.smooth_term import SmoothRequest
 from bgam.design.terms.effects import Effect
 from bgam.errors import BgamError
@@ -67,6 +68,14 @@ def on_log_scale(
     def changed(item: SmoothRequest | Effect) -> SmoothRequest | Effect:
         if isinstance(item, Effect) or "knots" in item.options:
             return item
+        if shape := with_shape(item).options.get("shape"):
+            # A curve rises in log time just where it does in time, but bends otherwise.
+            if (
+                not set(shape) <= {"increasing", "decreasing"}
+                or item.covariates[0].expression != name
+            ):
+                return item
+            return replace(item, covariates=(replace(item.covariates[0], expression=scaled),))
         named = [b for b in as_tuple(item.options.get("bs")) if b and not scheme_of(b).by_level]
         numeric = [each for each in item.covariates if isinstance(each, Numeric)]
         if named or not numeric or (item.function == "s" and len(numeric) > 1):

@@ -80,6 +80,9 @@ class NewRows:
 
         # A family learns from the response, so it reads these rows after the model's own.
         raws = [design.outcome.read(each, weights) for each in (design.table, table)]
+        if raws[1].timed and (time := design.outcome.time) in table.numbers:
+            # A time of zero has been moved, in the model's own rows too.
+            table = replace(table, numbers=table.numbers | {time: raws[1].values})
         family, both = spec.family.prepare(joined(raws))
         if family != spec.family:
             raise BgamError(

@@ -74,10 +74,10 @@ class Questions:
         newdata
             A data frame with the columns that the query uses; by default the model's own rows.
         scale
-                    ``"response"``, ``"link"``, ``"probability"`` for each category, or
+            ``"response"``, ``"link"``, ``"probability"`` for each category, or
             ``"quantile"`` for centiles of the response. A time to an event also has ``"survival"``
             and ``"cumulative_hazard"``; under ``family="hazard"`` the response is the hazard.
-                q
+        q
             The centiles' probabilities, by default 0.03, 0.5 and 0.97. It becomes a grid column.
         random
             Whose mean: ``"fitted"`` (the subject named in the row), ``"typical"`` (random effects

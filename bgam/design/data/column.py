@@ -101,7 +101,9 @@ class Column:
             return values
         # Microseconds span any calendar, and rounding to them undoes the division by a day.
         ticks = np.rint(np.atleast_1d(values) * 86_400e6)
-        elapsed = pd.TimedeltaIndex(ticks.astype("timedelta64[us]"))
+        elapsed = pd.TimedeltaIndex(
+            np.where(np.isinf(ticks), np.nan, ticks).astype("timedelta64[us]")
+        )
         decoded = elapsed if self.origin is None else self.origin + elapsed
         return decoded if np.ndim(values) else decoded[0]
 

@@ -29,7 +29,7 @@ from bgam.results.estimates.axis import Axis
 from bgam.results.estimates.layout import Layout, check_rows, position, shown
 from bgam.results.means.estimand import Estimand
 from bgam.results.means.processes import refuse_unseen
-from bgam.results.means.shares import row_shares
+from bgam.results.means.shares import check_rows_are_subjects, row_shares
 from bgam.results.means.standardised import Others
 
 ROUND = 0.75  # The share of a cycle that data must span to go round it, as four quarters do.
@@ -149,6 +149,7 @@ class Plan:
                 "others='average' cannot follow one subject's own serial process. Leave random= "
                 "and the subjects out, for the population's mean."
             )
+        check_rows_are_subjects(estimand.spec)
         self.without = []
         own = dict.fromkeys([*estimand.offset_columns, *filter(None, [estimand.weight_column])])
         further = {c: self._usual(c) for c in own if c not in (*named, *free)}

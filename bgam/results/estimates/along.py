@@ -45,7 +45,8 @@ def feature[R: Recipe](estimate: R, name: str, find: partial[Floats], height: bo
         if find.func is features.extreme:
             points = np.r_[points[-2] - period, points, points[1] + period]
         curve = estimate._at(points)
-    place = {"unit": column, "axis": axis, "period": period, "neutral": None, "heavy": False}
+    place: dict[str, Any] = {"unit": column, "axis": axis, "period": period, "neutral": None}
+    place["heavy"] = find.keywords.get("later", False)
     always = find.keywords.get("ends", False)
     meaning = meaning.then(
         f"{meaning.operand} at its {name}"

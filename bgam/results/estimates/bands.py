@@ -112,14 +112,16 @@ def _summarise(values: Floats, tail: float, robust: bool) -> tuple[Floats, Bools
     with np.errstate(all="ignore"):
         mean = values.mean(axis=1)
         # A draw is NaN where it lacks a feature, such as a peak. Only the others count.
-        partial = {row: values[row][~np.isnan(values[row])] for row in np.flatnonzero(mean != mean)}
+        whole = mean == mean
+        whole[~whole] = ~np.isnan(values[~whole]).any(axis=1)
+        partial = {row: values[row][~np.isnan(values[row])] for row in np.flatnonzero(~whole)}
         position = tail * (count - 1)
         rank, share = min(int(position) + 1, count - 1), position % 1
         low, high = _tails(values, rank)
         summary[2] = _between(low[:, :rank].max(axis=1), low[:, rank], share)
         summary[3] = _between(high[:, 1:].min(axis=1), high[:, 0], share)
         wide = ~(np.vecdot(values, values) / count - mean**2 <= (summary[3] - summary[2]) ** 2)
-        suspects = np.flatnonzero((wide | robust) & (mean == mean))
+        suspects = np.flatnonzero((wide | robust) & whole)
         lowest, below, median, above, highest = np.quantile(values[suspects], _LEVELS, axis=1)
         values -= mean[:, None]
         spread = np.sqrt(np.vecdot(values, values) / max(count - 1, 1))
@@ -132,7 +134,7 @@ def _summarise(values: Floats, tail: float, robust: bool) -> tuple[Floats, Bools
             summary[:2, suspects] = median, (above - below) / 2
     for row, kept in partial.items():
         summary[:, row] = np.nan
-        if len(kept := kept[np.isfinite(kept)]) > 1:
+        if len(kept) > 1:
             summary[:, [row]], heavy[[row]] = _summarise(kept[None], tail, robust)
     return summary, heavy
 

@@ -278,7 +278,10 @@ class Estimate(Recipe, Reported):
             raise BgamError(
                 "crossing() takes a level, or else a share between 0 and 1, such as 0.5."
             )
-        find = partial(features.first_crossing, level=level, direction=direction)
+        # A survival curve that stays above the level has the longest median, and must count so.
+        meaning = self._meaning
+        later = meaning.neutral is None and self._layout.x == (meaning.clock,) and share is None
+        find = partial(features.first_crossing, level=level, direction=direction, later=later)
         way = "" if direction == "either" else f"{direction}ward "
         return along.feature(curve, f"first {way}crossing of {what}", find, height=False)
 
@@ -315,7 +318,7 @@ class Estimate(Recipe, Reported):
         outputs = {"estimate": estimate, "sd": sd, "lower": lower, "upper": upper}
         if self._meaning.optional:
             values = self._quantity.collect(np.arange(len(self)), self._draws)
-            outputs["absent"] = np.isnan(values).mean(axis=1)
+            outputs["absent"] = (~np.isfinite(values)).mean(axis=1)
         table = joined(self._layout.grid, outputs)
         table.attrs["estimate"] = self._centre(prob)
         return table

@@ -94,9 +94,12 @@ def extreme(
 
 
 def first_crossing(
-    pieces: Iterable[tuple[Floats, Floats]], *, level: float, direction: str
+    pieces: Iterable[tuple[Floats, Floats]], *, level: float, direction: str, later: bool = False
 ) -> Floats:
-    """Locate where each draw first passes `level`, on the parabola through the nearest points."""
+    """Locate where each draw first passes `level`, on the parabola through the nearest points.
+
+    A draw that does not is NaN, or infinite if it may be taken to do so `later`.
+    """
     found: Any = np.nan
     for x, y in pieces:
         if len(x) < 2:
@@ -116,7 +119,7 @@ def first_crossing(
         found = np.where(np.isnan(found) & passes[left, draw], root, found)
         if not np.isnan(found).any():
             break
-    return found
+    return np.where(np.isnan(found) & later, np.inf, found)
 
 
 def _root(x0: Floats, x1: Floats, y0: Floats, y1: Floats) -> Floats:

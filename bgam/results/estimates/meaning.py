@@ -39,6 +39,8 @@ class Meaning:
         a matter of convention.
     heavy
         Whether its posterior is known to have no mean.
+    clock
+        The column of time, for a survival curve or a cumulative hazard, which only run one way.
     optional
         Whether a draw may lack it.
     is_formula
@@ -59,6 +61,7 @@ class Meaning:
     link: str | None = None
     heavy: bool = False
     optional: bool = False
+    clock: str | None = None
     is_formula: bool = False
     unit: Column | None = None
     axis: Axis | None = None

@@ -3,6 +3,7 @@
 import numpy as np
 
 from bgam.arrays import Floats
+from bgam.errors import BgamError
 from bgam.specification import Specification
 
 
@@ -18,3 +19,16 @@ def row_shares(spec: Specification, *, as_rate: bool = True) -> Floats:
         return whole
     # Fractions count as very many copies, so that their unit plays no part in a quantile.
     return shares * (2**30 / shares.sum())
+
+
+def check_rows_are_subjects(spec: Specification) -> None:
+    """Refuse to standardise over spells of follow-up, of which those who last have the most."""
+    if (entry := spec.response.entry) is None:
+        return
+    late = entry[entry > entry.min()]
+    if len(late) and np.isin(late, spec.response.y).mean() > 0.5:
+        raise BgamError(
+            "others='average' counts each row once, but here most late starts are another row's "
+            "stop, as when a subject has several rows. Cross one row for each subject with the "
+            "times that you want, and take fit.predict(those, scale=...).average(by=...)."
+        )

@@ -15,8 +15,8 @@ from bgam.design.terms.term import Term
 from bgam.engines.nuts.edf import edf_draws
 from bgam.engines.registry import ENGINES
 from bgam.posterior import NormalPosterior, Posterior
-from bgam.priors import Report
 from bgam.results.estimates.student import critical_values
+from bgam.results.parameters import flat
 from bgam.specification import Specification
 from bgam.survival.nodes import at_nodes
 
@@ -92,7 +92,7 @@ def hyperparameters(spec: Specification, posterior: Posterior, prob: float = 0.9
                     [tau**-2, 2 * sd / tau**3, upper**-2, lower**-2]
                 )
     else:
-        draws = _flat(spec.report(posterior.hyper), posterior.size)
+        draws = flat(spec.report(posterior.hyper), posterior.size)
         rows = {name: summarise(values[:, None], prob)[0] for name, values in draws.items()}
         for label in penalised:
             # tau has mass next to zero, so lambda has no posterior mean or variance.
@@ -118,7 +118,7 @@ def _held(spec: Specification, posterior: Posterior) -> list[str]:
     for parameter in spec.parameters:
         values[parameter.key][1] = np.nan
     with np.errstate(all="ignore"):
-        return [name for name, both in _flat(spec.report(values), 2).items() if both[0] == both[1]]
+        return [name for name, both in flat(spec.report(values), 2).items() if both[0] == both[1]]
 
 
 def _sd_by_visit(spec: Specification, posterior: Posterior, prob: float) -> dict[str, Floats]:
@@ -177,17 +177,6 @@ def summarise(draws: Floats, prob: float = 0.95) -> Floats:
     return np.column_stack([draws[0] + centred.mean(axis=0), sd, *limits])
 
 
-def _flat(report: Report, size: int) -> dict[str, Floats]:
-    """Return `size` values of each reported number, under ``name`` or ``name[label]``."""
-    flat = {}
-    for name, (labels, values) in report.items():
-        if labels is None:
-            flat[name] = values
-        else:
-            flat |= {f"{name}[{label}]": values[..., j] for j, label in enumerate(labels)}
-    return {name: np.broadcast_to(values, size) for name, values in flat.items()}
-
-
 def _intervals(
     spec: Specification, posterior: NormalPosterior, prob: float
 ) -> Mapping[str, tuple[float, float, float]]:
@@ -225,14 +214,14 @@ def _estimated(spec: Specification, posterior: NormalPosterior, prob: float) -> 
         settings[key][1 + 2 * j : 3 + 2 * j] = intervals[key][1:]
     with np.errstate(all="ignore"):
         report = spec.report(settings)
-    correlations = _flat({key: report[key] for key in CORRELATIONS if key in report}, size)
+    correlations = flat({key: report[key] for key in CORRELATIONS if key in report}, size)
     # A family's numbers without a label are scales and shapes, which cannot be negative.
     own = spec.family.report(
         {key: settings[key] for key in (*spec.family_keys, *spec.family_fixed)}
     )
     positive = [k for k, (labels, values) in own.items() if labels is None and (values > 0).all()]
     rows = {}
-    for name, values in _flat(report, size).items():
+    for name, values in flat(report, size).items():
         estimate, limits = values[0], values[1:].reshape(-1, 2)
         moved = np.flatnonzero(~np.isclose(limits, estimate, rtol=1e-13, atol=0).all(axis=1))
         rows[name] = np.array([estimate, np.nan, np.nan, np.nan])

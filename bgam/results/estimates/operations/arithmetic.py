@@ -254,6 +254,7 @@ def _meaning(function: Any, label: str | None, operands: Sequence[Any]) -> Meani
         unit=first.unit if shifted else None,
         period=first.period if shifted else None,
         heavy=any(each.heavy for each in meanings),
+        clock=meanings[0].clock if len(meanings) == 1 else None,
         optional=any(each.optional for each in meanings),
     )
 
