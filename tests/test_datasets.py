@@ -23,13 +23,16 @@ ROWS = {
     "four_poisson": 2000,
     "gag_urine": 314,
     "epilepsy": 236,
+    "herbicides": 113,
     "nottem": 240,
+    "pbc_visits": 1945,
+    "pima": 300,
     "saturating": 250,
     "subject_curves": 1200,
     "tumour_oxygen": 100,
     "veteran": 137,
 }
-MEASURED = "airquality bcg birthwt co2 epilepsy gag_urine nottem"
+MEASURED = "airquality bcg birthwt co2 epilepsy gag_urine herbicides nottem pbc_visits pima veteran"
 
 # Generator, arguments for a large sample, response, and the columns that make independent cells.
 LARGE = [

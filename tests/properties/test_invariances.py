@@ -41,6 +41,7 @@ def test_the_examples_reach_every_part():
     elsewhere.add("multinomial")  # It has several means for each row, and its own file of tests.
     assert {recipe.family for recipe in COVERING} == set(LINKS) >= set(FAMILIES) - elsewhere
     built_in = {name for name, basis in registered().items() if "bgam." in basis.__module__}
+    built_in.remove("sos")  # Degrees cannot be rescaled; the sweep and tests/parity have it.
     assert built_in <= {"tp", *re.findall(r"bs='(\w+)'", str(COVERING))}
     assert {recipe.structure for recipe in COVERING} == {None, *STRUCTURES}
     assert {recipe.method for recipe in COVERING} == {"reml", "ml", "gcv"}

@@ -21,11 +21,11 @@ def doubted(spec: Specification, draws: xr.Dataset, run: SampledPosterior) -> se
 
     bgam's own sampler says. Otherwise effects of the user's own show as a further variable of a
     term's size, and a potential only as a log density that is not the formula's. Any extension
-    changes that too, so it counts against random effects alone, whose prior means depend on.
+    changes that too, so it counts only against random effects, on whose prior a mean depends.
     """
     if REPLACED in draws.attrs or not spec.term_priors:
         return set(json.loads(draws.attrs.get(REPLACED, "[]")))
-    model, found = to_pymc(spec), set()
+    model, found = to_pymc(spec), set[str]()
     added = {draws[name].size // run.size for name in draws if name not in model.named_vars}
     grouped = {prior.term.label for prior in spec.term_priors if prior.term.grouping}
     if "lp" in run.stats and (grouped or added):
