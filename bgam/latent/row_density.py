@@ -112,12 +112,18 @@ class RowDensity:
     def evaluator(
         self, outputs: Sequence[sym.Value], extra: Sequence[sym.Expr] = ()
     ) -> Callable[..., list[Floats]]:
-        """Return a function of the predictors, the scalars and `extra`, with a result per row."""
+        """Return a function of the predictors, the scalars and `extra`, with a result per row.
+
+        Its keyword ``rows`` says which rows the predictors are of, if not of all.
+        """
         function = sym.evaluator(outputs, [*self.etas, *self.scalars, *extra, *self.data])
 
-        def evaluate(etas: Floats, scalars: Floats, *more: Floats) -> list[Floats]:
+        def evaluate(
+            etas: Floats, scalars: Floats, *more: Floats, rows: slice | None = None
+        ) -> list[Floats]:
             shape = etas.shape[1:]
-            results = function(*etas, *scalars, *more, *self.data.values())
+            data = self.data.values() if rows is None else [v[rows] for v in self.data.values()]
+            results = function(*etas, *scalars, *more, *data)
             return [r if r.shape == shape else np.broadcast_to(r, shape) for r in results]
 
         return evaluate

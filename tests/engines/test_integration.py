@@ -296,3 +296,14 @@ def test_a_random_slope_s_units_do_not_change_a_binary_fit():
         sds = fit.hyperparameters["estimate"]
         found.append([sds["tau[(1|id)]"], sds["tau[(0+t|id)]"] * unit])
     np.testing.assert_allclose(found[1:], [found[0]] * 2, rtol=1e-4)
+
+
+def test_taking_the_rows_in_blocks_changes_nothing(monkeypatch):
+    rng = np.random.default_rng(0)
+    subject, x = np.repeat(np.arange(50), 3), rng.normal(size=150)
+    mean = np.exp(x + rng.normal(0, 1.2, 50)[subject])
+    data = {"y": rng.negative_binomial(3, 3 / (3 + mean)), "x": x, "id": subject}
+    model = bgam.Model("y ~ x + (1 | id)", data, "negative_binomial")
+    whole = model.fit("reml")
+    monkeypatch.setattr("bgam.engines.empirical.tilting.ROWS", 64)
+    pd.testing.assert_frame_equal(model.fit("reml").hyperparameters, whole.hyperparameters)

@@ -1,5 +1,7 @@
 """The dispersion and the measures of fit that empirical Bayes reports."""
 
+from operator import itemgetter
+
 import numpy as np
 
 from bgam.arrays import Floats
@@ -92,8 +94,12 @@ def _null_deviance(spec: Specification, values: dict[str, Floats]) -> float:
             total = float(family.deviance(rows, offset + level, values).sum())
         return total if np.isfinite(total) else np.inf
 
-    level = float(np.mean(family.start(spec.response) - offset))
-    best, h = deviance(level), 1e-3 * spec.prior_scale
+    # Without an offset, the second is the answer for any exponential family.
+    with np.errstate(all="ignore"):
+        pooled = family.link.link(np.average(rows.y, weights=spec.counts))
+    levels = [float(np.mean(each - offset)) for each in (family.start(spec.response), pooled)]
+    best, level = min(((deviance(level), level) for level in levels), key=itemgetter(0))
+    h = 1e-3 * spec.prior_scale
     for _ in range(50):
         down, up = deviance(level - h), deviance(level + h)
         curvature = abs(up + down - 2 * best)

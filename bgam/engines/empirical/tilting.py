@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
-from itertools import batched, product
+from itertools import product
 
 import numpy as np
 from numpy.polynomial.hermite_e import hermegauss
@@ -18,6 +18,8 @@ from bgam.latent.row_density import RowDensity
 
 # The density is evaluated at about this many points at once.
 BATCH = 30_000
+# Observations are taken so many at a time, which keeps the temporaries in the cache.
+ROWS = 8192
 # Up to this many numbers are kept rather than computed twice.
 KEPT = 10_000_000
 # A predictor that is held still gets this share of the variance that its row alone would leave it,
@@ -196,12 +198,12 @@ class Tilted:
         self.loglik = observations.constant + float(observations.copies @ self._peak)
 
         table = _deviations(self._inner).T * self._masses
-        logs, moments = [], []
-        for excess, total, top, _ in self._ratios(observations.log_density):
-            logs.append(np.log(total) + top)
-            moments.append(table @ excess / total[:, None])
-        self._given = np.concatenate(moments)
-        by_subject = observations.by_subject @ np.concatenate(logs).T
+        logs = np.empty((len(self._peak), len(self._outer)))
+        self._given = np.empty((len(self._outer), len(table), len(self._peak)))
+        for (nodes, rows), excess, total, top, _ in self._ratios(observations.log_density):
+            logs[rows, nodes] = (np.log(total) + top).T
+            self._given[nodes, :, rows] = table @ excess / total[:, None]
+        by_subject = observations.by_subject @ logs
         top = by_subject.max(axis=1, keepdims=True)
         shares = np.exp(by_subject - top) * outer_masses
         total = shares.sum(axis=1, keepdims=True)
@@ -210,28 +212,35 @@ class Tilted:
 
     def _ratios(
         self, evaluate: Callable[..., list[Floats]]
-    ) -> Iterator[tuple[Floats, Floats, Floats, list[Floats]]]:
-        """Yield the ratio at some nodes of ``u``, by all those of ``e``, by observations.
+    ) -> Iterator[tuple[tuple[slice, slice], Floats, Floats, Floats, list[Floats]]]:
+        """Yield the ratio at some nodes of ``u``, by all those of ``e``, by some observations.
 
         It is over its largest value along ``e``, and less 1, which keeps small differences exact.
-        With it come its mean along ``e``, the log of that largest value, and any other results.
+        Before it comes which nodes and observations those are. After it come its mean along ``e``,
+        the log of that largest value, and any other results.
         """
-        sites, root = self.sites, self.spread.root
-        size = len(root)
-        linear = np.einsum("ia,iab->bi", sites.scores, root)
-        quadratic = np.einsum("iab,iac,icd->bdi", root, sites.weights, root).reshape(-1, size)
-        coefficients = np.vstack([self._peak, linear, -quadratic / 2])
-        axes = np.ascontiguousarray(root.transpose(1, 2, 0))
-        count = len(self._inner)
-        for outer in batched(self._outer, BATCH // (size * count) + 1):
-            nodes = np.hstack([np.repeat(outer, count, 0), np.tile(self._inner, (len(outer), 1))])
-            logs, *rest = evaluate(nodes @ axes + sites.etas.T[:, None], self.scalars)
-            logs = logs - np.hstack([np.ones((len(nodes), 1)), _powers(nodes)]) @ coefficients
-            # Outside the family's support the density is NaN, and counts as next to zero.
-            logs = np.fmax(logs * self.power, -1e100, out=logs).reshape(-1, count, size)
-            top = logs.max(axis=1)
-            excess = np.expm1(logs - top[:, None], out=logs)
-            yield excess, np.maximum(1 + self._masses @ excess, 1e-14), top, rest
+        sites, roots, count = self.sites, self.spread.root, len(self._inner)
+        for first in range(0, len(roots), ROWS):
+            rows = slice(first, first + ROWS)
+            root = roots[rows]
+            size = len(root)
+            linear = np.einsum("ia,iab->bi", sites.scores[rows], root)
+            quadratic = np.einsum("iab,iac,icd->bdi", root, sites.weights[rows], root)
+            coefficients = np.vstack([self._peak[rows], linear, -quadratic.reshape(-1, size) / 2])
+            axes, step = np.ascontiguousarray(root.transpose(1, 2, 0)), BATCH // (size * count) + 1
+            for start in range(0, len(self._outer), step):
+                outer = self._outer[start : start + step]
+                inner = np.tile(self._inner, (len(outer), 1))
+                nodes = np.hstack([np.repeat(outer, count, 0), inner])
+                etas = nodes @ axes + sites.etas[rows].T[:, None]
+                logs, *rest = evaluate(etas, self.scalars, rows=rows)
+                logs = logs - np.hstack([np.ones((len(nodes), 1)), _powers(nodes)]) @ coefficients
+                # Outside the family's support the density is NaN, and counts as next to zero.
+                logs = np.fmax(logs * self.power, -1e100, out=logs).reshape(-1, count, size)
+                top = logs.max(axis=1)
+                excess = np.expm1(logs - top[:, None], out=logs)
+                total = np.maximum(1 + self._masses @ excess, 1e-14)
+                yield (slice(start, start + step), rows), excess, total, top, rest
 
     def changes(self) -> Sites:
         """Return the changes of the sites' scores and weights.
@@ -242,8 +251,8 @@ class Tilted:
         """
         root, own, codes = self.spread.root, self.spread.own, self.observations.subjects
         size, k, _ = root.shape
-        shares = self._shares.T[:, codes]
-        of_u = (self._shares @ _deviations(self._outer))[codes]
+        shares = self._shares.T.take(codes, axis=1)
+        of_u = (self._shares @ _deviations(self._outer)).take(codes, axis=0)
         of_e = np.einsum("ui,ufi->if", shares, self._given)
         mean, excess = np.hstack([of_u[:, :1], of_e[:, :k]]), np.empty((size, k + 1, k + 1))
         excess[:, 0, 0], excess[:, 1:, 1:] = of_u[:, 1], of_e[:, k:].reshape(size, k, k)
@@ -279,12 +288,12 @@ class Tilted:
         """Return the derivatives of the log-likelihood in the family's scalars."""
         if not len(self.scalars):
             return np.empty(0)
-        given = []
-        for excess, total, _, scores in self._ratios(self.observations.scalar_scores):
+        given = np.empty((len(self.scalars), len(self._outer), len(self._peak)))
+        for where, excess, total, _, scores in self._ratios(self.observations.scalar_scores):
             terms = np.where(excess > -1, (1 + excess) * np.reshape(scores, (-1, *excess.shape)), 0)
-            given.append(self._masses @ terms / total)
+            given[:, *where] = self._masses @ terms / total
         shares = self._shares.T[:, self.observations.subjects] * self.observations.copies
-        return np.einsum("sui,ui->s", np.concatenate(given, axis=1), shares)
+        return np.einsum("sui,ui->s", given, shares)
 
 
 def _summing(weights: Floats, codes: Ints) -> sparse.csc_array:
