@@ -92,6 +92,7 @@ class Outcome:
 
     def _timed(self, raw: RawResponse, event: Floats, table: Table) -> RawResponse:
         times, entry = raw.values, self.entry.values(table) if self.entry else None
+        read = self.event.columns if self.event else ()
         for each in (times, times if entry is None else entry):
             raw.refuse(each < 0, "a time cannot be negative", "Count from the origin.", each)
         if entry is not None:
@@ -105,6 +106,7 @@ class Outcome:
             (event != 0) & (event != 1) & ~np.isnan(event),
             "the event must be coded as in the model's data",
             "Recode it.",
+            next((table.numbers[name] for name in read if name in table.numbers), event),
         )
         times = np.where(times == 0, self.least * np.where(event == 1, *_ZERO), times)
         return replace(raw, values=times, status=1 - event, entry=entry, timed=True)

@@ -295,3 +295,9 @@ def test_a_random_curve_of_time_counts_in_its_subjects_survival():
     np.testing.assert_allclose(found, integrate.simpson(hazard, x=times), rtol=2e-3)
     with pytest.raises(bgam.BgamError, match="which changes with time"):
         fit.curve("time", scale="survival")
+
+
+def test_a_wrong_event_code_in_new_rows_is_shown():
+    data = trial(60).assign(event=lambda d: d["event"] + 1)
+    with pytest.raises(bgam.BgamError, match="model's data; found 0 in row"):
+        reml("x", data).score(data.head(2).assign(event=[0, 1]))
