@@ -94,3 +94,17 @@ def test_parametric_fits_are_survregs(family, censoring):
     assert scale == pytest.approx(reference["scale"], rel=1e-4)
     assert fit.loglik == pytest.approx(reference["loglik"], abs=1e-4)
     assert len(fit.residuals()) == len(data)
+
+
+def test_a_nearly_straight_baseline_keeps_a_sensible_band():
+    # Here the criterion is flat by chance at a small tau, where a plain expansion doubles this SD.
+    formula = "Surv(time, status == 2) ~ s(bili) + age"
+    row = pd.DataFrame({"time": [1826], "bili": 1, "age": 50})
+    own, plain = (
+        bgam.Model(formula, data_of("pbc"), "hazard", like=like)
+        .fit("reml")
+        .predict(row, scale="survival")
+        .to_frame()["sd"][0]
+        for like in (None, "mgcv")
+    )
+    assert plain < own < 1.5 * plain

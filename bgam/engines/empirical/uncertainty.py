@@ -33,6 +33,9 @@ STEADYING = 0.1
 # A hyperparameter adds about 2 degrees of freedom at most. A direction that would add this many
 # is a ridge of the criterion, along which the expansion means nothing.
 RIDGE_DF = 50.0
+# Near zero a smooth's criterion can be flat by chance, and the expansion then runs far past any
+# curve that the data allow. Such a direction is shortened until it adds this many.
+FLAT_DF = 4.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,6 +118,12 @@ def smoothing_error(
     gains = (moves * (system @ moves)).sum(axis=0) / inflation
     ridges = gains > RIDGE_DF * np.maximum(np.abs(curvatures), 1e-4)
     confounded = np.compress((np.abs(axes[:, ridges]) > 0.02).any(axis=1), model.keys)
+    if not model.spec.like_mgcv:
+        flat = np.abs(curvatures) < NEAR_LIMIT**-2
+        flat &= ~ridges & (smoothing_parameters(model.spec) @ axes**2 > 0.9)
+        added = gains / np.maximum(np.abs(curvatures), 1e-13)
+        cut = flat * (1 - np.sqrt(FLAT_DF / np.maximum(added, FLAT_DF)))
+        movement = movement - (movement @ axes * cut) @ axes.T
     shifts = movement @ covariance_root(hessian, kept=~ridges)
     extra_df = float((shifts * (system @ shifts)).sum()) / inflation
 
