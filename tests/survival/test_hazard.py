@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
+from results.fitted_examples import with_draws
 from scipy import integrate, special, stats
 
 import bgam
@@ -297,7 +298,44 @@ def test_a_random_curve_of_time_counts_in_its_subjects_survival():
         fit.curve("time", scale="survival")
 
 
+@pytest.mark.parametrize("drawn", [False, True])
+def test_a_median_beyond_follow_up_is_not_reached(drawn):
+    data = trial(end=0.52)
+    data["event"] &= (data["arm"] == "a") | (data.index % 4 > 0)
+    fit = reml("arm", data, family="weibull", fixed={"shape": 1})
+    fit = with_draws(fit) if drawn else fit
+    last, arms = data["time"].max(), pd.DataFrame({"arm": ["a", "b"]})
+    exact = np.log(2) * np.exp(draws(fit.predict(arms, scale="link")))
+    median = fit.curve("time", by="arm", scale="survival").crossing(0.5)
+    for unit in (1, 12):
+        table = (median * unit).to_frame()
+        expected = np.quantile(exact, [0.025, 0.5, 0.975], axis=0).T
+        expected = unit * np.where(expected < last, expected, np.nan)
+        np.testing.assert_allclose(table[["lower", "estimate", "upper"]], expected, rtol=0.02)
+    assert table["lower"].notna().any() and table["upper"].isna().all()
+    assert median.to_frame(band="simultaneous")["upper"].isna().all()
+    longer = median.probability(above=0.9 * last)["probability"]
+    np.testing.assert_allclose(longer, (exact > 0.9 * last).mean(axis=0), atol=0.002)
+    late = fit.curve("time", scale="survival", at={"time": [last / 2, last]}).crossing(0.9)
+    assert late.to_frame()[["estimate", "lower", "upper"]].isna().all(axis=None)
+    gain = median.difference("arm")
+    assert gain.to_frame()[["sd", "lower", "upper"]].isna().all(axis=None)
+    assert gain.probability(above=0)["probability"].isna().all()
+
+
 def test_a_wrong_event_code_in_new_rows_is_shown():
     data = trial(60).assign(event=lambda d: d["event"] + 1)
     with pytest.raises(bgam.BgamError, match="model's data; found 0 in row"):
         reml("x", data).score(data.head(2).assign(event=[0, 1]))
+
+
+def test_whole_ages_at_entry_are_not_taken_for_spells():
+    data, rng = trial(), np.random.default_rng(1)
+    data["age"] = rng.integers(60, 70, len(data))
+    data["exit"] = data["age"] + np.ceil(16 * data["time"]) / 4
+    assert data["age"].isin(data["exit"]).mean() > 0.5
+    fit = reml("arm", data, "Surv(age, exit, event)")
+    asked = {"scale": "survival", "at": {"exit": [62.0]}}
+    each = values(fit.curve("exit", by="arm", **asked))
+    expected = each @ data["arm"].value_counts(normalize=True).sort_index()
+    np.testing.assert_allclose(values(fit.curve("exit", others="average", **asked)), expected)

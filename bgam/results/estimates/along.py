@@ -45,15 +45,19 @@ def feature[R: Recipe](estimate: R, name: str, find: partial[Floats], height: bo
         if find.func is features.extreme:
             points = np.r_[points[-2] - period, points, points[1] + period]
         curve = estimate._at(points)
-    place: dict[str, Any] = {"unit": column, "axis": axis, "period": period, "neutral": None}
-    place["heavy"] = find.keywords.get("later", False)
-    always = find.keywords.get("ends", False)
+    place: dict[str, Any] = {"unit": column, "axis": axis, "period": period}
+    place |= {"neutral": None, "heavy": False}
+    always, spec = find.keywords.get("ends", False), estimate._spec
+    remark = "." if always else "; 'absent' is the share with none."
+    if find.func is features.first_crossing and column.name == spec.design.outcome.time:
+        whole = axis.low <= spec.response.starts.min()
+        place |= {"censored": True, "beyond": axis.high if whole else None}
+        remark += " What depends on those is not known within follow-up, and is NaN."
     meaning = meaning.then(
         f"{meaning.operand} at its {name}"
         if height
         else f"{column.name} of the {name} in {meaning.label}",
-        f"The {name} of each draw along {column.name}"
-        + ("." if always else "; 'absent' is the share with none."),
+        f"The {name} of each draw along {column.name}{remark}",
         optional=meaning.optional or not always,
         **({"link": meaning.link} if height else place),
     )

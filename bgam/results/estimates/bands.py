@@ -71,6 +71,23 @@ def pointwise(
     return Pointwise(summary[:, index], robust, True)
 
 
+def censored(found: Pointwise, values: Floats, prob: float, later: bool) -> Pointwise:
+    """Count the draws that are NaN as `later` than the rest, or else as lying anywhere.
+
+    A summary that depends on where they lie is NaN.
+    """
+    hidden, band, tail = np.isnan(values), found.band.copy(), (1 - prob) / 2
+    low, high = (np.where(hidden, end, values) for end in (np.inf if later else -np.inf, np.inf))
+    share, robust = hidden.mean(axis=1), found.robust
+    with np.errstate(invalid="ignore"):
+        band[2:] = np.quantile(low, tail, axis=1), np.quantile(high, 1 - tail, axis=1)
+        if (share > tail).any() and not found.fitted:
+            below, band[0], above = np.quantile(high, _LEVELS[1:4], axis=1)
+            band[1], robust = (above - below) / 2, True
+    band[1 if later or found.fitted else 0 : 2, share > tail] = np.nan
+    return Pointwise(np.where(np.isfinite(band), band, np.nan), robust, found.fitted)
+
+
 def _is_astray(fitted: Floats, values: Floats) -> Bools:
     """Mark the rows in which nearly all draws lie on one side of the fitted value."""
     with np.errstate(all="ignore"):
@@ -112,16 +129,14 @@ def _summarise(values: Floats, tail: float, robust: bool) -> tuple[Floats, Bools
     with np.errstate(all="ignore"):
         mean = values.mean(axis=1)
         # A draw is NaN where it lacks a feature, such as a peak. Only the others count.
-        whole = mean == mean
-        whole[~whole] = ~np.isnan(values[~whole]).any(axis=1)
-        partial = {row: values[row][~np.isnan(values[row])] for row in np.flatnonzero(~whole)}
+        partial = {row: values[row][~np.isnan(values[row])] for row in np.flatnonzero(mean != mean)}
         position = tail * (count - 1)
         rank, share = min(int(position) + 1, count - 1), position % 1
         low, high = _tails(values, rank)
         summary[2] = _between(low[:, :rank].max(axis=1), low[:, rank], share)
         summary[3] = _between(high[:, 1:].min(axis=1), high[:, 0], share)
         wide = ~(np.vecdot(values, values) / count - mean**2 <= (summary[3] - summary[2]) ** 2)
-        suspects = np.flatnonzero((wide | robust) & whole)
+        suspects = np.flatnonzero((wide | robust) & (mean == mean))
         lowest, below, median, above, highest = np.quantile(values[suspects], _LEVELS, axis=1)
         values -= mean[:, None]
         spread = np.sqrt(np.vecdot(values, values) / max(count - 1, 1))
@@ -134,7 +149,7 @@ def _summarise(values: Floats, tail: float, robust: bool) -> tuple[Floats, Bools
             summary[:2, suspects] = median, (above - below) / 2
     for row, kept in partial.items():
         summary[:, row] = np.nan
-        if len(kept) > 1:
+        if len(kept := kept[np.isfinite(kept)]) > 1:
             summary[:, [row]], heavy[[row]] = _summarise(kept[None], tail, robust)
     return summary, heavy
 

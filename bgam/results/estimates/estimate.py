@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 MOST_DRAWN = 500_000_000  # Numbers in `Estimate.draws`: 4 GB.
+MOST_HIDDEN = 0.01  # With a larger share of draws on an unknown side, a probability is NaN.
 PREVIEW = 10
 PREVIEWED_WHOLE = 1000  # Up to this many rows, the preview is cut from the whole table.
 
@@ -253,7 +254,8 @@ class Estimate(Recipe, Reported):
     ) -> Estimate:
         """Find where each curve first passes a level.
 
-        `to_frame` gives the share of draws that never pass it as ``absent``.
+        `to_frame` gives the share of draws that never pass it as ``absent``. Along the time
+        to an event those count as later than the rest, and a limit that falls among them is NaN.
 
         Parameters
         ----------
@@ -278,10 +280,7 @@ class Estimate(Recipe, Reported):
             raise BgamError(
                 "crossing() takes a level, or else a share between 0 and 1, such as 0.5."
             )
-        # A survival curve that stays above the level has the longest median, and must count so.
-        meaning = self._meaning
-        later = meaning.neutral is None and self._layout.x == (meaning.clock,) and share is None
-        find = partial(features.first_crossing, level=level, direction=direction, later=later)
+        find = partial(features.first_crossing, level=level, direction=direction)
         way = "" if direction == "either" else f"{direction}ward "
         return along.feature(curve, f"first {way}crossing of {what}", find, height=False)
 
@@ -318,7 +317,7 @@ class Estimate(Recipe, Reported):
         outputs = {"estimate": estimate, "sd": sd, "lower": lower, "upper": upper}
         if self._meaning.optional:
             values = self._quantity.collect(np.arange(len(self)), self._draws)
-            outputs["absent"] = (~np.isfinite(values)).mean(axis=1)
+            outputs["absent"] = np.isnan(values).mean(axis=1)
         table = joined(self._layout.grid, outputs)
         table.attrs["estimate"] = self._centre(prob)
         return table
@@ -384,6 +383,12 @@ class Estimate(Recipe, Reported):
                 values = quantity.values(rows, draws)
                 missing = np.isnan(values).all(axis=1) & (not self._meaning.optional)
                 inside = (values > low) & (values < high)
+                if self._meaning.censored:
+                    hidden, end = np.isnan(values), self._meaning.beyond
+                    if end is not None and low <= end and high == np.inf:
+                        inside |= hidden
+                    elif end is None or high > end:
+                        missing = hidden.mean(axis=1) > MOST_HIDDEN
                 shares[rows] = np.where(missing, np.nan, inside.mean(axis=1))
             return joined(self._layout.grid, {"probability": shares})
         shares = along.throughout(self, window, low, high)

@@ -94,12 +94,9 @@ def extreme(
 
 
 def first_crossing(
-    pieces: Iterable[tuple[Floats, Floats]], *, level: float, direction: str, later: bool = False
+    pieces: Iterable[tuple[Floats, Floats]], *, level: float, direction: str
 ) -> Floats:
-    """Locate where each draw first passes `level`, on the parabola through the nearest points.
-
-    A draw that does not is NaN, or infinite if it may be taken to do so `later`.
-    """
+    """Locate where each draw first passes `level`, on the parabola through the nearest points."""
     found: Any = np.nan
     for x, y in pieces:
         if len(x) < 2:
@@ -119,7 +116,7 @@ def first_crossing(
         found = np.where(np.isnan(found) & passes[left, draw], root, found)
         if not np.isnan(found).any():
             break
-    return np.where(np.isnan(found) & later, np.inf, found)
+    return found
 
 
 def _root(x0: Floats, x1: Floats, y0: Floats, y1: Floats) -> Floats:

@@ -39,10 +39,11 @@ class Meaning:
         a matter of convention.
     heavy
         Whether its posterior is known to have no mean.
-    clock
-        The column of time, for a survival curve or a cumulative hazard, which only run one way.
     optional
         Whether a draw may lack it.
+    censored, beyond
+        Whether such a draw's value is only hidden by the end of follow-up, so that the other draws
+        cannot stand for it; and a number that it exceeds, if one is known.
     is_formula
         Whether the label needs brackets inside another.
     unit, axis, period
@@ -61,7 +62,8 @@ class Meaning:
     link: str | None = None
     heavy: bool = False
     optional: bool = False
-    clock: str | None = None
+    censored: bool = False
+    beyond: float | None = None
     is_formula: bool = False
     unit: Column | None = None
     axis: Axis | None = None
@@ -84,7 +86,7 @@ class Meaning:
 
     def then(self, label: str, note: str, **changes: Any) -> Meaning:
         """Describe the result of one more operation."""
-        lost = dict.fromkeys(("link", "unit", "axis", "period", "through"))
+        lost = dict.fromkeys(("link", "unit", "axis", "period", "through", "beyond"))
         changes = lost | {"observable": False, "is_hazard": False, "is_formula": False} | changes
         return replace(self, label=label, notes=(*self.notes, note), **changes)
 

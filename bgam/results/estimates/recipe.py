@@ -163,6 +163,9 @@ class Recipe:
                 scaled = pd.DataFrame(axis.forward(places.ravel()).reshape(places.shape))
                 means = axis.backward(scaled.mean(axis=1).to_numpy())
                 band[0] = np.where(np.isnan(band[0]), np.nan, means)
+            if self._meaning.censored:
+                later = self._meaning.beyond is not None
+                found = bands.censored(found, quantity.collect(rows, self._draws), prob, later)
             self._summaries[key] = found
         return self._summaries[key]
 
@@ -174,7 +177,7 @@ class Recipe:
         if (prob, band) not in self._summaries:
             curves = self._layout.curves
             outer = bands.simultaneous(self._quantity, self._draws, prob, curves, inner)
-            self._summaries[prob, band] = outer
+            self._summaries[prob, band] = np.where(np.isnan(inner), np.nan, outer)
         return self._summaries[prob, band]
 
     @property

@@ -543,7 +543,6 @@ class Estimand:
             label=self.label,
             qualifiers=(short,) if self.varying and short else (),
             notes=(*own, *remarks),
-            clock=self.time if self.scale in TIMED else None,
             observable=observable and self.spec.family.has_response,
             is_hazard=self.scale == "cumulative_hazard"
             or (self.spec.family.running and not self.is_timed),

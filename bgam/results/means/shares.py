@@ -26,7 +26,11 @@ def check_rows_are_subjects(spec: Specification) -> None:
     if (entry := spec.response.entry) is None:
         return
     late = entry[entry > entry.min()]
-    if len(late) and np.isin(late, spec.response.y).mean() > 0.5:
+    # Rounded ages coincide by chance too, so each stop may account for only one start.
+    times, starts = np.unique(late, return_counts=True)
+    stops = np.sort(spec.response.y)
+    ending = np.searchsorted(stops, times, "right") - np.searchsorted(stops, times)
+    if np.minimum(starts, ending).sum() > 0.8 * len(late):
         raise BgamError(
             "others='average' counts each row once, but here most late starts are another row's "
             "stop, as when a subject has several rows. Cross one row for each subject with the "

@@ -254,9 +254,21 @@ def _meaning(function: Any, label: str | None, operands: Sequence[Any]) -> Meani
         unit=first.unit if shifted else None,
         period=first.period if shifted else None,
         heavy=any(each.heavy for each in meanings),
-        clock=meanings[0].clock if len(meanings) == 1 else None,
         optional=any(each.optional for each in meanings),
+        censored=any(each.censored for each in meanings),
+        beyond=_beyond(function, operands) if shifted or scaled else None,
     )
+
+
+def _beyond(function: Any, operands: Sequence[Any]) -> float | None:
+    """Carry a censored value's lower bound through a change of unit or origin."""
+    bound = next(each._meaning.beyond for each in operands if isinstance(each, Recipe))
+    if bound is None or any(isinstance(each, np.ndarray) for each in operands):
+        return None
+    ends = np.array([bound, np.inf])
+    with np.errstate(all="ignore"):
+        low, high = function(*(ends if isinstance(each, Recipe) else each for each in operands))
+    return float(low) if high == np.inf else None
 
 
 def _passed(function: Any, operands: Sequence[Any], y: Floats) -> Floats:
