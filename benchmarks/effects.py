@@ -63,8 +63,6 @@ RESPONSES = {
     "sigmoid, binary": ("s(dose)", "binomial", EVEN.repeat(2), lambda x: 0.1 + sigmoid(x) / 4),
     "Emax, 8 doses": ("s(dose)", "gaussian", SET, emax),
     "Emax, even doses": ("s(dose)", "gaussian", EVEN, emax),
-    "Emax, 8 doses, square root": ("s(sqrt(dose))", "gaussian", SET, emax),
-    "Emax, even doses, square root": ("s(sqrt(dose))", "gaussian", EVEN, emax),
 }
 
 

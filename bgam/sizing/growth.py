@@ -8,6 +8,7 @@ the pilot asks for, it must ask for again once its unexplained noise has been we
 import math
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -19,7 +20,7 @@ from bgam.engines.empirical.fitting import Optimum, pilot_fit
 from bgam.errors import BgamError
 from bgam.sizing.duplicates import without_duplicates
 from bgam.sizing.evidence import Evidence
-from bgam.sizing.stiffness import learn_stiffness
+from bgam.sizing.stiffness import learn_stiffness, levels_off
 from bgam.specification import Specification
 from bgam.threads import one_blas_thread, quietly
 
@@ -29,8 +30,8 @@ LEVEL, GAIN = 0.005, 1.0
 # With so many series, their errors cannot hide a shared curve. Nor can errors whose past leaves
 # this share of their variance.
 MANY_SERIES, UNCORRELATED = 10, 0.8
-# A curve with this load is bent enough to show where it bends.
-BENT = 0.6
+# With the first load a curve is no straight line, and with the second it shows where it bends.
+CURVED, BENT = 0.15, 0.6
 # What one step multiplies k by.
 STEP, MARGIN_STEP = 2.0, 1.6
 # Growth stops short of so many columns in a term, or in one subject's curve; so many coefficients
@@ -143,18 +144,21 @@ class _Trial:
         return self._enlarged({b: 2 for b in timed if b.k < b.most and b.place not in self.choices})
 
     def _graded(self, bases: list[FreeBasis]) -> Changes:
-        """Let the bases of clearly bent curves vary their stiffness, once."""
+        """Let the bases of bent curves vary their stiffness, once."""
         if self.spec.latent:
             return {}  # The pilot lacks the process, and would take it for the curve's features.
         plain, changes = self.evidence, {}
         for basis in bases:
             old = self.choices.get(basis.place, Choice())
+            if basis.values is None or old.stiffness is not None:
+                continue
             bent = old.growth > 1 or (plain.loads[basis] > BENT and basis.k < basis.most)
-            even = basis.values is not None and old.stiffness is None
-            if bent and even and (found := learn_stiffness(plain.pilot, basis)) is not None:
-                found = found if plain.calm is plain else learn_stiffness(plain.calm.pilot, basis)
+            steep = plain.loads[basis] > CURVED and levels_off(plain.pilot, basis)
+            learn = partial(learn_stiffness, basis=basis, bent=bent, steep=steep)
+            if (bent or steep) and (found := learn(plain.pilot)) is not None:
+                found = found if plain.calm is plain else learn(plain.calm.pilot)
                 if found is not None:
-                    changes[basis.place] = Choice(max(old.growth, STEP), found)
+                    changes[basis.place] = Choice(max(old.growth, STEP if bent else 1.0), found)
         return changes
 
     def _enlarged(self, steps: dict[FreeBasis, int]) -> Changes:

@@ -3,6 +3,9 @@
 One smoothing parameter flattens a peak or a steep start, where the band then misses. Here the log
 stiffness is a slow Gaussian process over the covariate's ranks, and is set to its mode with the
 curve integrated out. The rest of the model stays as it was fitted.
+
+Noisy data say little about how steeply a curve starts, so waiting for their evidence would flatten
+most such starts. A curve that levels off is therefore supple at its start unless they object.
 """
 
 from functools import cache
@@ -10,7 +13,7 @@ from functools import cache
 import numpy as np
 
 from bgam.arrays import Floats
-from bgam.bases.graded import stretches
+from bgam.bases.graded import is_skewed, stretches
 from bgam.design.smooths.sizes import FreeBasis
 from bgam.engines.empirical.fitting import Optimum
 
@@ -22,30 +25,80 @@ WORTH = 1.5
 # The mode's own uncertainty goes unreported, so only this share of it is adopted.
 TRUST = 0.85
 STEPS = 15
+# A curve levels off if it moves most in the first quarter of the range, and moves this many times
+# as far in the first half as it does in the second.
+LEVELLING = 1.5
+# Its stiffness then rises as a power of the distance from just before its start, as a share of
+# the range. An even stiffness must beat that by the gain `DOUBT`.
+POWER, BEFORE, DOUBT = 2.0, 0.01, 1.0
+
+type Curves = list[tuple[Floats, Floats, Floats]]
 
 
-def learn_stiffness(found: Optimum, basis: FreeBasis) -> Floats | None:
-    """Return the log stiffness at evenly spaced ranks, or None if an even one does as well."""
+def levels_off(found: Optimum, basis: FreeBasis) -> bool:
+    """Tell whether one of the fitted curves starts steeply and then flattens."""
+    assert basis.values is not None
+    design, beta = (
+        found.criterion.spec.design,
+        found.criterion.model.to_beta(found.state.mode.delta),
+    )
+    where = {term.label: each for term, each in zip(design.terms, design.slices, strict=True)}
+    at = np.linspace(basis.values[0], basis.values[-1], 5)[:, None]
+    for term in basis.terms:
+        moves = np.diff(term.functions.evaluate(at, (0,)) @ beta[where[term.label]])
+        first, second = abs(moves[:2].sum()), np.abs(moves[2:]).sum()
+        if np.abs(moves).argmax() == 0 and first > LEVELLING * second:
+            # The penalty of a skewed covariate rises along its tail already.
+            return not is_skewed(basis.values)
+    return False
+
+
+def learn_stiffness(found: Optimum, basis: FreeBasis, bent: bool, steep: bool) -> Floats | None:
+    """Return the log stiffness at evenly spaced ranks, or None if an even one does as well.
+
+    It may follow the data if the curve is `bent`, and rise from the start if that is `steep`.
+    """
     assert basis.values is not None
     values, logs = stretches(basis.values)
-    nodes, waves = _process()
-    ranks = np.linspace(0, 1, len(logs))
-    along = np.column_stack([np.interp(ranks, nodes, wave) for wave in waves.T])
-    curves = _curves(found, basis, values, logs)
-    point, gains = np.zeros(waves.shape[1]), []
+    curves, chosen = _curves(found, basis, values, logs), np.zeros(len(logs))
+    best = _total(np.exp(chosen), curves)[0]
+    if steep:
+        distances = ((values[1:] + values[:-1]) / 2 - values[0]) / (values[-1] - values[0])
+        rising = POWER * np.log(3 * (distances + BEFORE))
+        level = np.full((len(logs), 1), LEVEL_SD)
+        value, change = _climb(curves, rising, level, best - DOUBT)
+        if value > best - DOUBT:
+            best, chosen = max(best, value), rising + change
+    if bent:
+        nodes, waves = _process()
+        ranks = np.linspace(0, 1, len(logs))
+        along = np.column_stack([np.interp(ranks, nodes, wave) for wave in waves.T])
+        value, change = _climb(curves, chosen, along, best + WORTH)
+        if value > best + WORTH:
+            chosen = chosen + TRUST * change
+    return chosen if chosen.any() else None
+
+
+def _climb(curves: Curves, start: Floats, along: Floats, goal: float) -> tuple[float, Floats]:
+    """Move a log stiffness `along` some columns, unless the `goal` is out of reach.
+
+    Their coefficients are standard normal. Return the log marginal likelihood and the change.
+    """
+    point = np.zeros(along.shape[1])
     for _ in range(STEPS):
-        stiffness = np.exp(along @ point)
-        value, slopes, curvatures = (
-            sum(parts) for parts in zip(*(_evidence(stiffness, *c) for c in curves), strict=True)
-        )
-        gains.append(value)
+        value, slopes, curvatures = _total(np.exp(start + along @ point), curves)
         information = (along.T * curvatures) @ along + np.eye(len(point))
         step = np.linalg.solve(information, along.T @ slopes - point)
-        hopeless = gains[-1] - gains[0] + 3 * step @ information @ step < WORTH
+        hopeless = value + 3 * step @ information @ step < goal
         if (size := np.abs(along @ step).max()) < 0.1 or hopeless:
             break
         point += step / max(size / 1.5, 1.0)
-    return TRUST * waves @ point if gains[-1] - gains[0] > WORTH else None
+    return value, along @ point
+
+
+def _total(stiffness: Floats, curves: Curves) -> tuple[float, Floats, Floats]:
+    value, slopes, curvatures = zip(*(_evidence(stiffness, *c) for c in curves), strict=True)
+    return sum(value), sum(slopes), sum(curvatures)
 
 
 @cache
@@ -57,9 +110,7 @@ def _process() -> tuple[Floats, Floats]:
     return nodes, waves[:, variances > 0.01] * np.sqrt(variances[variances > 0.01])
 
 
-def _curves(
-    found: Optimum, basis: FreeBasis, values: Floats, logs: Floats
-) -> list[tuple[Floats, Floats, Floats]]:
+def _curves(found: Optimum, basis: FreeBasis, values: Floats, logs: Floats) -> Curves:
     """Describe each term in coordinates whose prior is standard normal.
 
     That is by each stretch's share of its bending, and by the precision and the precision times

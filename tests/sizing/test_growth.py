@@ -344,3 +344,24 @@ def test_a_curve_does_not_grow_to_follow_noise_that_the_model_leaves_out(noise):
             family = "zero_inflated_poisson"
             data["y"] = rng.poisson(rng.gamma(1, 10, 1200)) * (data["z"] > 0.3)
         assert sizes(bgam.Model("y ~ s(x)", data, family))[0] <= 20
+
+
+@pytest.mark.parametrize(
+    "dose", [np.tile([0, 0.5, 1, 2, 3, 4, 6, 8], 20), np.linspace(0, 8, 160)], ids=["8", "even"]
+)
+def test_the_band_holds_a_steep_start_in_noisy_data(dose):
+    hits = {None: 0, "mgcv": 0}
+    for seed in range(20):
+        y = np.random.default_rng(seed).normal(3 * dose / (1.2 + dose))
+        for like in hits:
+            fit = bgam.Model("y ~ s(x)", pd.DataFrame({"x": dose, "y": y}), like=like).fit("reml")
+            hits[like] += covered(fit.predict(pd.DataFrame({"x": [0.0]})), 0.0)
+    assert hits[None] >= 16
+    assert hits[None] > hits["mgcv"]
+
+
+@pytest.mark.parametrize("truth", [lambda x: np.sin(np.pi * x), lambda x: 2 * (1 - x) ** 2])
+def test_an_evenly_bent_curve_keeps_one_stiffness_in_ample_data(truth):
+    data, _ = frame(2000)
+    data["y"] = truth(data["x"]) + data["noise"] / 5
+    assert "graded" not in repr(bgam.Model("y ~ s(x)", data))
