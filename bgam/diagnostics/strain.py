@@ -18,6 +18,8 @@ from bgam.posterior import SampledPosterior
 FAR = 3.0
 # So is a random effect's SD that is this many times the size of a large effect.
 WIDE = 15.0
+# With so much of the prior SD left in every such coordinate, the data's units are far larger.
+LEFT = 0.5
 # A basis is full when the data have settled this share of its penalised functions.
 FULL = 0.7
 
@@ -48,5 +50,14 @@ def strains(part: Part, posterior: SampledPosterior, draws: Any) -> list[Problem
             f"The data ask for far larger values of {name!r} than its scale={spec.prior_scale:g} "
             "expects, so the priors hold the estimates back. Raise scale= to the size of a large "
             "effect, and add any known level to the predictor."
+        )
+    elif len(own := np.setdiff1d(default, list(spec.coefficient_priors))) and (
+        delta[:, own].std(axis=0).min() > LEFT
+    ):
+        found.append(
+            f"The data say little about {name!r} within the range that its "
+            f"scale={spec.prior_scale:g} allows, so its estimates are mostly the prior's. If it "
+            "is in the response's units, set scale= to the response's SD and add its level to "
+            "the predictor. If something else in the model sets the same level, write '0 +'."
         )
     return [Problem(message) for message in found]

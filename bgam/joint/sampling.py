@@ -27,7 +27,7 @@ def sample(
     draws, chains, seed, progressbar, tune, cores
         As in `Model.fit`.
     target_accept
-        The acceptance rate that the first run aims for, 0.9 by default.
+        The acceptance rate that the first run aims for, by default 0.9, or 0.99 with a shape.
 
     Warns
     -----

@@ -57,7 +57,14 @@ def extended():
     return pm.model.fgraph.clone_model(model)
 
 
-@pytest.mark.parametrize("make", [everything, extended])
+def shaped():
+    with pm.Model() as model:
+        eta = bgam.predictor("eta", "g + s(x, k=6, shape='increasing') + (1 | id)", DATA)
+        pm.Normal("y", eta, 0.5, observed=DATA["y"])
+    return model
+
+
+@pytest.mark.parametrize("make", [everything, extended, shaped])
 def test_the_kernel_s_density_is_pymc_s_in_other_coordinates(make):
     model = make()
     graph = Graph(model)
@@ -150,6 +157,16 @@ def test_the_user_s_unknowns_and_deterministics_are_right(joint):
     assert table.loc["total", "lower"] == pytest.approx(float(posterior["total"].quantile(0.25)))
 
 
+def test_a_random_deterministic_is_drawn_afresh_and_by_the_seed():
+    with pm.Model() as model:
+        eta = bgam.predictor("eta", "x", DATA)
+        pm.Deterministic("noise", pm.Normal.dist() + 0 * eta[0])
+    known = {"eta_beta": np.zeros((200, 2))}
+    first, again, other = (Graph(model).draws(known, [], seed)["noise"] for seed in (1, 1, 2))
+    assert len({*first, *other}) == 400
+    np.testing.assert_array_equal(first, again)
+
+
 def test_pymc_reads_the_draws(model, joint):
     few = joint.idata.isel(draw=slice(5))
     posterior = few["posterior"]
@@ -235,6 +252,33 @@ def test_a_hierarchy_of_the_user_s_own_does_not_collapse():
     assert ours["estimate"] == pytest.approx(theirs["estimate"], abs=0.15 * theirs["sd"])
 
 
+def test_a_shape_s_draws_are_those_that_its_variables_give():
+    model = shaped()
+    joint = bgam.sample(model, draws=200, chains=2, **QUIET)
+    posterior = joint.idata["posterior"].isel(chain=0, draw=7)
+    made = model["eta"].eval({rv: posterior[rv.name].values for rv in model.free_RVs}, **PYTHON)
+    np.testing.assert_allclose(posterior["eta"], made, atol=1e-8)
+    assert np.diff(joint["eta"].curve("x").draws, axis=-1).min() > -1e-10
+
+
+def test_a_mixture_s_curves_are_not_swapped_where_they_cross():
+    rng = np.random.default_rng(0)
+    x, waves = rng.random(300), rng.random(300) < 0.4
+    y = np.where(waves, 2 * np.sin(5 * x), 1 - 2 * x) + rng.normal(0, 0.3, 300)
+    with pm.Model() as model:
+        means = pt.stack([bgam.predictor(name, "s(x, k=8)", {"x": x}) for name in "ab"], axis=1)
+        weights = pm.Dirichlet("weights", np.ones(2))
+        pm.NormalMixture("y", weights, means, pm.HalfNormal("sigma"), observed=y)
+    joint = bgam.sample(model, draws=300, chains=2, **QUIET)
+    curves = [joint[name].predict().to_frame()["estimate"] for name in "ab"]
+    assert min(np.abs(curve - (1 - 2 * x)).max() for curve in curves) < 0.3
+    with pm.Model() as model:
+        pm.ZeroInflatedPoisson(
+            "y", 0.5, pt.exp(bgam.predictor("eta", "x", DATA)), observed=DATA["id"]
+        )
+    assert not Graph(model).has_mixture
+
+
 def test_data_that_strain_the_defaults_are_named():
     x = np.linspace(0, 1, 140)
     y = 100 + np.sin(24 * x) + np.random.default_rng(0).normal(0, 0.1, 140)
@@ -245,6 +289,14 @@ def test_data_that_strain_the_defaults_are_named():
     assert len(caught) == 2
     assert "s(x) uses nearly all of its basis (k=10)" in joint.summary()["Problems"][0]
     assert "scale=1" in joint.summary()["Problems"][1]
+
+
+def test_a_scale_far_too_small_for_the_data_to_move_the_prior_is_named():
+    with pm.Model() as model:
+        eta = bgam.predictor("eta", "s(x, k=5)", DATA)
+        pm.Normal("grams", 3000 + eta, 300, observed=3000 + 500 * (DATA["y"] - DATA["y"].mean()))
+    with pytest.warns(BgamWarning, match="say little about 'eta' .* scale=1"):
+        bgam.sample(model, draws=300, chains=2, **QUIET)
 
 
 def test_a_model_that_cannot_be_sampled_is_refused_by_name():

@@ -27,12 +27,28 @@ PROBES = 500
 KEPT = 0.15
 # The draws at which a run's curvature is measured, and its gradient.
 CURVATURES, GRADIENTS = 16, 200
+# Further searches start this many of the first one's SDs from its start.
+SCATTER = 5.0
 
 
-def first_anchor(model: JointModel) -> Anchor:
-    """Search from the model's start."""
+def first_anchor(model: JointModel, searches: int = 1) -> Anchor:
+    """Search from the model's start, then from points about it, and keep the weightiest mode."""
+    found = [_search(model, model.start)]
+    if searches > 1:
+        first = found[0][1]
+        assert isinstance(first.system, BorderedSystem)
+        factor = model.algebra.factorise(first.system, model.weights_at(first.centre))
+        normals = np.random.default_rng(1).standard_normal((searches - 1, model.layout.size))
+        starts = model.start + SCATTER * coloured(factor, normals)
+        possible = np.isfinite(model.evaluate(starts, model.z_start)[0])
+        found += [_search(model, start) for start in starts[possible]]
+    return max(found, key=lambda each: np.nan_to_num(each[0], nan=-np.inf))[1]
+
+
+def _search(model: JointModel, start: Floats) -> tuple[float, Anchor]:
+    """Return Laplace's estimate of the log mass near a mode, up to a constant, and the anchor."""
     layout, algebra, components = model.layout, model.algebra, model.components
-    centre, z, criterion = model.start, model.z_start, _Criterion(model)
+    centre, z, criterion = start, model.z_start, _Criterion(model)
     p, shape = layout.border, (layout.subjects, layout.width)
     empty = BorderedSystem(np.zeros((p, p)), np.zeros((*shape, p)), np.zeros((*shape, shape[1])))
     # The first curvature is the prior's, and 1 for the user's unknowns.
@@ -73,7 +89,8 @@ def first_anchor(model: JointModel) -> Anchor:
                 break
         gradient = _cloud(model, factor, centre, z, normals)[1]
         root = hyper_root(criterion.hessian(system, centre, gradient, z))
-    return Anchor(z, root, system, system @ centre + gradient)
+        mass = model.evaluate(centre[None], z)[0][0] - criterion(z, system, centre, gradient)[0]
+    return float(mass), Anchor(z, root, system, system @ centre + gradient)
 
 
 def anchor_at_draws(model: JointModel, last: Anchor, z: Floats, delta: Floats) -> Anchor:

@@ -5,15 +5,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pymc as pm
-import pytensor
 import pytensor.tensor as pt
+from pymc.distributions.distribution import DiracDeltaRV
+from pymc.distributions.mixture import MixtureRV
 from pymc.logprob.basic import transformed_conditional_logp
 from pymc.logprob.utils import replace_rvs_by_values
-from pytensor.graph import ancestors, vectorize_graph
+from pytensor.graph import ancestors, graph_inputs, vectorize_graph
 from pytensor.graph.basic import clone_get_equiv
+from pytensor.tensor.random.type import RandomType
 
 from bgam.arrays import Floats
 from bgam.engines.pymc.marks import Marked, parts_in
+from bgam.engines.shapes import Signed
 from bgam.errors import BgamError, listing
 
 # Deterministics are computed for about this many numbers at a time, and at most so many draws.
@@ -44,7 +47,8 @@ class Graph:
     own
         Those whose prior bgam knows in full. The variables of any other are among `unknowns`.
     inputs
-        The variables of `own` that the `log_density` reads, each as a symbol, by name.
+        The variables of `own` that the `log_density` reads, each as a symbol, by name. That of
+        the coefficients holds a shape's normal variables.
     """
 
     def __init__(self, model: pm.Model) -> None:
@@ -57,8 +61,6 @@ class Graph:
             )
         self.parts = [each.part for each in found]
         found = [each for each in found if each.intact and not self._is_entangled(each)]
-        # A shape's coefficients are not linear in its normal variables.
-        found = [each for each in found if not each.part.spec.shaped]
         self.own = [each.intact for each in found if each.intact]
         taken = {name for each in found for name in each.free}
         self._free = [rv for rv in model.free_RVs if rv.name not in taken]
@@ -75,10 +77,29 @@ class Graph:
         ]
         names = [name for p in self.own for name in (*p.linear, p.beta, *p.hyper.values())]
         symbols = {name: model[name].type(name) for name in names}
-        self.factors = self._factors(symbols)
+        self.factors = self._factors(self._bent(symbols))
         self.log_density = pt.add(0.0, *(factor.sum() for factor in self.factors.values()))
         read = set(ancestors([self.log_density]))
         self.inputs = {name: symbol for name, symbol in symbols.items() if symbol in read}
+
+    @property
+    def has_mixture(self) -> bool:
+        """Whether a mixture has components that could trade rows, as a point mass cannot."""
+        nodes = (variable.owner for variable in ancestors(self.model.basic_RVs))
+        return any(
+            not any(x.owner and isinstance(x.owner.op, DiracDeltaRV) for x in node.inputs)
+            for node in nodes
+            if node and isinstance(node.op, MixtureRV)
+        )
+
+    def _bent(self, symbols: Mapping[str, Any]) -> dict[str, Any]:
+        """Leave to PyTensor what is not linear in a shape's normal variables."""
+        cuts = dict(symbols)
+        for part in (part for part in self.own if part.spec.shaped):
+            signed, beta = Signed(part.spec), symbols[part.beta]
+            cuts = {name: symbol for name, symbol in cuts.items() if name not in part.linear}
+            cuts[part.beta] = beta[signed.index].set(signed.of(beta[signed.index], pt))
+        return cuts
 
     def _is_entangled(self, each: Marked) -> bool:
         """Tell whether the user's density reads the variables that the coefficients are made of."""
@@ -120,7 +141,9 @@ class Graph:
             )(*values.values())
         return [n for n, f in zip(self.factors, factors, strict=True) if not np.isfinite(f).all()]
 
-    def draws(self, known: Mapping[str, Floats], unknowns: list[Floats]) -> dict[str, Floats]:
+    def draws(
+        self, known: Mapping[str, Floats], unknowns: list[Floats], seed: int
+    ) -> dict[str, Floats]:
         """Return the user's variables and the deterministics, given draws of what `own` has.
 
         Linear predictors are left out, being large and quickly made from the coefficients.
@@ -135,12 +158,16 @@ class Graph:
         inputs = [*symbols.values(), *(unknown.value for unknown in self.unknowns)]
         stacks = {x: pt.tensor(dtype=x.dtype, shape=(None, *x.type.shape)) for x in inputs}
         # All draws pass through NumPy at once, which is quicker than compiling anything.
-        function = pytensor.function(
-            list(stacks.values()), vectorize_graph(outputs, stacks), mode="FAST_COMPILE", **_LOOSE
-        )
+        outputs = vectorize_graph(outputs, stacks)
+        with model:
+            function = pm.compile(
+                list(stacks.values()), outputs, random_seed=seed, mode="FAST_COMPILE", **_LOOSE
+            )
         arrays = [*known.values(), *unknowns]
         rows = sum(len(part.spec.design.data) for part in self.parts)
         total, step = len(arrays[0]), int(np.clip(BATCH // rows, 1, MOST_DRAWS))
+        if any(isinstance(x.type, RandomType) for x in graph_inputs(outputs)):
+            step = 1  # or the draws of a batch could share a deterministic's random numbers
         results: list[Floats] = []
         for start in range(0, total, step):
             with np.errstate(all="ignore"):

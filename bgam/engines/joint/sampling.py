@@ -14,9 +14,10 @@ from bgam.engines.joint.anchor import first_anchor
 from bgam.engines.joint.graph import Graph
 from bgam.engines.joint.model import JointModel
 from bgam.engines.names import draws_attributes
-from bgam.engines.nuts.sampling import TUNE, run_checked, settings_for
+from bgam.engines.nuts.sampling import SHAPED, TUNE, run_checked, settings_for
 from bgam.engines.part import JointDraws
 from bgam.engines.pymc.definition import free_draws
+from bgam.engines.shapes import Signed
 from bgam.errors import Problem, listing
 from bgam.posterior import SampledPosterior
 from bgam.threads import one_blas_thread
@@ -25,6 +26,8 @@ with announce():
     from bgam.engines.joint.target import JointTarget
 
 ACCEPT, EXPLORATIONS = 0.9, 3
+# Where a mixture's curves cross, each way of joining them up is a mode.
+SEARCHES = 12
 # The R-hat beyond which the chains disagree about a single row.
 ASTRAY = 1.04
 
@@ -42,14 +45,17 @@ def sample(
 ) -> JointDraws:
     """Draw from the posterior. The draws depend on the seed, and not on `cores`."""
     size = sum(p.spec.design.size for p in graph.own) + sum(u.start.size for u in graph.unknowns)
-    settings = settings_for(size, draws, chains, tune, cores, target_accept or ACCEPT, progressbar)
+    accept = target_accept or (SHAPED if any(p.spec.shaped for p in graph.parts) else ACCEPT)
+    settings = settings_for(size, draws, chains, tune, cores, accept, progressbar)
     with one_blas_thread():
         model = JointModel(graph)
-        run = run_checked(JointTarget(model, first_anchor(model)), settings, seed, EXPLORATIONS)
+        anchor = first_anchor(model, SEARCHES if graph.has_mixture else 1)
+        run = run_checked(JointTarget(model, anchor), settings, seed, EXPLORATIONS)
     known: dict[str, Floats] = {}
     stretches = [run.beta[:, span] for span in model.coordinates.spans]
     for part, beta in zip(graph.own, stretches, strict=False):
-        own = free_draws(part.spec, part.keyed(run.hyper), beta) | {"beta": beta}
+        own = free_draws(part.spec, part.keyed(run.hyper), beta)
+        own["beta"] = Signed(part.spec).applied(beta)
         known |= {part.prefix + name: values for name, values in own.items()}
     pairs = zip(graph.unknowns, stretches[len(graph.own) :], strict=True)
     unknowns = [values.reshape(run.size, *unknown.start.shape) for unknown, values in pairs]
@@ -57,13 +63,21 @@ def sample(
     for unknown, values in zip(graph.unknowns, stretches[len(graph.own) :], strict=True):
         if unknown.is_latent and not run.problems:
             problems += _rows_astray(unknown.name, values, run)
-    spared = listing(unknown.name for unknown in graph.unknowns if unknown.is_latent)
-    notes = (f"The R-hat and ESS above leave out {spared}, a covariate's true values.",)
+    notes = list(run.notes)
+    if spared := [unknown.name for unknown in graph.unknowns if unknown.is_latent]:
+        notes.append(
+            f"The R-hat and ESS above leave out {listing(spared)}, a covariate's true values."
+        )
+    if graph.has_mixture:
+        notes.append(
+            f"A mixture may have several modes. All chains started at the weightiest that "
+            f"{SEARCHES} searches found, so R-hat says nothing of any other."
+        )
     return JointDraws(
         parts=tuple(graph.parts),
-        tree=_tree(graph, known | graph.draws(known, unknowns), run),
+        tree=_tree(graph, known | graph.draws(known, unknowns, seed), run),
         convergence=run.convergence,
-        notes=run.notes + notes * any(unknown.is_latent for unknown in graph.unknowns),
+        notes=tuple(notes),
         problems=tuple(problems),
     )
 
