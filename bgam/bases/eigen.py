@@ -84,6 +84,8 @@ def complement(columns: Floats) -> Floats:
     size, count = columns.shape
     if not count:
         return np.eye(size)
+    # The sign of a leading entry chooses the reflection, so rounding must not give it one.
+    columns = np.where(np.abs(columns) > 1e-13 * np.abs(columns).max(axis=0), columns, 0.0)
     packed, reflectors, _, _ = dgeqrf(columns)
     square = np.zeros((size, size), order="F")
     square[:, :count] = packed

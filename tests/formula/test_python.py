@@ -69,8 +69,8 @@ def test_what_has_two_readings_is_refused(expression, message):
 @pytest.mark.parametrize(
     ("right", "family", "hint"),
     [
-        *(("x", name, None) for name in ("multinomial", "skew_normal", "beta_binomial")),
-        *(("x", name, None) for name in ("inverse.gaussian", "hurdle_poisson", "logit_normal")),
+        *(("x", name, None) for name in ("dirichlet", "skew_normal", "beta_prime")),
+        *(("x", name, None) for name in ("inverse.gaussian", "truncated_poisson", "logit_normal")),
         *((f"{name}(x)", "gaussian", None) for name in ("lag", "dnorm", "log3", "cumsum", "cot")),
         ("s(x, bs='soap')", "gaussian", None),
         ("x", "gausian", "gaussian"),
