@@ -139,8 +139,8 @@ def test_a_new_subjects_mean_has_the_limits_of_the_subjects_means():
 
 def test_a_variance_that_the_errors_duplicate_does_not_cost_df():
     data, errors = subjects(6, 1), bgam.correlation.CompoundSymmetry("id")
-    with pytest.warns(bgam.BgamWarning):
-        fit = bgam.Model("y ~ arm + t + (1 | id)", data, correlation=errors).fit("reml")
+    fit = bgam.Model("y ~ arm + t + (1 | id)", data, correlation=errors).fit("reml")
+    assert fit.specification.fixed == {"rho": 0.0}
     assert_allclose(fit.anova()["den_df"], [4, 17], rtol=0.01)
 
 

@@ -81,11 +81,11 @@ ADDED: dict[str, Fields] = {
     },
     "design": {"sizes": {}, "clock": None},
     "outcome": {"upper": None, "event": None, "entry": None, "least": 0.0},
-    "column": {"dropped": (), "guarded": False},
+    "column": {"dropped": (), "guarded": False, "entries": 0},
     "response": {"counted": False, "upper": None, "entry": None, "timed": False},
     "family:ordinal": {"ratings": ()},
     "linear_term": {"distribution": "gaussian"},
-    "smooth_term": {"distribution": "gaussian"},
+    "smooth_term": {"distribution": "gaussian", "shape": ()},
     "draws": {"token": ""},
     "approximation": {"small_sample": None, "extras": (), "varying": (), "ties": np.empty((0, 0))},
 }
