@@ -52,7 +52,7 @@ def test_a_session_prints_in_any_code_page_and_names_its_files_encodings(tmp_pat
 
 def test_no_text_that_could_be_printed_is_beyond_ascii():
     # Figures have their own fonts, and the others are patterns for input and a name within PyMC.
-    exempt = ("plots/", "design/data/", "engines/pymc/")
+    exempt = ("plots/", "design/data/", "engines/names.py")
     found = []
     for path in PACKAGE.rglob("*.py"):
         if not path.relative_to(PACKAGE).as_posix().startswith(exempt):

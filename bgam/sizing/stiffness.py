@@ -98,7 +98,7 @@ def _climb(curves: Curves, start: Floats, along: Floats, goal: float) -> tuple[f
 
 def _total(stiffness: Floats, curves: Curves) -> tuple[float, Floats, Floats]:
     value, slopes, curvatures = zip(*(_evidence(stiffness, *c) for c in curves), strict=True)
-    return sum(value), sum(slopes), sum(curvatures)
+    return sum(value), np.sum(slopes, axis=0), np.sum(curvatures, axis=0)
 
 
 @cache
