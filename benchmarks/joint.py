@@ -29,18 +29,19 @@ from scipy import special, stats
 import bgam
 
 PM = {"chains": 4, "cores": 1, "progressbar": False, "compute_convergence_checks": False}
+
+
+def careful(model):
+    # The Weibull model still diverges often at the lower rate.
+    draws, seed, accept = (3000, 3, 0.995) if "shape" in model.named_vars else (1500, 2, 0.97)
+    options = {"random_seed": seed, "target_accept": accept, "nuts": {"adaptation": "low_rank"}}
+    return pm.sample(draws, tune=1000, model=model, **options, **PM)
+
+
 SAMPLERS = {
     "bgam": lambda model: bgam.sample(model, seed=1, progressbar=False).idata,
     "pymc": lambda model: pm.sample(model=model, random_seed=1, **PM),
-    "careful": lambda model: pm.sample(
-        1500,
-        tune=1000,
-        model=model,
-        random_seed=2,
-        target_accept=0.97,
-        nuts={"adaptation": "low_rank"},
-        **PM,
-    ),
+    "careful": careful,
 }
 
 
