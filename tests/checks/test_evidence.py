@@ -52,7 +52,7 @@ def test_linearity_is_calibrated_under_a_line(family, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "smooth", ["s({})", "s({}, bs='ts')", "s({}, k=5, fx=TRUE)", "s({}, bs='ps', m=c(3, 3))"]
+    "smooth", ["s({}, k=10)", "s({}, bs='ts')", "s({}, k=5, fx=TRUE)", "s({}, bs='ps', m=c(3, 3))"]
 )
 def test_linearity_tells_a_sine_from_a_line(smooth):
     fit = fitted(f"y ~ {smooth.format('x')} + {smooth.format('z')} + sex + (1 + x | id)")
@@ -62,6 +62,14 @@ def test_linearity_tells_a_sine_from_a_line(smooth):
     effect, x = fit.term("s(x)", panel()).to_frame()["estimate"], panel().x
     rest = effect - np.polyval(np.polyfit(x, effect, 1), x)
     assert fit.linearity()["departure"].iloc[0] == pytest.approx(rest.std(ddof=0))
+
+
+def test_a_basis_chosen_by_the_data_seldom_makes_a_line_look_bent():
+    rng, false = np.random.default_rng(10), 0
+    for x in rng.random((200, 200)):
+        fit = bgam.Model("y ~ s(x)", {"x": x, "y": x + rng.normal(0, 0.5, 200)}).fit("reml")
+        false += fit.linearity()["p_value"].item() < 0.05
+    assert false <= 17  # A test of the right size exceeds this once in a hundred.
 
 
 def test_one_extra_function_gives_the_t_test_of_a_quadratic():

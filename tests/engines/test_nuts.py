@@ -109,8 +109,7 @@ def test_a_seed_fixes_the_draws_on_any_number_of_cores(name):
 
 def test_a_run_that_diverges_repairs_itself_and_says_so():
     x = np.linspace(0, 1, 100)
-    y = np.random.default_rng(0).poisson(np.exp(3 * np.sin(4 * x)) * (x < 0.55))
-    # With the graded basis that this cliff would get, chance decides if three repairs are enough.
+    y = np.random.default_rng(0).poisson(np.exp(5 * np.sin(5 * x) - 2))
     model = bgam.Model("y ~ s(x, k=10)", pd.DataFrame({"x": x, "y": y}), "poisson")
     fit = model.fit(seed=1, progressbar=False, target_accept=0.6)
     assert "divergences" in fit.posterior.notes[0]

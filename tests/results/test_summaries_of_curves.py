@@ -13,7 +13,7 @@ COLUMNS = ["estimate", "lower", "upper"]
 
 
 def shares():
-    return fitted("cbind(hits, misses) ~ arm + s(x) + z", family="binomial")
+    return fitted("cbind(hits, misses) ~ arm + s(x, k=10) + z", family="binomial")
 
 
 def fine(fit, n=2001, **options):
