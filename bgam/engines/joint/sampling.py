@@ -57,10 +57,10 @@ def sample(
         own = free_draws(part.spec, part.keyed(run.hyper), beta)
         own["beta"] = Signed(part.spec).applied(beta)
         known |= {part.prefix + name: values for name, values in own.items()}
-    pairs = zip(graph.unknowns, stretches[len(graph.own) :], strict=True)
+    pairs = list(zip(graph.unknowns, stretches[len(graph.own) :], strict=True))
     unknowns = [values.reshape(run.size, *unknown.start.shape) for unknown, values in pairs]
     problems = list(run.problems)
-    for unknown, values in zip(graph.unknowns, stretches[len(graph.own) :], strict=True):
+    for unknown, values in pairs:
         if unknown.is_latent and not run.problems:
             problems += _rows_astray(unknown.name, values, run)
     notes = list(run.notes)

@@ -61,8 +61,8 @@ def _specification_in(model: Any) -> Specification:
     from bgam.engines.pymc.marks import marked
 
     found = marked(model) if hasattr(model, "deterministics") else []
-    for each in (each for each in found if not each.part.prefix):
-        return each.part.spec
+    if formulas := [each.part.spec for each in found if not each.part.prefix]:
+        return formulas[0]
     raise BgamError(
         f"Fit.from_draws takes the bgam.Model first, or what its to_pymc() gave, and not this "
         f"{type(model).__name__}. For a model with bgam.predictor, use JointFit.from_draws."

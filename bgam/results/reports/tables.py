@@ -16,7 +16,7 @@ from bgam.engines.nuts.edf import edf_draws
 from bgam.engines.registry import ENGINES
 from bgam.posterior import NormalPosterior, Posterior
 from bgam.results.estimates.student import critical_values
-from bgam.results.parameters import flat
+from bgam.results.parameters import flat, log_sds_by_visit
 from bgam.specification import Specification
 from bgam.survival.nodes import at_nodes
 
@@ -123,14 +123,10 @@ def _held(spec: Specification, posterior: Posterior) -> list[str]:
 
 def _sd_by_visit(spec: Specification, posterior: Posterior, prob: float) -> dict[str, Floats]:
     """Summarise the errors' SD at each visit, where the structure gives each its own."""
-    if spec.visit is None:
+    if not (visits := log_sds_by_visit(spec)):
         return {}
-    design = spec.design
-    labels = design.table.labels[spec.visit]
-    codes, first = np.unique(labels.codes, return_index=True)
-    own = [j for j, term in enumerate(design.terms) if term.predictor == "sigma"]
-    matrix = np.hstack([design.training[j][first] for j in own])
-    index = slice(design.slices[own[0]].start, None)
+    matrix = np.array([own.weights for own in visits.values()])
+    index = next(iter(visits.values())).index
     if normal := posterior.normal:
         logs, (variance, rows) = (
             matrix @ normal.mean[index],
@@ -142,7 +138,7 @@ def _sd_by_visit(spec: Specification, posterior: Posterior, prob: float) -> dict
             table = np.exp([logs, logs + np.log(errors), logs - reach, logs + reach]).T
     else:
         table = summarise(np.exp(posterior.coefficients(index) @ matrix.T), prob)
-    return {f"sigma[{labels.names[code]}]": row for code, row in zip(codes, table, strict=True)}
+    return {f"sigma[{visit}]": row for visit, row in zip(visits, table, strict=True)}
 
 
 def edf(spec: Specification, posterior: Posterior) -> pd.Series:
