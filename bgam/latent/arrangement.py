@@ -18,6 +18,7 @@ from bgam import limits
 from bgam.arrays import Floats, Ints
 from bgam.design.terms.grouping import level_columns, sparse_rows
 from bgam.latent.coordinates import Coordinates, TermBlock
+from bgam.latent.repeats import PartlyRepeated
 
 # Up to this many coefficients, a grouping factor is quicker as part of the border.
 SMALL_FACTOR = 64
@@ -37,7 +38,7 @@ class Piece:
     Attributes
     ----------
     values
-        Rows by columns.
+        Rows by columns; at a hazard's nodes, `PartlyRepeated`.
     index
         The layout position of each coefficient, levels by columns.
     codes
@@ -47,7 +48,7 @@ class Piece:
     """
 
     predictor: int
-    values: Floats
+    values: Any
     index: Ints
     codes: Ints | None = None
     factor: int | None = None
@@ -67,6 +68,8 @@ class Piece:
     def take(self, rows: slice) -> Piece:
         """Return a view of some rows."""
         codes = None if self.codes is None else self.codes[rows]
+        if isinstance(self.values, PartlyRepeated):
+            return replace(self, values=self.values.take(rows))
         return replace(self, values=self.values[rows], codes=codes)
 
     @cached_property
@@ -175,6 +178,8 @@ class Arrangement:
         index = np.concatenate(places)
         inner = np.searchsorted(self.coordinates.ungrouped, index)
         transform = self.coordinates.transform[np.ix_(inner, inner)]
+        if repeated := PartlyRepeated.of(parts, transform):
+            return Piece(predictor, repeated, self.place[index][None])
         values = np.empty((len(parts[0]), len(index)))
         for start in range(0, len(values), CHUNK):
             rows = slice(start, start + CHUNK)
@@ -210,6 +215,9 @@ class Arrangement:
     def leverages(self, factor: Floats, local_roots: Floats) -> Floats:
         """Return each row's covariance of the linear predictors: predictors twice, by rows."""
         count, n = self.offsets.shape
+        piece, *others = self.pieces
+        if isinstance(piece.values, PartlyRepeated) and not others:
+            return piece.values.squares(factor[piece.index[0]])[None, None]
         leverages = np.empty((count, count, n))
         for rows, roots in self.row_roots(factor, local_roots):
             np.einsum("kij,lij->kli", roots, roots, out=leverages[:, :, rows])
@@ -256,7 +264,7 @@ def block_product(left: Piece, weights: Any, right: Piece) -> Floats:
     elif isinstance(weights, np.ndarray):
         if left is right and left.codes is None:
             return _weighted_square(values, weights)
-        if right.values.shape[1] <= left.values.shape[1]:
+        if right.values.shape[1] <= left.values.shape[1] and isinstance(values, np.ndarray):
             values = values * weights[:, None]
         else:
             transposed = left.spread(left.values * weights[:, None], transposed=True)
@@ -265,9 +273,13 @@ def block_product(left: Piece, weights: Any, right: Piece) -> Floats:
     return (transposed.tocsr() @ right.spread(values)).toarray()
 
 
-def _weighted_square(values: Floats, weights: Floats) -> Floats:
+def _weighted_square(values: Floats | PartlyRepeated, weights: Floats) -> Floats:
     """Return ``values' diag(weights) values``, without a weighted copy of all the rows."""
-    total, step = np.zeros((values.shape[1],) * 2), max(CACHED // values.shape[1], 256)
+    if isinstance(values, PartlyRepeated):
+        totals, cross, mixing = values.blocks(weights)
+        still, moving = map(_weighted_square, (values.still, values.moving), (totals, weights))
+        return mixing.T @ np.block([[still, cross], [cross.T, moving]]) @ mixing
+    total, step = np.zeros((values.shape[1],) * 2), max(CACHED // max(values.shape[1], 1), 256)
     positive = weights.min() >= 0
     scales = np.sqrt(weights) if positive else weights
     for start in range(0, len(values), step):
