@@ -22,7 +22,7 @@ from bgam.results.reports.summary import describe_model
 from bgam.sizing.widening import widened
 from bgam.specification import Specification
 from bgam.specify import specify
-from bgam.survival.nodes import at_nodes, from_nodes
+from bgam.survival.nodes import at_nodes
 
 if TYPE_CHECKING:
     import pymc as pm
@@ -122,7 +122,7 @@ class Model(Reported):
     @cached_property
     def specification(self) -> Specification:
         """The design, family, errors and priors, as plain data."""
-        return from_nodes(widened(at_nodes(self._specification)))
+        return widened(at_nodes(self._specification)).observed
 
     def design_matrix(self, newdata: Any = None) -> pd.DataFrame:
         """Return the matrix that maps the coefficients to the linear predictor, less any offset.

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -84,6 +84,14 @@ class Specification:
     custom_priors: tuple[str, ...] = ()
     given_keys: tuple[str, ...] | None = None
     like_mgcv: bool = False
+
+    #: What takes the place of the engines' own kinds of likelihood, if its rows are not separate.
+    likelihood: ClassVar[Any] = None
+
+    @property
+    def observed(self) -> Specification:
+        """The model with a row for each of the data's, where it had others for an engine."""
+        return self
 
     @cached_property
     def chosen_keys(self) -> set[str]:

@@ -29,7 +29,7 @@ from bgam.specification import (
     times,
     unpenalised_key,
 )
-from bgam.survival.nodes import at_nodes, from_nodes
+from bgam.survival.nodes import at_nodes
 from bgam.survival.refinement import refined
 from bgam.threads import one_blas_thread
 
@@ -162,7 +162,7 @@ def _grow_at_nodes(
             whole, pilot = grow(at_nodes(spec), bases, planned)
         except _TooCoarseError as error:
             spec = replace(spec, design=spec.design.timed_by(*error.args))
-    whole = from_nodes(whole)
+    whole = whole.observed
     # A model that no pilot fits keeps its rule, and its fit will say what is wrong.
     with one_blas_thread(), np.errstate(all="ignore"), suppress(NoStartError):
         pilot = pilot or pilot_fit(at_nodes(whole))

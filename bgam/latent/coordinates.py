@@ -140,7 +140,8 @@ class Coordinates:
         Standardising each column alone would shrink nearly collinear ones, such as a calendar
         year and its square, and would make the prior depend on the reference levels.
         """
-        spec, design = self.spec, self.spec.design
+        spec = self.spec.observed
+        design = spec.design
         blocks = {block.term: block for block in self.blocks}
         columns, owners = [], []
         places: list[int] = []
@@ -195,7 +196,7 @@ class Coordinates:
             mixing[:plain, :plain] *= np.copysign(1.0, probe @ inverse)
         mixing[:plain, plain:] = -overlap * spread
         mixing[plain:, plain:] = np.diag(spread)
-        level = inverse @ r[:, -1] * self._level(predictor)
+        level = inverse @ r[:, -1] * _level(spec, predictor)
         if plain and spec.normal_response is not None:
             y = frequencies.weighted(spec.normal_response - design.offset(design.table))[:, None]
             turned = linalg.lapack.dormqr("L", "T", qr[:, :plain], reflectors[:plain], y, 1)[0]
@@ -209,17 +210,6 @@ class Coordinates:
         self.centre[self.ungrouped] += self.transform[:, local] @ mean
         self.transform[:, local] = self.transform[:, local] @ mixing
         self.log_volume += np.log(np.abs(mixing.diagonal())).sum()
-
-    def _level(self, predictor: str) -> float:
-        """Return the value about which a linear predictor, less its offset, is centred."""
-        spec = self.spec
-        offsets = spec.design.offset(spec.design.table, predictor)
-        offset = spec.family.frequencies(spec.response).mean(offsets)
-        if predictor == "mu":
-            starts, frequencies = spec.family.single_starts(spec.response)
-            return float(frequencies.mean(starts) - offset)
-        parameter = next(p for p in spec.modelled if p.key == predictor)
-        return float(parameter.unconstrain(parameter.start) - offset)
 
     def weights(self, hyper: Mapping[str, Any]) -> list[Any]:
         """Return the weight of each component, block after block."""
@@ -294,6 +284,17 @@ class Coordinates:
         for block in self.blocks:
             delta[:, block.index] = block.prior.draw(rng, hyper, delta[:, block.index])
         return self.to_beta(delta)
+
+
+def _level(spec: Specification, predictor: str) -> float:
+    """Return the value about which a linear predictor, less its offset, is centred."""
+    offsets = spec.design.offset(spec.design.table, predictor)
+    offset = spec.family.frequencies(spec.response).mean(offsets)
+    if predictor == "mu":
+        starts, frequencies = spec.family.single_starts(spec.response)
+        return float(frequencies.mean(starts) - offset)
+    parameter = next(p for p in spec.modelled if p.key == predictor)
+    return float(parameter.unconstrain(parameter.start) - offset)
 
 
 def _log_ratio(prior: Prior, coordinates: list[Any]) -> Any:

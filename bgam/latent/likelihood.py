@@ -241,7 +241,7 @@ class GeneralLikelihood:
         """Return the stable weights and the scores, each predictors by rows."""
         return np.array([self._stand_in(etas, scalars), self._first(etas, scalars)[1:]])
 
-    def _observed(self, etas: Floats, scalars: Floats) -> System:
+    def _observed(self, delta: Floats, etas: Floats, scalars: Floats) -> System:
         weights = self._second(etas, scalars)
         return self.algebra.gram(list(batched(weights, len(etas))))
 
@@ -322,7 +322,7 @@ class GeneralLikelihood:
         for count in range(MOST_STEPS):
             if factor is None:
                 if system is None:
-                    system, fresh = self._observed(etas, scalars), True
+                    system, fresh = self._observed(delta, etas, scalars), True
                 try:
                     factor, timid = self.algebra.factorise(system, weights), False
                 except np.linalg.LinAlgError:

@@ -74,6 +74,7 @@ class LatentModel:
         self.components = Components(self.layout)
         self.algebra: Algebra = Bordered(self.components)
         kind = GeneralLikelihood if spec.normal_response is None else NormalLikelihood
+        kind = spec.likelihood or kind
         self.likelihood: GeneralLikelihood | NormalLikelihood = kind(self.components, self.algebra)
 
         self.keys = [parameter.key for parameter in spec.parameters]

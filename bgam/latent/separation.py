@@ -42,7 +42,7 @@ def separation(model: LatentModel, at: Conditional) -> tuple[Problem, ...]:
 
 def _one_sided(model: LatentModel, at: Conditional) -> list[Term]:
     """List the terms whose SD is unbounded without the unpenalised coefficients' prior."""
-    spec, mode = model.spec, at.mode
+    spec, mode = model.spec.observed, at.mode
     variances = np.square(mode.factor.root[model.components.unpenalised]).sum(axis=1)
     if variances.max(initial=0.0) < 1e-4:
         return []
@@ -74,11 +74,8 @@ def _all_predicted(spec: Specification, at: Conditional) -> list[Term]:
 def _unbounded(spec: Specification, predictor: str, beta: Floats, root: Floats) -> list[Term]:
     """List the terms that leave a predictor unbounded, given a mode and its covariance's root."""
     design, limit = spec.design, (UNBOUNDED_SD * spec.scale_of(predictor)) ** 2
-    # Of a hazard's nodes, the one that counts for each row is enough.
-    counts = spec.family.frequencies(spec.response).counts
-    rows = slice(None) if counts is None or counts.all() else np.flatnonzero(counts)
     parts = [
-        (term, np.asarray(values[rows]), root[where], where)
+        (term, values, root[where], where)
         for term, where, values in zip(design.terms, design.slices, design.training, strict=True)
         if term.grouping is None and term.predictor == predictor
     ]
@@ -90,7 +87,7 @@ def _unbounded(spec: Specification, predictor: str, beta: Floats, root: Floats) 
     if np.sum((values.T @ values @ own) * own) / len(values) <= limit:
         return []
     # Far enough out, any slope has a huge SD, and any curve a far larger one.
-    reins = row_weights(design, predictor, Frequencies())[rows] ** 2
+    reins = row_weights(design, predictor, Frequencies()) ** 2
     shares = reins**2 / len(reins)
 
     def variance(values: Floats, own: Floats) -> float:

@@ -121,6 +121,24 @@ class _NodeCounts(Poisson):
         return np.zeros(1)
 
 
+class _NodeSpecification(Specification):
+    """A model whose design is a `_NodeDesign`."""
+
+    @property
+    @override
+    def observed(self) -> Specification:
+        """Invert `at_nodes`, keeping any change of the priors, the terms' too."""
+        assert isinstance(self.design, _NodeDesign)
+        whole = self.design.whole
+        design = replace(whole.design, terms=self.design.terms)
+        vars(design).update(table=whole.design.table, training=whole.design.training)
+        return _as(Specification, self, design=design, family=whole.family, response=whole.response)
+
+
+def _as(kind: type[Specification], spec: Specification, **changes: Any) -> Specification:
+    return kind(**{field.name: getattr(spec, field.name) for field in fields(spec)} | changes)
+
+
 def nodes_of(spec: Specification) -> Nodes:
     """Return the nodes of a hazard's own rows."""
     assert spec.design.clock is not None
@@ -149,15 +167,8 @@ def at_nodes(spec: Specification) -> Specification:
         counts=counts,
         level=float(spec.family.start(whole)[0]),
     )
-    return replace(spec, design=design, family=_NodeCounts(spec.family.link), response=response)
-
-
-def from_nodes(spec: Specification) -> Specification:
-    """Invert `at_nodes`, keeping any change of the priors."""
-    if not isinstance(spec.design, _NodeDesign):
-        return spec
-    whole = spec.design.whole
-    return replace(spec, design=whole.design, family=whole.family, response=whole.response)
+    family = _NodeCounts(spec.family.link)
+    return _as(_NodeSpecification, spec, design=design, family=family, response=response)
 
 
 def timeless(spec: Specification) -> Specification:
