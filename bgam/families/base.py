@@ -161,8 +161,9 @@ class Family(ABC):
 
     def frequencies(self, response: Response) -> Frequencies:
         """Return how many observations each row stands for when priors and terms are learned."""
-        counts = self.case_weights(response.rows) * response.trials
-        return Frequencies.of(counts) if response.counted else Frequencies()
+        if not response.counted:
+            return Frequencies()
+        return Frequencies.of(self.case_weights(response.rows) * response.trials)
 
     def single_starts(self, response: Response) -> tuple[Floats, Frequencies]:
         """Return the starting values that the observations would have in rows of their own."""

@@ -165,7 +165,8 @@ class Coordinates:
         index, plain = np.array(places)[order], int((~custom).sum())
         self.standard[predictor], n = index[:plain], len(columns[0])
         stacked = np.empty((n, len(index) + 1), order="F")
-        stacked[:, np.argsort(order)] = np.concatenate(columns, axis=1)
+        for place, column in zip(np.argsort(order), (c for v in columns for c in v.T), strict=True):
+            stacked[:, place] = column
         stacked[:, -1] = 1.0
         if spec.resistant and spec.normal_response is None:
             # Where the mean levels off, far rows say nothing of a slope, and must not narrow it.

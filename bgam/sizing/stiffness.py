@@ -29,8 +29,9 @@ STEPS = 15
 # as far in the first half as it does in the second.
 LEVELLING = 1.5
 # Its stiffness then rises as a power of the distance from just before its start, as a share of
-# the range. An even stiffness must beat that by the gain `DOUBT`.
-POWER, BEFORE, DOUBT = 2.0, 0.01, 1.0
+# the range, and is even past the knee, lest a gentle curve lose its later bend. An even stiffness
+# must beat that by the gain `DOUBT`.
+POWER, BEFORE, KNEE, DOUBT = 3.0, 0.01, 0.23, 1.0
 
 type Curves = list[tuple[Floats, Floats, Floats]]
 
@@ -64,7 +65,7 @@ def learn_stiffness(found: Optimum, basis: FreeBasis, bent: bool, steep: bool) -
     best = _total(np.exp(chosen), curves)[0]
     if steep:
         distances = ((values[1:] + values[:-1]) / 2 - values[0]) / (values[-1] - values[0])
-        rising = POWER * np.log(3 * (distances + BEFORE))
+        rising = -np.log1p((KNEE / (distances + BEFORE)) ** POWER)
         level = np.full((len(logs), 1), LEVEL_SD)
         value, change = _climb(curves, rising, level, best - DOUBT)
         if value > best - DOUBT:
