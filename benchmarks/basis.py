@@ -40,13 +40,14 @@ EASY = {
     "line": lambda x: 2 * x,
     "arch": lambda x: np.sin(np.pi * x),
     "exponential": lambda x: np.exp(2 * x) / 3,
+    "half_parabola": lambda x: 2 * (1 - x) ** 2,
     "one_wave": lambda x: np.sin(2 * np.pi * x),
 }
 CASES = {f"{name}-{rows}": (name, rows) for name in HARD | EASY for rows in ROWS}
 # The least coverage by NUTS in a cell. 200 rows say little about so narrow a bump.
 LEAST = dict.fromkeys(CASES, 0.8) | {"bump-200": 0.6}
 # The number of data sets to time, by rows.
-TIMED = {200: 60, 2000: 60, 200_000: 6}
+TIMED = {200: 60, 2000: 60, 200_000: 20}
 
 
 def score(data, truth, engine, like, seed):

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from arviz_stats.base import array_stats
+from properties import known_truths
 from scipy import special, stats
 
 import bgam
@@ -122,6 +123,23 @@ def test_a_fit_warns_when_no_repair_works(monkeypatch):
     with pytest.warns(bgam.BgamWarning, match="R-hat of 1.500, even after 3 repairs"):
         fit = model_of("tumour_oxygen").fit(seed=1, draws=100, progressbar=False)
     assert fit.posterior.size == 400
+
+
+def test_dear_chains_that_a_repair_leaves_far_apart_are_not_redone(monkeypatch):
+    monkeypatch.setattr(sampling, "shortfalls", lambda *_: {"r_hat": "an R-hat of 1.500"})
+    monkeypatch.setattr(sampling, "APART", 0.9)
+    monkeypatch.setattr(sampling, "AFFORDABLE", 1)
+    with pytest.warns(bgam.BgamWarning, match="even after 1 repair,"):
+        model_of("tumour_oxygen").fit(seed=1, draws=100, progressbar=False)
+
+
+def test_a_stuck_chain_does_not_stop_its_repair_from_starting():
+    # One group is wholly censored, so its SD may be next to nothing, where a chain sticks.
+    case = known_truths.generate(22, 350)
+    model = bgam.Model(data=case.data, **case.arguments)
+    with pytest.warns(bgam.BgamWarning, match="even after"):
+        fit = model.fit(seed=350, chains=2, draws=500, progressbar=False)
+    assert np.isfinite(fit.coefficients["estimate"]).all()
 
 
 @pytest.mark.parametrize("fault", ["shifted", "wider", "slow"])

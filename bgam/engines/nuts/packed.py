@@ -37,7 +37,7 @@ class Packed(ABC):
     parameters
         The hyperparameters, by key.
     rows
-        How many rows each step reads.
+        How many rows each step reads, or how many ordinary ones would take as long.
     walled
         Whether the likelihood is known to end at a limit, against which steps diverge.
     judged

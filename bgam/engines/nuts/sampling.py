@@ -38,6 +38,8 @@ WALLED, AT_A_WALL = 0.25, 0.8
 # The work for one kept draw up to which a repair may lengthen the chains freely: half a minute of
 # one core, at the default number of draws.
 AFFORDABLE = 150_000
+# Chains that a repair leaves with such an R-hat are not worth more work than that.
+APART = 1.1
 # Draws are mapped to coefficients in batches of about this many numbers.
 BATCH = 500_000
 
@@ -110,7 +112,10 @@ def _run_and_repair(
         if target.walled and before > WALLED * run.size:
             settings = replace(settings, target_accept=AT_A_WALL)
             del curable["divergences"]
-        settings, remedy = _cautious(settings, curable, len(notes), ess, _work(target, run))
+        work = _work(target, run)
+        settings, remedy = _cautious(settings, curable, len(notes), ess, work)
+        if notes and run.convergence["r_hat"] > APART and work * settings.thin > AFFORDABLE:
+            break
         notes.append(f"A run had {' and '.join(faults.values())}; it was redone {remedy}.")
         target = _refreshed(target, z, run)
         del run  # or two sets of draws are held at once
@@ -166,7 +171,10 @@ def _work(target: Packed, run: SampledPosterior) -> float:
 def _refreshed(target: Packed, z: Floats, run: SampledPosterior) -> Packed:
     some = slice(None, None, max(run.size // 400, 1))
     process = None if run.latent is None else run.latent[some]
-    return target.refitted(z[some], run.beta[some], process)
+    refitted = target.refitted(z[some], run.beta[some], process)
+    # The draws of a stuck chain may centre it on a point that the data rule out.
+    usable = np.isfinite(np.append(*refitted.log_density(np.zeros(refitted.dimension)))).all()
+    return refitted if usable else target
 
 
 def _run(

@@ -14,6 +14,7 @@ from bgam.latent.likelihood import NormalLikelihood
 from bgam.latent.model import LatentModel
 from bgam.latent.row_density import RowDensity
 from bgam.specification import LATENT_SD
+from bgam.symbolic.operations import Op
 
 TILE = 256
 # A design with more entries than this is kept in single precision, as reading it from memory is
@@ -22,6 +23,8 @@ LARGE = 100_000
 # A latent process can absorb all the noise. With a dispersion this far from the anchor's, in its
 # log, the posterior has no mass to speak of, but rounding makes false peaks that trap a chain.
 FARTHEST = 20.0
+# These functions sum a series for each row, which takes as long as so many ordinary rows.
+SUMMED, SERIES_COST = (Op.LOG_GAMMAINC, Op.LOG_GAMMAINCC, Op.LOG_BETAINC), 20
 
 
 class Target(Packed):
@@ -41,12 +44,13 @@ class Target(Packed):
         process = len(spec.response.y) * spec.latent
         super().__init__(model.components, anchor, self.kind, staged, process)
         self.parameters = dict(zip(model.keys, spec.parameters, strict=True))
-        self.rows = 0 if self.integrated else len(spec.response.y)
         self.walled = bool(spec.family.walls)
 
         m = len(anchor.centre)
         self._lean = np.zeros((m * spec.scaled_errors, layout.size))
         row_program, row_data, row_scalars = self._row_program()
+        series = int(np.isin(row_program.code[:, 0], SUMMED).sum())
+        self.rows = 0 if self.integrated else len(spec.response.y) * (1 + SERIES_COST * series)
         self._seal(self._hyper(row_scalars), self._design(row_program, row_data), self._serial())
         if spec.scaled_errors:
             # The correlations move sigma's coefficients, which frozen weights cannot follow. As
