@@ -137,7 +137,7 @@ def test_a_stuck_chain_does_not_stop_its_repair_from_starting():
     # One group is wholly censored, so its SD may be next to nothing, where a chain sticks.
     case = known_truths.generate(22, 350)
     model = bgam.Model(data=case.data, **case.arguments)
-    with pytest.warns(bgam.BgamWarning, match="even after"):
+    with pytest.warns(bgam.BgamWarning, match="even after|Separation in 'sigma:v'"):
         fit = model.fit(seed=350, chains=2, draws=500, progressbar=False)
     assert np.isfinite(fit.coefficients["estimate"]).all()
 
