@@ -29,7 +29,8 @@ from bgam.specification import (
     times,
     unpenalised_key,
 )
-from bgam.survival.nodes import at_nodes
+from bgam.survival.courses import are_shared
+from bgam.survival.nodes import for_pilots
 from bgam.survival.refinement import refined
 from bgam.threads import one_blas_thread
 
@@ -153,23 +154,25 @@ def _grow_at_nodes(
     def planned(choices: Choices | None) -> tuple[Design, list[FreeBasis]]:
         (design, free), clock = plan(choices), spec.design.clock
         if clock and design.clock and design.clock.density > clock.density:
-            raise _TooCoarseError(design.clock)
-        return at_nodes(replace(spec, design=design.timed_by(clock))).design, free
+            clock = design.clock
+            if not are_shared(spec):
+                raise _TooCoarseError(clock)
+        return for_pilots(replace(spec, design=design.timed_by(clock))).design, free
 
     whole = None
     while whole is None:
         try:
-            whole, pilot = grow(at_nodes(spec), bases, planned)
+            whole, pilot = grow(for_pilots(spec), bases, planned)
         except _TooCoarseError as error:
             spec = replace(spec, design=spec.design.timed_by(*error.args))
     whole = whole.observed
     # A model that no pilot fits keeps its rule, and its fit will say what is wrong.
     with one_blas_thread(), np.errstate(all="ignore"), suppress(NoStartError):
-        pilot = pilot or pilot_fit(at_nodes(whole))
+        pilot = pilot or pilot_fit(for_pilots(whole))
         while clock := refined(whole, pilot.criterion.model, pilot.state):
             # The old pilot is let go first, as it is nearly as large as the new.
             whole, pilot = replace(whole, design=whole.design.timed_by(clock)), None
-            pilot = pilot_fit(at_nodes(whole))
+            pilot = pilot_fit(for_pilots(whole))
     return whole, pilot
 
 

@@ -29,7 +29,7 @@ from bgam.posterior import Posterior
 from bgam.results.estimates.student import wald_tail
 from bgam.results.reports.tables import has_scale
 from bgam.specification import Specification
-from bgam.survival.nodes import at_nodes
+from bgam.survival.nodes import for_empirical_bayes
 
 SIMULATIONS = 20_000
 # Past the simulations' hundredth largest value, the tail is continued by a formula.
@@ -126,7 +126,7 @@ class _Working:
             for penalty in term.penalties:
                 if term.kind == "smooth" and penalty.fixed is None:
                     hyper[penalty.key] = max(hyper[penalty.key], 0.1 * floor * penalty.unit)
-        criterion, state = criterion_at(at_nodes(spec), "reml", hyper)
+        criterion, state = criterion_at(for_empirical_bayes(spec), "reml", hyper)
         model, mode = criterion.model, state.mode
         self.hyper, self.mean = hyper, model.to_beta(mode.delta)
         self.covariance = in_user_units(model.layout, mode.factor.root, mode.factor.local_roots)

@@ -1,17 +1,21 @@
 """The methods of fitting by name."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 from bgam.arguments import choice
-from bgam.engines.empirical.fitting import Optimum
+from bgam.engines.empirical.fitting import Optimum, pilot_fit
 from bgam.engines.empirical.projection import fit_projected
 from bgam.errors import BgamError
+from bgam.latent.search import NoStartError
 from bgam.posterior import Posterior
 from bgam.specification import Specification
-from bgam.survival.nodes import at_nodes, for_rows
+from bgam.survival.courses import are_shared
+from bgam.survival.nodes import at_nodes, for_empirical_bayes, for_pilots, for_rows
+from bgam.threads import one_blas_thread
 
 
 @dataclass(frozen=True)
@@ -48,8 +52,13 @@ class Engine:
         if spec.family.running and not self.by_likelihood:
             raise BgamError("GCV cannot fit a hazard. Use fit('reml') or fit('nuts').")
         read = {name: value for name, value in options.items() if name in self.options}
-        read |= {"pilot": pilot} if self.resumes else {}
-        return for_rows(self.run(at_nodes(spec), seed=seed, **read), spec)
+        if not self.resumes:
+            return self.run(at_nodes(spec), seed=seed, **read)
+        if pilot is None and are_shared(spec):
+            # This is the pilot that sized the bases, so that every fit takes the same path.
+            with one_blas_thread(), suppress(NoStartError):
+                pilot = pilot_fit(for_pilots(spec))
+        return for_rows(self.run(for_empirical_bayes(spec), seed=seed, pilot=pilot, **read), spec)
 
 
 def _nuts(spec: Specification, **options: Any) -> Posterior:

@@ -3,7 +3,7 @@
 A row's log-likelihood is ``event * eta(stop) - sum(weight * exp(eta(node)))``, which is that of
 Poisson counts at its nodes. The two specifications have the same coefficients, hyperparameters and
 priors, so a posterior of one is a posterior of the other. Only what builds a `LatentModel` sees the
-nodes.
+nodes. A search can do without them if the rows share their courses, and is then far quicker.
 """
 
 from dataclasses import dataclass, fields, replace
@@ -27,6 +27,8 @@ from bgam.formula.nodes import Node
 from bgam.frequencies import Frequencies
 from bgam.posterior import Posterior
 from bgam.specification import Specification
+from bgam.survival.courses import are_shared
+from bgam.survival.likelihood import SummedLikelihood
 from bgam.symbolic import Value
 
 _OFFSET = "offset at the node"
@@ -66,6 +68,22 @@ class _NodeDesign(Design):
                 repeated = Repeated(values, self.nodes.rows)
                 found.append(np.asarray(repeated) if term.grouping else repeated)
         return tuple(found)
+
+
+class _RowDesign(_NodeDesign):
+    """The same with one node for each row, at its stop."""
+
+    @cached_property
+    @override
+    def nodes(self) -> Nodes:
+        response = self.whole.response
+        rows = np.arange(len(response.y))
+        return Nodes(rows, response.y, response.y - response.starts, rows, rows)
+
+    @cached_property
+    @override
+    def training(self) -> tuple[Any, ...]:
+        return self.whole.design.training
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -135,6 +153,12 @@ class _NodeSpecification(Specification):
         return _as(Specification, self, design=design, family=whole.family, response=whole.response)
 
 
+class _RowSpecification(_NodeSpecification):
+    """A model whose design is a `_RowDesign`, so that only its likelihood knows the integral."""
+
+    likelihood = SummedLikelihood
+
+
 def _as(kind: type[Specification], spec: Specification, **changes: Any) -> Specification:
     return kind(**{field.name: getattr(spec, field.name) for field in fields(spec)} | changes)
 
@@ -146,13 +170,27 @@ def nodes_of(spec: Specification) -> Nodes:
 
 
 def at_nodes(spec: Specification) -> Specification:
-    """Return the model that the engines fit: for all but a hazard, the model itself."""
-    if spec.design.clock is None:
-        return spec
+    """Return the model with a separate density for each row: for all but a hazard, itself."""
+    return _restated(spec, _NodeSpecification, _NodeDesign) if spec.design.clock else spec
+
+
+def for_pilots(spec: Specification) -> Specification:
+    """Return the quickest model for Laplace's approximation."""
+    return _restated(spec, _RowSpecification, _RowDesign) if are_shared(spec) else at_nodes(spec)
+
+
+def for_empirical_bayes(spec: Specification) -> Specification:
+    """Return the quickest model in which the frailties, if any, can be integrated out."""
+    return (at_nodes if any(term.grouping for term in spec.design.terms) else for_pilots)(spec)
+
+
+def _restated(
+    spec: Specification, kind: type[Specification], placed: type[_NodeDesign]
+) -> Specification:
     own = {field.name: getattr(spec.design, field.name) for field in fields(Design)}
     offsets = {"mu": (Numeric(_OFFSET, Node("name", _OFFSET)),)}
     own |= {"data": pd.DataFrame(), "offsets": offsets, "clock": None}
-    design, whole = _NodeDesign(**own, whole=spec), spec.response
+    design, whole = placed(**own, whole=spec), spec.response
     nodes = design.nodes
     events, counts = np.zeros((2, len(nodes.rows)))
     events[nodes.lasts], counts[nodes.lasts] = whole.events, whole.weights
@@ -168,7 +206,7 @@ def at_nodes(spec: Specification) -> Specification:
         level=float(spec.family.start(whole)[0]),
     )
     family = _NodeCounts(spec.family.link)
-    return _as(_NodeSpecification, spec, design=design, family=family, response=response)
+    return _as(kind, spec, design=design, family=family, response=response)
 
 
 def timeless(spec: Specification) -> Specification:

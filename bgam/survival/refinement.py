@@ -14,6 +14,7 @@ from bgam.design.terms.grouping import by_level
 from bgam.errors import warn
 from bgam.latent.model import Conditional, LatentModel
 from bgam.specification import Specification
+from bgam.survival.likelihood import SummedLikelihood
 
 # In standard errors.
 TOLERANCE = 0.015
@@ -29,12 +30,18 @@ def refined(spec: Specification, model: LatentModel, at: Conditional) -> Clock |
     clock = spec.design.clock
     assert clock is not None
     beta, root = model.to_beta(at.mode.delta), _root(spec, model, at)
+    changes = model.coordinates.change(root[model.layout.place].T).T
 
     def pulls(density: float) -> Floats:
-        return _expected(spec, replace(clock, density=density), beta) @ root
+        return _expected(spec, replace(clock, density=density), beta) @ changes
+
+    def better(density: float) -> Floats:
+        if isinstance(model.likelihood, SummedLikelihood):
+            return model.likelihood.expected_score(at.mode.delta) @ root
+        return pulls(FINER * density)
 
     density, own = clock.density, pulls(clock.density)
-    while not (error := np.linalg.norm(pulls(FINER * density) - own)) < TOLERANCE:
+    while not (error := np.linalg.norm(better(density) - own)) < TOLERANCE:
         if density > DENSEST or not np.isfinite(error):
             if density == clock.density:
                 warn(
@@ -50,13 +57,12 @@ def refined(spec: Specification, model: LatentModel, at: Conditional) -> Clock |
 
 
 def _root(spec: Specification, model: LatentModel, at: Conditional) -> Floats:
-    """Return a root of the coefficients' covariance, if no curve were held quite straight."""
+    """Return a root of the coordinates' covariance, if no curve were held quite straight."""
     least = PLAUSIBLE / float(spec.response.weights @ spec.response.events) ** 0.5
     curves = {p.key for term in spec.design.terms if term.kind == "smooth" for p in term.penalties}
     hyper = {key: max(v, least) if key in curves else v for key, v in at.hyper.items()}
     weights = model.constrain(model.unconstrain(hyper))[1]
-    root = model.algebra.factorise(at.mode.system, weights).root
-    return model.coordinates.change(root[model.layout.place].T).T
+    return model.algebra.factorise(at.mode.system, weights).root
 
 
 def _expected(spec: Specification, clock: Clock, beta: Floats) -> Floats:

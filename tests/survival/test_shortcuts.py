@@ -1,12 +1,18 @@
 """The quick forms of a hazard's sums, against the sums written out."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy import sparse
+from survival.test_hazard import trial
 
+import bgam
 from bgam.design.repeated import Repeated
 from bgam.latent import repeats
 from bgam.latent.arrangement import Piece, block_product
+from bgam.latent.criterion import Criterion
+from bgam.survival.nodes import at_nodes, for_pilots
 
 
 @pytest.mark.parametrize("moving", [0, 3])
@@ -29,3 +35,27 @@ def test_repeated_columns_multiply_as_if_written_out(moving, nodes, monkeypatch)
     np.testing.assert_allclose(quick[3:11], whole[3:11])
     np.testing.assert_allclose(quick.squares(right), np.square(whole @ right).sum(axis=1))
     np.testing.assert_allclose(block_product(piece, weights, piece), whole.T * weights @ whole)
+
+
+@pytest.mark.parametrize(
+    ("formula", "method"),
+    [
+        ("Surv(time, event) ~ s(x) + arm * I(time > 0.4)", "reml"),
+        ("Surv(start, time, event) ~ s(time, by=arm) + offset(x) + offset(w * time)", "ml"),
+        ("Surv(time, event) ~ arm:log(time) + (x | site) + (1 | pair)", "reml"),
+    ],
+)
+def test_running_totals_give_the_criterion_of_many_nodes(formula, method):
+    data = trial(600, (0.8, 1.6), 0.5).assign(w=np.arange(600) % 3 + 1, pair=np.arange(600) // 6)
+    data["start"] = data["time"] * (np.arange(600) % 4) / 4
+    spec = bgam.Model(formula, data, "hazard", weights="w").specification
+    fine = replace(spec, design=spec.design.timed_by(replace(spec.design.clock, density=100.0)))
+    assert len(for_pilots(fine).copies) == len(data)
+    quick, slow = (Criterion(restate(fine), method) for restate in (for_pilots, at_nodes))
+    z = quick.model.unconstrain({p.key: p.start for p in spec.parameters})
+    ours, theirs = (each.differentiate(each.at(z)) for each in (quick, slow))
+    assert ours.value == pytest.approx(theirs.value, abs=2e-4)
+    for name in ("gradient", "neglected", "hessian"):
+        np.testing.assert_allclose(getattr(ours, name), getattr(theirs, name), atol=2e-4)
+    np.testing.assert_allclose(ours.mode.delta, theirs.mode.delta, atol=2e-4)
+    assert theirs.neglected.max() > 0.005

@@ -64,6 +64,8 @@ def criteria_of(
         constant = criterion.model.likelihood.cross_products(state.hyper).constant
         loglik = constant - n / 2 * (np.log(squares / n) + 1)
         loglik = state.mode.loglik if spec.known_scale else loglik
+    elif spec.likelihood:
+        loglik = state.mode.loglik
     else:
         # GCV has no estimate of the dispersion but Pearson's.
         own = spec.family_values(point, etas) if criterion.method == "gcv" else values

@@ -70,7 +70,7 @@ def optimum(spec: Specification, method: str, pilot: Optimum | None = None) -> O
         return Optimum(criterion, *minimise(criterion))
     # Every fit of the model takes the same path, whether or not its pilot has been kept.
     criterion, state, _ = pilot or pilot_fit(spec)
-    if criterion.method == method:
+    if criterion.method == method and criterion.spec.likelihood is spec.likelihood:
         return Optimum(criterion, *minimise(criterion, start=state))
     criterion = _criterion(spec, method)
     return Optimum(criterion, *minimise(criterion, start=state.z))

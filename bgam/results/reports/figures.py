@@ -32,7 +32,7 @@ from bgam.results.questions import Questions
 from bgam.results.reports import tables
 from bgam.results.reports.summary import criterion_name
 from bgam.specification import Specification
-from bgam.survival.nodes import at_nodes
+from bgam.survival.nodes import for_empirical_bayes
 from bgam.threads import quietly
 
 MOST_PANELS = 64
@@ -243,7 +243,7 @@ def profile_figure(spec: Specification, posterior: NormalPosterior, label: str) 
             + (f"Choose from {listing(free)}." if free else "Nor has any term of this fit.")
         )
     _check_room(len(names))
-    profiles = [profile(at_nodes(spec), posterior, name) for name in names]
+    profiles = [profile(for_empirical_bayes(spec), posterior, name) for name in names]
     figure, axes = panels(len(names), size=(4.6, 3.4))
     for ax, name, (tau, score) in zip(axes, names, profiles, strict=True):
         chosen = posterior.point[f"tau[{name}]"]
