@@ -3,7 +3,7 @@
 Given floats or arrays, the functions here compute with NumPy at once. Given an `Expr`, they
 build a graph, which `gradient` differentiates and `evaluator` turns into a NumPy function.
 `program.assemble` turns it into instructions for `machine.run`, which is compiled once for all
-models. Only `machine` and `elementary` import numba.
+models. Only `machine` and its parts import numba.
 """
 
 from bgam.symbolic.derivatives import gradient

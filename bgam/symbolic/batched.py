@@ -4,18 +4,18 @@ import math
 from typing import Any
 
 import numpy as np
-from numba import njit
 
 from bgam.arrays import Floats
 from bgam.symbolic import elementary as el
 from bgam.symbolic import incomplete, tweedie
+from bgam.symbolic.linking import linked
 
 # Beyond this shape, a difference of log gammas would cost the incomplete beta function its digits.
 LARGEST_SHAPE = 500.0
 # While the log of the Tweedie series is below about this, its terms can share one scale.
 LARGEST_SERIES = 400.0
 
-compiled = njit(error_model="numpy", no_cpython_wrapper=True, fastmath={"contract"})
+compiled = linked(fastmath={"contract"})
 _beta_level = el.inlined(incomplete.beta_level)
 _window = compiled(tweedie.window)
 

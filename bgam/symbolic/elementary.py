@@ -8,18 +8,17 @@ for most and absolute near the zeros of `gammaln` and `digamma`.
 import math
 from typing import Any
 
-from numba import njit, types
+from numba import types
 from numba.extending import intrinsic
 from numpy.polynomial import chebyshev
 from scipy import special
 
 from bgam.symbolic import hurwitz
 from bgam.symbolic.hurwitz import BERNOULLI
+from bgam.symbolic.linking import linked
 
 # Fusing multiply and add is the only liberty taken: reordering would undo the rounding tricks.
-inlined = njit(
-    forceinline=True, error_model="numpy", fastmath={"contract"}, no_cpython_wrapper=True
-)
+inlined = linked(forceinline=True, fastmath={"contract"})
 
 _LN2 = math.log(2.0)
 _LN2_HIGH = math.ldexp(round(math.ldexp(_LN2, 32)), -32)

@@ -10,13 +10,14 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import njit, types
+from numba import types
 from numba.extending import get_cython_function_address, intrinsic, register_jitable
 from scipy.special import cython_special
 
 from bgam.arrays import Floats, Ints
 from bgam.symbolic import batched, incomplete
 from bgam.symbolic import elementary as el
+from bgam.symbolic.linking import linked
 from bgam.symbolic.operations import Op
 
 # A function that takes several types has a variant for each, which Cython exports by its name.
@@ -87,7 +88,7 @@ def _one_at_a_time(op: int, a: float, b: float, c: float, functions: Ints) -> fl
     return math.log(value)
 
 
-@njit(nogil=True, error_model="numpy")
+@linked()
 def run(code: Ints, constants: Floats, functions: Ints, registers: Floats, width: int) -> None:
     """Execute a program on the first `width` columns of the registers.
 

@@ -2,12 +2,14 @@
 
 import numpy as np
 import pytest
+from numba import njit
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import special
 
 from bgam import symbolic as sym
+from bgam.symbolic import machine
 from bgam.symbolic.expression import ordered
-from bgam.symbolic.machine import function_table, run
+from bgam.symbolic.machine import function_table
 from bgam.symbolic.operations import Op
 from bgam.symbolic.program import assemble
 
@@ -17,6 +19,11 @@ rng = np.random.default_rng(0)
 EDGES = [0.0, 5e-324, 1e-310, 1e-300, 1, 2, 8, 709.7, 709.9, 745, 746, 1e300, np.inf, np.nan]
 POSITIVE = np.concatenate([EDGES, 10 ** rng.uniform(-20, 20, 3000), rng.uniform(0, 40, 3000)])
 REAL = np.concatenate([POSITIVE, -POSITIVE, rng.normal(size=3000)])
+
+
+@njit
+def run(code, constants, functions, registers, width):
+    machine.run(code, constants, functions, registers, width)
 
 
 def execute(outputs, *columns):

@@ -1,6 +1,6 @@
 """Pass arrays to compiled code through one pointer, and call BLAS and LAPACK from it.
 
-This is the one file that uses numba's internals, whose version is therefore bounded.
+This uses numba's internals, whose version is therefore bounded.
 """
 
 from functools import cache
@@ -8,21 +8,17 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import njit, types
+from numba import types
 from numba.extending import get_cython_function_address, intrinsic
 from numba.np.arrayobj import populate_array
 
 from bgam.arrays import Ints
+from bgam.symbolic.linking import linked
 
 # Only `entry` is called from outside; the rest is linked into it.
-inner = njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)
+inner = linked()
 # Sums may be reordered, which lets them use SIMD. NaN and infinity keep their meaning.
-summing = njit(
-    error_model="numpy",
-    no_cpython_wrapper=True,
-    no_cfunc_wrapper=True,
-    fastmath={"reassoc", "contract"},
-)
+summing = linked(fastmath={"reassoc", "contract"})
 
 _WORD = ir.IntType(64)
 
