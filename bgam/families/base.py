@@ -251,6 +251,10 @@ class Family(ABC):
         """If categories have no order, those but the first. Each is an extra with a formula."""
         return ()
 
+    def combinations(self, response: Response) -> Floats | None:
+        """Return, as rows, any fewer combinations of the predictors that fix the density."""
+        return None
+
     def ranks(self, y: Floats) -> Ints:
         """Number the categories of some responses from 0."""
         return np.searchsorted(self.scores, y)

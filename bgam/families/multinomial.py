@@ -57,6 +57,13 @@ class Multinomial(Categories):
             for level, own in zip(self.contrasts, others, strict=True)
         )
 
+    @override
+    def combinations(self, response: Response) -> Floats:
+        """Return the log odds against the commonest category, in an order that is the data's."""
+        first, *others = np.lexsort((self.levels, -self.counts(response)))
+        logits = np.diag([-1.0] + [1.0] * len(self.contrasts))
+        return logits[others] - logits[first]
+
     def _logits(self, eta: Any, p: Extras) -> list[Any]:
         """Return each category's log probability, up to a constant."""
         return [-eta, *(p[level] for level in self.contrasts)]

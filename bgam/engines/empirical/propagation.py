@@ -28,6 +28,8 @@ from bgam.latent.model import LatentModel
 NODES = (3, 5, 9, 15, 25, 41, 71)
 MOST_NODES = 1200
 QUADRATURE_ERROR = 2e-4
+# Without a subject's axis, about so many are shared out once. Three an axis would inflate the SDs.
+EVEN_NODES, EVEN_RANGE = 260, (4, 9)
 # The sites have settled when their changes, in units of the predictors' SDs, are this small.
 SETTLED = 1e-6
 MOST_SWEEPS = 80
@@ -80,13 +82,17 @@ class PropagatedLikelihood(GeneralLikelihood):
         self._ridge = RIDGE * model.spec.copies / model.spec.copies.sum()
         self._force = np.zeros(self.layout.size)
         self.counts = [NODES[1]] + [NODES[0]] * len(self.layout.offsets)
+        if (axes := self.observations.combinations) is not None:
+            each = int(np.clip(EVEN_NODES ** (1 / len(axes)), *EVEN_RANGE))
+            self.counts = [1, *[each] * len(axes), 1]
+            self._ridge *= 0.0  # It would single out the first predictor.
 
     def add_nodes(self, mode: Mode) -> bool:
         """Take as many nodes as a normal needs, and tell whether that is more than before."""
         assert isinstance(mode, Propagated)
         before, tilted = self.counts, mode.tilted
         given = self.observations, tilted.sites, tilted.scalars, tilted.spread
-        for k in range(len(before)):
+        for k in range(len(before) if self.observations.combinations is None else 0):
             while self.counts[k] < NODES[-1]:
                 more = list(self.counts)
                 more[k] = NODES[NODES.index(more[k]) + 1]
@@ -111,8 +117,10 @@ class PropagatedLikelihood(GeneralLikelihood):
         """Start without a mode, as there may be none, and with the other predictors kept still."""
         delta, observations = self._first_guess(scalars, weights), self.observations
         etas = self.layout.predict(delta)
-        stable = np.array(self.stable_weights(etas, scalars)) / observations.totals.sum(axis=1)
         sites = observations.tangent(etas, scalars)
+        if observations.combinations is not None:
+            return delta, sites  # No sweep would mend a weight on what the density ignores.
+        stable = np.array(self.stable_weights(etas, scalars)) / observations.totals.sum(axis=1)
         stable[1:], sites.scores[:, 1:] = 2.0, 0.0
         diagonal = stable.T[observations.rows, :, None] * np.eye(len(etas))
         return delta, Sites(sites.etas, sites.scores, diagonal)
@@ -213,7 +221,7 @@ class PropagatedLikelihood(GeneralLikelihood):
         layout, pushed = self.layout, copy(self)
         own = layout.ungrouped[layout.predictors[layout.ungrouped] > 0]
         # The predictors of categories are no spreads, and must all be treated alike.
-        if not own.size or layout.spec.family.contrasts:
+        if not own.size or self.observations.combinations is not None:
             return mode
         rows = mode.factor.root[own]
         whiten, responses = np.linalg.inv(np.linalg.qr(rows.T, mode="r").T), []

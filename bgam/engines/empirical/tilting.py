@@ -1,5 +1,6 @@
 """Each row's likelihood against a normal stand-in for it, by quadrature over its predictors."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
@@ -25,6 +26,8 @@ KEPT = 10_000_000
 # A predictor that is held still gets this share of the variance that its row alone would leave it,
 # so that the quadrature differences the density along it.
 JITTER = 1e-5
+# The nodes that seven categories need. Sparse and quasi-random rules do worse than Laplace's.
+LARGEST_RULE = 4**6
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,11 +71,13 @@ class Observations:
         They sum something over the copies in each row, and in each subject.
     constant
         What the rows' log-likelihood has beyond that of the copies.
+    combinations
+        Those of the predictors on which alone the density depends, if they are one fewer.
     """
 
     def __init__(self, layout: Arrangement, density: RowDensity) -> None:
         spec = self.spec = layout.spec
-        self.layout = layout
+        self.layout, self.combinations = layout, spec.family.combinations(spec.response)
         response, size = spec.response, len(spec.response.y)
         self.rows, counts, self.constant = np.arange(size), spec.copies, 0.0
         singles, split = response, spec.family.independent_trials and (response.trials != 1).any()
@@ -116,7 +121,11 @@ class Observations:
         return Sites(etas.T, found[:, :k], found[:, k:].reshape(-1, k, k))
 
     def spread(self, factor: Factorisation, sites: Sites) -> "PredictorRoots":
-        """Split the predictors' covariance, with ``u`` the total of a subject's main predictor."""
+        """Split the predictors' covariance, with ``u`` the total of a subject's main predictor.
+
+        Where only `combinations` count, none is the main one. There is then no ``u``, and the last
+        ``e`` leaves them all as they are.
+        """
         layout, codes = self.layout, self.layout.finest
         k, size = layout.offsets.shape
         shared, own = np.empty((size, k)), np.empty((size, k, k))
@@ -125,7 +134,7 @@ class Observations:
         passes = partial(layout.row_roots, root, factor.local_roots)
         kept = list(passes()) if size * k * (root.shape[1] + layout.width) < KEPT else None
         sums = np.zeros((codes.max() + 1, root.shape[1] + layout.width))
-        for rows, roots in kept or passes():
+        for rows, roots in (kept or passes()) if self.combinations is None else ():
             places = codes[rows, None] * sums.shape[1] + np.arange(sums.shape[1])
             weighted = roots[0] * self.spec.counts[rows, None]
             np.add.at(sums.reshape(-1), places.ravel(), weighted.ravel())
@@ -136,9 +145,12 @@ class Observations:
             roots -= shared[rows].T[..., None] * direction
             own[rows] = np.einsum("kij,lij->ikl", roots, roots)
         own = own[self.rows] + JITTER * self.own_variances(sites)[..., None] * np.eye(k)
-        return PredictorRoots(
-            shared[self.rows], np.sqrt(own) if k == 1 else np.linalg.cholesky(own)
-        )
+        if self.combinations is None:
+            own = np.sqrt(own) if k == 1 else np.linalg.cholesky(own)
+        else:
+            change = np.vstack([self.combinations, np.eye(1, k)])
+            own = np.linalg.inv(change) @ np.linalg.cholesky(change @ own @ change.T)
+        return PredictorRoots(shared[self.rows], own)
 
     def own_variances(self, sites: Sites) -> Floats:
         """Return the variance that each site alone leaves each predictor, up to its prior scale."""
@@ -222,10 +234,10 @@ class Tilted:
         sites, roots, count = self.sites, self.spread.root, len(self._inner)
         for first in range(0, len(roots), ROWS):
             rows = slice(first, first + ROWS)
-            root = roots[rows]
+            root, weights = roots[rows], sites.weights[rows]
             size = len(root)
             linear = np.einsum("ia,iab->bi", sites.scores[rows], root)
-            quadratic = np.einsum("iab,iac,icd->bdi", root, sites.weights[rows], root)
+            quadratic = np.einsum("iab,iac->bci", root, np.einsum("iab,ibc->iac", weights, root))
             coefficients = np.vstack([self._peak[rows], linear, -quadratic.reshape(-1, size) / 2])
             axes, step = np.ascontiguousarray(root.transpose(1, 2, 0)), BATCH // (size * count) + 1
             for start in range(0, len(self._outer), step):
@@ -268,7 +280,8 @@ class Tilted:
         unwhiten = invert(own) / self.power
         moved = np.einsum("iab,icb->iac", excess, root)
         variance = np.einsum("iab,ibc->iac", root, moved + root.mT)
-        weights = -np.einsum("iba,ibc,icd->iad", unwhiten, moved[:, 1:], invert(variance))
+        weights = np.einsum("iab,ibc->iac", moved[:, 1:], invert(variance))
+        weights = -np.einsum("iba,ibc->iac", unwhiten, weights)
         weights = (weights + weights.mT) / 2
         scores = np.einsum("iba,ib->ia", unwhiten, mean[:, 1:])
         scores += np.einsum("iab,ibc,ic->ia", weights, root, mean)
@@ -304,6 +317,8 @@ def _summing(weights: Floats, codes: Ints) -> sparse.csc_array:
 @cache
 def _rule(*counts: int) -> tuple[Floats, Floats]:
     """Return Gauss-Hermite nodes for a standard normal, as rows, and their masses."""
+    if math.prod(counts) > LARGEST_RULE:
+        raise np.linalg.LinAlgError("there are too many predictors for quadrature")
     rules = [hermegauss(count) for count in counts]
     nodes = np.array(list(product(*(points for points, _ in rules))))
     masses = np.prod(list(product(*(masses / masses.sum() for _, masses in rules))), axis=1)
@@ -316,5 +331,5 @@ def _powers(nodes: Floats) -> Floats:
 
 
 def _deviations(nodes: Floats) -> Floats:
-    """Return `_powers` less their means under a standard normal."""
-    return _powers(nodes) - np.append(0 * nodes[0], np.eye(nodes.shape[1]))
+    """Return `_powers` less their means under a standard normal, along the axes that have any."""
+    return _powers(nodes) - np.append(0 * nodes[0], np.diag(nodes.any(axis=0)))
