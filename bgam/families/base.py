@@ -76,6 +76,8 @@ class Family(ABC):
     independent_trials: ClassVar[bool] = True
     #: Whether a continuous response has a probability, and not a density, at zero.
     mass_at_zero: ClassVar[bool] = False
+    #: Whether a count above zero is at least 1 at any exposure, so that the mean has no rate.
+    truncated: ClassVar[bool] = False
     #: The extras whose random effects make the population's mean infinite.
     explosive: ClassVar[tuple[str, ...]] = ()
     #: The size of a large effect in the formula of an extra, where that is not 1.
@@ -268,6 +270,10 @@ class Family(ABC):
     def parameters(self, response: Response) -> tuple[Parameter, ...]:
         """Return the extras, with their default priors and starting values."""
         return ()
+
+    def null_extras(self, response: Response) -> dict[str, float]:
+        """Return the best constants for the extras that the null deviance must not leave fitted."""
+        return {}
 
     def report(self, values: Extras) -> Report:
         """Return the extras as users see them. `values` holds those without a formula."""

@@ -61,9 +61,9 @@ class Categories(Family):
             "Convert it with pandas.Categorical(values, ordered=True).",
         )
 
-    def counts(self, response: Response) -> Floats:
-        """Return the rows in each category, plus a half for a refit that has none."""
-        return np.bincount(self.ranks(response.y), response.weights, len(self.levels)) + 0.5
+    def counts(self, response: Response, more: float = 0.5) -> Floats:
+        """Return the rows in each category, and some `more` for a refit that has none."""
+        return np.bincount(self.ranks(response.y), response.weights, len(self.levels)) + more
 
     @override
     def row_deviance(self, rows: Rows, eta: Floats, p: Extras) -> Any:

@@ -71,8 +71,12 @@ class Hurdle(Family):
         return np.log(np.where(response.y > 0, response.y, np.exp(usual)))
 
     @override
+    def null_extras(self, response: Response) -> dict[str, float]:
+        return {"hu": float(self.frequencies(response).mean(response.y == 0))}
+
+    @override
     def parameters(self, response: Response) -> tuple[Parameter, ...]:
-        zeros = float(np.clip(self.frequencies(response).mean(response.y == 0), 0.02, 0.98))
+        zeros = float(np.clip(self.null_extras(response)["hu"], 0.02, 0.98))
         hu = Parameter(name="hu", upper=1.0, prior=Prior("Beta", alpha=1, beta=1), start=zeros)
         above = self._above(response)
         if self.positive.precision_weights:
@@ -273,11 +277,7 @@ class CountHurdle(Hurdle):
     """A hurdle before counts. The link acts on their mean before they are truncated."""
 
     discrete = True
-
-    @property
-    @override
-    def is_rate(self) -> bool:
-        return True
+    truncated = True
 
 
 @dataclass(frozen=True)

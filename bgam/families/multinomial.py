@@ -58,9 +58,14 @@ class Multinomial(Categories):
         )
 
     @override
+    def null_extras(self, response: Response) -> dict[str, float]:
+        first, *others = np.log(self.counts(response, 1e-12)).tolist()
+        return {level: own - first for level, own in zip(self.contrasts, others, strict=True)}
+
+    @override
     def combinations(self, response: Response) -> Floats:
         """Return the log odds against the commonest category, in an order that is the data's."""
-        first, *others = np.lexsort((self.levels, -self.counts(response)))
+        first, *others = np.lexsort((np.array(self.levels), -self.counts(response)))
         logits = np.diag([-1.0] + [1.0] * len(self.contrasts))
         return logits[others] - logits[first]
 

@@ -18,6 +18,7 @@ from bgam.errors import BgamError, listing
 from bgam.frequencies import Frequencies
 from bgam.posterior import Posterior
 from bgam.results import parameters
+from bgam.results.curves.chances import Chance, StandardisedChance
 from bgam.results.curves.grid import Grid, Plan
 from bgam.results.curves.matrices import levelled, unsummed
 from bgam.results.curves.request import Request, settled, term_request
@@ -366,7 +367,8 @@ def _mean(
 ) -> tuple[Mean, list[str]]:
     """Check complete rows and set up their mean; also return what should be said about them."""
     spec = estimand.spec
-    mean, notes = Mean(estimand=estimand, posterior=posterior, table=table, seed=seed), []
+    kind = Chance if spec.family.contrasts and estimand.scale == "probability" else Mean
+    mean, notes = kind(estimand=estimand, posterior=posterior, table=table, seed=seed), []
     if not len(table):
         return mean, []
     if (name := estimand.weight_column) in table.numbers:
@@ -495,7 +497,10 @@ def _averaged(plan: Plan, mean: Mean, grid: Grid, meaning: Meaning) -> Estimate:
 
 
 def _pooled(plan: Plan, grid: Grid, mean: Mean) -> Quantity:
-    found = mean if plan.others is None else Standardised(mean, plan.others, tuple(plan.stretches))
+    kind: Any = StandardisedChance if isinstance(mean, Chance) else Standardised
+    found: Quantity = (
+        mean if plan.others is None else kind(mean, plan.others, tuple(plan.stretches))
+    )
     if len(grid.table) == len(grid.layout.grid):
         return found
     return WeightedSum.of(found, grid.targets, np.arange(len(grid.table)), grid.shares)

@@ -241,6 +241,7 @@ def test_terms(terms, family):
         ("count ~ te(x, id, bs=c('cr', 're'), k=3) + (1 | day)", "poisson", {}, 3),
         ("y ~ te(x, id, bs=c('ad', 're'), k=6, m=3) + (1 | day)", "gaussian", {}, 3),
         (["y ~ x + (1 | id)", "sigma ~ (1 | id) + (1 | day)"], "gaussian", {}, 3),
+        ("grade ~ s(x, k=4) + (1 | id) + (1 | day)", "multinomial", {}, 3),
         ("y ~ (1 | id) + (1 | day) + x", "gaussian", {"priors": {"x": Prior("Logistic")}}, 3),
         ("y ~ (1 | id) + (1 | day)", "gaussian", {"correlation": ARMA("day", "id")}, 3),
         ("count ~ x + (1 | id)", "poisson", {"correlation": ARMA("day", "id")}, 2),

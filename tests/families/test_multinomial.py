@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from results.fitted_examples import matrix, with_draws
 from scipy import special, stats
 
 import bgam
@@ -45,13 +46,60 @@ def table(estimate, column="estimate"):
 
 @pytest.mark.parametrize("order", ["bca", "cab"])
 def test_the_first_category_does_not_matter(order):
-    ours, theirs = (fitted(each).predict() for each in ("abc", order))
-    assert_allclose(table(ours), table(theirs), atol=0.01)
-    # Random effects are integrated out approximately, so compare the SDs without them.
-    fits = [model(each, "y ~ g + s(x, k=6)").fit("reml") for each in ("abc", order)]
+    fits = fitted(), fitted(order)
     assert_allclose(*(table(fit.predict()) for fit in fits), atol=1e-4)
-    assert_allclose(*(table(fit.predict(), "sd") for fit in fits), rtol=0.1)
-    assert fits[0].aic == pytest.approx(fits[1].aic, abs=0.05)
+    assert fits[0].aic == pytest.approx(fits[1].aic, abs=0.01)
+    odds = [
+        fit.predict(scale="link", parameter=name).to_frame()
+        for fit, name in zip(fits, (order[0], "a"), strict=True)
+    ]
+    assert_allclose(odds[0]["sd"], odds[1]["sd"], rtol=2e-3)
+
+
+def test_the_marginal_likelihood_is_the_integral_over_subjects():
+    fit = model(formula="y ~ x + (1 | id)").fit("ml")
+    odds = np.c_[np.zeros(len(DATA)), table(fit.predict(scale="link", random="typical"))]
+    sds = [fit.posterior.point[f"tau[{name}:(1|id)]"] for name in ("shared", "b", "c")]
+    root = np.linalg.cholesky(sds[0] ** 2 + np.diag(sds[1:]) ** 2)
+    z = np.array(list(itertools.product(np.linspace(-5, 5, 41), repeat=2)))
+    logs = special.log_softmax(odds[:, None] + np.pad(z @ root.T, [(0, 0), (1, 0)]), axis=2)
+    logs = logs[DATA.index, :, pd.Categorical(DATA["y"]).codes].reshape(-1, 10, len(z)).sum(axis=1)
+    exact = special.logsumexp(logs, axis=1, b=special.softmax(-(z**2).sum(axis=1) / 2)).sum()
+    assert fit.marginal_loglik == pytest.approx(exact, abs=0.1)
+
+
+def test_too_many_categories_for_quadrature_warn():
+    data = DATA.assign(y=DATA["y"] + (DATA.index % 4).astype(str))
+    with pytest.warns(bgam.BgamWarning, match="could not be integrated out"):
+        bgam.Model("y ~ (1 | g)", data, "multinomial").fit("ml")
+
+
+def test_the_null_deviance_is_that_of_the_categories_shares():
+    counts = DATA["y"].value_counts()
+    null = -2 * counts @ np.log(counts / len(DATA))
+    assert fitted().deviance_explained == pytest.approx(1 - fitted().deviance / null)
+
+
+@pytest.mark.parametrize(("random", "error"), [("typical", 1e-12), ("population", 0.003)])
+def test_a_standardised_curve_is_the_average_of_the_rows(random, error):
+    data = DATA.assign(z=np.arange(len(DATA)) % 40 / 40)
+    fit = with_draws(bgam.Model("y ~ g * x + z + (1 | id)", data, "multinomial").fit("reml"), 4)
+    curve = fit.curve("x", at={"x": [0.1, 0.2, 0.3, 0.4]}, others="average", random=random)
+
+    def average(x):
+        draws = np.asarray(fit.predict(data.assign(x=x), random=random).draws)
+        return draws.reshape(4, -1, 3).mean(axis=1)
+
+    assert_allclose(matrix(curve)[:, 3:6], average(0.2), atol=error)
+    slope = (average(0.2 + 1e-5) - average(0.2 - 1e-5)) / 2e-5
+    assert_allclose(matrix(curve.derivative())[:, 3:6], slope, atol=max(5 * error, 1e-8))
+
+
+def test_the_slope_of_a_population_probability_is_its_difference():
+    fit, x = with_draws(fitted(), 4), np.array([0.3 - 1e-5, 0.3, 0.3 + 1e-5])
+    curve = fit.curve("x", at={"x": x})
+    values, slopes = (matrix(each).reshape(4, 3, 3) for each in (curve, curve.derivative()))
+    assert_allclose(slopes[:, 1], (values[:, 2] - values[:, 0]) / 2e-5, atol=1e-7)
 
 
 def test_every_pair_of_categories_has_the_same_prior():

@@ -64,3 +64,17 @@ def test_smooths_are_mgcvs(name):
         found = fit.predict(data.iloc[case["at"]], scale="link", parameter=parameter).to_frame()
         assert_allclose((found["estimate"] - link) / se, 0, atol=0.01)
         assert_allclose(found["sd"], se, rtol=0.1)
+
+
+def test_a_hurdles_null_model_has_one_share_of_zeros():
+    _, data, fit = fitted("hurdle_poisson, quine, glmmTMB", "ml")
+    null = bgam.Model("Days ~ 1", data, "hurdle_poisson").fit("ml")
+    assert fit.deviance_explained == pytest.approx(1 - fit.deviance / null.deviance)
+
+
+def test_a_hurdles_curve_is_at_the_median_exposure_in_any_unit():
+    _, data, fit = fitted("hurdle_poisson, epil, glmmTMB", "ml")
+    formulas = CASES["hurdle_poisson, epil, glmmTMB"]["formula"]
+    other = bgam.Model(formulas, data.assign(base=1e4 * data["base"]), "hurdle_poisson").fit("ml")
+    expected = fit.curve("lage", n=3, at={"base": data["base"].median()}).to_frame()["estimate"]
+    assert_allclose(other.curve("lage", n=3).to_frame()["estimate"], expected, rtol=1e-5)

@@ -13,6 +13,8 @@ def log_density(case, structure, rows, eta, p):
     if family == "ordinal":
         below = special.expit(np.r_[-np.inf, -1, p["cutpoint"], np.inf][:, None] - eta)
         return np.log(np.diff(below, axis=0)[np.unique(y, return_inverse=True)[1], range(len(y))])
+    if family == "multinomial":
+        return special.log_softmax(eta, 0)[np.unique(y, return_inverse=True)[1], range(len(y))]
     if family == "binomial":
         return stats.binom.logpmf(np.round(y * w), w, mu)
     if family == "beta_binomial":

@@ -1,5 +1,6 @@
 """Hypothesis strategies for whole models, and a list of examples that covers every part."""
 
+from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
 
@@ -8,6 +9,7 @@ from hypothesis import strategies as st
 from properties.generated import FIRST_FAMILIES, LINKS, STRUCTURES, TERMS, generate
 
 GCV = ("gaussian", "binomial", "poisson", "gamma")
+SPHERE = "x + s(lat, long, bs='sos', k=12)"
 
 
 class Recipe(NamedTuple):
@@ -53,6 +55,8 @@ def _covering():
         yield Recipe(i, terms, family, structure, hazard, methods[i % len(methods)])
     for i, family in enumerate(name for name in LINKS if name not in FIRST_FAMILIES):
         yield Recipe(i, list(TERMS)[2 * i], family, None, "plain", ["reml", "ml"][i % 2])
+    yield Recipe(1, "s(x, by=g, k=5, id=1) + (1 | id)", "multinomial", None, "plain", "reml")
+    yield Recipe(0, SPHERE, "gaussian", None, "plain", "reml")
 
 
 COVERING = list(_covering())
@@ -76,5 +80,10 @@ def for_all_models(test):
 @cache
 def fitted(recipe):
     """Return a recipe's case, its fit, and the rows that the fit kept."""
-    case = generate(*recipe)
+    if recipe.terms == SPHERE:
+        case = generate(*recipe._replace(terms="x + s(month, bs='cc', k=6, period=12)"))
+        data = case.data.assign(lat=120 * case.data["z"] - 180, long=30 * case.data["month"])
+        case = replace(case, formula=[f"y ~ {SPHERE}"], data=data)
+    else:
+        case = generate(*recipe)
     return case, case.fit(), case.data.dropna()

@@ -21,8 +21,13 @@ from bgam.results.means.log_likelihood import pointwise
 pytestmark = pytest.mark.filterwarnings("ignore::bgam.BgamWarning", "error::RuntimeWarning")
 
 
+def main(fit):
+    """Name the main predictor, or else the last category's."""
+    return ("mu", *fit.specification.family.contrasts)[-1]
+
+
 def link(fit, rows=None):
-    return fit.predict(rows, scale="link").to_frame()[["estimate", "sd"]]
+    return fit.predict(rows, scale="link", parameter=main(fit)).to_frame()[["estimate", "sd"]]
 
 
 def assert_same_fit(actual, expected):
@@ -38,10 +43,8 @@ def offset(case, rows):
 
 def test_the_examples_reach_every_part():
     elsewhere = {"bernoulli", "hazard", "weibull"}  # tests/survival has the last two's invariances.
-    elsewhere.add("multinomial")  # It has several means for each row, and its own file of tests.
-    assert {recipe.family for recipe in COVERING} == set(LINKS) >= set(FAMILIES) - elsewhere
+    assert {recipe.family for recipe in COVERING} >= {*LINKS, *FAMILIES} - elsewhere
     built_in = {name for name, basis in registered().items() if "bgam." in basis.__module__}
-    built_in.remove("sos")  # Degrees cannot be rescaled; the sweep and tests/parity have it.
     assert built_in <= {"tp", *re.findall(r"bs='(\w+)'", str(COVERING))}
     assert {recipe.structure for recipe in COVERING} == {None, *STRUCTURES}
     assert {recipe.method for recipe in COVERING} == {"reml", "ml", "gcv"}
@@ -118,11 +121,15 @@ def test_a_rows_prediction_depends_on_that_row_alone(recipe):
 def test_terms_differences_and_slopes_agree_with_predictions(recipe):
     case, fit, kept = fitted(recipe)
     rows = kept.iloc[:5]
-    labels = [term.label for term in fit.specification.design.terms if term.predictor == "mu"]
+    terms = fit.specification.design.terms
+    labels = [term.label for term in terms if term.predictor == main(fit)]
+    # A category's smooth holds the shared one, but its random effects do not.
+    labels += [t.label for t in terms if t.grouping and t.predictor == "mu" != main(fit)]
     parts = [fit.term(label, rows).to_frame()["estimate"] for label in labels]
     assert_allclose(sum(parts) + offset(case, rows), link(fit, rows)["estimate"], atol=1e-8)
 
-    columns = set(fit.specification.design.columns) & {"z", "g", "stage", "month", "region", "id"}
+    columns = {"z", "g", "stage", "month", "region", "id", "lat", "long"}
+    columns &= set(fit.specification.design.columns)
     columns = [name for name in columns if re.search(rf"\b{name}\b", " ".join(case.formula))]
     if case.family == "lognormal" and recipe.structure == "unstructured":
         columns.append("visit")  # The mean depends on the visit's SD.
@@ -132,7 +139,7 @@ def test_terms_differences_and_slopes_agree_with_predictions(recipe):
     at = {name: row[name].iloc[0] for name in columns} | {"x": [row["x"].iloc[0]]}
 
     def mean(**changes):
-        return fit.predict(row.assign(**changes), random="typical").to_frame()["estimate"].iloc[0]
+        return fit.predict(row.assign(**changes), random="typical").to_frame()["estimate"].values
 
     at = {name: value for name, value in at.items() if name != "id"}
     slope = fit.curve("x", at=at, random="typical").derivative().to_frame()["estimate"]
@@ -141,7 +148,8 @@ def test_terms_differences_and_slopes_agree_with_predictions(recipe):
     if "g" in at and "g/id" not in recipe.terms:
         curves = fit.curve("x", by="g", at=at | {"g": ["a", "b", "c"]}, random="typical")
         differences = [mean(g=level) - mean(g="a") for level in "bc"]
-        assert_allclose(curves.difference("g").to_frame()["estimate"], differences, atol=1e-8)
+        found = curves.difference("g").to_frame()["estimate"]
+        assert_allclose(found, np.ravel(differences), atol=1e-8)
 
 
 LOAD = """
@@ -182,6 +190,11 @@ def test_the_pointwise_log_density_is_scipys(recipe):
     parts = fit.design_matrix(kept) * draw["beta"]
     second = parts.columns.str.match(r"(sigma|shape|phi|zi|hu):")
     eta = parts.loc[:, ~second].sum(axis=1).to_numpy() + offset(case, kept)
+    if fit.specification.family.contrasts:
+        # The shared terms count against the first category.
+        names = ["shared", *fit.specification.family.contrasts]
+        eta = np.array([parts.filter(regex=f"^{name}:").sum(axis=1) for name in names])
+        eta[0] *= -1
     if second.any():
         name = fit.specification.design.predictors[1]
         value = np.exp(parts.loc[:, second].sum(axis=1))

@@ -150,15 +150,16 @@ def test_a_curve_is_the_prediction_at_the_rows_that_it_names(recipe):
     fit, shares = at_estimates(fit), np.ones(len(kept))
     if "weights" in case.options:
         shares = kept["w"].to_numpy()
-    if "offset" in case.formula[0] and re.search("poisson|negative", case.family):
+    if "offset" in case.formula[0] and re.match("(zero.*)?(poisson|negative)", case.family):
         shares = shares * kept["exposure"].to_numpy()
     curve = fit.curve("x", n=3)
     text = " ".join(repr(curve).split())
     held = re.findall(r"(\w+) = ([\d.]+) \(its median\)", text)
     averaged = re.search(r"observed shares: ([\w, ]+)", text)
     columns = averaged[1].split(", ") if averaged else []
-    rows = kept[columns].assign(exposure=1.0, **{name: float(value) for name, value in held})
-    for x, estimate in curve.to_frame()[["x", "estimate"]].to_numpy():
+    rows = kept[columns].assign(exposure=1.0).assign(**{name: float(v) for name, v in held})
+    for x, own in curve.to_frame().groupby("x")["estimate"]:
         each = fit.predict(rows.assign(x=x), random="population").to_frame()["estimate"]
+        expected = np.average(each.to_numpy().reshape(len(rows), -1), 0, shares)
         # The notes give four digits.
-        assert estimate == pytest.approx(np.average(each, weights=shares), rel=3e-3, abs=2e-3)
+        assert own.to_numpy() == pytest.approx(expected, rel=3e-3, abs=2e-3)

@@ -50,7 +50,7 @@ def fitted(*formulas, family="gaussian", link=None, **options):
 def with_draws(fit, count=400, latent=None, **factors):
     """Give a model draws with every parameter varying, as NUTS would, without running it."""
     rng = np.random.default_rng(5)
-    hyper = {}
+    hyper = {key: np.full(count, value) for key, value in fit.specification.fixed.items()}
     for p in fit.specification.parameters:
         centre = p.unconstrain(fit.posterior.point[p.key]) + np.log(factors.get(p.name, 1))
         hyper[p.key] = np.asarray(p.constrain(centre + 0.1 * rng.standard_normal(count)))

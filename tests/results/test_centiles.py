@@ -4,6 +4,7 @@ import pickle
 
 import numpy as np
 import pytest
+from families.cases import Hurdle, SinhArcsinh
 from results.fitted_examples import fitted, matrix, panel, with_draws
 from scipy import special, stats
 
@@ -87,6 +88,49 @@ def test_zeros_count(family):
     assert (centiles["upper"][::2] == 0).all()
     simulated = np.quantile(matrix(fit.simulate(rows)), 0.8, axis=0)
     np.testing.assert_allclose(centiles["estimate"][1::2], simulated, rtol=0.1)
+
+
+def hurdle(family):
+    return lambda eta, hu, p: Hurdle(special.expit(hu), FAMILIES[family][1](eta, p))
+
+
+def sinh_arcsinh(eta, log_sigma, p):
+    return SinhArcsinh(eta, np.exp(log_sigma), p["skew"], p["tail"])
+
+
+TWO_PARTS = {
+    "hurdle_poisson": ("zeros", "hu", hurdle("poisson")),
+    "hurdle_negative_binomial": ("zeros", "hu", hurdle("negative_binomial")),
+    "hurdle_gamma": ("I(positive * (zeros > 0))", "hu", hurdle("gamma")),
+    "hurdle_lognormal": ("I(positive * (zeros > 0))", "hu", hurdle("lognormal")),
+    "shash": ("y", "sigma", sinh_arcsinh),
+}
+
+
+@pytest.mark.parametrize("family", TWO_PARTS)
+def test_centiles_with_a_second_formula_and_effects_in_both(family):
+    (response, second, law), z = TWO_PARTS[family], Z[::10]
+    formulas = f"{response} ~ x + (1 | id)", f"{second} ~ z + (1 | id)"
+    fixed = {"tau[(1|id)]": 0.2, f"tau[{second}:(1|id)]": 0.5}
+    fixed |= {"skew": 0.4, "tail": 0.8} if family == "shash" else {}
+    fit = with_draws(bgam.Model(formulas, panel(), family, fixed=fixed, like="mgcv").fit("reml"), 6)
+    p, rows = {key: draws[:, None, None] for key, draws in fit.posterior.hyper.items()}, panel()[:4]
+    eta, other = (
+        matrix(fit.predict(rows, scale="link", parameter=name, random="typical"))[..., None]
+        for name in ("mu", second)
+    )
+    for random, nodes in (("typical", np.zeros(1)), ("population", z)):
+        shares, nodes = special.softmax(-(nodes**2) / 2), nodes[:, None, None, None]
+        subjects = law(eta + 0.2 * nodes, other + 0.5 * nodes[:, None], p)
+        found = matrix(fit.predict(rows, scale="quantile", q=Q, random=random)).reshape(6, 4, 3)
+        at, below = (
+            np.tensordot(np.outer(shares, shares), subjects.cdf(y))
+            for y in (found, found - (1 if fit.specification.family.discrete else 1e-9))
+        )
+        assert (at > np.subtract(Q, 5e-5)).all()
+        assert (below < np.add(Q, 5e-5)).all()
+        assert found[..., 2].all()
+        assert found[..., 0].any() == (second == "sigma")
 
 
 def test_a_formula_for_sigma_with_its_own_effects_and_weights():

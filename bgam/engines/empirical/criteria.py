@@ -90,6 +90,11 @@ def _null_deviance(spec: Specification, values: dict[str, Floats]) -> float:
     """Return the least deviance of a constant plus the offset, by successive parabolas."""
     family, rows = spec.family, spec.response.rows
     offset = spec.design.offset(spec.design.table)
+    constants, design = family.null_extras(spec.response), spec.design
+    for p in (p for p in spec.modelled if p.key in constants):
+        with np.errstate(divide="ignore"):
+            own = p.unconstrain(constants[p.key]) + design.offset(design.table, p.key)
+        values = values | {p.key: p.constrain(own)}
 
     def deviance(level: float) -> float:
         with np.errstate(all="ignore"):

@@ -98,7 +98,7 @@ class Plan:
             medians |= self._standardise(free, list(medians))
             self._describe({}, formulas)
         else:
-            self._settle_offsets(free)
+            medians |= self._settle_offsets(free)
             self._describe(medians, formulas)
         self.chosen = [c for c in self.held if c in request.at or not self.estimand.is_factor(c)]
         self.held |= medians
@@ -133,13 +133,19 @@ class Plan:
                 axis = replace(axis, only=np.union1d(points, inside), summed=summed)
             self.stretches[name] = axis
 
-    def _settle_offsets(self, free: list[str]) -> None:
+    def _settle_offsets(self, free: list[str]) -> dict[str, pd.Index]:
+        """Set the offsets that are not asked for to zero, or else return their columns' medians."""
         estimand, request = self.estimand, self.request
+        if estimand.spec.family.truncated:
+            self.without = []
+            own = (c for c in estimand.offset_columns if c not in (*request.names, *free))
+            return {name: self._usual(name) for name in own}
         # Narrowing a curve with `at` must not turn a rate into a count.
         asked = [c for c in request.names if c in request.stated or c not in estimand.covariates]
         counted, neutral = offsets.completed(estimand.offsets, asked, [*request.names, *free])
         self.without = [offset for offset in estimand.offsets if offset not in counted]
         self.held |= {name: self._decoded(name, np.array([v])) for name, v in neutral.items()}
+        return {}
 
     def _standardise(self, free: list[str], names: list[str]) -> dict[str, pd.Index]:
         """Take the data's rows, with their offsets and weights. Return stand-ins for those."""

@@ -23,7 +23,7 @@ from bgam.families.links import LINKS, Link
 from bgam.families.response import Rows
 from bgam.results.estimates.linear_forms import Along, Draws
 from bgam.results.estimates.operations.differences import differenced, local_spread, moved
-from bgam.results.estimates.quantity import Quantity
+from bgam.results.estimates.quantity import CHUNK, Quantity, chunks
 from bgam.results.means import heavy_tails
 from bgam.results.means.mean import Mean, Shifted
 from bgam.results.means.population import Input, normal_nodes
@@ -108,8 +108,14 @@ class Distribution:
         rule = heavy_tails.rule(np.nan_to_num(scale / unit), df, STRIP - 1, ndtr(-abs(self.z)))
         return [(name, (t * scale).clip(-most, most), w) for t, w in zip(*rule, strict=True)]
 
-    def _subjects(self) -> Iterator[tuple[dict[str, Floats], float]]:
-        for point in product(*self._rules):
+    def _subjects(self) -> Iterator[tuple[dict[str, Floats], Any]]:
+        rules = self._rules
+        if len(rules) > 1 and not self.heavy and (last := rules[-1][0][0]) != "mu":
+            # Along an axis of their own, these nodes share what does not depend on them.
+            adds, weights = (np.array([node[j] for node in rules[-1]]) for j in (1, 2))
+            parts = chunks(np.arange(len(adds)), 4 * CHUNK // self.etas[last].size)
+            rules = [*rules[:-1], [(last, adds[i], weights[i, None, None]) for i in parts]]
+        for point in product(*rules):
             own = dict(self.etas)
             for name, add, _ in point:
                 own[name] = own[name] + add
@@ -124,7 +130,8 @@ class Distribution:
                 own = ndtr((family.normal_part(y) - etas["mu"]) / self._normal_sd(values))
             else:
                 own = family.row_at_most(Rows(y, self.weights), etas["mu"], values)
-            total = total + weight * own
+            own = weight * own
+            total = total + (own.sum(axis=0) if np.ndim(weight) == 3 else own)
         return total
 
     def guess(self, z: float) -> Floats:
@@ -265,18 +272,19 @@ class Centile(Quantity):
 
 def affordable(mean: Mean, standardised: bool) -> Draws:
     """Return the draws to use: fewer than all if each takes a search, or two nested averages."""
-    family, posterior = mean.estimand.spec.family, mean.posterior
-    if mean.estimand.scale == "survival":
-        costly = standardised and mean.estimand.averaged
-    elif not mean.estimand.q:
-        costly = False
+    estimand, posterior = mean.estimand, mean.posterior
+    family = estimand.spec.family
+    if estimand.scale == "survival":
+        costly = standardised and estimand.averaged
+    elif not estimand.q:
+        # Several predictors have no one rule, over the rows or over the subjects.
+        costly = standardised and len(estimand.arguments) > 1
+        costly |= estimand.averaged and len(estimand.function(0, (), True).strips) > 1
     elif family.shifts:
         costly = standardised and not family.normal_errors
     else:
-        costly = standardised or mean.estimand.averaged or posterior.normal is not None
-    estimand = mean.estimand
-    several = estimand.averaged and len(set(estimand.varying) & set(estimand.arguments)) > 2
-    if not ((costly or several) and posterior.size > SOLVED_DRAWS):
+        costly = standardised or estimand.averaged or posterior.normal is not None
+    if not (costly and posterior.size > SOLVED_DRAWS):
         return Draws(posterior)
     return Draws(posterior, np.linspace(0, posterior.size - 1, SOLVED_DRAWS).astype(np.int64))
 

@@ -173,7 +173,7 @@ class MeanFunction:
                 moments = _logistic_moments(part[0], table, grids[0][1], self.moments)
                 values[block] = self.function(*part, *moments)[0]
             elif len(grids) > 2 and not self.growing:
-                values[block] = self._summed(part, spread, _scattered(len(grids)))
+                values[block] = self._summed(part, spread, scattered(len(grids)))
             elif len(grids) == 2:
                 values[block] = self._crossed(part, spread, grids)
             else:
@@ -210,7 +210,7 @@ class MeanFunction:
 
 
 @cache
-def _scattered(size: int) -> list[tuple[Floats, float]]:
+def scattered(size: int) -> list[tuple[Floats, float]]:
     """Return a rule for several normals: Sobol's points and their mirror images, whitened.
 
     A grid would take far too long. A probability is good to 0.002 for SDs of 1, 0.007 for 2.

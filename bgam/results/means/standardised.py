@@ -138,6 +138,10 @@ class Standardised(Quantity):
             for number, pool in enumerate(pools):
                 yield place, pool, (strata, tuple(sorted(classes)), own, number)
 
+    def _is_shifted(self, predictor: str) -> bool:
+        """Tell whether a pool's rule can shift a predictor."""
+        return predictor == self.mean.estimand.parameter
+
     def _roles(self, moving: set[str]) -> tuple[frozenset[str], set[str]]:
         """Find the other columns that do more than shift, and the grid's that shifts depend on."""
         estimand, names = self.mean.estimand, self.others.names
@@ -148,7 +152,7 @@ class Standardised(Quantity):
             read = [set(design.terms[n].columns) for n in estimand.fitted_terms(name)]
             read += [set(o.columns) for o in design.offsets[name] if o not in self.mean.without]
             for columns in read:
-                if name == estimand.parameter and columns.isdisjoint(moving):
+                if self._is_shifted(name) and columns.isdisjoint(moving):
                     shifting.append(columns)
                 else:
                     strata |= columns
