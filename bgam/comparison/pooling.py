@@ -51,11 +51,14 @@ def pooled(fits: Sequence[FitLike]) -> tuple[Specification, SampledPosterior, Ta
     first = specs[0].design
     data = pd.concat([spec.design.data for spec in specs], ignore_index=True)
     design = replace(first, data=data, sizes={}, notes=_unique(s.design.notes for s in specs))
+    if first.clock:
+        design = replace(design, clock=first.clock.joined([s.design.clock for s in specs]))
     probe = first.table
     if not all(_same(_sides(first, probe), _sides(spec.design, probe)) for spec in specs):
         raise _refusal("the response or an offset is scaled by each data set. Scale it beforehand")
     members = zip(*(spec.design.terms for spec in specs), strict=True)
-    terms = tuple(_pooled_term(each, probe) for each in members)
+    time = first.clock.column if first.clock else None
+    terms = tuple(_pooled_term(each, probe, time) for each in members)
     response = joined([spec.response for spec in specs])
     spec = replace(specs[0], design=replace(design, terms=terms), response=response)
     pairs = zip(terms, first.terms, strict=True)
@@ -124,7 +127,7 @@ def _sides(design: Design, probe: Table) -> Floats:
     return np.column_stack([design.outcome.read(probe, None).values, *offsets])
 
 
-def _pooled_term(members: Sequence[Term], probe: Table) -> Term:
+def _pooled_term(members: Sequence[Term], probe: Table, time: str | None) -> Term:
     first, values = members[0], members[0].values(probe)
     if all(_same(values, term.values(probe)) for term in members[1:]):
         return first
@@ -139,6 +142,12 @@ def _pooled_term(members: Sequence[Term], probe: Table) -> Term:
         return replace(first, names=names, products=products)
     assert isinstance(first, SmoothTerm)
     if len({tuple(v.expression for v in readings_of(term)) for term in members}) > 1:
+        if time in first.columns:
+            raise _refusal(
+                f"their times differ, and each chose its own scale for them in {first.label}. Give "
+                f"all one scale: in every smooth of {time}, write log({time} + c) with a c near "
+                "the earliest events, or bs='cr' to leave the time as it is"
+            )
         raise _refusal(f"each data set scales the covariate of {first.label}. Scale it beforehand")
     basis = Stacked(tuple(term.functions for term in members if isinstance(term, SmoothTerm)))
     return replace(first, names=names, basis=basis, transform=np.eye(len(names)))

@@ -1,12 +1,12 @@
 """The rule that integrates a hazard over each row's time at risk."""
 
-from collections.abc import Collection
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
-from scipy import special
+from scipy import sparse, special
 
 from bgam.arrays import Floats, Ints
 from bgam.design.data.table import Table
@@ -30,9 +30,11 @@ class Nodes(NamedTuple):
     lasts: Ints
 
     def totals(self, values: Floats) -> Floats:
-        """Integrate some values, nodes by draws, over each span. They are overwritten."""
-        values *= self.weights[:, None]
-        return np.add.reduceat(values, self.firsts, axis=0)
+        """Integrate some values, nodes by draws, over each span."""
+        # NumPy's reduceat takes one column at a time, which is several times slower.
+        count = len(self.rows)
+        sums = sparse.csr_array((self.weights, np.arange(count), np.append(self.firsts, count)))
+        return sums @ values
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,14 +60,26 @@ class Clock:
     breaks: Floats
     density: float
 
+    def joined(self, others: Sequence[Any]) -> Self:
+        """Return a rule that also serves the models of some other rules."""
+        clocks = self, *others
+        return replace(
+            self,
+            first=min(clock.first for clock in clocks),
+            last=max(clock.last for clock in clocks),
+            shift=min(clock.shift for clock in clocks),
+            breaks=np.unique(np.concatenate([clock.breaks for clock in clocks])),
+            density=max(clock.density for clock in clocks),
+        )
+
     def spaced(self, count: int) -> Floats:
         """Return times from `first` to `last`, at even steps of the scale."""
         times = self._time(np.linspace(self._scaled(self.first), self._scaled(self.last), count))
         times[[0, -1]] = self.first, self.last
         return times
 
-    def nodes(self, starts: Floats, stops: Floats) -> Nodes:
-        """Place the nodes between some starts and stops."""
+    def nodes(self, starts: Floats, stops: Floats, fewest: int = 2) -> Nodes:
+        """Place the nodes between some starts and stops, and the `fewest` in a short span."""
         early = np.searchsorted(self.breaks, starts, "right")
         pieces = np.maximum(np.searchsorted(self.breaks, stops) - early, 0) + 1
         span, turn = _repeated(pieces)
@@ -74,7 +88,7 @@ class Clock:
         high = np.minimum(stops[span], edges[early[span] + turn + 1])
         left, right = self._scaled(low), self._scaled(high)
         share = (right - left) / (self._scaled(self.last) - self._scaled(self.first))
-        counts = np.ceil(self.density * share + 1.5).astype(np.int64)
+        counts = np.maximum(np.ceil(self.density * share + 1.5).astype(np.int64), fewest)
         piece, turn = _repeated(counts)
         sizes = np.unique(counts)
         points, weights = np.hstack([_radau(size) for size in sizes.tolist()])

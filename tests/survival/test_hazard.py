@@ -327,15 +327,3 @@ def test_a_wrong_event_code_in_new_rows_is_shown():
     data = trial(60).assign(event=lambda d: d["event"] + 1)
     with pytest.raises(bgam.BgamError, match="model's data; found 0 in row"):
         reml("x", data).score(data.head(2).assign(event=[0, 1]))
-
-
-def test_whole_ages_at_entry_are_not_taken_for_spells():
-    data, rng = trial(), np.random.default_rng(1)
-    data["age"] = rng.integers(60, 70, len(data))
-    data["exit"] = data["age"] + np.ceil(16 * data["time"]) / 4
-    assert data["age"].isin(data["exit"]).mean() > 0.5
-    fit = reml("arm", data, "Surv(age, exit, event)")
-    asked = {"scale": "survival", "at": {"exit": [62.0]}}
-    each = values(fit.curve("exit", by="arm", **asked))
-    expected = each @ data["arm"].value_counts(normalize=True).sort_index()
-    np.testing.assert_allclose(values(fit.curve("exit", others="average", **asked)), expected)

@@ -28,18 +28,62 @@ def test_draws_that_outlive_the_follow_up_count_in_the_median(unit):
         assert row["lower"] == pytest.approx(np.sort(median.draws.values.ravel())[250], rel=0.01)
 
 
-def test_spells_of_one_subject_are_not_standardised_over():
-    first = DATA.assign(start=0, time=DATA["time"].clip(upper=50))
+def spells(start):
+    """Split each row 50 days after its start. The score then falls, so later rows are unlike."""
+    data = DATA.assign(start=start, time=start + DATA["time"])
+    first = data.assign(time=start + DATA["time"].clip(upper=50))
     first["died"] *= DATA["time"] <= 50
-    split = pd.concat([first, DATA[DATA["time"] > 50].assign(start=50)])
+    later = data.assign(start=start + 50, karno=DATA["karno"] - 10)[DATA["time"] > 50]
+    return data, pd.concat([later, first])
+
+
+def mean_survival(fit, rows):
+    rows = rows[["karno"]].merge(pd.DataFrame({"time": [30, 100]}), how="cross")
+    return fit.predict(rows, scale="survival").average(by="time").to_frame()[["estimate", "sd"]]
+
+
+def standardised(fit):
+    return fit.curve("time", at={"time": [30, 100]}, scale="survival", others="average")
+
+
+@pytest.mark.parametrize("gap", [0, 0.5])
+def test_a_cohort_s_spells_are_standardised_over_its_subjects_at_the_start(gap):
+    split = spells(0)[1].eval(f"start = start + {gap} * (start > 0)")
     fit = reml("Surv(start, time, died) ~ karno", split)
-    with pytest.raises(bgam.BgamError, match="several rows"):
-        fit.curve("time", scale="survival", others="average")
-    rows = DATA[["karno"]].merge(pd.DataFrame({"time": [30, 100]}), how="cross")
-    found = fit.predict(rows, scale="survival").average(by="time").to_frame()
-    whole = reml("Surv(time, died) ~ karno")
-    expected = whole.curve("time", at={"time": [30, 100]}, scale="survival", others="average")
-    np.testing.assert_allclose(found["estimate"], expected.to_frame()["estimate"], atol=0.01)
+    found, expected = standardised(fit), mean_survival(fit, DATA)
+    np.testing.assert_allclose(found.to_frame()[["estimate", "sd"]], expected, atol=1e-5)
+    assert "137 rows that are at risk from the start" in str(found)
+
+
+def test_late_entrants_are_standardised_over_unless_they_may_be_spells():
+    whole, split = spells(np.random.default_rng(0).uniform(0, 25, len(DATA)))
+    fit = reml("Surv(start, time, died) ~ karno", whole)
+    found = standardised(fit).to_frame()[["estimate", "sd"]]
+    np.testing.assert_allclose(found, mean_survival(fit, DATA), atol=1e-5)
+    with pytest.raises(bgam.BgamError, match="84 of the 221 rows start where another stops"):
+        standardised(reml("Surv(start, time, died) ~ karno", split))
+
+
+def test_rounded_times_that_are_parted_are_not_taken_for_spells():
+    whole = spells(np.random.default_rng(0).integers(0, 25, len(DATA)))[0]
+    with pytest.raises(bgam.BgamError, match=r"Surv\(start \+ 0.001"):
+        standardised(reml("Surv(start, time, died) ~ karno", whole))
+    fit = reml("Surv(start + 0.001, time, died) ~ karno", whole)
+    found = standardised(fit).to_frame()[["estimate", "sd"]]
+    np.testing.assert_allclose(found, mean_survival(fit, DATA), atol=1e-5)
+
+
+def test_imputed_times_are_pooled_on_the_scale_that_the_error_asks_for():
+    copies = [DATA.assign(time=DATA["time"] * np.where(DATA.index % 3, 1, k)) for k in (1, 1.3, 2)]
+    with pytest.raises(bgam.BgamError, match=r"write log\(time \+ c\)"):
+        bgam.pool(reml("Surv(time, died) ~ karno", data) for data in copies)
+    fits = [reml("Surv(time, died) ~ s(log(time + 5)) + karno", data) for data in copies]
+    asked = {"at": {"time": [10, 200], "karno": 60}, "scale": "link"}
+    each = [fit.curve("time", **asked).to_frame()["estimate"] for fit in fits]
+    pooled = bgam.pool(fits)
+    found = pooled.curve("time", **asked).to_frame()["estimate"]
+    np.testing.assert_allclose(found, np.mean(each, axis=0), atol=1e-6)
+    assert pooled.specification.design.clock.last == copies[-1]["time"].max()
 
 
 def test_a_time_of_zero_in_new_rows_is_read_as_in_the_model_s():

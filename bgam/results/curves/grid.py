@@ -29,7 +29,7 @@ from bgam.results.estimates.axis import Axis
 from bgam.results.estimates.layout import Layout, check_rows, position, shown
 from bgam.results.means.estimand import Estimand
 from bgam.results.means.processes import refuse_unseen
-from bgam.results.means.shares import check_rows_are_subjects, row_shares
+from bgam.results.means.shares import cohort, row_shares
 from bgam.results.means.standardised import Others
 
 ROUND = 0.75  # The share of a cycle that data must span to go round it, as four quarters do.
@@ -155,7 +155,7 @@ class Plan:
                 "others='average' cannot follow one subject's own serial process. Leave random= "
                 "and the subjects out, for the population's mean."
             )
-        check_rows_are_subjects(estimand.spec)
+        self.cohort = cohort(estimand.spec)
         self.without = []
         own = dict.fromkeys([*estimand.offset_columns, *filter(None, [estimand.weight_column])])
         further = {c: self._usual(c) for c in own if c not in (*named, *free)}
@@ -165,7 +165,8 @@ class Plan:
         if names := [*names, *further]:
             codes, first = self.levels.joint(names)
             table = estimand.encode(self.design.data[names].take(first))
-            self.others = Others(table, np.bincount(codes, shares) / shares.sum())
+            totals = np.bincount(codes, shares * self.cohort)
+            self.others = Others(table.take(totals > 0), totals[totals > 0] / totals.sum())
         self.shares = shares
         return further
 
@@ -310,9 +311,10 @@ class Plan:
             notes.append(f"At the own value of each {':'.join(mixture.keys)}: {', '.join(own)}.")
         weighted = " Rows count by their weight." if np.ptp(self.shares) else ""
         if self.others is not None:
+            rows = "rows" if self.cohort.all() else "rows that are at risk from the start"
             names = [name for name in self.design.columns if name in self.others.names]
             notes.append(
-                f"Standardised over the data's {len(self.shares):,} rows, which keep their own "
+                f"Standardised over the data's {self.cohort.sum():,} {rows}, which keep their own "
                 f"{', '.join(names)}.{weighted}"
             )
             self.qualifiers.append(f"standardised over {_brief(names)}")

@@ -23,7 +23,7 @@ from bgam.results.estimates.quantity import CHUNK, chunks, splits
 from bgam.results.means.estimand import Estimand
 
 # A curve has no other rows to average its errors with, so its rule is finer than the fit's.
-FINER = 2.5
+FINER, FEWEST = 4.0, 3
 # Event times are drawn from a hazard that is constant in so many cells for each node of the rule.
 CELLS = 5
 # The estimate of an event time is its mean over so many evenly spaced chances.
@@ -52,9 +52,19 @@ def elapsed(estimand: Estimand, table: Table, moving: Moving, size: int, along: 
         values[at_risk] = _hazard(moving, table.take(at_risk), tuple(rest))
         return values[codes]
     clock = replace(clock, density=FINER * clock.density)
-    for rows in chunks(np.flatnonzero(times > clock.first), int(CHUNK / size / clock.density)):
-        starts = np.full(len(rows), clock.first)
-        values[rows] = _integrals(clock, moving, table.take(rows), starts, times[rows], along)
+    # Each integral goes on from the last one along the same course.
+    courses, starts = _alike(estimand, table)[0], np.full(len(times), clock.first)
+    order = np.lexsort((times, courses))
+    order = order[times[order] > clock.first]
+    following = np.flatnonzero(np.diff(courses[order]) == 0)
+    earlier, later = order[following], order[following + 1]
+    starts[later] = times[earlier]
+    each = FEWEST + clock.density * (1 - len(later) / max(len(order), 1))
+    for rows in chunks(order, int(CHUNK / size / each)):
+        own = table.take(rows)
+        values[rows] = _integrals(clock, moving, own, starts[rows], times[rows], along)
+    for before, row in zip(earlier.tolist(), later.tolist(), strict=True):
+        values[row] += values[before]
     return values[codes]
 
 
@@ -122,7 +132,7 @@ def _alike(estimand: Estimand, table: Table, *also: str) -> tuple[Ints, Ints]:
 def _integrals(
     clock: Clock, moving: Moving, table: Table, starts: Floats, stops: Floats, along: Along
 ) -> Floats:
-    nodes = clock.nodes(starts, stops)
+    nodes = clock.nodes(starts, stops, FEWEST)
     at_nodes = clock.table(table, nodes, {*table.numbers, *table.labels})
     return nodes.totals(_hazard(moving, at_nodes, along))
 

@@ -2,9 +2,12 @@
 
 import numpy as np
 
-from bgam.arrays import Floats
+from bgam.arrays import Bools, Floats
 from bgam.errors import BgamError
 from bgam.specification import Specification
+
+# This share of the rows may be miscounted, as when some were dropped for a missing value.
+STRAY = 0.02
 
 
 def row_shares(spec: Specification, *, as_rate: bool = True) -> Floats:
@@ -21,18 +24,26 @@ def row_shares(spec: Specification, *, as_rate: bool = True) -> Floats:
     return shares * (2**30 / shares.sum())
 
 
-def check_rows_are_subjects(spec: Specification) -> None:
-    """Refuse to standardise over spells of follow-up, of which those who last have the most."""
+def cohort(spec: Specification) -> Bools:
+    """Mark one row for each subject to standardise over, or refuse if none can be told.
+
+    A subject may have several spells of follow-up, and those who last have the most. If the number
+    at risk never outgrows that at the start, the subjects are the rows that start then. If it does,
+    they are all the rows, provided that those cannot be each other's later spells.
+    """
     if (entry := spec.response.entry) is None:
-        return
-    late = entry[entry > entry.min()]
-    # Rounded ages coincide by chance too, so each stop may account for only one start.
-    times, starts = np.unique(late, return_counts=True)
+        return np.ones(len(spec.response.y), bool)
+    times, starts = np.unique(entry, return_counts=True)
     stops = np.sort(spec.response.y)
-    ending = np.searchsorted(stops, times, "right") - np.searchsorted(stops, times)
-    if np.minimum(starts, ending).sum() > 0.8 * len(late):
-        raise BgamError(
-            "others='average' counts each row once, but here most late starts are another row's "
-            "stop, as when a subject has several rows. Cross one row for each subject with the "
-            "times that you want, and take fit.predict(those, scale=...).average(by=...)."
-        )
+    before, ended = (np.searchsorted(stops, times, side) for side in ("left", "right"))
+    if (starts.cumsum() - ended).max() <= starts[0] * (1 + STRAY):
+        return entry == times[0]
+    if (later := np.minimum(starts, ended - before).sum()) <= STRAY * len(entry):
+        return np.ones(len(entry), bool)
+    raise BgamError(
+        f"others='average' counts each subject once. Here subjects enter late, and {later:,} of "
+        f"the {len(entry):,} rows start where another stops, so some may have several rows. Cross "
+        "one row for each subject with the times that you want, and take "
+        "fit.predict(those, scale=...).average(by=...). If each row is a subject and the times are "
+        "only rounded, part them, as in Surv(start + 0.001, stop, event)."
+    )
