@@ -19,7 +19,7 @@ from bgam.design.design import Design
 from bgam.design.outcome import Outcome, by_position, read_outcome
 from bgam.design.predictor import Predictor
 from bgam.design.roles import Roles
-from bgam.design.running_time import clock_for, on_log_scale, shift_for, with_baseline
+from bgam.design.running_time import clock_for, on_log_scale, shared_changes, shift_for, with_baseline
 from bgam.design.smooths.learning import build_smooths
 from bgam.design.smooths.sizes import Choices, FreeBasis, Sizes
 from bgam.design.smooths.smooth_term import SmoothRequest
@@ -100,6 +100,7 @@ def plan_design(
     if running:
         main, timed = predictors[0], family.prepare(response)[1]  # type: ignore[union-attr]
         shift = shift_for(timed)
+        main.implied |= shared_changes(main.terms, running, variables)
         main.penalised = with_baseline(main.penalised, running, roles)
         main.penalised = on_log_scale(main.penalised, running, shift, knots or {})
     offsets = {name: tuple(map(variables.numeric, terms.offsets)) for name, terms in sides.items()}

@@ -20,13 +20,16 @@ from bgam.formula.nodes import Node
 
 @dataclass
 class Predictor:
-    """One formula's right side, read in two passes so that roles can carry across formulas."""
+    """One formula's right side, read in two passes so that roles can carry across formulas.
+
+    The `implied` products are added where the written ones do not span them, each with its note.
+    """
 
     name: str
     terms: Terms
     roles: Roles
     products: list[Product] = field(default_factory=list)
-    means: list[Product] = field(default_factory=list)
+    implied: dict[Product, str] = field(default_factory=dict)
     penalised: list[SmoothRequest | Effect] = field(default_factory=list)
 
     def survey(self) -> None:
@@ -53,7 +56,7 @@ class Predictor:
     def sizes(self) -> list[tuple[str, int, int, str | None]]:
         """Give each term's label, columns, levels and grouping, without evaluating any."""
         sizes: list[tuple[str, int, int, str | None]] = [
-            (product.label, product.width, 1, None) for product in self.products + self.means
+            (product.label, product.width, 1, None) for product in (*self.products, *self.implied)
         ]
         for item in self.penalised:
             if isinstance(item, Effect):
@@ -69,14 +72,12 @@ class Predictor:
     def parametric(self) -> list[tuple[Term, Floats]]:
         """Make the intercept and the parametric terms, with their values."""
         sample, prefix, found = self.roles.sample, prefix_of(self.name), []
-        added = {product.label for product in self.means}
-        for product, values in identify(self.products + self.means, sample.table, len(self.means)):
+        added = {product.label: note for product, note in self.implied.items()}
+        products = [*self.products, *self.implied]
+        for product, values in identify(products, sample.table, len(self.implied)):
             label = prefix + product.label
             if product.label in added:
-                sample.notes.append(
-                    f"The group means of {label} were added, as each curve of by={product.label} "
-                    f"is centred. Write '- {product.label}' to leave them out."
-                )
+                sample.notes.append(added[product.label])
             elif product.omitted:
                 count = len(product.omitted)
                 sample.notes.append(
@@ -138,7 +139,10 @@ class Predictor:
                     "let them differ there."
                 )
             elif len(by.levels) > has_constant:
-                self.means.append(Product((Indicators(by, int(has_constant)),)))
+                self.implied[Product((Indicators(by, int(has_constant)),))] = (
+                    f"The group means of {prefix_of(self.name)}{by.label} were added, as each "
+                    f"curve of by={by.label} is centred. Write '- {by.label}' to leave them out."
+                )
                 has_constant = True
         if not (self.products or self.penalised):
             raise BgamError(

@@ -13,15 +13,19 @@ from bgam.design.clock import Clock
 from bgam.design.data.covariate import Numeric
 from bgam.design.data.expression import columns_of, labels, numbers
 from bgam.design.data.table import Table
+from bgam.design.data.variables import Variables
 from bgam.design.design import Design
 from bgam.design.readings import Variable, variables_of
 from bgam.design.roles import Roles
 from bgam.design.smooths.schemes import scheme_of
 from bgam.design.smooths.shaped import with_shape
 from bgam.design.smooths.smooth_term import SmoothRequest
+from bgam.design.terms.coding import code_terms
 from bgam.design.terms.effects import Effect
+from bgam.design.terms.linear import Product
 from bgam.errors import BgamError
 from bgam.families.response import Response
+from bgam.formula.algebra import Interaction, Terms
 from bgam.formula.arguments import as_tuple
 from bgam.formula.functions import FUNCTIONS
 from bgam.formula.nodes import Node, Place, call
@@ -54,6 +58,34 @@ def with_baseline(penalised: Penalised, column: str, roles: Roles) -> Penalised:
     text = f"s({column})"
     node = Node("call", "s", (Node("name", column, label=column),), text, Place(text, 0, len(text)))
     return [*roles.read(node, "mu"), *penalised]
+
+
+def shared_changes(terms: Terms, column: str, variables: Variables) -> dict[Product, str]:
+    """Return the functions of time that covariates multiply, each with the note that it was added.
+
+    Cox's baseline takes up any such function, and a smooth one cannot. Without them the effects
+    would depend on where each covariate has its zero.
+    """
+    found: dict[Interaction, None] = {}
+    for product in terms.products:
+        factors = [factor for node in product for factor in _factors(node)]
+        own = tuple(factor for factor in factors if columns_of(factor) == (column,))
+        if own and {name for node in product for name in columns_of(node)} != {column}:
+            found[own] = None
+    wanted = tuple(own for own in found if own not in terms.products)
+    return {
+        product: f"{product.label} was added to the baseline, since an effect changes with it."
+        for product in code_terms(replace(terms, intercept=True, products=wanted), variables)[1:]
+    }
+
+
+def _factors(node: Node) -> Iterator[Node]:
+    """Take apart a product of several columns, as in ``I(age * log(time) / 10)``."""
+    if node.function in ("I", "(", "*", "/") and len(columns_of(node)) > 1:
+        for arg in node.args[: 1 if node.function == "/" else None]:
+            yield from _factors(arg)
+    else:
+        yield node
 
 
 def on_log_scale(

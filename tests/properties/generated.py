@@ -69,6 +69,8 @@ LINKS |= {
 }
 LATER = [(name, None) for name in LINKS if name not in FIRST_FAMILIES]
 LATER += [("ordinal", "probit"), ("ordinal", "cloglog"), ("multinomial", "logit")]
+# Their response is Surv(y, event). They are in no numbered case.
+LIFETIMES = {"weibull": ["log"], "hazard": ["log"]}
 STRUCTURES = {
     "ar": correlation.ARMA(time="visit", group="id"),
     "exponential": correlation.Exponential(time="visit", group="id"),
@@ -83,7 +85,7 @@ AWKWARD = ("plain", "small", "unbalanced", "gaps", "ties", "scales")
 CORRUPT = ("outliers", "separation", "zero group")
 # The families whose response has units.
 SCALABLE = ("gaussian", "student_t", "lognormal", "gamma", "tweedie")
-SCALABLE += ("hurdle_gamma", "hurdle_lognormal", "shash")
+SCALABLE += ("hurdle_gamma", "hurdle_lognormal", "shash", *LIFETIMES)
 SECOND = {"gaussian": "sigma", "gamma": "shape", "beta": "phi", "zero_inflated_poisson": "zi"}
 SECOND |= {"beta_binomial": "phi", "shash": "sigma"}
 SECOND |= {name: "hu" for name in LINKS if name.startswith("hurdle")}
@@ -122,7 +124,8 @@ def generate(seed, terms, family, structure=None, hazard="plain", method="reml",
     signal = sum(effects[letter] for letter in TERMS[terms])
     unusual = structure is None and rng.random() < 0.3
     link = link or "logit" * (family == "multinomial")
-    link = link or (str(rng.choice(LINKS[family])) if unusual else LINKS[family][0])
+    links = (LINKS | LIFETIMES)[family]
+    link = link or (str(rng.choice(links)) if unusual else links[0])
     options, left, right = {"family": family, "link": link}, "y", terms
     if structure:
         options["correlation"] = STRUCTURES[structure]
@@ -135,7 +138,8 @@ def generate(seed, terms, family, structure=None, hazard="plain", method="reml",
         eta = 12 + 2 * signal
     if link in ("log", "logit") and rng.random() < 0.3:
         eta, right = eta + np.log(data["exposure"].to_numpy()), right + " + offset(log(exposure))"
-    if rng.random() < 0.3 and family in ("gaussian", "lognormal", "gamma", "binomial", "poisson"):
+    weighted = ("gaussian", "lognormal", "gamma", "binomial", "poisson", *LIFETIMES)
+    if rng.random() < 0.3 and family in weighted:
         options["weights"] = "w"
     if family == "beta_binomial":
         data["w"], options["weights"] = 3 * data["w"], "w"
@@ -156,6 +160,10 @@ def generate(seed, terms, family, structure=None, hazard="plain", method="reml",
         limit = data["y"].quantile(0.85, interpolation="lower")
         data["status"] = np.where(data["y"] >= limit, "right", "none")
         data["y"], left = data["y"].clip(upper=limit), "censored(y, status)"
+    elif family in LIFETIMES:
+        limits = rng.uniform(0.5, 2, len(data)) * data["y"].quantile(0.8)
+        data["event"], left = data["y"] < limits, "Surv(y, event)"
+        data["y"] = np.minimum(data["y"], limits)
     if hazard == "scales":
         data[["x", "z"]] *= 10.0 ** rng.integers(-12, 18)
         if family in SCALABLE:
@@ -280,6 +288,10 @@ def _response(rng, family, mu, weights, noise):
             return rng.negative_binomial(3, 3 / (3 + mu))
         case "gamma":
             return rng.gamma(4 * weights, mu / (4 * weights))
+        case "weibull":
+            return mu * rng.weibull(2, n)
+        case "hazard":
+            return np.log1p(rng.exponential(size=n) * 10 / mu)
         case "beta":
             return rng.beta(12 * mu, 12 * (1 - mu)).clip(1e-12, 1 - 1e-12)
         case "tweedie":

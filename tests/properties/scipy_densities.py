@@ -47,6 +47,11 @@ def log_density(case, structure, rows, eta, p):
     match family:
         case "gamma":
             return stats.gamma.logpdf(y, p["shape"] * w, scale=mu / (p["shape"] * w))
+        case "weibull":
+            law = stats.weibull_min(p["shape"], scale=mu)
+            return w * np.where(rows["event"], law.logpdf(y), law.logsf(y))
+        case "hazard":
+            return w * (rows["event"].to_numpy() * eta - p["cumulative"])
         case "beta":
             return stats.beta.logpdf(y, mu * p["phi"], (1 - mu) * p["phi"])
         case "student_t":

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from hypothesis import HealthCheck, Phase, example, given, settings
 from hypothesis import strategies as st
-from properties.generated import FIRST_FAMILIES, LINKS, STRUCTURES, TERMS, generate
+from properties.generated import FIRST_FAMILIES, LIFETIMES, LINKS, STRUCTURES, TERMS, generate
 
 GCV = ("gaussian", "binomial", "poisson", "gamma")
 SPHERE = "x + s(lat, long, bs='sos', k=12)"
@@ -55,6 +55,8 @@ def _covering():
         yield Recipe(i, terms, family, structure, hazard, methods[i % len(methods)])
     for i, family in enumerate(name for name in LINKS if name not in FIRST_FAMILIES):
         yield Recipe(i, list(TERMS)[2 * i], family, None, "plain", ["reml", "ml"][i % 2])
+    for i, family in enumerate([*LIFETIMES] * 3):
+        yield Recipe(i, list(TERMS)[-2 - 5 * i], family, None, "gaps", ["reml", "ml"][i // 4])
     yield Recipe(1, "s(x, by=g, k=5, id=1) + (1 | id)", "multinomial", None, "plain", "reml")
     yield Recipe(0, SPHERE, "gaussian", None, "plain", "reml")
 

@@ -12,6 +12,7 @@ from numpy.testing import assert_allclose
 from properties.generated import LINKS, SCALABLE, STRUCTURES
 from properties.scipy_densities import log_density
 from properties.strategies import COVERING, fitted, for_all_models
+from scipy import integrate
 
 import bgam
 from bgam.bases import registered
@@ -42,8 +43,7 @@ def offset(case, rows):
 
 
 def test_the_examples_reach_every_part():
-    elsewhere = {"bernoulli", "hazard", "weibull"}  # tests/survival has the last two's invariances.
-    assert {recipe.family for recipe in COVERING} >= {*LINKS, *FAMILIES} - elsewhere
+    assert {recipe.family for recipe in COVERING} >= {*LINKS, *FAMILIES} - {"bernoulli"}
     built_in = {name for name, basis in registered().items() if "bgam." in basis.__module__}
     assert built_in <= {"tp", *re.findall(r"bs='(\w+)'", str(COVERING))}
     assert {recipe.structure for recipe in COVERING} == {None, *STRUCTURES}
@@ -88,7 +88,7 @@ def test_results_and_priors_rescale_with_x_and_y(recipe):
 
     def undo(result):
         if case.options["link"] == "log":
-            return result - [np.log(b), 0]
+            return result - [np.log(b) * (-1 if case.family == "hazard" else 1), 0]
         return result * b if case.options["link"] == "inverse" else result / b
 
     assert_same_fit(undo(link(scaled.fit(), rows)), link(fit, kept))
@@ -135,6 +135,8 @@ def test_terms_differences_and_slopes_agree_with_predictions(recipe):
         columns.append("visit")  # The mean depends on the visit's SD.
     if case.family == "lognormal" and fit.specification.design.weights:
         columns.append(fit.specification.design.weights)  # And on the row's weight.
+    if case.family == "hazard":
+        columns.append("y")  # The running time.
     row = rows.iloc[[0]].assign(exposure=1.0)
     at = {name: row[name].iloc[0] for name in columns} | {"x": [row["x"].iloc[0]]}
 
@@ -199,10 +201,18 @@ def test_the_pointwise_log_density_is_scipys(recipe):
         name = fit.specification.design.predictors[1]
         value = np.exp(parts.loc[:, second].sum(axis=1))
         draw[name] = (value / (1 + value) if name in ("zi", "hu") else value).to_numpy()
+    spec = fit.specification
+    if clock := spec.design.clock:
+        # The fit's own rule is only as fine as its estimates need.
+        spec = replace(spec, design=spec.design.timed_by(replace(clock, density=200.0)))
+        times = np.outer(np.linspace(0, 1, 201) ** 2, kept["y"])
+        along = fit.design_matrix(pd.concat([kept] * len(times)).assign(y=times.ravel()))
+        etas = (along.to_numpy() @ draw["beta"]).reshape(times.shape) + offset(case, kept)
+        draw["cumulative"] = integrate.simpson(np.exp(etas), x=times, axis=0)
     rows = np.arange(0, len(kept), 7)
-    actual = pointwise(fit.specification, fit.posterior, rows)[0]
+    actual = pointwise(spec, fit.posterior, rows)[0]
     expected = log_density(case, recipe.structure, kept, eta, draw)[rows]
-    assert_allclose(actual, expected, rtol=1e-7, atol=1e-8)
+    assert_allclose(actual, expected, rtol=1e-7, atol=1e-5 if "cumulative" in draw else 1e-8)
 
 
 @for_all_models

@@ -155,6 +155,7 @@ def test_a_curve_is_the_prediction_at_the_rows_that_it_names(recipe):
     curve = fit.curve("x", n=3)
     text = " ".join(repr(curve).split())
     held = re.findall(r"(\w+) = ([\d.]+) \(its median\)", text)
+    held += re.findall(r"Held: (y) = ([\d.]*\d)", text)  # A hazard's time.
     averaged = re.search(r"observed shares: ([\w, ]+)", text)
     columns = averaged[1].split(", ") if averaged else []
     rows = kept[columns].assign(exposure=1.0).assign(**{name: float(v) for name, v in held})

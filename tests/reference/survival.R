@@ -1,8 +1,10 @@
-# Writes survival.json: fits by coxph, cox.ph, survfit and survreg, with the columns that they used.
+# Writes survival.json: fits by coxph, cox.ph, survfit and survreg, with the columns that they used,
+# and by gam and glmer of bgam's own likelihood.
 # The data are from Therneau's survival package, whose help pages credit each study.
 # Run from this folder: Rscript survival.R
 library(survival)
 library(mgcv)
+library(lme4)
 
 cox <- list(
   lung = list("Surv(time, status) ~ age + sex + ph.ecog", lung),
@@ -40,8 +42,59 @@ smooth <- list(nodes = grid$nodes, estimate = term$fit[, 3], se = term$se.fit[, 
 periods <- survSplit(Surv(time, status) ~ ., veteran, cut = 90)
 changing <- list(
   step = estimates(coxph(Surv(tstart, time, status) ~ karno + I(karno * (tstart >= 90)), periods)),
-  log = estimates(coxph(Surv(time, status) ~ karno + tt(karno), veteran, tt = function(x, t, ...) x * log(t)))
+  log = estimates(coxph(Surv(time, status) ~ karno + tt(karno), veteran, tt = function(x, t, ...) x * log(t))),
+  line = estimates(coxph(Surv(time, status) ~ karno + tt(karno), veteran, tt = function(x, t, ...) x * t))
 )
+
+# The full likelihood as Poisson counts: 40 cells of each row's time, cut at day 90 too, and a last
+# row of almost no time that holds the event. `scaled` is the time on the scale that bgam chooses.
+as_counts <- function(data, halvings) {
+  shift <- max(data$time) / 2^halvings
+  do.call(rbind, lapply(seq_len(nrow(data)), function(i) {
+    stop <- data$time[i]
+    edges <- sort(unique(c(shift * expm1(0:39 / 40 * log1p(stop / shift)), min(90, stop), stop)))
+    # Two-point Gauss in each cell.
+    width <- rep(diff(edges), each = 2)
+    t <- c(rep(head(edges, -1), each = 2) + width * (0.5 + c(-1, 1) / sqrt(12)), stop)
+    data.frame(
+      data[i, ], t, scaled = log1p(t / shift), at_risk = c(width / 2, 1e-9),
+      y = c(0 * width, data$status[i]), row.names = NULL
+    )
+  }))
+}
+counts <- as_counts(veteran, 6)
+full <- lapply(list(
+  veteran = y ~ trt + karno + age + prior,
+  step = y ~ karno + I(karno * (t > 90)) + I(t > 90),
+  log = y ~ karno + I(karno * log(t)) + log(t),
+  line = y ~ karno + I(karno * t) + t
+), function(formula) {
+  fit <- gam(
+    update(formula, . ~ . + s(scaled) + offset(log(at_risk))), poisson, counts,
+    method = "REML", knots = list(scaled = unique(log1p(veteran$time / 999 * 2^6)))
+  )
+  lapply(estimates(fit), function(values) I(values[2:fit$nsdf]))
+})
+
+# coxph maximises over the frailties, and glmer integrates them out. By ML both baselines are
+# straight on that scale.
+frailty <- lapply(list(
+  kidney = list(kidney[c("time", "status", "age", "sex", "id")], 7),
+  retinopathy = list(with(retinopathy, data.frame(time = futime, status, trt, risk, id)), 7)
+), function(case) {
+  data <- case[[1]]
+  right <- paste(names(data)[3:4], collapse = " + ")
+  cox <- coxph(as.formula(sprintf("Surv(time, status) ~ %s + frailty(id, dist = 'gaussian')", right)), data)
+  fit <- glmer(
+    as.formula(sprintf("y ~ %s + scaled + offset(log(at_risk)) + (1 | id)", right)),
+    as_counts(data, case[[2]]), poisson, nAGQ = 25, control = glmerControl("bobyqa")
+  )
+  list(
+    formula = sprintf("Surv(time, status) ~ %s + (1 | id)", right), data = data,
+    cox = c(estimates(cox), sd = sqrt(cox$history[[1]]$theta)),
+    integrated = list(estimate = unname(fixef(fit)[2:3]), se = sqrt(diag(as.matrix(vcov(fit))))[2:3], sd = fit@theta)
+  )
+})
 
 # Intervals of 100 days, as if the patients of lung had been seen only then.
 seen <- with(lung, data.frame(
@@ -57,7 +110,8 @@ parametric <- lapply(c(weibull = "weibull", lognormal = "lognormal"), function(n
 })
 
 out <- list(
-  versions = list(survival = as.character(packageVersion("survival")), mgcv = as.character(packageVersion("mgcv"))),
-  cox = cases, smooth = smooth, changing = changing, parametric = parametric
+  versions = sapply(c("survival", "mgcv", "lme4"), function(name) as.character(packageVersion(name)), simplify = FALSE),
+  cox = cases, smooth = smooth, changing = changing, full = full, frailty = frailty,
+  parametric = parametric
 )
 jsonlite::write_json(out, "survival.json", digits = I(8), auto_unbox = TRUE, dataframe = "columns", na = "null")

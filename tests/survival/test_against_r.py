@@ -1,6 +1,7 @@
 """Times to an event, against R's survival and mgcv."""
 
 import json
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -28,12 +29,31 @@ def assert_close(found, reference, within=0.25):
     np.testing.assert_allclose(found["sd"], se, rtol=0.1)
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", [name for name in CASES if name != "veteran"])
 def test_hazard_ratios_are_coxs(name):
     fit = bgam.Model(CASES[name]["formula"], data_of(name), "hazard").fit("reml")
-    # In veteran two men of one arm outlive the rest by over a year. Cox's likelihood has no one to
-    # compare them with then, and a smooth baseline counts that time.
-    assert_close(slopes(fit), CASES[name], 0.35 if name == "veteran" else 0.25)
+    assert_close(slopes(fit), CASES[name])
+
+
+def test_veteran_differs_from_cox_by_its_smooth_baseline_alone():
+    formula, data = CASES["veteran"]["formula"], data_of("veteran")
+    smooth, free = (
+        slopes(bgam.Model(formula + baseline, data, "hazard").fit("reml"))
+        for baseline in ("", " + s(time, k=30, fx=TRUE)")
+    )
+    assert_close(smooth, REFERENCE["full"]["veteran"], 0.005)
+    assert_close(free, CASES["veteran"], 0.15)
+
+
+@pytest.mark.parametrize("name", REFERENCE["frailty"])
+def test_frailties_are_integrated_out_where_coxph_maximises_over_them(name):
+    case = REFERENCE["frailty"][name]
+    model = partial(bgam.Model, case["formula"], pd.DataFrame(case["data"]), "hazard")
+    fit = model().fit("ml")
+    assert_close(slopes(fit), case["integrated"], 0.01)
+    assert fit.posterior.point["tau[(1|id)]"] == pytest.approx(case["integrated"]["sd"], rel=0.01)
+    joint_mode = model(like="mgcv", fixed={"tau[(1|id)]": case["cox"]["sd"]}).fit("reml")
+    assert_close(slopes(joint_mode), case["cox"])
 
 
 @pytest.mark.parametrize("name", ["lung", "heart"])
@@ -65,15 +85,23 @@ def test_a_smooth_is_that_of_cox_ph():
 
 
 @pytest.mark.parametrize(
-    ("name", "term"), [("step", "I(karno * (time > 90))"), ("log", "karno:log(time)")]
+    ("name", "term"),
+    [
+        ("step", "I(karno * (time > 90))"),
+        ("step", "karno:I(time > 90)"),
+        ("step", "karno:I(time > 90) + cut(time, c(0, 90, Inf))"),
+        ("log", "karno:log(time)"),
+        ("line", "karno:time"),
+    ],
 )
-def test_effects_that_change_are_coxs(name, term):
-    fit = bgam.Model(f"Surv(time, status) ~ karno + {term}", data_of("veteran"), "hazard")
-    # Cox's baseline can jump or turn with the term, and a smooth one needs that spelled out.
-    if name == "step":
-        formula = f"Surv(time, status) ~ karno + {term} + I(time > 90)"
-        fit = bgam.Model(formula, data_of("veteran"), "hazard")
-    assert_close(slopes(fit.fit("reml"))[:2], REFERENCE["changing"][name], 0.5)
+@pytest.mark.parametrize("zero", [0, -1900])
+def test_effects_that_change_are_coxs_wherever_the_covariate_has_its_zero(name, term, zero):
+    data = data_of("veteran").eval(f"karno = karno - {zero}")
+    fit = bgam.Model(f"Surv(time, status) ~ karno + {term}", data, "hazard").fit("reml")
+    found, full = slopes(fit).filter(like="karno", axis=0), REFERENCE["full"][name]
+    assert_close(found, REFERENCE["changing"][name])
+    assert_close(found, {key: values[:2] for key, values in full.items()}, 0.005)
+    assert ("added to the baseline" in str(fit)) == ("cut" not in term)
 
 
 @pytest.mark.parametrize("family", ["weibull", "lognormal"])
