@@ -19,7 +19,13 @@ from bgam.design.design import Design
 from bgam.design.outcome import Outcome, by_position, read_outcome
 from bgam.design.predictor import Predictor
 from bgam.design.roles import Roles
-from bgam.design.running_time import clock_for, on_log_scale, shared_changes, shift_for, with_baseline
+from bgam.design.running_time import (
+    clock_for,
+    on_log_scale,
+    shared_changes,
+    shift_for,
+    with_baseline,
+)
 from bgam.design.smooths.learning import build_smooths
 from bgam.design.smooths.sizes import Choices, FreeBasis, Sizes
 from bgam.design.smooths.smooth_term import SmoothRequest

@@ -61,8 +61,8 @@ def elapsed(estimand: Estimand, table: Table, moving: Moving, size: int, along: 
     starts[later] = times[earlier]
     each = FEWEST + clock.density * (1 - len(later) / max(len(order), 1))
     for rows in chunks(order, int(CHUNK / size / each)):
-        own = table.take(rows)
-        values[rows] = _integrals(clock, moving, own, starts[rows], times[rows], along)
+        part = table.take(rows)
+        values[rows] = _integrals(clock, moving, part, starts[rows], times[rows], along)
     for before, row in zip(earlier.tolist(), later.tolist(), strict=True):
         values[row] += values[before]
     return values[codes]
