@@ -1,15 +1,12 @@
-"""How to share work among the cores, and change the process's settings safely from a thread."""
+"""The cores, and how to change the process's settings safely from a thread."""
 
 import os
 import threading
 import warnings
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
 from functools import cache
 from typing import Any
-
-MOST_THREADS = 8
 
 _changing = threading.Lock()
 _quiet_threads: list[int] = []
@@ -61,17 +58,6 @@ def quietly() -> Iterator[None]:
             _quiet_threads.remove(threading.get_ident())
             if not _quiet_threads:
                 _filters.close()
-
-
-def in_threads[T](work: Callable[[T], None], parts: Sequence[T], beyond: float) -> None:
-    """Work through the parts, on several threads if there are more than `beyond`."""
-    # The first is done alone, as it fills the caches that the others share.
-    alone = 1 if len(parts) > beyond else len(parts)
-    for part in parts[:alone]:
-        work(part)
-    if parts[alone:]:
-        with one_blas_thread(), ThreadPoolExecutor(min(available_cores(), MOST_THREADS)) as pool:
-            list(pool.map(work, parts[alone:]))
 
 
 @cache

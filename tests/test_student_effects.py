@@ -187,7 +187,7 @@ def held_out(formula, tau, df, group="g"):
     model = bgam.Model(formula, DATA, LIKELIHOODS[formula.split()[0]][0])
     fit = at_values(model, [0.5, 1.0], tau, df, sigma=1.2)
     held = HeldOut(fit.specification, read_units(fit.specification, group))
-    return held.density(fit.posterior, np.arange(len(held.units)))[0]
+    return held.density(held.draws(fit.posterior), np.arange(len(held.units)))[0]
 
 
 @pytest.mark.parametrize("response", LIKELIHOODS)

@@ -24,10 +24,10 @@ from bgam.comparison.units import read_units
 from bgam.engines.registry import ENGINES
 from bgam.errors import BgamError, listing, warn
 from bgam.posterior import NormalPosterior, Posterior, SampledPosterior
+from bgam.progress import in_threads
 from bgam.results.estimates.quantity import chunks
-from bgam.results.reports.idata import first_draws
+from bgam.results.reports.idata import NORMAL_SAMPLE, first_draws
 from bgam.specification import Specification
-from bgam.threads import in_threads
 
 # A batch has about this many draws times rows. Series take more, of draws times units, since
 # every batch factors their correlations afresh for each draw.
@@ -35,8 +35,6 @@ BATCH = 500_000
 SERIES_BATCH = 40_000_000
 # The sampler's efficiency is judged from about this many coefficients.
 WATCHED = 100
-# Empirical Bayes reweights this many draws of its normal approximation.
-NORMAL_SAMPLE = 4000
 
 type Fold = tuple[Ints, Floats]
 """Some sorted units, and how many copies of each are left out."""
@@ -65,13 +63,14 @@ def loo(
     seed, units = read_seed(seed), read_units(spec, group)
     held = HeldOut(spec, units)
     sampled = as_sampled(spec, posterior.normal) if posterior.normal else posterior
-    size = len(held.draws(sampled))
+    draws = held.draws(sampled)
+    size = draws.size
     efficiency = _efficiency(sampled) if size == sampled.size else 1.0
     found = np.empty((3, len(units)))
     taken = np.minimum(units.copies, 1.0)
 
     def score(chosen: Ints) -> None:
-        density, share = held.density(sampled, chosen), taken[chosen]
+        density, share = held.density(draws, chosen), taken[chosen]
         if (share == 1).all():
             found[:, chosen] = leave_out(density, efficiency)
             return
@@ -82,7 +81,7 @@ def loo(
 
     # A batch of series is too large to hold one for each thread.
     batches = _batches(held, np.arange(len(units)), size)
-    in_threads(score, batches, 2 if spec.series is None else np.inf)
+    in_threads(score, batches, 2 if spec.series is None else np.inf, progressbar)
     elpd, influence, fitted = found
     good_k = min(1 - 1 / np.log10(size), 0.7)
     k, failed = influence.copy(), np.flatnonzero(influence > good_k)
@@ -152,7 +151,7 @@ def kfold(
     scores = Scores(units, unit[rising], copies[rising], elpd[rising], fitted[unit[rising]])
     result = ELPDDataLOOKFold(
         **scores.totals() | {"n_data_points": round(np.maximum(units.copies, 1.0).sum())},
-        n_samples=len(held.draws(posterior)),
+        n_samples=held.draws(posterior).size,
         warning=False,
         good_k=None,
         n_folds=int(k),
@@ -238,10 +237,10 @@ def _batches(held: HeldOut, chosen: Ints, draws: int) -> list[Ints]:
 
 
 def _log_predictive(held: HeldOut, posterior: Posterior, chosen: Ints) -> Floats:
-    found = np.empty(len(held.units))
+    found, draws = np.empty(len(held.units)), held.draws(posterior)
     for batch in _batches(held, chosen, posterior.size):
         # A draw that gives a new row an impossible mean gives it no density.
-        found[batch] = log_mean_exp(np.fmax(held.density(posterior, batch), -np.inf))
+        found[batch] = log_mean_exp(np.fmax(held.density(draws, batch), -np.inf))
     return found[chosen]
 
 

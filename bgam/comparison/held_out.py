@@ -110,25 +110,28 @@ class HeldOut:
             )
         return spec.scaled_errors or spec.normal_response is not None
 
-    def draws(self, posterior: Posterior) -> Ints:
+    def draws(self, posterior: Posterior) -> Draws:
         """Choose the draws at which to evaluate the density."""
         costly = self.heavy > 0 or self.effects > (WIDE if self.is_normal else 0)
         costly |= self.spec.series is not None and len(self.units.codes) > LONG
-        count = min(posterior.size, COSTLY_DRAWS) if costly else posterior.size
-        return np.arange(count) * posterior.size // count
+        if not costly or posterior.size <= COSTLY_DRAWS:
+            return Draws(posterior)
+        return Draws(posterior, np.arange(COSTLY_DRAWS) * posterior.size // COSTLY_DRAWS)
 
-    def density(self, posterior: Posterior, chosen: Ints) -> Floats:
-        """Return the log density of one copy of some sorted units, `draws` by units."""
-        some = self.draws(posterior)
+    def density(self, draws: Draws, chosen: Ints) -> Floats:
+        """Return the log density of one copy of some sorted units, draws by units."""
+        posterior = draws.posterior
         if not self.units.grouped and not self.effects:
-            if posterior.sampled and len(some) < posterior.size:
-                posterior = posterior.sampled.thinned(some)
-            return pointwise(self.spec, posterior, chosen) / self.units.copies[chosen]
+            density = pointwise(self.spec, posterior, chosen, draws)
+            return np.divide(density, self.units.copies[chosen], out=density)
 
         def integral(copies: Floats | None) -> Floats:
             part = _Part(self, chosen, copies)
             size = CHUNK // (len(part.rows) * (1 + self.effects))
-            return np.vstack([part.density(Draws(posterior, each)) for each in chunks(some, size)])
+            if size >= draws.size:
+                return part.density(draws)
+            pieces = chunks(np.arange(posterior.size)[draws.chosen], size)
+            return np.vstack([part.density(Draws(posterior, each)) for each in pieces])
 
         if (self.units.copies == 1).all():
             return integral(None)

@@ -54,7 +54,7 @@ def _smooth(density: Floats, tail: int) -> Floats:
     # Below the tail, a weight times its density is the same for every draw.
     products = np.hstack([smoothed - top, np.full_like(cutoff, np.log(ratios.shape[1] - tail))])
     total = np.exp(ratios[:, :-tail]).sum(axis=1) + np.exp(smoothed).sum(axis=1)
-    elpd = np.logaddexp.reduce(products, axis=1) - np.log(total) - largest[:, 0]
+    elpd = log_mean_exp(products, axis=1) - np.log(total / (tail + 1)) - largest[:, 0]
     # A tail with no fit is harmless if it is flat, as for a row that the model finds certain.
     k = np.where(np.isfinite(k), k, np.where(top[:, 0] > -1e-6, 0.0, np.inf))
     elpd[np.isinf(largest[:, 0])] = -np.inf

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bgam.arrays import Floats
+from bgam.arrays import Floats, Ints
 from bgam.bases.product import spans
 from bgam.design.clock import Clock
 from bgam.design.data.column import Column
@@ -98,6 +98,12 @@ class Design:
     def training(self) -> tuple[Floats, ...]:
         """Each term's values in the model's own rows."""
         return tuple(term.values(self.table) for term in self.terms)
+
+    @cached_property
+    def subjects(self) -> dict[int, Ints]:
+        """For each term with a grouping, the level of each of the model's own rows."""
+        groupings = enumerate(term.grouping for term in self.terms)
+        return {number: each.codes(self.table) for number, each in groupings if each is not None}
 
     @cached_property
     def moving(self) -> tuple[int, ...]:

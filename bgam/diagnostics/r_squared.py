@@ -12,13 +12,13 @@ import pandas as pd
 from bgam.errors import BgamError
 from bgam.posterior import Posterior
 from bgam.results.estimates.linear_forms import Draws, linear_predictors
+from bgam.results.estimates.quantity import CHUNK, chunks
 from bgam.results.means.estimand import Estimand
 from bgam.results.questions import Questions
 from bgam.results.reports import tables
 from bgam.specification import Specification
 
 DRAWS = 1000
-CHUNK = 500_000
 WHOSE = {"population": "population average", "typical": "typical subject"}
 
 
@@ -50,8 +50,8 @@ def r_squared(spec: Specification, posterior: Posterior) -> pd.DataFrame:
     centre = shares @ spec.response.y
     first, second = np.zeros((2, 2, count))
     noise, between = np.zeros((2, count))
-    for rows in np.array_split(np.arange(n), -(-n * count // CHUNK)):
-        etas = linear_predictors(spec, posterior, rows, chosen)
+    for rows in chunks(np.arange(n), CHUNK // 2 // count):
+        etas = linear_predictors(spec, posterior, rows, draws)
         extras, given = spec.family_values(hyper, etas), spec.response.take(rows).rows
         with np.errstate(all="ignore"):
             own = np.asarray(family.expected(given, etas["mu"], extras))

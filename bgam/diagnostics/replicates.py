@@ -69,7 +69,7 @@ def replicate(
     if (spec.copies == 1).all():
         draws = len(_chosen(draws, n, posterior.size))
         estimate = Questions(spec, posterior).simulate(random=random, draws=draws, seed=seed)
-        values = estimate.draws.to_numpy().reshape(-1, n).T
+        values = estimate._quantity.collect(np.arange(n), estimate._draws)
         rows, weights, counts = np.arange(n), spec.copies, None
     elif spec.family.running:
         shown = shown_copies(spec.copies, MOST_TIMES)
@@ -78,7 +78,7 @@ def replicate(
         estimate = Questions(spec, posterior).simulate(
             spec.design.data.iloc[rows], random=random, draws=draws, seed=seed
         )
-        values = estimate.draws.to_numpy().reshape(-1, len(rows)).T
+        values = estimate._quantity.collect(np.arange(len(rows)), estimate._draws)
     else:
         rows, weights, values, counts = _of_copies(spec, posterior, random, draws, seed)
     # A draw whose mean is impossible in some row, as under an identity link, is no replicate.

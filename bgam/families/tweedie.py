@@ -116,11 +116,18 @@ class Tweedie(Family):
         step = np.maximum(np.floor(0.4 * np.sqrt(rate / (1 + shape))), 1.0)
         count = np.maximum(np.floor(rate - 8 * np.sqrt(rate)), 1.0)
         terms = np.nan_to_num((16 * np.sqrt(rate) + 12) / step, posinf=0.0)
-        at, log_rate = np.exp(-rate), np.log(rate)
+        at, log_rate, x = np.exp(-rate), np.log(rate), rows.y / scale
+        term = np.where(x > 0, np.inf, 0.0)
         for _ in range(int(np.max(terms, initial=0)) + 1):
-            share = step * np.exp(count * log_rate - rate - special.gammaln(count + 1))
-            at = at + share * special.gammainc(count * shape, rows.y / scale)
-            count = count + step
+            # Past the rate the terms only fall. A NaN passes through the slow functions at once.
+            live = (term > 1e-18 * at) | ((count <= rate + step) & (x > 0))
+            if not live.any():
+                break
+            own = np.where(live, count, np.nan)
+            share = step * np.exp(own * log_rate - rate - special.gammaln(own + 1))
+            term = np.where(live, share * special.gammainc(own * shape, x), 0.0)
+            at, count = at + term, count + step
+        at = np.where(np.isnan(x), np.nan, at)
         at = np.minimum(at, 1.0)
         return (rows.y > 0) * at, at
 

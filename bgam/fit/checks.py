@@ -14,6 +14,7 @@ from bgam.diagnostics.new_rows import new_residuals
 from bgam.diagnostics.residuals import Fitted
 from bgam.errors import BgamError
 from bgam.fit.tables import TableMethods
+from bgam.progress import waiting
 
 if TYPE_CHECKING:
     from arviz_stats.utils import ELPDData
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 class CheckMethods(TableMethods):
     """The members of `Fit` that judge it."""
 
+    @waiting("Checking")
     def check(self) -> Verdict:
         """Look for what commonly goes wrong, and say what to try.
 
@@ -59,6 +61,7 @@ class CheckMethods(TableMethods):
             return new_residuals(self.specification, self.posterior, newdata, kind, seed)
         return Fitted(self.specification, self.posterior, seed).residuals(kind)
 
+    @waiting("Measuring concurvity")
     def concurvity(self, *, full: bool = True, random: bool = True) -> pd.DataFrame:
         """Measure, from 0 to 1, how much of each term the other terms could stand in for.
 
@@ -78,6 +81,7 @@ class CheckMethods(TableMethods):
         """
         return concurvity(Fitted(self.specification, self.posterior), full, random)
 
+    @waiting("Drawing")
     def plot_residuals(
         self,
         kind: str | None = None,
@@ -262,6 +266,7 @@ class CheckMethods(TableMethods):
 
         return r_squared(self.specification, self.posterior)
 
+    @waiting("Testing")
     def linearity(self) -> pd.DataFrame:
         """Weigh the evidence that each smooth is not a straight line, on the link scale.
 

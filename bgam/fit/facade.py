@@ -11,6 +11,7 @@ from bgam.document import Document, Reported
 from bgam.errors import BgamError, warn
 from bgam.fit.checks import CheckMethods
 from bgam.posterior import Posterior
+from bgam.progress import waiting
 from bgam.specification import Specification
 
 if TYPE_CHECKING:
@@ -92,6 +93,7 @@ class Fit(CheckMethods, Reported):
 
         return basis_figure(self.specification, self.posterior, label)
 
+    @waiting("Profiling")
     def plot_profile(self, label: str) -> Figure:
         """Draw the REML, ML or GCV score against a term's ``tau``, with the estimate marked."""
         from bgam.results.reports.figures import profile_figure
@@ -122,6 +124,8 @@ class Fit(CheckMethods, Reported):
     ) -> xr.DataTree:
         """Return `idata` with the large groups added.
 
+        Beyond 5,000 rows, empirical Bayes gives the first 4,000 of its draws.
+
         Parameters
         ----------
         log_likelihood
@@ -137,7 +141,7 @@ class Fit(CheckMethods, Reported):
         from bgam.results.reports.idata import with_large_groups
 
         return with_large_groups(
-            self.idata,
+            lambda: self.idata,
             self.specification,
             self.posterior,
             log_likelihood=log_likelihood,
@@ -146,6 +150,7 @@ class Fit(CheckMethods, Reported):
             seed=seed,
         )
 
+    @waiting("Saving")
     def save(self, path: str | PathLike[str]) -> None:
         """Write the fit to one netCDF file, for `bgam.load` or ``arviz.from_netcdf``.
 

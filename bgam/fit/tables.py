@@ -10,6 +10,7 @@ from bgam.engines.empirical.satterthwaite import has_strata
 from bgam.engines.registry import ENGINES
 from bgam.errors import BgamError
 from bgam.posterior import NormalPosterior
+from bgam.progress import waiting
 from bgam.results.questions import Questions
 from bgam.results.reports import significance, summary, tables
 
@@ -72,6 +73,7 @@ class TableMethods(Questions):
         return self._term_tables["edf"]["edf"].copy()
 
     @cached_property
+    @waiting("Summarising")
     def _term_tables(self) -> dict[str, pd.DataFrame]:
         """The tables that take matrix decompositions, which a saved fit therefore keeps."""
         return summary.term_tables(self.specification, self.posterior)

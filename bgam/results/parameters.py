@@ -10,6 +10,7 @@ from scipy import special
 from bgam.arrays import Floats, Ints
 from bgam.design.data.column import Column
 from bgam.errors import BgamError, unknown
+from bgam.latent.coordinates import Coordinates
 from bgam.posterior import NormalPosterior, Posterior
 from bgam.priors import Parameter, Report
 from bgam.results.estimates.estimate import Estimate
@@ -17,7 +18,7 @@ from bgam.results.estimates.layout import Layout
 from bgam.results.estimates.linear_forms import Along, Draws, Linear
 from bgam.results.estimates.meaning import Meaning
 from bgam.results.estimates.operations.elementwise import Given, applied
-from bgam.results.estimates.quantity import Quantity
+from bgam.results.estimates.quantity import CHUNK, Quantity, chunks
 from bgam.specification import Specification
 
 LIMIT = special.ndtri(0.975)  # The normal score of the limits that empirical Bayes keeps.
@@ -129,6 +130,12 @@ def log_sds_by_visit(spec: Specification) -> dict[str, Combination]:
     matrix = np.hstack([design.training[j][first] for j in own])
     index = np.arange(design.slices[own[0]].start, design.size)
     return {labels.names[c]: Combination(index, row) for c, row in zip(codes, matrix, strict=True)}
+
+
+def log_priors(coordinates: Coordinates, beta: Floats) -> Floats:
+    """Return `Coordinates.log_prior` of all draws, without a copy of them all."""
+    parts = chunks(np.arange(len(beta)), 2 * CHUNK // beta.shape[1])
+    return np.vstack([coordinates.log_prior(beta[part]) for part in parts])
 
 
 def flat(report: Report, size: int) -> dict[str, Floats]:

@@ -40,7 +40,8 @@ def three_draws(model, **fixed):
 
 def held_out(spec, posterior, group):
     units = read_units(spec, group)
-    return HeldOut(spec, units).density(posterior, np.arange(len(units)))
+    held = HeldOut(spec, units)
+    return held.density(held.draws(posterior), np.arange(len(units)))
 
 
 def test_smoothing_is_arviz_s():

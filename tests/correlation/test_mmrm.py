@@ -187,14 +187,15 @@ def test_a_formula_without_an_intercept_has_no_common_factor():
 def test_held_out_densities_are_those_of_the_dense_matrix():
     from bgam.comparison.held_out import HeldOut
     from bgam.comparison.units import read_units
+    from bgam.results.estimates.linear_forms import Draws
 
     fit = wavy("nuts")
     spec, (mean, matrix) = fit.specification, at_draw(fit, WAVY, 7)
     precision = np.linalg.inv(matrix)
     given = stats.norm(0, precision.diagonal() ** -0.5)
-    rows = HeldOut(spec, read_units(spec, None)).density(fit.posterior, np.arange(len(WAVY)))
+    rows = HeldOut(spec, read_units(spec, None)).density(Draws(fit.posterior), np.arange(len(WAVY)))
     assert_allclose(rows[7], given.logpdf(precision @ (WAVY["y"] - mean) / precision.diagonal()))
-    subjects = HeldOut(spec, read_units(spec, "id")).density(fit.posterior, np.arange(80))
+    subjects = HeldOut(spec, read_units(spec, "id")).density(Draws(fit.posterior), np.arange(80))
     assert_allclose(subjects[7].sum(), stats.multivariate_normal.logpdf(WAVY["y"], mean, matrix))
 
 

@@ -3,6 +3,7 @@
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 from families.cases import Hurdle, SinhArcsinh
 from results.fitted_examples import fitted, matrix, panel, with_draws
@@ -202,3 +203,15 @@ def test_outcomes_have_no_centiles_and_counts_no_slope():
         fitted("grade ~ x", family="ordinal").curve("x", scale="quantile")
     with pytest.raises(bgam.BgamError, match="moves in steps"):
         example("poisson")[0].curve("x", scale="quantile").derivative().to_frame()
+
+
+@pytest.mark.parametrize("slope", [1.0, 14.0])
+def test_centiles_of_many_rows_are_those_of_each_row_alone(slope):
+    rng = np.random.default_rng(0)
+    x = rng.uniform(-1, 1, 130)
+    mean = special.expit(slope * x).clip(0.01, 0.99)
+    rows = pd.DataFrame({"x": x, "y": rng.beta(200 * mean, 200 * (1 - mean))})
+    fit = with_draws(bgam.Model("y ~ x", rows, "beta").fit("reml"), count=10)
+    means, phi = matrix(fit.predict()), fit.posterior.hyper["phi"][:, None]
+    expected = stats.beta.ppf(0.1, means * phi, (1 - means) * phi)
+    np.testing.assert_allclose(matrix(fit.predict(scale="quantile", q=0.1)), expected, rtol=1e-7)

@@ -197,8 +197,22 @@ def test_an_integer_column_takes_levels_only_where_the_query_reads_it_so():
 def test_many_rows_on_threads_agree_with_few(monkeypatch):
     fit = with_draws(fitted(COUNTS, family="poisson"))
     expected = fit.predict(random="new").to_frame()
-    monkeypatch.setattr("bgam.results.estimates.bands.CHUNK", 3 * 400)
+    monkeypatch.setattr("bgam.results.estimates.quantity.CHUNK", 3 * 400)
     pd.testing.assert_frame_equal(fit.predict(random="new").to_frame(), expected)
+
+
+@pytest.mark.parametrize("prob", [0.95, 0.3])
+def test_a_large_table_keeps_its_digits_whatever_the_columns(monkeypatch, prob):
+    rng = np.random.default_rng(0)
+    year = rng.uniform(2000, 2010, 200)
+    rows = pd.DataFrame({"year": year, "y": 1e-40 * (1e4 + rng.normal(np.sin(year)))})
+    fit = with_draws(bgam.Model("y ~ year + I(year^2)", rows).fit("reml"))
+    draws = fit.predict().draws.to_numpy().reshape(-1, len(rows))
+    limits = np.quantile(draws, [(1 - prob) / 2, (1 + prob) / 2], axis=0)
+    expected = np.array([draws.mean(axis=0), draws.std(axis=0, ddof=1), *limits])
+    monkeypatch.setattr("bgam.results.estimates.bands.SINGLE_FROM", 0)
+    found = fit.predict().to_frame(prob)[["estimate", "sd", "lower", "upper"]].to_numpy().T
+    assert np.abs((found - expected) / expected[1]).max() < 1e-5
 
 
 def test_an_estimate_pickles():

@@ -12,6 +12,7 @@ from bgam.arrays import Floats
 from bgam.diagnostics.finding import Finding
 from bgam.latent.coordinates import Coordinates
 from bgam.posterior import SampledPosterior
+from bgam.results.parameters import log_priors
 from bgam.specification import Specification
 
 # Limits on the rate of change of a mean, in posterior SDs, and of a log SD. A normal prior that
@@ -57,7 +58,7 @@ def _priors(
         label = owners.get(str(p.label), p.key)
         yield p.key, label, np.asarray(p.log_prior(draws)), p.unconstrain(draws) if chosen else None
     coordinates = Coordinates(spec)
-    densities = coordinates.log_prior(posterior.beta)
+    densities = log_priors(coordinates, posterior.beta)
     terms = np.repeat([term.label for term in design.terms], [term.size for term in design.terms])
     named = np.isin(coordinates.unpenalised, list(spec.coefficient_priors))
     delta = coordinates.to_delta(posterior.beta) if spec.named_priors else posterior.beta

@@ -11,11 +11,10 @@ from scipy.special import ndtri
 
 from bgam.arrays import Bools, Floats, Ints
 from bgam.results.estimates import exact
-from bgam.results.estimates.linear_forms import Draws
-from bgam.results.estimates.quantity import CHUNK, Quantity, chunks
-from bgam.threads import in_threads
+from bgam.results.estimates.linear_forms import AFAR, Draws
+from bgam.results.estimates.quantity import CHUNK, Quantity, chunks, in_chunks
 
-THREADED_FROM = 32  # Chunks.
+SINGLE_FROM = 2**25  # Rows times draws, from which a linear quantity's are in single precision.
 HEAVY = 2.0  # An SD of this many widths of the 95% interval marks a tail too heavy for a mean.
 # A row's own tail takes over from the curve's usual one at this many Monte Carlo errors from it.
 # More would steady the edges further, but hide skew and so cost coverage.
@@ -62,7 +61,19 @@ def pointwise(
             astray[part] = _is_astray(fitted[part], values[:, :: draws.size // SOME + 1])
         summary[:, part], heavy[part] = _summarise(values, (1 - prob) / 2, robust)
 
-    in_threads(fill, list(chunks(rows, CHUNK // draws.size)), THREADED_FROM)
+    def fill_from_scores(part: Ints) -> None:
+        mean, sd, scores = base.linear(part).scores(draws)
+        lower, upper = _limits(scores, (1 - prob) / 2).astype(float) - AFAR
+        summary[:, part] = mean, sd, mean + sd * lower, mean + sd * upper
+        # Tails that may be heavy need a closer look.
+        if not (narrow := (upper - lower > 1) | (sd == 0)).all():
+            fill(part[~narrow])
+
+    plain = len(rows) * draws.size > SINGLE_FROM and draws.posterior.is_bayesian and not robust
+    if plain and base.is_linear and base.linear(rows[:1]).effects is None:
+        in_chunks(fill_from_scores, rows, draws.size // 3 + 1)
+    else:
+        in_chunks(fill, rows, draws.size)
     if heavy.any() and not robust:
         return pointwise(quantity, asked, draws, prob, robust=True)
     if not draws.posterior.normal or astray.any():
@@ -130,14 +141,13 @@ def _summarise(values: Floats, tail: float, robust: bool) -> tuple[Floats, Bools
         mean = values.mean(axis=1)
         # A draw is NaN where it lacks a feature, such as a peak. Only the others count.
         partial = {row: values[row][~np.isnan(values[row])] for row in np.flatnonzero(mean != mean)}
-        position = tail * (count - 1)
-        rank, share = min(int(position) + 1, count - 1), position % 1
-        low, high = _tails(values, rank)
-        summary[2] = _between(low[:, :rank].max(axis=1), low[:, rank], share)
-        summary[3] = _between(high[:, 1:].min(axis=1), high[:, 0], share)
+        summary[2:] = _limits(values, tail)
         wide = ~(np.vecdot(values, values) / count - mean**2 <= (summary[3] - summary[2]) ** 2)
         suspects = np.flatnonzero((wide | robust) & (mean == mean))
-        lowest, below, median, above, highest = np.quantile(values[suspects], _LEVELS, axis=1)
+        levels = (
+            np.quantile(values[suspects], _LEVELS, axis=1) if len(suspects) else np.empty((5, 0))
+        )
+        lowest, below, median, above, highest = levels
         values -= mean[:, None]
         spread = np.sqrt(np.vecdot(values, values) / max(count - 1, 1))
         summary[:2] = mean, np.where(np.isinf(mean), np.inf, spread)
@@ -154,20 +164,28 @@ def _summarise(values: Floats, tail: float, robust: bool) -> tuple[Floats, Bools
     return summary, heavy
 
 
+def _limits(values: Floats, tail: float) -> Floats:
+    """Return each row's quantiles with a share `tail` beyond them. Scrambles `values`."""
+    position = tail * (values.shape[1] - 1)
+    rank, share = min(int(position) + 1, values.shape[1] - 1), position % 1
+    low, high = _tails(values, rank)
+    outer = np.stack([low[:, :rank].max(axis=1), high[:, 1:].min(axis=1)])
+    inner = np.stack([low[:, rank], high[:, 0]])
+    return np.where(np.isinf(outer), outer, outer + share * (inner - outer))
+
+
 def _tails(values: Floats, rank: int) -> tuple[Floats, Floats]:
     """Move each row's ``rank + 1`` lowest and highest values to its ends, and return those."""
     # NumPy's selection is vectorised for one rank at a time, and then beats sorting.
     if 2 * (rank + 1) > values.shape[1]:
         values.sort(axis=1)
     else:
-        values.partition(rank, axis=1)
-        rest = values[:, rank + 1 :]
+        # The bits of positive numbers are in the same order, and quicker still as they hold no NaN.
+        keys = values.view(f"i{values.itemsize}") if values.min(initial=0) >= 0 else values
+        keys.partition(rank, axis=1)
+        rest = keys[:, rank + 1 :]
         rest.partition(rest.shape[1] - rank - 1, axis=1)
     return values[:, : rank + 1], values[:, -rank - 1 :]
-
-
-def _between(outer: Floats, inner: Floats, share: float) -> Floats:
-    return np.where(np.isinf(outer), outer, outer + share * (inner - outer))
 
 
 def _envelope(quantity: Quantity, rows: Ints, draws: Draws, prob: float, inner: Floats) -> Floats:

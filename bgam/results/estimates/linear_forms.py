@@ -24,6 +24,8 @@ type Along = tuple[str, ...]
 """The columns to differentiate along, each as often as its order, sorted."""
 
 ALL = slice(None)
+MOST_KEPT = 2**28  # Numbers in the draws that are kept of subjects who recur: 2 GB.
+AFAR = 10.0  # Added to standard scores, since positive numbers are quicker to rank.
 
 
 def orders(along: Along) -> dict[str, int] | None:
@@ -41,6 +43,8 @@ class Draws:
     posterior: Posterior
     chosen: slice | Ints | None = ALL
     _shared: dict[bytes, Floats] = field(default_factory=dict, init=False, repr=False)
+    _whitened: dict[bytes, tuple] = field(default_factory=dict, init=False, repr=False)
+    _kept: dict[int, Floats | None] = field(default_factory=dict, init=False, repr=False)
 
     @cached_property
     def size(self) -> int:
@@ -77,9 +81,30 @@ class Draws:
 
     def coefficients(self, index: Ints) -> Floats:
         """Return some coefficients, coefficients by draws."""
-        if self.is_point and (normal := self.posterior.normal):
-            return normal.mean[index, None]
+        if self.is_point:
+            return self._centre[index, None]
+        if self.posterior.sampled and isinstance(self.chosen, np.ndarray):
+            return np.ascontiguousarray(self.posterior.sampled.beta.T[np.ix_(index, self.chosen)])
         return np.ascontiguousarray(self.pick(self.posterior.coefficients(index)))
+
+    @cached_property
+    def _centre(self) -> Floats:
+        return self.posterior.centre()
+
+    def effects(self, index: Ints) -> Floats:
+        """Return subjects' coefficients, and keep those that are asked for a second time.
+
+        Crossed factors scatter a level's rows over all the chunks.
+        """
+        if self.is_point or not len(index):
+            return self.coefficients(index)
+        kept, room = self._kept, MOST_KEPT // self.size
+        found: dict = {j: kept.get(j) for j in index.tolist()}
+        if new := [j for j, own in found.items() if own is None]:
+            found |= zip(new, self.coefficients(np.array(new)), strict=True)
+            again = {j: found[j].copy() for j in new if j in kept}
+            kept |= dict.fromkeys(new[: max(room - len(kept), 0)]) | again
+        return np.array([found[j] for j in index.tolist()])
 
     def shared(self, index: Ints) -> Floats:
         """Return coefficients that every chunk of rows needs, and keep them."""
@@ -87,6 +112,16 @@ class Draws:
         if key not in self._shared:
             self._shared[key] = self.coefficients(index)
         return self._shared[key]
+
+    def whitened(self, index: Ints) -> tuple[Floats, Floats, np.ndarray]:
+        """Return `shared` as ``mean + root @ scores``; a row of ones follows the scores."""
+        key = index.tobytes()
+        if key not in self._whitened:
+            mean, unit = self.shared(index).mean(axis=1), np.sqrt(self.size - 1)
+            scores, upper = np.linalg.qr(self.shared(index).T - mean)
+            scores = np.vstack([scores.T * unit, np.ones(self.size)], dtype=np.float32)
+            self._whitened[key] = mean, upper.T / unit, scores
+        return self._whitened[key]
 
 
 @dataclass(frozen=True, eq=False)
@@ -127,10 +162,23 @@ class Linear:
         values = self.matrix @ draws.shared(self.index)
         if self.effects is not None:
             used, effects = compact(self.effects)
-            values += effects @ draws.coefficients(used)
+            values += effects @ draws.effects(used)
         if self.offset.any():
             values += self.offset[:, None]
         return values
+
+    def scores(self, draws: Draws) -> tuple[Floats, Floats, np.ndarray]:
+        """Evaluate rows without `effects` as their means, SDs and `AFAR` plus standard scores.
+
+        The scores are in single precision, which halves the time. As sums of uncorrelated parts
+        they are good to about a millionth, whatever the columns are like.
+        """
+        mean, root, scores = draws.whitened(self.index)
+        loadings = self.matrix @ root
+        sd = np.linalg.norm(loadings, axis=1)
+        loadings /= np.where(sd > 0, sd, 1.0)[:, None]
+        loadings = np.hstack([loadings, np.full((len(sd), 1), AFAR)], dtype=np.float32)
+        return self.matrix @ mean + self.offset, sd, loadings @ scores
 
     def by_draws(self, draws: Draws, size: int) -> Iterator[Floats]:
         """Evaluate many rows at `size` draws at a time, as draws by rows."""
@@ -230,19 +278,22 @@ def training_forms(
     for name in design.predictors:
         terms = [i for i, t in enumerate(design.terms) if t.predictor == name and i not in without]
         values = {number: design.training[number][rows] for number in terms}
-        subjects = subject_codes(design, terms, table)
+        subjects = {number: codes[rows] for number, codes in design.subjects.items()}
         forms[name] = linear_form(design, values, subjects, design.offset(table, name))
     return forms
 
 
 def linear_predictors(
-    spec: Specification, posterior: Posterior, rows: slice | Ints, draws: slice | Ints | None = ALL
+    spec: Specification,
+    posterior: Posterior,
+    rows: slice | Ints,
+    draws: Draws | slice | Ints | None = ALL,
 ) -> dict[str, Floats]:
     """Return each linear predictor at some training rows, draws by rows.
 
     The offset, the fitted random effects and any latent process are included.
     """
-    chosen = Draws(posterior, draws)
+    chosen = draws if isinstance(draws, Draws) else Draws(posterior, draws)
     etas = {name: form.apply(chosen).T for name, form in training_forms(spec.design, rows).items()}
     if posterior.latent is not None:
         etas["mu"] += chosen.pick(posterior.latent[:, rows]).T

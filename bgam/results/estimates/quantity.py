@@ -12,19 +12,29 @@ import numpy as np
 from scipy import sparse
 
 from bgam.arrays import Floats, Ints
+from bgam.progress import in_threads, tracked
 from bgam.results.estimates.linear_forms import Along, Draws, Linear, compact
 
 CHUNK = 2**20  # Numbers held at once in one array of rows by draws.
 LINEAR_ROWS = 2**13  # Rows of the design held at once.
+THREADED_FROM = 32  # Chunks.
 KEPT = 8  # Chunks of a costly quantity that are not computed again.
 
 type Transform = Callable[[Floats], Floats]
 
 
 def chunks(rows: Ints, size: int) -> Iterator[Ints]:
-    """Cut rows into pieces of at most `size`."""
+    """Cut rows into pieces of at most `size`. A slow loop over them shows its progress."""
     size = max(size, 1)
-    return (rows[start : start + size] for start in range(0, len(rows), size))
+    starts = range(0, len(rows), size)
+    return (rows[start : start + size] for start in tracked(starts, len(starts)))
+
+
+def in_chunks(work: Callable[[Ints], None], rows: Ints, draws: int) -> None:
+    """Work through some rows, as many at a time as suit so many draws of each."""
+    # A simulation is seeded in eighths of a chunk, which should not be cut.
+    size = min(CHUNK // 8 // draws * 8 or CHUNK // draws, LINEAR_ROWS)
+    in_threads(work, list(chunks(rows, size)), THREADED_FROM)
 
 
 def splits(along: Along) -> Iterator[tuple[Along, Along]]:
@@ -67,8 +77,11 @@ class Quantity(ABC):
     def collect(self, rows: Ints, draws: Draws) -> Floats:
         """Return `values` for any number of rows, with temporary arrays of bounded size."""
         values = np.empty((len(rows), draws.size))
-        for part in chunks(np.arange(len(rows)), min(CHUNK // draws.size, LINEAR_ROWS)):
+
+        def fill(part: Ints) -> None:
             values[part] = self.values(rows[part], draws)
+
+        in_chunks(fill, np.arange(len(rows)), draws.size)
         return values
 
 
@@ -88,6 +101,8 @@ class Gather(Quantity):
         """Evaluate each distinct row once."""
         index = self.index[rows]
         present = index >= 0
+        if len(index) and (np.diff(index, prepend=-1) > 0).all():
+            return self.base.values(index, draws, along)
         values = np.full((len(rows), draws.size), np.nan)
         if present.any():
             used, inverse = np.unique(index[present], return_inverse=True)
@@ -171,8 +186,8 @@ class WeightedSum(Quantity):
             yield used, weights
             return
         columns = weights.tocsc()
-        for start in range(0, len(used), size):
-            yield used[start : start + size], columns[:, start : start + size].tocsr()
+        for part in chunks(np.arange(len(used)), size):
+            yield used[part], columns[:, part[0] : part[-1] + 1].tocsr()
 
     def values(self, rows: Ints, draws: Draws, along: Along = ()) -> Floats:
         """Add up the base a chunk at a time."""

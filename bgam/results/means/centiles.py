@@ -14,6 +14,7 @@ from math import prod
 from typing import Any
 
 import numpy as np
+from numpy.polynomial import chebyshev
 from scipy.special import ndtr, ndtri
 
 from bgam.arrays import Floats, Ints
@@ -33,6 +34,8 @@ TARGET = "\0row"  # A column that tells each cell which row of the curve it adds
 ROUNDS = 200
 SOLVED_DRAWS = 1000
 CLOSE = 1e-8  # A secant step of this many SDs leaves an error near rounding.
+# The lengths of series to try. One has converged if its last terms are this share of its range.
+DEGREES, SMOOTH = (20, 60), 1e-10
 # The distribution function is a step in the predictor, as wide as one observation's noise. It is
 # taken to be analytic within so many of those widths, and is resolved down to a share of an SD.
 STRIP, NARROWEST = 3.5, 0.1
@@ -156,12 +159,22 @@ class Distribution:
         family = self.spec.family
         if self._is_normal and not self._rules:
             return family.from_normal(self.guess(self.z))
+        eta = self.etas["mu"]
+
+        def solved(eta: Floats) -> Floats:
+            own = replace(self, etas={**self.etas, "mu": eta})
+            return _solve(self.spec, own.at_most, own.guess, self.z)
+
+        # Rows that differ only in the main predictor share one solution, or a smooth curve of them.
         if not family.shifts:
-            return _solve(self.spec, self.at_most, self.guess, self.z)
-        # Rows that differ only in the main predictor share one solution.
-        plain = replace(self, etas={**self.etas, "mu": np.zeros((1, 1))})
-        found = _solve(self.spec, plain.at_most, plain.guess, self.z)
-        return np.asarray(family.link.inverse(self.etas["mu"] + family.link.link(found)))
+            spreads = *self.variances.values(), *(scale for _, scale, _ in self.heavy)
+            alike = (
+                len(self.etas) == np.size(self.weights) == max(map(len, spreads), default=1) == 1
+            )
+            smooth = alike and not family.discrete
+            return _interpolated(solved, eta, _unbounded(self.spec)) if smooth else solved(eta)
+        found = solved(np.zeros((1, 1)))
+        return np.asarray(family.link.inverse(eta + family.link.link(found)))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -292,6 +305,20 @@ def affordable(mean: Mean, standardised: bool) -> Draws:
 def _unbounded(spec: Specification) -> Link:
     """Return the function that takes the response's range to the whole line."""
     return LINKS[spec.family.links[0]]
+
+
+def _interpolated(function: Callable[[Floats], Floats], x: Floats, scale: Link) -> Floats:
+    """Evaluate a costly function of each column by a Chebyshev series, if that converges."""
+    middle, half = (x.max(axis=0) + x.min(axis=0)) / 2, np.ptp(x, axis=0) / 2
+    for count in (count for count in DEGREES if 2 * count < len(x) and half.all()):
+        nodes = chebyshev.chebpts1(count)
+        values = scale.link(function(middle + half * nodes[:, None]))
+        if not np.isfinite(values).all():
+            break
+        series = chebyshev.chebfit(nodes, values, count - 1)
+        if (np.abs(series[-3:]) < SMOOTH * np.ptp(values, axis=0)).all():
+            return np.asarray(scale.inverse(chebyshev.chebval((x - middle) / half, series, False)))
+    return function(x)
 
 
 def _solve(

@@ -143,9 +143,11 @@ class MeanFunction:
         arguments = inputs + [hyper[key][None] for key in self.hyper]
         if self.strips:
             return self._average(arguments)
-        (values,) = self.function(*arguments)
-        shape = inputs[0].shape
-        return values if np.shape(values) == shape else np.full(shape, values)
+        values = np.empty(inputs[0].shape)
+        step = max(4 * BLOCK // values.shape[1], 1)
+        for block in (slice(start, start + step) for start in range(0, len(values), step)):
+            (values[block],) = self.function(*(a if len(a) == 1 else a[block] for a in arguments))
+        return values
 
     def _average(self, arguments: list[Floats]) -> Floats:
         rows, count = arguments[0].shape

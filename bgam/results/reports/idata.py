@@ -1,6 +1,7 @@
 """A fit as ArviZ's `DataTree`."""
 
 from collections import defaultdict
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -19,10 +20,15 @@ from bgam.engines.names import (
 from bgam.errors import BgamError, warn
 from bgam.latent.coordinates import Coordinates
 from bgam.posterior import Posterior, SampledPosterior
+from bgam.results.estimates.linear_forms import Draws
+from bgam.results.estimates.quantity import CHUNK, chunks
 from bgam.results.means.log_likelihood import pointwise
+from bgam.results.parameters import log_priors
 from bgam.results.questions import Questions
 from bgam.specification import Specification
 
+# A normal approximation gives this many draws where all would be over so many numbers in a group.
+NORMAL_SAMPLE, MOST_NORMAL = 4000, 50_000_000
 MOST_COPIED = 200_000_000  # Draws times copies of rows: 1.6 GB in each group.
 
 type Labelled = dict[str, tuple[Any, np.ndarray]]
@@ -58,7 +64,7 @@ def inference_data(
 
 
 def with_large_groups(
-    tree: xr.DataTree,
+    whole: Callable[[], xr.DataTree],
     spec: Specification,
     posterior: Posterior,
     *,
@@ -67,7 +73,7 @@ def with_large_groups(
     log_prior: bool,
     seed: int | None,
 ) -> xr.DataTree:
-    """Return a copy of `inference_data`'s tree with the groups asked for."""
+    """Add the groups asked for to a copy of the `whole` tree, or to one of fewer draws."""
     if not posterior.has_likelihood and (log_likelihood or posterior_predictive):
         raise BgamError(
             "A GEE has no likelihood to evaluate or to draw from. Use fit.idata, or pass "
@@ -75,13 +81,16 @@ def with_large_groups(
         )
     rows = _copies(spec, posterior) if log_likelihood or posterior_predictive else None
     count = len(spec.response.y if rows is None else rows)
-    memory = 8 * count * posterior.size * (log_likelihood + posterior_predictive)
+    groups, size = log_likelihood + posterior_predictive, posterior.size
+    if groups and posterior.normal and count * size > MOST_NORMAL:
+        size = NORMAL_SAMPLE
+    draws, memory = Draws(posterior, slice(size)), 8 * count * size * groups
     remedy = "Pass log_likelihood=False and posterior_predictive=False."
-    limits.check_memory(memory, f"{posterior.size:,} draws of {count:,} rows", remedy)
-    name, tree = response_name(spec), tree.copy()
+    limits.check_memory(memory, f"{size:,} draws of {count:,} rows", remedy)
+    tree = whole().copy() if size == posterior.size else inference_data(spec, posterior, size)
+    name = response_name(spec)
     # The copies of a row get a dimension of their own, as a latent process keeps the rows'.
     dimension, labels = ("row", row_labels(spec)) if rows is None else ("copy", np.arange(count))
-    which = slice(None) if rows is None else rows
 
     def by_row(values: np.ndarray) -> xr.Dataset:
         return _dataset({name: (labels, values)}, posterior.chains, dimension)
@@ -90,16 +99,15 @@ def with_large_groups(
         observed = (dimension, _as_observed(spec, spec.response.y[rows], rows))
         tree["observed_data"] = xr.Dataset({name: observed}, coords={dimension: labels})
     if log_likelihood:
-        density = pointwise(spec, posterior)
+        density = pointwise(spec, posterior, draws=draws)
         tree["log_likelihood"] = by_row(
             density if rows is None else (density / spec.copies)[:, rows]
         )
     if posterior_predictive:
         data = None if rows is None else spec.design.data.iloc[rows]
-        replicates = Questions(spec, posterior).simulate(data, seed=seed).draws.values
-        tree["posterior_predictive"] = by_row(
-            _as_observed(spec, replicates.reshape(-1, count), which)
-        )
+        simulation = Questions(spec, posterior).simulate(data, seed=seed)._quantity
+        replicates = simulation.collect(np.arange(count), draws)
+        tree["posterior_predictive"] = by_row(_as_observed(spec, replicates, rows).T)
     # Empirical Bayes and GEE have no top-level priors, and one that was replaced is unknown.
     if log_prior and posterior.sampled and spec.known_priors:
         tree["log_prior"] = _dataset(_log_priors(spec, posterior.sampled), posterior.chains)
@@ -128,11 +136,10 @@ def first_draws(spec: Specification, posterior: Posterior, size: int) -> Floats:
     """Return all of a sampler's coefficients, or `size` draws of a normal approximation's."""
     if posterior.sampled:
         return posterior.sampled.beta
-    beta = np.empty((size, spec.design.size))
-    for start in range(0, spec.design.size, 256):
-        part = slice(start, start + 256)
-        beta[:, part] = posterior.coefficients(part)[:size]
-    return beta
+    beta, draws = np.empty((spec.design.size, size)), Draws(posterior, slice(size))
+    for part in chunks(np.arange(len(beta)), 256):
+        beta[part] = draws.coefficients(part)
+    return beta.T
 
 
 def _dataset(variables: Labelled, chains: int, dimension: str | None = None) -> xr.Dataset:
@@ -153,13 +160,21 @@ def _dataset(variables: Labelled, chains: int, dimension: str | None = None) -> 
     return xr.Dataset(data, coords=coords)
 
 
-def _as_observed(spec: Specification, y: Floats, rows: Ints | slice = slice(None)) -> np.ndarray:
-    """Turn proportions into counts, and give counts the integer type that ArviZ looks for."""
+def _as_observed(spec: Specification, y: Floats, rows: Ints | None = None) -> np.ndarray:
+    """Turn proportions into counts of the integer type that ArviZ looks for, in place.
+
+    `y` has the rows on its first axis.
+    """
     if not spec.family.discrete:
         return y
-    counts = np.rint(y * spec.response.trials[rows])
+    trials = spec.response.trials if rows is None else spec.response.trials[rows]
+    if (trials != 1).any():
+        np.multiply(y.T, trials, out=y.T)
     # A prior can give counts that no integer type holds.
-    return counts.astype(np.int64) if np.all(counts < 2.0**62) else counts
+    counts = y.view(np.int64) if y.max() < 2.0**62 else y
+    for part in chunks(np.arange(len(y)), CHUNK // y[0].size):
+        counts[part] = np.rint(y[part])
+    return counts
 
 
 def _log_priors(spec: Specification, posterior: SampledPosterior) -> Labelled:
@@ -176,5 +191,5 @@ def _log_priors(spec: Specification, posterior: SampledPosterior) -> Labelled:
     coordinates = Coordinates(spec)
     if len(coordinates.unpenalised):
         # The default prior ties the coefficients together, so it has one joint density.
-        variables["beta"] = (None, coordinates.log_prior(posterior.beta).sum(axis=1))
+        variables["beta"] = (None, log_priors(coordinates, posterior.beta).sum(axis=1))
     return variables

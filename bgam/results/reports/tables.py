@@ -15,6 +15,8 @@ from bgam.design.terms.term import Term
 from bgam.engines.nuts.edf import edf_draws
 from bgam.engines.registry import ENGINES
 from bgam.posterior import NormalPosterior, Posterior
+from bgam.results.estimates.linear_forms import Draws
+from bgam.results.estimates.quantity import CHUNK, chunks
 from bgam.results.estimates.student import critical_values
 from bgam.results.parameters import flat, log_sds_by_visit
 from bgam.specification import Specification
@@ -43,7 +45,9 @@ def coefficients(
         if normal.free is not normal:
             table[:, 1:] = summarise(normal.coefficients(index))[:, 1:]
     else:
-        table = summarise(posterior.coefficients(index), prob)
+        parts = chunks(np.arange(spec.design.size)[index], CHUNK // posterior.size)
+        tables = (summarise(Draws(posterior).coefficients(part).T, prob) for part in parts)
+        table = np.vstack([np.empty((0, len(COLUMNS))), *tables])
     names = pd.Index(spec.design.coefficient_names, name="coefficient")[index]
     return pd.DataFrame(table, index=names, columns=COLUMNS)
 
