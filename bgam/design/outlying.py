@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from bgam.arrays import Floats
-from bgam.design.data.covariate import Numeric
+from bgam.design.data.covariate import Entries, Numeric
 from bgam.design.design import Design
 from bgam.design.smooths.smooth_term import SmoothTerm
 from bgam.frequencies import Frequencies
@@ -40,7 +40,9 @@ def _covariates(design: Design, predictor: str) -> Iterator[Floats]:
         if design.outcome.event and design.outcome.time in term.columns:
             continue  # A row passes through all earlier times, so it has no one place among them.
         if isinstance(term, SmoothTerm):
-            numeric = (each for each in (*term.covariates, term.by) if isinstance(each, Numeric))
-            yield from (each.values(design.table) * term.covers(design.table) for each in numeric)
+            for each in (*term.covariates, term.by):
+                if isinstance(each, Numeric | Entries):
+                    means = each.values(design.table).reshape(len(values), -1).mean(axis=1)
+                    yield means * term.covers(design.table)
         else:
             yield from values.T

@@ -13,7 +13,7 @@ from functools import cached_property
 import numpy as np
 from scipy import linalg, sparse
 
-from bgam.arrays import Floats, Ints
+from bgam.arrays import Bools, Floats, Ints
 from bgam.design.term_priors import TermPrior, prior_of
 from bgam.design.terms.grouping import by_level
 from bgam.design.terms.term import Term
@@ -36,6 +36,8 @@ class Linearised:
     fixed, effects
         The weighted and whitened columns: those without a grouping, and the random effects',
         scaled to have standard normal coefficients.
+    repeats
+        How many rows each stands for: none if it cannot bear on the predictor, as a hurdle's zero.
     residuals
         The working residuals. That of a row with ``c`` copies is ``sqrt(c)`` times a copy's.
     """
@@ -43,7 +45,8 @@ class Linearised:
     def __init__(self, fitted: Fitted, predictor: str = "mu") -> None:
         self.fitted, self.predictor = fitted, predictor
         design = fitted.spec.design
-        score, information = _score(fitted, predictor)
+        score, information, bears = _score(fitted, predictor)
+        self.repeats = fitted.repeats * bears
         self.root_weights = np.sqrt(information)
         n = len(score)
         fixed, roots = [np.empty((n, 0))], [np.empty((0, 0))]
@@ -106,8 +109,8 @@ class Linearised:
 
         The squares belong to the noise, which must not look smaller for the rows' absence.
         """
-        repeats = self.fitted.repeats
-        sizes = np.abs(self.residuals) / np.sqrt(repeats)
+        repeats = self.repeats
+        sizes = np.abs(self.residuals) / np.sqrt(self.fitted.repeats)
         order = np.argsort(-sizes)
         few = min(WILD_ROWS + repeats.sum() * WILD_SHARE, repeats.sum() / 10)
         bound = sizes[order[np.searchsorted(np.cumsum(repeats[order]), few, side="right")]]
@@ -165,18 +168,20 @@ def _stretches(fitted: Fitted, term: Term, where: slice) -> Floats:
     return prior_of(term).stretches(hyper, effects.reshape(len(effects), -1, term.width)).mean(0)
 
 
-def _score(fitted: Fitted, predictor: str) -> tuple[Floats, Floats]:
-    """Return each row's derivative of the log-likelihood by a predictor, and its information."""
+def _score(fitted: Fitted, predictor: str) -> tuple[Floats, Floats, Bools]:
+    """Return each row's score for a predictor, its information, and whether it has either."""
     score, information = score_and_information(fitted.spec, fitted.hyper, fitted.etas, predictor)
     if predictor != "mu" and fitted.has_correlated_errors:
         # The squares of the errors are correlated too, and those of the whitened ones are not.
         score = np.square(fitted.sizes) - 1
     copies = fitted.spec.copies
+    bears = (score != 0) | (information != 0) | np.zeros(len(copies), bool)
+    bears |= not bears.any()
     score = np.nan_to_num(score, posinf=0.0, neginf=0.0)
     squares, information = np.square(score / copies), information / copies
     if predictor not in ("mu", *fitted.spec.family.contrasts):
-        information = np.full(len(score), np.average(squares, weights=copies))
+        information = bears * np.average(squares, weights=copies * bears)
     information = np.nan_to_num(information, posinf=0.0)
     # Observed information can be negative, and any can vanish in a perfectly predicted row.
     floor = np.maximum(squares / 1e4, 1e-12 * information.max() + 1e-300)
-    return score, copies * np.maximum(information, floor)
+    return score, copies * np.maximum(information, floor), bears

@@ -453,6 +453,10 @@ class Family(ABC):
         """Return P(Y <= y) alone."""
         return self.row_cdf(rows, eta, p)[1]
 
+    def row_centile(self, eta: Floats, p: Extras, z: float) -> Floats | None:
+        """Return the centile that has the normal score `z`, if it has a closed form."""
+        return None
+
     @abstractmethod
     def row_draw(
         self, rng: np.random.Generator, rows: Rows, eta: Floats, p: Extras, size: tuple[int, ...]

@@ -94,6 +94,10 @@ class Shash(LocationScale):
         return at, at
 
     @override
+    def row_centile(self, eta: Floats, p: Extras, z: float) -> Any:
+        return _from_normal(z, eta, p["sigma"], p["skew"], p["tail"])
+
+    @override
     def row_draw(
         self, rng: np.random.Generator, rows: Rows, eta: Floats, p: Extras, size: tuple[int, ...]
     ) -> Any:
@@ -109,13 +113,17 @@ class SinhArcsinh(OwnDistribution):
 
     @staticmethod
     def _random(mu: Any, sigma: Any, skew: Any, tail: Any, rng: Any, size: Any) -> Any:
-        return mu + sigma * tail * np.sinh((np.arcsinh(rng.standard_normal(size)) + skew) / tail)
+        return _from_normal(rng.standard_normal(size), mu, sigma, skew, tail)
 
     @staticmethod
     def _logp(value: Any, mu: Any, sigma: Any, skew: Any, tail: Any) -> Any:
         z = (value - mu) / (sigma * tail)
         t = tail * z.arcsinh() - skew
         return (t.cosh() / sigma / (2 * np.pi * (1 + z**2)) ** 0.5).log() - t.sinh() ** 2 / 2
+
+
+def _from_normal(z: Any, mu: Any, sigma: Any, skew: Any, tail: Any) -> Any:
+    return mu + sigma * tail * np.sinh((np.arcsinh(z) + skew) / tail)
 
 
 def _standardised(rows: Rows, eta: Value, p: Extras) -> Value:

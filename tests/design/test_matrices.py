@@ -244,3 +244,12 @@ def test_new_rows_are_scored_and_figures_drawn(surface):
     assert {"x", "z"} <= set(labels)
     assert surface.predict().plot().get_xlabel() == "z"
     plt.close("all")
+
+
+def test_a_row_of_far_entries_does_not_narrow_the_prior_of_the_others():
+    def spread(x):
+        model = bgam.Model("I(y > 5) ~ s(lag, by=x, k=4, fx=TRUE)", DATA | {"x": x}, "binomial")
+        prior = model.prior_fit(seed=1, draws=500).term("s(lag):x", n=3)
+        return prior.to_frame()["sd"].mean()
+
+    assert spread(np.r_[1e4 * X[:5], X[5:]]) > 0.3 * spread(X)

@@ -140,7 +140,7 @@ def _sites(design: Design, term: Term, repeats: Floats) -> Sites:
     else:
         column = Numeric(term.columns[0], Node("name", term.columns[0]))
         sites, axes = Sites.of([column], None, design.table, repeats), [0]
-    used = abs(sites.weights).sum(axis=0) > 0
+    used = (abs(sites.weights).sum(axis=0) > 0) & (sites.counts > 0)
     return Sites(sites.x[used][:, axes], sites.counts[used], sites.weights[:, used])
 
 
@@ -159,8 +159,10 @@ def _best_offer(
     model: Linearised, term: Term, found: list[Pattern], level: float, clusters: Ints | None
 ) -> Pattern | None:
     repeats = model.fitted.repeats
-    sites = _sites(model.fitted.spec.design, term, repeats)
-    x, own = sites.x, abs(sites.weights).sum(axis=1) > 0
+    sites = _sites(model.fitted.spec.design, term, model.repeats)
+    x, own = sites.x, (abs(sites.weights).sum(axis=1) > 0) & (model.repeats > 0)
+    if not own.any():
+        return None
     rows = int(repeats[own].sum())
     distinct = len(np.unique(x, axis=0 if x.shape[1] > 1 else None))
     width = term.width + 1

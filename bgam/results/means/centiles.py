@@ -159,7 +159,9 @@ class Distribution:
         family = self.spec.family
         if self._is_normal and not self._rules:
             return family.from_normal(self.guess(self.z))
-        eta = self.etas["mu"]
+        eta, values = self.etas["mu"], self._values(self.etas)
+        if not self._rules and (known := family.row_centile(eta, values, self.z)) is not None:
+            return known
 
         def solved(eta: Floats) -> Floats:
             own = replace(self, etas={**self.etas, "mu": eta})
@@ -293,7 +295,7 @@ def affordable(mean: Mean, standardised: bool) -> Draws:
         # Several predictors have no one rule, over the rows or over the subjects.
         costly = standardised and len(estimand.arguments) > 1
         costly |= estimand.averaged and len(estimand.function(0, (), True).strips) > 1
-    elif family.shifts:
+    elif family.shifts and (family.normal_errors or not estimand.spec.modelled):
         costly = standardised and not family.normal_errors
     else:
         costly = standardised or estimand.averaged or posterior.normal is not None

@@ -30,7 +30,7 @@ def read_centiles(
         )
     if spec.family.categorical or spec.family.has_trials:
         raise BgamError(
-            f"A {spec.family.name} response is one of a few outcomes, which centiles do not "
+            f"The {spec.family.name} response is one of a few outcomes, which centiles do not "
             f"describe. Use scale={'probability' if spec.family.scores else 'response'!r}."
         )
     given = np.array(CENTILES if q is None else q, dtype=object, ndmin=1)
