@@ -87,6 +87,7 @@ def score(truth: Truth, data: pd.DataFrame, method: str, seed: int) -> dict[str,
         "clean": not fit.posterior.convergence.get("divergences"),
         "warned": bool(fit.posterior.problems),
         "cpu": seconds,
+        "under_5_s": seconds < 5,
     }
     if truth.flat:
         gain = curve.difference("x", reference=data["x"].min())

@@ -144,9 +144,11 @@ def test_the_estimate_of_empirical_bayes_is_the_nearest_with_the_shape():
     assert_allclose(fit.posterior.mean, nearest, atol=1e-5)
 
 
-def test_empirical_bayes_warns_of_a_shape_that_the_data_deny():
+@pytest.mark.parametrize("method", ["nuts", "reml"])
+def test_a_shape_that_the_data_deny_is_warned_of(method):
+    model = Model('y ~ s(x, shape="decreasing")', DATA)
     with pytest.warns(BgamWarning, match="clearly do not have the shape"):
-        Model('y ~ s(x, shape="decreasing")', DATA).fit("reml")
+        model.fit(**QUICK) if method == "nuts" else model.fit(method)
 
 
 def test_nuts_agrees_with_weighted_draws_of_the_prior():
@@ -212,10 +214,35 @@ def test_inside_a_pymc_model():
     assert np.sqrt(np.mean((part.predict().to_frame()["estimate"] - DATA["f"]) ** 2)) < 0.09
 
 
-def test_k_grows_for_a_sharp_rise():
-    x = np.linspace(0, 1, 400)
-    data = pd.DataFrame({"x": x, "y": np.random.default_rng(0).normal(expit(60 * (x - 0.5)), 0.02)})
-    assert Model('y ~ s(x, shape="increasing")', data).design_matrix().shape[1] >= 40
+def test_knots_gather_at_a_sharp_rise_and_then_multiply():
+    x, noise = np.linspace(0, 1, 400), np.random.default_rng(0).normal(size=400)
+    for sd, k in ((0.2, 20), (0.002, 40)):
+        data = pd.DataFrame({"x": x, "y": expit(60 * (x - 0.5)) + sd * noise})
+        term = Model('y ~ s(x, shape="increasing")', data).specification.design.terms[1]
+        assert term.width == k - 1
+        assert np.mean(np.abs(term.basis.breaks - 0.5) < 0.1) > 0.3
+
+
+@pytest.mark.parametrize("doses", [[0, 1, 2, 3], [0, 0.1, 1, 10, 100, 1000], range(9)])
+def test_a_curve_can_rise_between_two_doses_and_nowhere_else(doses):
+    x = np.repeat(doses, 10)
+    step = 1.0 * (x > doses[len(doses) // 2 - 1])
+    data = pd.DataFrame({"x": x, "y": np.random.default_rng(0).normal(step, 0.01)})
+    fit = Model('y ~ s(x, shape="increasing")', data).fit("reml")
+    assert_allclose(fit.predict().to_frame()["estimate"], step, atol=0.01)
+
+
+def test_the_draws_of_empirical_bayes_allow_for_the_bias_of_the_penalty():
+    model = Model('y ~ s(x, shape="convex", k=8)', DATA)
+    posterior, x = model.fit("reml").posterior, model.design_matrix().to_numpy()
+    tau, sigma = posterior.point["tau[s(x)]"], posterior.point["sigma"]
+    penalty = np.pad(model.specification.design.terms[1].penalties[0].matrix, (1, 0)) / tau**2
+    covariance = np.linalg.inv(x.T @ x / sigma**2 + penalty)
+    # Tukey's twicing: the smoother of the residuals estimates what the smoother has lost.
+    residuals = DATA["y"].to_numpy() - x @ posterior.free_mean
+    assert_allclose(posterior.shift, covariance @ x.T @ residuals / sigma**2, atol=1e-6)
+    spread = posterior.loosening @ posterior.loosening.T
+    assert_allclose(spread, 4 * covariance @ penalty @ covariance, atol=1e-6)
 
 
 @pytest.mark.parametrize(

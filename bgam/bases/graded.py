@@ -30,19 +30,29 @@ class Graded(StoredBasis):
 
     @classmethod
     def learn(cls, context: Context) -> Self:
-        """Space the knots as the detail that the data and the stiffness let the curve have."""
+        """Interpolate between `graded_knots`."""
         k = context.size(10, 3)
-        values, logs = stretches(context.x[:, 0])
-        if context.stiffness is not None:
-            given = np.linspace(0, 1, len(context.stiffness))
-            logs = logs + np.interp(np.linspace(0, 1, len(logs)), given, context.stiffness)
-        stiffness, widths = np.exp(logs - logs.min()), np.diff(values)
-        # A smoothing spline's bandwidth goes as the fourth root of stiffness over density.
-        picks = _spread(widths**0.75 / stiffness**0.25, k)
-        # Each piece gives way as much as the stretches in it do together.
-        pieces = np.diff(values[picks]) / np.add.reduceat(widths / stiffness, picks[:-1])
-        functions, penalty = interpolating_splines(values[picks], cyclic=False, stiffness=pieces)
+        knots, pieces = graded_knots(context, k)
+        functions, penalty = interpolating_splines(knots, cyclic=False, stiffness=pieces)
         return cls(functions, (penalty,), (k - 2,))
+
+
+def graded_knots(context: Context, count: int, parts: int = 1) -> tuple[Floats, Floats]:
+    """Space knots as the detail that the data and the stiffness let the curve have.
+
+    Each is one of the values, or cuts the gap between two into up to so many `parts`. They come
+    with the stiffness of each piece.
+    """
+    values, logs = stretches(context.x[:, 0])
+    if context.stiffness is not None:
+        given = np.linspace(0, 1, len(context.stiffness))
+        logs = logs + np.interp(np.linspace(0, 1, len(logs)), given, context.stiffness)
+    values = np.interp(np.arange(parts * len(logs) + 1) / parts, np.arange(len(values)), values)
+    stiffness, widths = np.exp(logs - logs.min()).repeat(parts), np.diff(values)
+    # A smoothing spline's bandwidth goes as the fourth root of stiffness over density.
+    picks = _spread(widths**0.75 / stiffness**0.25, count)
+    # Each piece gives way as much as the stretches in it do together.
+    return values[picks], np.diff(values[picks]) / np.add.reduceat(widths / stiffness, picks[:-1])
 
 
 def stretches(values: Floats) -> tuple[Floats, Floats]:

@@ -262,11 +262,13 @@ def _with_posterior(terms: pd.DataFrame, fits: Sequence[FitLike]) -> pd.DataFram
     spec, bayes, point = fits[0].specification, fits[0].posterior, fits[1].posterior.typical()
     limits = np.quantile(edf_draws(at_nodes(spec), bayes, EDF_DRAWS), tables.LIMITS, axis=0)
     free = {p.key for p in spec.parameters} & {p.key for p in fits[1].specification.parameters}
+    # Under any other prior, a tau means something else than it does to empirical Bayes.
+    free -= {
+        p.key for prior in spec.term_priors if not prior.gaussian for p in prior.term.penalties
+    }
     added = {}
     for term, (lower, upper) in zip(spec.design.terms, limits.T, strict=True):
-        keys = [
-            penalty.key for penalty in term.penalties if penalty.key in free and not term.signed
-        ]
+        keys = [penalty.key for penalty in term.penalties if penalty.key in free]
         shares = [float(np.mean(bayes.hyper[key] < point[key])) for key in keys]
         added[term.label] = lower, upper, max(shares, key=lambda s: abs(s - 0.5), default=np.nan)
     terms = terms.rename(columns={"edf_a": "edf_bayes", "edf_b": "edf_eb"})

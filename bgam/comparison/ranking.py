@@ -230,7 +230,7 @@ def _by_criteria(fits: Mapping[str, FitLike], orders: Mapping[str, Ints]) -> Com
     candidates = {}
     for name, fit in fits.items():
         assert fit.posterior.normal
-        spec, order = fit.specification.without_shapes(), orders[name]
+        spec, order = fit.specification.with_normal_priors(), orders[name]
         spec = spec.subset(order) if (np.diff(order) < 0).any() else spec
         candidates[name] = Candidate(spec, fit.posterior.normal.free)
     first, *others = candidates.values()

@@ -14,7 +14,7 @@ import numpy as np
 from scipy import linalg, sparse
 
 from bgam.arrays import Bools, Floats, Ints
-from bgam.design.term_priors import TermPrior, prior_of
+from bgam.design.term_priors import prior_of
 from bgam.design.terms.grouping import by_level
 from bgam.design.terms.term import Term
 from bgam.diagnostics.residuals import Fitted
@@ -44,7 +44,8 @@ class Linearised:
 
     def __init__(self, fitted: Fitted, predictor: str = "mu") -> None:
         self.fitted, self.predictor = fitted, predictor
-        design = fitted.spec.design
+        spec, posterior = as_free(fitted.spec, fitted.posterior)
+        design, self._hyper = spec.design, posterior.typical()
         score, information, bears = _score(fitted, predictor)
         self.repeats = fitted.repeats * bears
         self.root_weights = np.sqrt(information)
@@ -154,10 +155,7 @@ class Linearised:
         if not term.penalties:
             return np.empty((term.width, 0))
         most = STIFFEST * np.square(columns).sum() / term.width
-        if term.signed:
-            free = as_free(self.fitted.spec, self.fitted.posterior)[1]
-            return TermPrior(term).precision_root(free.typical(), most)
-        return prior_of(term).precision_root(self.fitted.hyper, most)
+        return prior_of(term).precision_root(self._hyper, most)
 
 
 def _stretches(fitted: Fitted, term: Term, where: slice) -> Floats:

@@ -3,7 +3,6 @@
 import numpy as np
 
 from bgam import limits
-from bgam.engines.shapes import Signed
 from bgam.latent.coordinates import Coordinates
 from bgam.posterior import SampledPosterior
 from bgam.specification import LATENT_SD, Specification
@@ -18,7 +17,7 @@ def prior_draws(spec: Specification, draws: int, chains: int, seed: int | None) 
     limits.check_memory(24 * size * unknowns, what, "Ask for fewer draws or chains.")
     hyper = {parameter.key: parameter.draw(rng, size) for parameter in spec.parameters}
     hyper |= spec.fixed_draws(size)
-    beta = Signed(spec).applied(Coordinates(spec).draw(rng, hyper, size))
+    beta = Coordinates(spec).draw(rng, hyper, size)
     latent = None
     if spec.latent and spec.series is not None:
         latent = rng.standard_normal((size, len(spec.response.y)))

@@ -37,7 +37,7 @@ class Signed:
 
     def of(self, normal: Any, xp: Any = np) -> Any:
         """Return them along the last axis, with `xp` as NumPy is for arrays."""
-        parts = [prior.bend(normal[..., span], xp) * scale for prior, span, scale in self._terms]
+        parts = [prior.bend(normal[..., span], scale, xp) for prior, span, scale in self._terms]
         return xp.concatenate(parts, axis=-1)
 
     def slopes(self, normal: Floats) -> Floats:

@@ -6,6 +6,7 @@ import numpy as np
 
 from bgam.arrays import Floats
 from bgam.design.design import Design
+from bgam.design.term_priors import prior_of
 from bgam.errors import BgamError
 
 
@@ -22,8 +23,8 @@ def unpenalised(design: Design) -> tuple[Design, Floats]:
                 f"gee takes no random effects, such as {term.label}: its curves are averaged over "
                 "subjects already. Remove the term and name the subjects in group=."
             )
-        if term.signed:
-            raise BgamError(f"gee cannot hold {term.label} to a shape. Use bgam.Model for that.")
+        if term.penalties:
+            prior_of(term).require_gaussian("gee", "Use bgam.Model")
         if any(penalty.fixed is not None for penalty in term.penalties):
             raise BgamError(
                 f"gee does not penalise {term.label}, so tau= has no meaning. Set its k instead."

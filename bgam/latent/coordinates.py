@@ -228,7 +228,7 @@ class Coordinates:
         return found + [
             OtherPrior(b.index, partial(b.prior.log_ratio, hyper), b.prior.df(hyper))
             for b in self.blocks
-            if not (b.prior.gaussian or b.term.signed)  # A shape bends variables that are normal.
+            if not (b.prior.gaussian or b.prior.bends)
         ]
 
     def change(self, delta: Floats) -> Floats:
@@ -283,7 +283,9 @@ class Coordinates:
             centre, scale = prior.moments
             delta[:, j] = (prior.draw(rng, size) - centre) / scale
         for block in self.blocks:
-            delta[:, block.index] = block.prior.draw(rng, hyper, delta[:, block.index])
+            own = block.prior.draw(rng, hyper, delta[:, block.index])
+            scale = self.spec.scale_of(block.term.predictor)
+            delta[:, block.index] = block.prior.bend(own, scale, np)
         return self.to_beta(delta)
 
 

@@ -57,6 +57,8 @@ class Evidence:
             basis: max(
                 shares[t.label][list(basis.penalties)].max() / self._reach(t) for t in basis.terms
             )
+            # A basis with more functions than its covariate has values cannot use them all.
+            * (1 if basis.values is None else max((basis.k - 2) / max(len(basis.values) - 2, 1), 1))
             / max(USED - SPARE / basis.k, 0.1)
             for basis in self.bases
         }

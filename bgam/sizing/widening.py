@@ -33,7 +33,7 @@ def widened(spec: Specification) -> Specification:
         return spec  # No effect can be much larger than the response itself.
     names = ("tau", *spec.family.distances)
     sizes = {p.key for p in spec.parameters if p.name in names} - spec.chosen_keys
-    sizes -= {p.key for term in spec.design.terms if term.signed for p in term.penalties}
+    sizes -= {p.key for prior in spec.term_priors if prior.bends for p in prior.term.penalties}
     free = [name for name in spec.design.predictors if name not in spec.unpenalised_sds]
     if spec.response.status is not None and "mu" in free:
         start = {"mu": CENSORED_SD * spec.prior_scale}

@@ -14,6 +14,7 @@ from bgam.design import clock, design, outcome
 from bgam.design.data import column, covariate
 from bgam.design.smooths import smooth_term
 from bgam.design.terms import grouping, linear, polynomial, regression_spline, term
+from bgam.engines.cones import Cone
 from bgam.engines.empirical import projection
 from bgam.engines.part import JointDraws, Part
 from bgam.errors import BgamError, Problem, listing
@@ -124,7 +125,7 @@ RECORDS = {
     "part": Entry(Part, "model=spec prefix etas latent variables"),
     "joint_draws": Entry(JointDraws, "parts =tree convergence notes problems"),
     "unobserved": Entry(unobserved.Unobserved, "link large"),
-    "cone": Entry(projection.Cone, "signed root following regression"),
+    "cone": Entry(Cone, "signed root following regression"),
     "extra": Entry(Extra, "parameter from_above loading"),
     "covariance": Entry(
         Covariance, "dense=factor index=local_index roots=local_roots", _pack_roots, _unpack_roots
@@ -133,7 +134,8 @@ RECORDS = {
     "small_sample": Entry(SmallSample, "scale axes excess powers effects"),
 }
 RECORDS["projected"] = Entry(
-    projection.ProjectedPosterior, f"{RECORDS['approximation'].fields} free_mean cones"
+    projection.ProjectedPosterior,
+    f"{RECORDS['approximation'].fields} free_mean shift loosening cones",
 )
 
 

@@ -8,6 +8,7 @@ from scipy import linalg
 
 from bgam.arrays import Floats
 from bgam.bases.b_spline import b_splines
+from bgam.bases.graded import graded_knots
 from bgam.bases.piecewise import Piecewise
 from bgam.design.data.covariate import Numeric
 from bgam.design.smooths.block import Block, Roughness
@@ -30,6 +31,8 @@ SCAM = {
 }
 # Where a default k starts and stops. The prior bends sharply where it must, and NUTS pays k cubed.
 FIRST_K, MOST_K = 20, 40
+# A cubic spline needs so many pieces between two values to rise there, and nowhere else.
+PIECES = 3
 
 
 def with_shape(request: SmoothRequest) -> SmoothRequest:
@@ -72,9 +75,9 @@ def _read(request: SmoothRequest, given: Any) -> tuple[str, ...]:
 def shaped_block(learner: Learner, multiplier: Floats | None) -> Block:
     """Learn a cubic spline from the B-splines of its constrained derivative.
 
-    Their coefficients come first, and the penalty is on their differences. Then comes the
-    straight line of a convex or concave curve, and then the constant that a `multiplier` needs.
-    Each column has a root mean square of 1.
+    Their coefficients come first. Then comes the straight line of a convex or concave curve, and
+    then the constant that a `multiplier` needs. Each column has a root mean square of 1. The knots
+    and the penalty are a graded smooth's, so a pilot fit moves the knots to where the curve bends.
     """
     shape = learner.request.options["shape"]
     slope, curvature = (sum(signs.get(s, 0) for s in shape) for signs in (SLOPES, CURVATURES))
@@ -82,15 +85,20 @@ def shaped_block(learner: Learner, multiplier: Floats | None) -> Block:
     context = learner.context([0], {"k": learner.request.options.get("k")})
     if context.knots != (None,):
         raise context.refuse(f"a shape places its own knots. Give none for {context.names[0]}.")
-    most = min(len(context.x), MOST_K) if context.k is None else None
-    count = context.size(FIRST_K, 4, distinct=most) - order
-    breaks = np.quantile(context.x[:, 0], np.linspace(0, 1, count + order - 2))
+    learner.default("graded")
+    most = PIECES * len(context.x) if context.k else min(PIECES * len(context.x), MOST_K)
+    # Knots that have followed the bends are worth twice as many even ones.
+    first = FIRST_K // 2 if context.stiffness is not None and context.growth >= 2 else FIRST_K
+    k = context.size(min(first, most), 4, distinct=most)
+    count, (breaks, stiffness) = k - order, graded_knots(context, k - 2, PIECES)
     derivative = b_splines(np.pad(breaks, 3 - order, mode="edge"), 3 - order)
     pieces = derivative.coefficients[1:-1] * (curvature or slope)
     widths = np.diff(breaks) / derivative.scale
     if curvature:
         # The slope is built up from the end at which it is nearest to zero.
         pieces = _integral(pieces, widths, from_right=slope * curvature < 0)
+        if slope * curvature > 0:
+            pieces = pieces[..., ::-1]  # That end goes next to the line.
         line = np.broadcast_to(np.eye(3, 1) * (slope or 1), (len(pieces), 3, 1))
         pieces = np.concatenate([pieces, line], axis=2)
     curves = Piecewise.between(breaks, _integral(pieces, widths))
@@ -113,11 +121,12 @@ def shaped_block(learner: Learner, multiplier: Floats | None) -> Block:
     mixing = mixing if varies else mixing[:, :-1]
     sizes = np.linalg.norm(values @ mixing, axis=0)
     mixing = mixing / sizes
-    null = linalg.block_diag(sizes[:count, None], np.eye(len(sizes) - count))
-    differences = np.diff(np.eye(count, len(sizes)), axis=0) / sizes
-    penalty = Roughness(differences.T @ differences, count - 1, "")
+    curves = curves.combine(mixing)
+    roots = np.sqrt(np.pad(stiffness, 1))[:, None, None]
+    matrix = replace(curves, coefficients=curves.coefficients * roots).roughness(2)
+    null = linalg.block_diag(sizes[:count, None], np.eye(len(sizes) - count))[:, order - 1 :]
     null /= np.linalg.norm(null, axis=0)
-    return Block(curves.combine(mixing), np.eye(mixing.shape[1]), (penalty,), null)
+    return Block(curves, np.eye(len(sizes)), (Roughness(matrix, k - 2, ""),), null)
 
 
 def _integral(pieces: Floats, widths: Floats, from_right: bool = False) -> Floats:

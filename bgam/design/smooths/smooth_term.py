@@ -105,7 +105,8 @@ class SmoothTerm(Term):
     @property
     def signed(self) -> int:
         """How many of the coefficients, from the first on, the shape keeps from being negative."""
-        return self.penalties[0].rank + len(self.shape) if self.distribution == "shaped" else 0
+        sloped = len(self.shape) - self.curved
+        return self.penalties[0].rank + sloped if self.distribution == "shaped" else 0
 
     @cached_property
     def functions(self) -> Functions:

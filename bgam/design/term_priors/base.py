@@ -29,6 +29,9 @@ class TermPrior:
     ----------
     known
         Whether the distribution is known at all.
+    bends
+        Whether the normal prior is exactly that of other variables, which `bend` makes into the
+        coefficients.
     joint_prior, joint
         The default prior that some hyperparameters have together, if any, and those.
     guarded
@@ -36,6 +39,7 @@ class TermPrior:
     """
 
     gaussian = known = True
+    bends = False
     joint_prior: Prior | None = None
     joint: tuple[Parameter, ...] = ()
     guarded: tuple[str, ...] = ()
@@ -183,6 +187,10 @@ class TermPrior:
             entries = np.diagonal(matrices, axis1=1, axis2=2)
             return z / np.sqrt(_weighted_sum(weights, entries))[..., None, :]
         return np.linalg.solve(np.linalg.cholesky(_weighted_sum(weights, matrices)).mT, z.mT).mT
+
+    def bend(self, normal: Any, scale: float, xp: Any) -> Any:
+        """Map what `draw` or `pymc_scaled` returns, with `xp` as NumPy is for arrays."""
+        return normal
 
     def new_levels(self, hyper: HyperValues, size: int) -> Callable[[np.random.Generator], Floats]:
         """Return a function that draws a new level's effects, columns by `size` draws."""

@@ -1,13 +1,13 @@
 """The prior of a smooth with a shape: a size, shared out by the exponential of a random walk."""
 
 from functools import cached_property
-from typing import Any
+from typing import Any, override
 
 import numpy as np
-from scipy import linalg
 
 from bgam.arrays import Floats
 from bgam.design.term_priors.base import HyperValues, TermPrior
+from bgam.errors import BgamError
 from bgam.priors import Parameter, Prior
 
 # A size, in units of the prior scale, is the cube of a normal with this mean and SD, or else zero.
@@ -16,7 +16,7 @@ SIZE, SIZE_SD = 0.5, 0.7
 FLAT = 0.1
 # The priors of the walk's SD. Data say little of how a curvature varies, so a prior that let it be
 # nearly constant would round off every corner, and with confidence.
-SLOPE_SD, CURVATURE_SD = Prior("HalfNormal", sigma=1.5), Prior("Gamma", alpha=8, beta=2)
+SLOPE_SD, CURVATURE_SD = Prior("HalfNormal", sigma=1.5), Prior("Gamma", alpha=10, beta=2)
 # A floor under that SD, which keeps the precision within rounding's reach.
 STILL = 1e-3
 
@@ -24,12 +24,18 @@ STILL = 1e-3
 class Shaped(TermPrior):
     """The normal prior is that of variables, which `bend` turns into the signed coefficients.
 
-    The variables' mean gives the curve's size, and their departures from it give its form. Apart,
-    these leave the sampler no narrow, curved ridge. The size can be exactly zero, and so can the
-    derivative on any stretch: otherwise every band would report a rise where there is none.
+    They are the walk's steps and the curve's size. Apart, these leave the sampler no narrow, curved
+    ridge. The size can be exactly zero, and so can the derivative on any stretch: otherwise every
+    band would report a rise where there is none. The straight line of a pair of shapes is the
+    walk's last place, as it hardly differs from a bend at the curve's flatter end.
     """
 
-    gaussian = False
+    gaussian, bends = False, True
+    term: Any  # A smooth, whose class lies above this layer.
+
+    @override
+    def require_gaussian(self, what: str, remedy: str = "Work from the draws") -> None:
+        raise BgamError(f"{what} cannot hold {self.term.label} to a shape. {remedy}, or remove it.")
 
     def parameters(self, scale: float) -> list[Parameter]:
         """Return the walk's SD, which has no units."""
@@ -39,60 +45,40 @@ class Shaped(TermPrior):
 
     @cached_property
     def _even(self) -> Floats:
-        """The coefficients' shares where the derivative is constant, which the penalty spares."""
-        penalty = self.term.penalties[0]
-        neighbours = np.r_[1, np.full(penalty.rank - 1, 2), 1]
-        shares = np.sqrt(neighbours / penalty.matrix.diagonal()[: len(neighbours)])
+        """The coefficients' shares where the derivative is constant. A pair's line has half."""
+        order = 1 + self.term.curved
+        count = self.term.penalties[0].rank + 2 - order
+        breaks = self.term.basis.breaks
+        x = np.r_[breaks, (breaks[1:] + breaks[:-1]) / 2][:, None]
+        splines = self.term.basis.evaluate(x, (order,))[:, :count]
+        heights = np.abs(splines).max(axis=0)
+        shares = np.linalg.lstsq(splines / heights, np.ones(len(x)))[0] / heights
+        shares = np.append(shares, shares.sum())[: self.term.signed]
         return shares / shares.sum()
 
     @cached_property
     def simplified(self) -> tuple[Floats, Floats, bool]:
-        """The walk's precision, then the sizes': its mean, and the line of a pair of shapes."""
-        count, signed = len(self._even), self.term.signed
-        steps = np.diff(np.eye(count, signed), axis=0)
-        # At this scale tau is the root-mean-square SD about the mean.
-        walk = steps.T @ steps * (count - 1 / count) / 6
-        sizes = linalg.block_diag(np.full((count, count), count**-2.0), np.eye(signed - count))
-        return np.eye(self.term.width), np.stack([walk, sizes / SIZE_SD**2]), False
+        """The steps' precision, and then the size's."""
+        count = self.term.signed
+        steps = np.diag(np.arange(count) < count - 1)
+        # At this scale tau is the walk's root-mean-square SD about its mean.
+        walk, size = steps * (count - 1 / count) / 6, (np.eye(count) - steps) / SIZE_SD**2
+        return np.eye(self.term.width), np.stack([walk, size]), True
 
     def _weights(self, hyper: HyperValues) -> list[Any]:
         (tau,) = self.taus(hyper)
         return [1.0 / (tau * tau + STILL**2), 1.0]
 
-    def _precisions(self, hyper: HyperValues) -> tuple[Floats, Any]:
-        """Return the eigenvectors that the two matrices share, and the precision along each."""
-        walk, sizes = self.simplified[1]
-        vectors = np.linalg.eigh(walk + sizes)[1]
-        values = np.einsum("ij,kil,lj->kj", vectors, [walk, sizes], vectors).clip(0)
-        return vectors, self._weights(hyper)[0] * values[0] + values[1]
-
-    def pymc_scaled(self, z: Any, hyper: HyperValues) -> Any:
-        """Scale the eigenvectors, which keeps the size apart from the walk."""
-        vectors, precisions = self._precisions(hyper)
-        return z / precisions**0.5 @ vectors.T
-
-    def standardised(self, penalised: Floats, hyper: HyperValues) -> Floats:
-        """Invert that."""
-        vectors, precisions = self._precisions(
-            {k: np.reshape(v, (-1, 1, 1)) for k, v in hyper.items()}
-        )
-        return penalised @ vectors * precisions**0.5
-
-    def bend(self, normal: Any, xp: Any) -> Any:
-        """Return the coefficients along the last axis, with `xp` as NumPy is for arrays."""
-        count, even = len(self._even), self._even[:, None]
-        level = normal[..., :count] @ np.full((count, 1), 1 / count)
-        grown = xp.exp(normal[..., :count] - level)
+    def bend(self, normal: Any, scale: float, xp: Any) -> Any:
+        """Return the signed coefficients along the last axis, given a large effect's size."""
+        walk, even = xp.cumsum(normal[..., :-1], axis=-1), self._even[:, None]
+        grown = xp.exp(xp.concatenate([0.0 * walk[..., :1], walk], axis=-1))
         kept = xp.maximum(grown - grown @ even * FLAT, 0.0)
-        roots = xp.maximum(xp.concatenate([level, normal[..., count:]], axis=-1) + SIZE, 0.0)
-        sizes = roots * roots * roots
-        shared = kept * self._even * (sizes[..., :1] / (kept @ even))
-        return xp.concatenate([shared, sizes[..., 1:]], axis=-1)
+        root = xp.maximum(normal[..., -1:] + SIZE, 0.0)
+        return kept * self._even * (root * root * root * scale / (kept @ even))
 
     def unbend(self, positive: Floats) -> Floats:
         """Invert `bend`, for draws without a zero."""
-        shared, others = np.hsplit(positive, [len(self._even)])
-        size = shared.sum(axis=1, keepdims=True)
-        logs = np.log(shared / (size * self._even) + FLAT / (1 - FLAT))
-        walk = logs - logs.mean(axis=1, keepdims=True)
-        return np.hstack([walk + np.cbrt(size), np.cbrt(others)]) - SIZE
+        size = positive.sum(axis=1, keepdims=True)
+        logs = np.log(positive / (size * self._even) + FLAT / (1 - FLAT))
+        return np.hstack([np.diff(logs), np.cbrt(size) - SIZE])

@@ -93,11 +93,6 @@ class Term(ABC):
         return self.width * (len(self.grouping.levels) if self.grouping else 1)
 
     @property
-    def curved(self) -> bool:
-        """Whether it is held to be convex or concave."""
-        return False
-
-    @property
     def signed(self) -> int:
         """How many of the coefficients, from the first on, may not be negative."""
         return 0

@@ -7,52 +7,31 @@ from functools import cached_property
 from typing import Any, override
 
 import numpy as np
-from scipy import optimize
 
 from bgam.arrays import Floats, Ints
+from bgam.design.term_priors import TermPrior
+from bgam.engines.cones import Cone, impose
 from bgam.engines.empirical.fitting import fit_empirical
-from bgam.errors import BgamError, Problem
+from bgam.errors import BgamError
 from bgam.posterior import NormalPosterior
 from bgam.specification import Specification
 
-# A shape that moves the free fit by so many standard errors, at some row, is not the data's.
-CONTRADICTED = 4.0
-# This share of the usual weight keeps a coefficient in place where no row sees it.
-RIDGE = 1e-8
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Cone:
-    """The curves that have one term's shape.
-
-    Attributes
-    ----------
-    signed, root
-        The coefficients that may not be negative. `root` times a change in them has the length
-        of the change in the fitted values.
-    following, regression
-        The unpenalised coefficients that make up for such a change, and by how much.
-    """
-
-    signed: Ints
-    root: Floats
-    following: Ints
-    regression: Floats
-
-    def nearest(self, free: Floats) -> Floats:
-        """Project draws of the signed coefficients."""
-        found = free.copy()
-        for draw in np.flatnonzero((free < 0).any(axis=1)):
-            target = self.root @ free[draw]
-            found[draw] = optimize.nnls(self.root, target, maxiter=50 * len(target))[0]
-        return found
+# A projection averages noise away, but not the bias at a corner, which its band would then miss.
+# So the draws first lose the estimated bias, and gain so many times the SD that the bias has.
+DOUBT = 2.0
+UNSEEN = 1e-6
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class ProjectedPosterior(NormalPosterior):
-    """A normal approximation about `free_mean`, whose estimate and draws are projected."""
+    """A normal approximation about `free_mean`, whose estimate and draws are projected.
+
+    Before that the draws are loosened: they gain `shift`, and `loosening` times standard normals.
+    """
 
     free_mean: Floats
+    shift: Floats
+    loosening: Floats
     cones: tuple[Cone, ...]
 
     @cached_property
@@ -61,9 +40,17 @@ class ProjectedPosterior(NormalPosterior):
         return NormalPosterior(**_fields(self, mean=self.free_mean))
 
     @cached_property
+    def _further_normals(self) -> Floats:
+        return self._normals(2**32 - 1, self.loosening.shape[1])
+
+    def _loosened(self, index: Ints | slice) -> Floats:
+        further = self.loosening[index] @ self._further_normals
+        return self.free.coefficients(index) + self.shift[index] + further.T
+
+    @cached_property
     def _projected(self) -> list[tuple[Floats, Floats]]:
         """For each cone, the draws of its signed coefficients, and how far they were moved."""
-        pairs = ((cone, self.free.coefficients(cone.signed)) for cone in self.cones)
+        pairs = ((cone, self._loosened(cone.signed)) for cone in self.cones)
         return [(found := cone.nearest(own), found - own) for cone, own in pairs]
 
     @override
@@ -72,7 +59,7 @@ class ProjectedPosterior(NormalPosterior):
 
     @override
     def coefficients(self, index: Ints | slice) -> Floats:
-        draws, index = self.free.coefficients(index), np.arange(len(self.mean))[index]
+        draws, index = self._loosened(index), np.arange(len(self.mean))[index]
         for number, cone in enumerate(self.cones):
             for column, j in np.argwhere(index[:, None] == cone.following):
                 draws[:, column] += self._projected[number][1] @ cone.regression[j]
@@ -94,52 +81,30 @@ def fit_projected(spec: Specification, **options: Any) -> NormalPosterior:
     free = fit_empirical(spec.without_shapes(), **options)
     if not numbers:
         return free
-    mean, cones, problems = free.mean.copy(), [], free.problems
-    for number in numbers:
-        cone, columns = _cone(spec, free, number)
-        own = free.mean[cone.signed]
-        mean[cone.signed] = cone.nearest(own[None])[0]
-        mean[cone.following] += cone.regression @ (change := mean[cone.signed] - own)
-        cones.append(cone)
-        if np.abs(columns @ change).max() > CONTRADICTED:
-            label = design.terms[number].label
-            message = (
-                f"The data clearly do not have the shape given to {label}, so its curve and its "
-                "band are wrong. Plot the fit without shape=."
-            )
-            problems += (Problem(message, terms=(label,)),)
+    mean, cones, problems = impose(spec, free.mean, free.covariance)
     note = (
         "Each curve with a shape was fitted freely, and its estimate and draws were moved to the "
         "nearest that have the shape. The tau, edf, tests and criteria are the free fit's."
     )
-    changed = _fields(free, mean=mean, notes=(*free.notes, note), problems=problems)
-    return ProjectedPosterior(**changed, free_mean=free.mean, cones=tuple(cones))
+    changed = _fields(free, mean=mean, notes=(*free.notes, note), problems=free.problems + problems)
+    shift, spread = _bias(spec, free, numbers)
+    return ProjectedPosterior(
+        **changed, free_mean=free.mean, shift=shift, loosening=DOUBT * spread, cones=cones
+    )
 
 
-def _cone(spec: Specification, free: NormalPosterior, number: int) -> tuple[Cone, Floats]:
-    """Return a term's cone, and its columns less their following, in each row's standard errors.
-
-    The distance is between fitted values. In the posterior's own metric a projected curve would
-    only touch its limit here and there, and a flat stretch would never be flat.
-    """
-    design, positions = spec.design, np.arange(spec.design.size)
-    term = design.terms[number]
-    others = [
-        n for n, t in enumerate(design.terms) if t.predictor == term.predictor and not t.penalties
-    ]
-    index = np.concatenate([positions[design.slices[n]] for n in (number, *others)])
-    columns = np.hstack([design.training[n] for n in (number, *others)])
-    variance = free.covariance.spread(columns, index)[0]
-    columns /= np.sqrt(np.where(variance > 0, variance, np.inf))[:, None]
-    shares = spec.family.frequencies(spec.response).shares(len(columns))
-    own, rest = np.hsplit(columns * np.sqrt(shares)[:, None], [term.signed])
-    units = np.linalg.norm(rest, axis=0) + np.finfo(float).tiny
-    regression = -np.linalg.lstsq(rest / units, own)[0] / units[:, None]
-    ridge = np.sqrt(RIDGE * np.square(own).sum(axis=0).mean()) * np.eye(term.signed)
-    root = np.linalg.qr(np.vstack([own + rest @ regression, ridge]), mode="r")
-    signed, following = np.split(index, [term.signed])
-    cone = Cone(signed=signed, root=root, following=following, regression=regression)
-    return cone, columns[:, : term.signed] + columns[:, term.signed :] @ regression
+def _bias(spec: Specification, free: NormalPosterior, numbers: list[int]) -> tuple[Floats, Floats]:
+    """Return how far some terms' penalties have pulled the estimate, and a root of its variance."""
+    factor, loadings, means = free.conditional.factor, [], []
+    for number in numbers:
+        where, prior = spec.design.slices[number], TermPrior(spec.design.terms[number])
+        root = prior.precision_root(free.point, np.inf)
+        loadings.append(factor[where].T @ root)
+        means.append(free.mean[where] @ root)
+    left, sizes, right = np.linalg.svd(np.hstack(loadings), full_matrices=False)
+    # What no row sees, as between few doses, has the whole of its prior's variance already.
+    spread = factor @ (left * np.where(sizes < 1 - UNSEEN, sizes, 0.0))
+    return spread @ (right @ np.concatenate(means)), spread
 
 
 def _fields(posterior: NormalPosterior, **changes: Any) -> dict[str, Any]:

@@ -15,6 +15,7 @@ from bgam.engines.nuts.anchor import Anchor
 from bgam.engines.nuts.kernel import entry, native, records
 from bgam.engines.nuts.other_priors import levels_record
 from bgam.engines.nuts.stages import Stage, divide, single_stage
+from bgam.errors import Problem
 from bgam.latent.bordered import Bordered, BorderedSystem
 from bgam.latent.precision import Components
 from bgam.priors import Parameter
@@ -40,6 +41,10 @@ class Packed(ABC):
         How many rows each step reads, or how many ordinary ones would take as long.
     walled
         Whether the likelihood is known to end at a limit, against which steps diverge.
+    exploring
+        The highest acceptance rate that a short first run needs.
+    problems
+        What is wrong with the model, as far as its anchor shows.
     judged
         The coefficients whose poor mixing calls for a repair.
     """
@@ -47,6 +52,8 @@ class Packed(ABC):
     parameters: Mapping[str, Parameter]
     rows: int
     walled = False
+    exploring = 1.0
+    problems: tuple[Problem, ...] = ()
     judged: Ints | slice = slice(None)
 
     def __init__(

@@ -71,7 +71,7 @@ def sample(
         run = run_checked(target, settings, seed, int(rough or spec.shaped))
     hyper = {**run.hyper, **spec.fixed_draws(run.size)}
     beta = Signed(spec).applied(run.beta)
-    return replace(run, beta=beta, hyper=hyper, problems=problems + run.problems)
+    return replace(run, beta=beta, hyper=hyper, problems=problems + target.problems + run.problems)
 
 
 def run_checked(
@@ -81,7 +81,9 @@ def run_checked(
     rng = np.random.default_rng(seed)
     before = np.inf
     for _ in range(explorations):
-        z, run = _run(target, replace(settings, draws=100, tune=150), rng, "Exploring")
+        accept = min(settings.target_accept, target.exploring)
+        short = replace(settings, draws=100, tune=150, target_accept=accept)
+        z, run = _run(target, short, rng, "Exploring")
         target, steps = _refreshed(target, z, run), run.stats["n_steps"].mean()
         if not FEW_STEPS < steps < before / 1.5:
             break

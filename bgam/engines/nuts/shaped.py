@@ -13,6 +13,7 @@ import numpy as np
 
 from bgam import symbolic as sym
 from bgam.arrays import Floats
+from bgam.engines.cones import impose
 from bgam.engines.nuts.anchor import Anchor, anchor_at_draws
 from bgam.engines.nuts.kernel import records
 from bgam.engines.nuts.packed import code
@@ -20,6 +21,7 @@ from bgam.engines.nuts.target import Target, anchor_weights
 from bgam.engines.shapes import Signed
 from bgam.latent.bordered import BorderedSystem
 from bgam.latent.model import LatentModel
+from bgam.posterior import Covariance
 from bgam.specification import Specification
 
 # At most so many unpenalised coordinates move with one shape.
@@ -29,6 +31,7 @@ SYMBOLIC = SimpleNamespace(
     exp=np.frompyfunc(sym.exp, 1, 1),
     maximum=np.frompyfunc(sym.maximum, 2, 1),
     concatenate=np.concatenate,
+    cumsum=np.cumsum,
 )
 
 
@@ -37,6 +40,8 @@ class ShapedTarget(Target):
 
     `linear` is the anchor of the likelihood in the coefficients themselves.
     """
+
+    exploring = 0.8
 
     def __init__(self, model: LatentModel, linear: Anchor, beta: Floats) -> None:
         self._signed = signed = Signed(model.spec)
@@ -87,7 +92,11 @@ class ShapedTarget(Target):
                 tau = tau.clip(parameter.quantile(0.1), parameter.quantile(0.95))
                 z[:, j] = parameter.unconstrain(tau) + 0.3 * rng.standard_normal(len(z))
         delta = np.broadcast_to(model.to_delta(free.to_beta(mode)), beta.shape)
-        return cls(model, anchor_at_draws(model, z, delta, None), beta)
+        target = cls(model, anchor_at_draws(model, z, delta, None), beta)
+        centre = free.to_beta(mode)
+        root = (free.to_beta(mode + scale * factor.root.T) - centre).T
+        target.problems = impose(spec, centre, Covariance(factor=root))[2]
+        return target
 
     @override
     def refitted(self, z: Floats, beta: Floats, process: Floats | None) -> "ShapedTarget":

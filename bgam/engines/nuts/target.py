@@ -33,7 +33,8 @@ class Target(Packed):
     def __init__(self, model: LatentModel, anchor: Anchor) -> None:
         self.model, self.anchor = model, anchor
         spec, layout = model.spec, model.layout
-        plain = spec.series is None and not (spec.shaped or model.coordinates.others(model.hyper))
+        plain = spec.series is None and spec.normal_priors
+        plain = plain and not model.coordinates.others(model.hyper)
         integrable = plain and spec.normal_response is not None and bool(spec.parameters)
         # In the units of ROW. Grouped columns are scattered.
         row = sum(term.width * (40 if term.grouping else 4) for term in spec.design.terms)

@@ -23,7 +23,6 @@ from bgam.engines.names import (
 from bgam.engines.part import Part
 from bgam.engines.pymc.latent_terms import LatentTerms, Tensors
 from bgam.engines.pymc.marks import attach
-from bgam.engines.shapes import Signed
 from bgam.latent.coordinates import Coordinates
 from bgam.specification import LATENT_SD, Specification
 from bgam.survival.tensors import exposures
@@ -124,14 +123,12 @@ def _coefficients(spec: Specification, hyper: Tensors, prefix: str) -> Any:
         z = block.prior.pymc_standard(
             prefix + variable_name("z", block.term.label), hyper, block.index.shape
         )
-        penalised = block.prior.pymc_scaled(z, hyper)
+        scale = spec.scale_of(block.term.predictor)
+        penalised = block.prior.bend(block.prior.pymc_scaled(z, hyper), scale, pt)
         if block.term.grouping is None:
             delta = delta[block.index.ravel()].set(penalised.ravel())
         else:
             beta = beta[block.index.ravel()].inc((penalised @ block.rotation.T).ravel())
-    if spec.shaped:
-        signed = Signed(spec)
-        delta = delta[signed.index].set(signed.of(delta[signed.index], pt))
     return beta[coordinates.ungrouped].inc(
         pt.dot(coordinates.transform, delta[coordinates.ungrouped])
     )

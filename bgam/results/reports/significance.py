@@ -72,7 +72,7 @@ class Tests:
     """The tests in a fit's summary."""
 
     def __init__(self, spec: Specification, posterior: NormalPosterior) -> None:
-        self.spec, self.posterior = spec.without_shapes(), posterior.free
+        self.spec, self.posterior = spec.with_normal_priors(), posterior.free
         self.residual_df = _residual_df(spec, posterior)
 
     def coefficients(self) -> pd.DataFrame:
