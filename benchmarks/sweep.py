@@ -1,4 +1,4 @@
-"""Fit 889 awkward simulated models, and count how the fits end.
+"""Fit 991 awkward simulated models, and count how the fits end.
 
 Each must give finite answers or a BgamError. Of the default NUTS fits of well-specified models,
 99% must have no divergence and an R-hat of at most 1.01, and every other one must warn.
@@ -21,9 +21,10 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
 from properties.further_cases import NUMBERS, numbered
 from properties.generated import AWKWARD
+from properties.shaped_cases import SWEEP
 from properties.trial import converged, trial, unwarned
 
-MODELS = [*range(770), *NUMBERS]
+MODELS = [*range(770), *NUMBERS, *SWEEP]
 ENGINES = ("empirical", "nuts", "prior")
 # Seconds after which a fit counts as a hang. The run then stops, and resumes with the next model.
 PATIENCE = 300

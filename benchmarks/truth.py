@@ -10,7 +10,8 @@ linear coefficients. It is also scored on whether the simultaneous band of the c
 covers. A fit or query that fails covers nothing. tests/properties/known_truths.py has the design.
 
 With --further the terms are t2(), the sphere, pc= and distributed lags, from further_truths.py
-beside it. For a lag the band is that of the cumulative effect.
+beside it. For a lag the band is that of the cumulative effect. Cases 500 to 599 are curves
+with a shape, from shaped_cases.py.
 """
 
 import re
@@ -37,7 +38,7 @@ LISTED = 15
 
 
 def planned(options):
-    return ENOUGH * len(further_truths.TERMS) if options.further else FITS
+    return ENOUGH * len(further_truths.DECKS["terms"]) if options.further else FITS
 
 
 def sampling(options):

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
-from properties import generated
+from properties import generated, shaped_cases
 
 # Each rewrites a part of one of `generated.TERMS`, and can represent the same effects.
 REWRITES = [
@@ -22,6 +22,8 @@ WEIGHTS = np.array([0.4, 0.3, 0.15, 0.1, 0.05])
 
 def numbered(number):
     """Return one of `NUMBERS`, or else the case of `generated`."""
+    if number in shaped_cases.SWEEP:
+        return shaped_cases.numbered(number)
     if number < FIRST:
         return generated.numbered(number)
     turn, which = divmod(number - FIRST, len(REWRITES))

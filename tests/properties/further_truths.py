@@ -4,12 +4,12 @@ import itertools
 from dataclasses import replace
 
 import numpy as np
-from properties import known_truths
+from properties import known_truths, shaped_cases
 from properties.known_truths import EFFECTS, fixed_part, log_uniform, shape
 from scipy import signal, special
 
 TERMS = ("t2", "sphere", "point constraint", "linear lag", "lag surface")
-DECKS = known_truths.DECKS | {"terms": dict.fromkeys(TERMS, 1)}
+DECKS = known_truths.DECKS | {"terms": dict.fromkeys((*TERMS, shaped_cases.TERM), 1)}
 
 
 def further_part(rng, levels, n, unbounded):
@@ -59,6 +59,8 @@ def lagged(rng, levels, data):
 
 def generate(seed, number):
     """Return a case that depends on nothing but the arguments."""
+    if number in shaped_cases.TRUTHS:
+        return shaped_cases.generate(seed, number)
     levels = known_truths.levels_of(seed, number) | {"terms": TERMS[number % len(TERMS)]}
     for redraws in itertools.count():
         rng = np.random.default_rng([seed, 3, number, redraws])

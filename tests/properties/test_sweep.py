@@ -1,7 +1,7 @@
 """A short slice of benchmarks/sweep.py."""
 
 import pytest
-from properties import further_cases
+from properties import further_cases, shaped_cases
 from properties.generated import AWKWARD, FIRST_SERIES, LATER, numbered
 from properties.trial import converged, trial, unwarned
 
@@ -37,3 +37,9 @@ def test_further_terms_fit_and_converge(number):
     assert finished(case, case.method)["outcome"] == "fit"
     if case.hazard in AWKWARD:
         assert converged(finished(case, "nuts"))
+
+
+@pytest.mark.parametrize("number", shaped_cases.SWEEP[6:12])
+def test_shapes_fit(number):
+    case = further_cases.numbered(number)
+    assert finished(case, case.method)["outcome"] == "fit"
