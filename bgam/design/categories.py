@@ -61,13 +61,13 @@ def with_shared(
     ]
 
 
-def with_partners(design: Design, names: tuple[str, ...], chosen: list[int]) -> list[int]:
-    """Add to some terms of the categories `names` the shared smooths that complete them."""
+def with_partners(design: Design, chosen: list[int]) -> list[int]:
+    """Add to some terms the shared smooths, if the design has any, that complete them."""
     terms = [design.terms[number] for number in chosen]
     labels = {
         prefix_of(SHARED) + term.label.removeprefix(prefix_of(term.predictor))
         for term in terms
-        if term.predictor in names and term.kind == "smooth"
+        if term.predictor != "mu" and term.kind == "smooth"
     }
     return chosen + [number for number, term in enumerate(design.terms) if term.label in labels]
 

@@ -51,16 +51,18 @@ class Multinomial(Categories):
     @override
     def parameters(self, response: Response) -> tuple[Parameter, ...]:
         """Return the log odds. Each has a formula, so only its start is used."""
-        first, *others = np.log(self.counts(response)).tolist()
         return tuple(
-            Parameter(name=level, lower=-np.inf, prior=Prior("Normal"), start=own - first)
-            for level, own in zip(self.contrasts, others, strict=True)
+            Parameter(name=level, lower=-np.inf, prior=Prior("Normal"), start=start)
+            for level, start in self._log_odds(self.counts(response)).items()
         )
+
+    def _log_odds(self, counts: Floats) -> dict[str, float]:
+        first, *others = np.log(counts).tolist()
+        return {level: own - first for level, own in zip(self.contrasts, others, strict=True)}
 
     @override
     def null_extras(self, response: Response) -> dict[str, float]:
-        first, *others = np.log(self.counts(response, 1e-12)).tolist()
-        return {level: own - first for level, own in zip(self.contrasts, others, strict=True)}
+        return self._log_odds(self.counts(response, 1e-12))
 
     @override
     def combinations(self, response: Response) -> Floats:

@@ -259,6 +259,14 @@ class Coordinates:
                 delta[..., block.index] = change[..., block.index] @ np.linalg.inv(block.rotation).T
         return delta
 
+    def distance(self, predictor: str, delta: Floats) -> float:
+        """Return how many prior SDs a predictor's standardised coefficients are from the centre."""
+        if not (self.tied.size and predictor in self.spec.family.contrasts):
+            return float(np.linalg.norm(delta[self.standard[predictor]]))
+        # Categories share one prior, which must reach the two that are furthest apart.
+        points = np.vstack([0 * self.tied[0], delta[self.tied]])
+        return float(np.linalg.norm(points - points[:, None], axis=-1).max())
+
     def untied(self, delta: Floats) -> Floats:
         """Return coordinates with the `tied` ones made independent."""
         delta = delta.copy()

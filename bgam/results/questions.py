@@ -175,7 +175,7 @@ class Questions:
             As in `curve`.
         """
         spec, posterior = self.specification, self.posterior
-        chosen = tuple(with_partners(spec.design, spec.family.contrasts, spec.design.select(label)))
+        chosen = tuple(with_partners(spec.design, spec.design.select(label)))
         predictor = spec.design.terms[chosen[0]].predictor
         estimand = Estimand(spec, "link", "fitted", predictor, chosen, partial=True)
         estimand, summed = unsummed(estimand, newdata)

@@ -46,14 +46,9 @@ def widened(spec: Specification) -> Specification:
         except BgamError:
             break  # If even the first round fails, the sampler will say why.
         sound, delta = spec, state.mode.delta[model.layout.place]
-        distances = {name: np.linalg.norm(delta[model.coordinates.standard[name]]) for name in free}
-        if (tied := delta[model.coordinates.tied]).size:
-            # Categories share one prior, which must reach the two that are furthest apart.
-            points = np.vstack([0 * tied[0], tied])
-            furthest = np.linalg.norm(points - points[:, None], axis=-1).max()
-            distances |= {name: furthest for name in free if name in spec.family.contrasts}
+        distances = {name: model.coordinates.distance(name, delta) for name in free}
         wider = {
-            name: spec.unpenalised_sd(name) * _rounded_up(float(distance) / FARTHEST)
+            name: spec.unpenalised_sd(name) * _rounded_up(distance / FARTHEST)
             for name, distance in distances.items()
             if distance > FARTHEST
         }

@@ -357,9 +357,7 @@ class Estimand:
         return own or self._link_of(predictor).averaging
 
     def _link_of(self, predictor: str) -> Link:
-        if predictor == "mu":
-            return self.spec.family.link
-        if predictor in self.spec.family.contrasts:
+        if predictor in ("mu", *self.spec.family.contrasts):
             return self.spec.family.link
         own = next(p for p in self.spec.modelled if p.key == predictor)
         return LINKS[("identity", "log", "logit")[np.isfinite([own.lower, own.upper]).sum()]]

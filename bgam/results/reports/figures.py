@@ -56,7 +56,7 @@ def term_figure(
     design = spec.design
     chosen = [number for number, term in enumerate(design.terms) if term.kind != "intercept"]
     # A shared smooth is drawn as part of each category's.
-    shared = with_partners(design, spec.family.contrasts, chosen)[len(chosen) :]
+    shared = with_partners(design, chosen)[len(chosen) :]
     chosen = [number for number in chosen if number not in shared]
     if labels is not None:
         chosen = [number for label in names_in(labels, "terms") for number in design.select(label)]

@@ -121,7 +121,7 @@ class Tests:
         design, posterior = self.spec.design, self.posterior
         if not design.terms[number].penalties:
             return self._wald(design.slices[number])
-        parts = with_partners(design, self.spec.family.contrasts, [number])
+        parts = with_partners(design, [number])
         where = np.r_[*(design.slices[part] for part in parts)]
         values = np.hstack([design.training[part] for part in parts])
         weighted = self._weighted(values, design.terms[number].predictor)
