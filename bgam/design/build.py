@@ -24,6 +24,7 @@ from bgam.design.running_time import (
     on_log_scale,
     shared_changes,
     shift_for,
+    tie_notes,
     with_baseline,
 )
 from bgam.design.smooths.learning import build_smooths
@@ -106,6 +107,7 @@ def plan_design(
     if running:
         main, timed = predictors[0], family.prepare(response)[1]  # type: ignore[union-attr]
         shift = shift_for(timed)
+        sample.notes += tie_notes(timed, running)
         main.implied |= shared_changes(main.terms, running, variables)
         main.penalised = with_baseline(main.penalised, running, roles)
         main.penalised = on_log_scale(main.penalised, running, shift, knots or {})

@@ -41,6 +41,8 @@ SINGULAR = 1e-3
 BIN_EVENTS, BINS = 4, 30
 # The SD of the log shift about the one that spreads the events evenly.
 SHIFT_SD = 2.0
+# A tie is noted if it can move a survival curve by so many standard errors.
+LARGE_TIE = 2.0
 
 
 def with_baseline(penalised: Penalised, column: str, roles: Roles) -> Penalised:
@@ -170,6 +172,22 @@ def _evidence(x: Floats, y: Floats, precisions: Floats) -> Floats:
     squares = np.square(axes.mT @ (y @ free)[..., None])
     variances = 1 + np.maximum(sizes, 0.0)[..., None] * np.geomspace(1e-4, 10, 11)
     return special.logsumexp(-(np.log(variances) + squares / variances).sum(axis=1) / 2, axis=-1)
+
+
+def tie_notes(response: Response, column: str) -> list[str]:
+    """Describe a tie so large that the way in which times were rounded decides the curves there."""
+    times, codes = np.unique(response.y, return_inverse=True)
+    events = np.bincount(codes, response.weights * response.events)
+    # Half of Kaplan and Meier's step, in about its standard errors.
+    gaps = events / 2 / np.sqrt(np.maximum(events.cumsum(), 1.0))
+    if gaps.max() < LARGE_TIE:
+        return []
+    return [
+        f"{events[gaps.argmax()]:,.0f} events are tied at {column} = {times[gaps.argmax()]:g}. Times "
+        "are taken as exact, so a smooth curve passes halfway down such a step. If they were "
+        "rounded up, subtract half a unit from each event's; if they are visits, give the "
+        "intervals with censored()."
+    ]
 
 
 def clock_for(design: Design, column: str, shift: float, response: Response) -> Clock:

@@ -21,6 +21,8 @@ from bgam.specification import Specification
 # The cells for each node of the model's rule, if there were one event. Their error falls as their
 # number squared, and standard errors as the root of the events.
 CELLS, FEWEST_EVENTS, MOST_EVENTS = 12, 100, 1e6
+# Cells pay if they are this many times fewer than the nodes of rows that all lasted to the end.
+DEARER = 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,11 +82,11 @@ class Courses:
 
 
 def are_shared(spec: Specification) -> bool:
-    """Tell whether a model is a hazard whose courses have fewer cells than its rows have nodes."""
+    """Tell whether a model is a hazard with so few courses that their cells beat its nodes."""
     design = spec.design
     if design.clock is None or any(design.terms[number].grouping for number in design.moving):
         return False
-    return bool(_codes(design).max() < 2 + len(design.table) / _fineness(spec))
+    return bool(_codes(design).max() < 2 + len(design.table) / (DEARER * _fineness(spec)))
 
 
 def moving_offsets(design: Design) -> list[Numeric]:

@@ -60,8 +60,10 @@ def test_late_entrants_are_standardised_over_unless_they_may_be_spells():
     fit = reml("Surv(start, time, died) ~ karno", whole)
     found = standardised(fit).to_frame()[["estimate", "sd"]]
     np.testing.assert_allclose(found, mean_survival(fit, DATA), atol=1e-5)
-    with pytest.raises(bgam.BgamError, match="84 of the 221 rows start where another stops"):
-        standardised(reml("Surv(start, time, died) ~ karno", split))
+    recurrent = split.assign(died=split["died"] | split.index.duplicated())
+    for data in split, recurrent:
+        with pytest.raises(bgam.BgamError, match="84 of the 221 rows start where another stops"):
+            standardised(reml("Surv(start, time, died) ~ karno", data))
 
 
 def test_rounded_times_that_are_parted_are_not_taken_for_spells():
@@ -84,6 +86,20 @@ def test_imputed_times_are_pooled_on_the_scale_that_the_error_asks_for():
     found = pooled.curve("time", **asked).to_frame()["estimate"]
     np.testing.assert_allclose(found, np.mean(each, axis=0), atol=1e-6)
     assert pooled.specification.design.clock.last == copies[-1]["time"].max()
+
+
+def test_coarse_times_are_noted_with_a_remedy_that_works():
+    times = 5 * np.random.default_rng(0).exponential(size=1000)
+    data = pd.DataFrame({"time": np.ceil(times).clip(max=10), "died": times < 10})
+    moved = data.eval("time = time - died / 2")
+    rounded, halved = (reml("Surv(time, died) ~ 1", each) for each in (data, moved))
+    assert f"{(times < 1).sum()} events are tied at time = 1." in str(rounded)
+    assert "tied" not in str(reml("Surv(time, died) ~ 1"))
+    at, errors = np.array([1.0, 2.0, 5.0]), []
+    for fit in rounded, halved:
+        found = fit.curve("time", at={"time": at}, scale="survival").to_frame()
+        errors.append(np.abs((found["estimate"] - np.exp(-at / 5)) / found["sd"]).max())
+    assert errors[0] > 4 and errors[1] < 2
 
 
 def test_a_time_of_zero_in_new_rows_is_read_as_in_the_model_s():

@@ -46,7 +46,7 @@ def test_repeated_columns_multiply_as_if_written_out(moving, nodes, monkeypatch)
     ],
 )
 def test_running_totals_give_the_criterion_of_many_nodes(formula, method):
-    data = trial(600, (0.8, 1.6), 0.5).assign(w=np.arange(600) % 3 + 1, pair=np.arange(600) // 6)
+    data = trial(600, (0.8, 1.6), 0.5).assign(w=np.arange(600) % 2 + 1, pair=np.arange(600) // 6)
     data["start"] = data["time"] * (np.arange(600) % 4) / 4
     spec = bgam.Model(formula, data, "hazard", weights="w").specification
     fine = replace(spec, design=spec.design.timed_by(replace(spec.design.clock, density=100.0)))
