@@ -1,6 +1,7 @@
 """Times to an event: how often simultaneous bands hold the truth, and how long a fit takes.
 
-    python benchmarks/survival.py coverage [--replicates 100] [--method reml]
+    python benchmarks/survival.py coverage [--replicates 100] [--method reml] [--draws 1000]
+    python benchmarks/survival.py refinement
     python benchmarks/survival.py speed [--sizes 1000 10000 100000] [--rscript Rscript]
     python benchmarks/survival.py nuts
 
@@ -13,11 +14,13 @@ import subprocess
 import tempfile
 import time
 import warnings
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
 import bgam
+from bgam.results.means.log_likelihood import pointwise
 
 FINE = np.linspace(0, 1, 2001) ** 3 * 3
 TIMES = np.linspace(0.05, 2.5, 40)
@@ -56,15 +59,20 @@ def trial(name, seed, n=500, sites=25):
     return data, np.diff(survival, axis=0)[0], effect(TIMES)
 
 
+def formula_for(name):
+    """Return the model for a kind of trial."""
+    return "Surv(time, event) ~ x + s(time, by=arm)" + " + (1 | site)" * bool(TRIALS[name][2])
+
+
 def coverage(options):
     """Count the trials in which a 95% simultaneous band holds the whole true curve."""
+    sampling = {"draws": options.draws, "chains": 2} if options.method == "nuts" else {}
     for name in options.trials:
-        sd = TRIALS[name][2]
-        formula = "Surv(time, event) ~ x + s(time, by=arm)" + " + (1 | site)" * bool(sd)
         held, divergent = [], 0
         for seed in range(options.first, options.first + options.replicates):
             data, *truths = trial(name, seed)
-            fit = bgam.Model(formula, data, "hazard").fit(options.method, progressbar=False, seed=1)
+            model = bgam.Model(formula_for(name), data, "hazard")
+            fit = model.fit(options.method, progressbar=False, seed=seed, **sampling)
             divergent += fit.posterior.convergence.get("divergences", 0) > 0
             row = []
             for scale, truth in zip(("survival", "link"), truths, strict=True):
@@ -77,6 +85,52 @@ def coverage(options):
         print(
             f"{name}: survival difference {survival:.0%}, log hazard ratio {ratio:.0%}, "
             f"{divergent} of {len(held)} fits with divergences",
+            flush=True,
+        )
+
+
+def refinement(options):
+    """Reweight NUTS's draws to a rule with four times the nodes, and see how far estimates move.
+
+    Two runs would differ by their Monte Carlo error, which is as large as the 0.02 SD in question.
+    The weights' own SD bounds the move of every estimate.
+    """
+    cases = [(name, formula_for(name), trial(name, options.first)[0]) for name in options.trials]
+    rng = np.random.default_rng(options.first)
+    x, arm = rng.normal(size=500), rng.choice(["a", "b"], 500)
+    waits = rng.exponential(size=500) / np.exp(0.5 * x)
+    for shapes, right in [
+        ((0.25, 0.25), "x"),
+        ((0.5, 1.5), "s(time, by=arm) + ti(time, x)"),
+        ((0.5, 1.5), "arm + arm:log(time)"),
+        ((1.0, 3.0), "arm * I(time > 0.4)"),
+    ]:
+        times = waits ** (1 / np.where(arm == "a", *shapes))
+        data = pd.DataFrame({"x": x, "arm": arm, "time": times, "event": 1})
+        cases.append((f"shapes {shapes}", f"Surv(time, event) ~ {right}", data))
+    veteran = bgam.datasets.load("veteran")
+    cases += [
+        ("veteran", "Surv(time, died) ~ arm + s(karno)", veteran),
+        ("veteran", "Surv(time, died) ~ s(time, by=arm) + s(karno) + ti(time, karno)", veteran),
+        ("26 of veteran", "Surv(time, died) ~ s(time, by=arm)", veteran[::5][:26]),
+        ("cohort", SMOOTHS, cohort(1000)),
+    ]
+    for name, formula, data in cases:
+        fit = bgam.Model(formula, data, "hazard").fit(seed=1, progressbar=False)
+        spec, clock = fit.specification, fit.specification.design.clock
+        finer = replace(
+            spec, design=spec.design.timed_by(replace(clock, density=4 * clock.density))
+        )
+        logs = (pointwise(finer, fit.posterior) - pointwise(spec, fit.posterior)).sum(axis=1)
+        weights = np.exp(logs - logs.max())
+        weights /= weights.mean()
+        asked = [fit.predict(scale="link"), fit.curve("time", scale="survival", n=20)]
+        draws = [each.draws.to_numpy().reshape(len(logs), -1) for each in asked]
+        draws = np.column_stack([*draws, *fit.posterior.hyper.values()])
+        draws = draws[:, draws.std(axis=0) > 1e-12]
+        moves = (weights - 1) @ draws / len(draws) / draws.std(axis=0)
+        print(
+            f"{name}, {formula}: moved {np.abs(moves).max():.4f} SD, bound {weights.std():.4f}",
             flush=True,
         )
 
@@ -133,14 +187,14 @@ if __name__ == "__main__":
     cli = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    cli.add_argument("what", choices=["coverage", "speed", "nuts"])
+    cli.add_argument("what", choices=["coverage", "refinement", "speed", "nuts"])
     cli.add_argument("--trials", nargs="+", choices=list(TRIALS), default=list(TRIALS))
     cli.add_argument("--replicates", type=int, default=100)
     cli.add_argument("--first", type=int, default=0, help="the first seed")
     cli.add_argument("--method", default="reml")
     cli.add_argument("--sizes", type=int, nargs="+", default=[1000, 10_000, 100_000])
     cli.add_argument("--rscript", default="Rscript")
-    cli.add_argument("--draws", type=int, default=1000, help="for each of pm.sample's two chains")
+    cli.add_argument("--draws", type=int, default=1000, help="for each of two chains")
     arguments = cli.parse_args()
     warnings.simplefilter("ignore", bgam.BgamWarning)
-    {"coverage": coverage, "speed": speed, "nuts": nuts}[arguments.what](arguments)
+    globals()[arguments.what](arguments)

@@ -183,8 +183,8 @@ def tie_notes(response: Response, column: str) -> list[str]:
     if gaps.max() < LARGE_TIE:
         return []
     return [
-        f"{events[gaps.argmax()]:,.0f} events are tied at {column} = {times[gaps.argmax()]:g}. Times "
-        "are taken as exact, so a smooth curve passes halfway down such a step. If they were "
+        f"{events[gaps.argmax()]:,.0f} events are tied at {column} = {times[gaps.argmax()]:g}. "
+        "Times are taken as exact, so a smooth curve passes halfway down such a step. If they were "
         "rounded up, subtract half a unit from each event's; if they are visits, give the "
         "intervals with censored()."
     ]
