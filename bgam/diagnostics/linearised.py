@@ -120,6 +120,18 @@ class Linearised:
         return self.residuals - self.unexplained(self.residuals * wild), wild * repeats * bound**2
 
     @cached_property
+    def least_noise(self) -> float:
+        """The variance that tests must allow a residual, however small the residuals seen.
+
+        Where an outcome is all but certain, as under a steep curve or far past a limit, nearly all
+        residuals are tiny and follow the covariates. Their variance is that of the rare exception.
+        """
+        fitted, spec = self.fitted, self.fitted.spec
+        coarse = spec.family.discrete or spec.response.status is not None
+        known = coarse and fitted.posterior.has_likelihood and not spec.latent
+        return float(np.mean(spec.copies / fitted.repeats)) * known
+
+    @cached_property
     def span(self) -> Floats:
         """Orthonormal columns that span `fixed`."""
         return self.fixed @ whitening(self.fixed.T @ self.fixed)

@@ -136,3 +136,14 @@ def test_the_working_model_has_the_fits_residuals_and_edf(errors):
     kept = expected > 1e-6
     ratios = np.square(directions.T @ model.null_residuals).mean(axis=1)[kept] / expected[kept]
     assert ratios.mean() == pytest.approx(1, abs=4 * np.sqrt(2 / 200 / kept.sum()))
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_outcomes_that_are_all_but_certain_leave_no_pattern(seed):
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=1000)
+    y = x + rng.normal(size=1000)
+    limit, event = np.quantile(y, 0.99), 30 * (x + 1) > rng.logistic(size=1000)
+    rows = {"x": x, "y": y.clip(limit), "s": np.where(y < limit, "left", "none"), "event": event}
+    for model in (bgam.Model("censored(y, s) ~ x", rows), bgam.Model("event ~ x", rows, "binomial")):
+        assert model.fit("reml").check().findings.empty

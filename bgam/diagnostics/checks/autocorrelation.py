@@ -36,8 +36,8 @@ def serial_findings(
         null, rest_null = null / roots[:, None] + own, rest_null / roots[:, None] + own
     found = []
     for ordering in orderings:
-        raw, raw_score = ordering.test(residuals, null)
-        left, score = ordering.test(rest, rest_null) if patterns else (raw, raw_score)
+        raw, raw_score = ordering.test(residuals, null, model.least_noise)
+        left, score = ordering.test(rest, rest_null, model.least_noise) if patterns else (raw, raw_score)
         if (model.fitted.spec.latent or ordering.alternates) and left < 0:
             continue  # A fitted latent process, too, leaves residuals that alternate.
         if abs(score) > critical and abs(left) > LEAST_CORRELATION:

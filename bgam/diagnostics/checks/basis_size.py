@@ -212,7 +212,7 @@ def _best_offer(
             skewed = family.discrete or family.running or model.predictor != "mu"
             rest = residuals if skewed else residuals - free @ (columns.T @ residuals)
             rest = rest if clusters is not None else rest / np.sqrt(repeats)
-            noise = max(noise, _sandwich(columns, rest, clusters))
+            noise = max(noise, model.least_noise, _sandwich(columns, rest, clusters))
             if special.fdtrc(added, left, explained / added / noise) <= level:
                 bare = waves[:, :size]
                 best = Pattern(term, size, distinct, free, bare, free, share, gain, bool(crowded))

@@ -49,8 +49,11 @@ class Ordering:
         same &= self.timeline.times[lag:] > self.timeline.times[:-lag]
         return order[:-lag][same], order[lag:][same]
 
-    def test(self, residuals: Floats, null: Floats) -> tuple[float, float]:
-        """Return the correlation beyond what fitting alone leaves, and its normal score."""
+    def test(self, residuals: Floats, null: Floats, least: float) -> tuple[float, float]:
+        """Return the correlation beyond what fitting alone leaves, and its normal score.
+
+        The residuals' variance is taken to be at `least` so many times that of `null`.
+        """
         if self.centred:
             residuals, null = self._centre(residuals[:, None])[:, 0], self._centre(null)
         # One wild row should not count as a run.
@@ -62,7 +65,8 @@ class Ordering:
         # Residuals of unequal spread make their products more variable than the noise's.
         a, b = (np.square(np.clip(residuals[rows], -limit, limit)) for rows in self.pairs)
         uneven = np.mean(a * b) / max(a.mean() * b.mean(), 1e-300) / (1 + 2 * observed**2)
-        return float(excess), float(excess / (sd * np.sqrt(max(uneven, 1.0))))
+        share = 1 / max(least * np.mean(np.square(null)) / max(limit**2 / 16, 1e-300), 1.0)
+        return float(excess * share), float(excess / (sd * np.sqrt(max(uneven, share**-2))))
 
     def _centre(self, columns: Floats) -> Floats:
         timeline = self.timeline
