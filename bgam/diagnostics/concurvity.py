@@ -1,21 +1,22 @@
 """How much of each term the other terms could stand in for."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
+from scipy import linalg, sparse
 
 from bgam.arrays import Floats, Ints
 from bgam.design.design import Design
-from bgam.design.terms.grouping import by_level
+from bgam.design.terms.grouping import by_level, level_columns, sparse_rows
 from bgam.diagnostics.finding import Finding
 from bgam.diagnostics.residuals import Fitted
 from bgam.errors import BgamError, listing
-from bgam.latent.factorisation import whitening
 
 MEASURES = ["worst", "observed", "estimate"]
-MOST_COEFFICIENTS = 3000
+# The most columns that a term is set against, besides those of their largest grouping factor.
+MOST_COEFFICIENTS = 6000
 # A straight line's limit is that of a variance inflation factor of 10.
 LIMITS = {"smooth": 0.8, "parametric": 0.9}
 
@@ -24,15 +25,14 @@ def concurvity(fitted: Fitted, full: bool, random: bool) -> pd.DataFrame:
     """Tabulate the three measures for each term, against all others or against each."""
     design = fitted.spec.design
     chosen = [i for i, term in enumerate(design.terms) if random or term.grouping is None]
-    if (size := sum(design.terms[i].size for i in chosen)) > MOST_COEFFICIENTS and random:
-        raise BgamError(
-            f"Concurvity among {size:,} coefficients is above the limit of "
-            f"{MOST_COEFFICIENTS:,}. Pass random=False to leave out the random effects."
-        )
     rows: dict[tuple[str, str], Floats] = {}
     for predictor in design.predictors:
         numbers = [i for i in chosen if design.terms[i].predictor == predictor]
         gram, places, beta = _gram(fitted, numbers)
+        groups = {i: each.label for i in numbers if (each := design.terms[i].grouping)}
+        factors = [
+            np.hstack([places[i] for i in groups if groups[i] == g]) for g in groups.values()
+        ]
         blocks = {
             design.terms[i].label: place
             for i, place in places.items()
@@ -41,13 +41,15 @@ def concurvity(fitted: Fitted, full: bool, random: bool) -> pd.DataFrame:
         plain = [place for i, place in places.items() if design.terms[i].label not in blocks]
         if plain:
             # As in mgcv, the first parametric column stands for them all.
-            blocks = {"para" if predictor == "mu" else f"{predictor}:para": plain[0][:1]} | blocks
+            blocks = {
+                "para" if predictor == "mu" else f"{predictor}:para": plain[0][:, :1]
+            } | blocks
         for label, own in blocks.items():
             others = {name: other for name, other in blocks.items() if name != label}
             if full:
-                others = {"": np.setdiff1d(np.arange(len(gram)), own)}
+                others = {"": np.setdiff1d(np.arange(len(beta)), own)}
             for name, other in others.items():
-                rows[label, name] = _measures(gram, own, other, beta[own])
+                rows[label, name] = _measures(gram, own, other.ravel(), beta, factors)
     index = pd.MultiIndex.from_tuples(list(rows), names=["term", "other"])
     table = pd.DataFrame(list(rows.values()), index=index, columns=MEASURES)
     return table.droplevel("other") if full else table
@@ -68,17 +70,18 @@ def concurvity_findings(fitted: Fitted) -> list[Finding]:
         gram, places, beta = _gram(fitted, numbers, centred=True)
         reads = {i: _numeric_columns(design, i) for i in numbers}
         factors = _join([places[i] for i in numbers if not reads[i]])
-        gram = gram - _explained(gram, np.arange(len(gram)), factors)
+        shared = _loadings(gram, np.arange(len(beta)), factors)[1]
+        gram = sparse.csr_array(gram - shared @ shared.T)
         for number in (i for i in numbers if reads[i]):
             term, own = design.terms[number], places[number]
             rivals = [i for i in numbers if reads[i] and not reads[i] & reads[number]]
             other = _join([places[i] for i in rivals])
             if not rivals or len(other) + len(factors) >= n - 2:
                 continue
-            value = _measures(gram, own, other, beta[own])[1:].max()
+            value = _measures(gram, own, other, beta)[1:].max()
             # Many columns reproduce some of any vector by chance.
             if 1 - (1 - value) * n / (n - len(other)) > LIMITS.get(term.kind, 1.0):
-                each = {i: _measures(gram, own, places[i], beta[own])[1:].max() for i in rivals}
+                each = {i: _measures(gram, own, places[i][0], beta)[1:].max() for i in rivals}
                 main = [design.terms[i].label for i in each if each[i] >= max(each.values()) / 2]
                 message = (
                     f"{listing(main)} can reproduce {value:.0%} of {term.label}, so the data say "
@@ -94,13 +97,13 @@ def _numeric_columns(design: Design, number: int) -> set[str]:
 
 
 def _join(places: Sequence[Ints]) -> Ints:
-    return np.concatenate([np.empty(0, np.int64), *places])
+    return np.concatenate([np.empty(0, np.int64), *places], axis=None)
 
 
 def _gram(
     fitted: Fitted, numbers: Sequence[int], centred: bool = False
-) -> tuple[Floats, dict[int, Ints], Floats]:
-    """Return the cross-products of some terms' columns, their places, and their coefficients."""
+) -> tuple[sparse.csr_array, dict[int, Ints], Floats]:
+    """Return the cross-products of some terms' columns, their places by level, and coefficients."""
     design, counts = fitted.spec.design, fitted.spec.counts
     n, roots = len(counts), np.sqrt(counts)[:, None]
     dense, effects = [np.empty((n, 0))], [sparse.csr_array((n, 0))]
@@ -114,23 +117,71 @@ def _gram(
             effects.append(by_level(roots * values, codes, len(grouping.levels)))
     x, z = np.hstack(dense), sparse.hstack(effects, format="csr")
     cross = z.T @ x
-    gram = np.block([[x.T @ x, cross.T], [cross, (z.T @ z).toarray()]])
+    gram = sparse.block_array([[x.T @ x, cross.T], [cross, z.T @ z]], format="csr")
     ends = np.cumsum([0, *(design.terms[number].size for number in order)])
-    places = {number: np.arange(*ends[order.index(number) :][:2]) for number in numbers}
+    places = {
+        i: np.arange(*ends[order.index(i) :][:2]).reshape(-1, design.terms[i].width)
+        for i in numbers
+    }
     beta = np.concatenate([np.empty(0), *(fitted.beta[design.slices[i]] for i in order)])
     return gram, places, beta
 
 
-def _explained(gram: Floats, own: Ints, other: Ints) -> Floats:
-    """Return the cross-products of some columns' projections on others."""
-    loadings = gram[np.ix_(own, other)] @ whitening(gram[np.ix_(other, other)], 1e-14)
-    return loadings @ loadings.T
+def _units(squares: Floats) -> Floats:
+    return np.where(squares > 0, squares, np.inf) ** -0.5
 
 
-def _measures(gram: Floats, own: Ints, other: Ints, beta: Floats) -> Floats:
-    whole, explained = gram[np.ix_(own, own)], _explained(gram, own, other)
-    root = whitening(whole)
-    worst = np.linalg.eigvalsh(root.T @ explained @ root).max(initial=0.0)
-    observed = beta @ explained @ beta / max(float(beta @ whole @ beta), 1e-300)
-    estimate = np.trace(explained) / max(np.trace(whole), 1e-300)
-    return np.clip([worst, observed, estimate], 0.0, 1.0)
+def _whitening(gram: sparse.csr_array, places: Ints) -> sparse.csr_array:
+    """Return what makes some columns orthonormal, given that two levels share no row."""
+    width = places.shape[1]
+    pairs = places.repeat(width), places.repeat(width, axis=0).ravel()
+    blocks = gram[pairs].reshape(-1, width, width)
+    unit = _units(blocks.diagonal(axis1=1, axis2=2))[..., None]
+    values, vectors = np.linalg.eigh(blocks * unit * unit.mT)
+    values[values <= 1e-12 * values[:, -1:].clip(min=0.0)] = np.inf
+    roots = (unit * vectors / np.sqrt(values[:, None])).reshape(-1, width)
+    return sparse_rows(roots, level_columns(np.arange(places.size) // width, width), places.size)
+
+
+def _loadings(
+    gram: sparse.csr_array, own: Ints, other: Ints, factors: Sequence[Ints] = ()
+) -> tuple[sparse.csr_array, Floats]:
+    """Return some columns' products with an orthonormal basis of others, in two parts.
+
+    The first is for the largest of the grouping `factors` among those, and stays sparse.
+    """
+    among = (places[:, np.isin(places[0], other)] for places in factors)
+    largest = max(among, key=np.size, default=other[:0])
+    if len(rest := np.setdiff1d(other, largest)) > MOST_COEFFICIENTS and factors:
+        raise BgamError(
+            f"Concurvity among {len(rest):,} coefficients outside the largest grouping factor is "
+            f"above the limit of {MOST_COEFFICIENTS:,}. Pass random=False to leave out the random "
+            "effects, or full=False to take one term at a time."
+        )
+    both = gram[np.append(rest, own)]
+    first = both[:, largest.ravel()]
+    first = first @ _whitening(gram, largest) if largest.size else first
+    unit = _units(gram.diagonal()[rest])
+    left = (both[:, rest] - first @ first[: len(rest)].T).toarray() * unit
+    # Pivoting leaves out the columns that those before them span.
+    upper, order, rank, _ = linalg.lapack.dpstrf(left[: len(rest)] * unit[:, None], tol=1e-13)
+    cross = left[len(rest) :, order[:rank] - 1]
+    return first[len(rest) :], linalg.solve_triangular(upper[:rank, :rank], cross.T, trans="T").T
+
+
+def _measures(
+    gram: sparse.csr_array, places: Ints, other: Ints, beta: Floats, factors: Sequence[Ints] = ()
+) -> Floats:
+    own = places.ravel()
+    first, second = _loadings(gram, own, other, factors)
+    whole, root, beta = gram[own][:, own], _whitening(gram, places).T, beta[own]
+    cosines: Any = sparse.hstack([root @ first, sparse.csr_array(root @ second)])
+    if min(cosines.shape) > 100 and cosines.count_nonzero():
+        start = np.random.default_rng(0).normal(size=min(cosines.shape))
+        worst = sparse.linalg.svds(cosines, 1, tol=1e-5, v0=start, return_singular_vectors=False)
+    else:
+        worst = linalg.svdvals(cosines.toarray()) if cosines.count_nonzero() else np.zeros(1)
+    observed = np.sum(np.square(np.append(beta @ first, beta @ second)))
+    estimate = first.power(2).sum() + np.square(second).sum()
+    totals = np.maximum([1.0, beta @ whole @ beta, whole.trace()], 1e-300)
+    return np.clip([worst[0] ** 2, observed, estimate] / totals, 0.0, 1.0)

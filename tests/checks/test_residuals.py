@@ -26,6 +26,24 @@ def test_concurvity_agrees_with_mgcv(case):
         np.testing.assert_allclose(square, list(case[measure].values()), atol=1e-6)
 
 
+@pytest.mark.parametrize("full", [True, False])
+def test_concurvity_of_crossed_factors_is_that_of_projections(full):
+    rng = np.random.default_rng(0)
+    names = {name: rng.integers(size, size=700) for name, size in (("a", 130), ("b", 110))}
+    data = pd.DataFrame(names | {name: rng.normal(size=700) for name in "xzy"})
+    data["y"] += np.sin(data.a) + np.cos(data.b) + data.z * np.cos(data.a) + data.x**2
+    fit = bgam.Model("y ~ s(x, k=5) + (1 | a) + (0 + z | a) + (1 | b)", data).fit("reml")
+    design, x = fit.specification.design, fit.design_matrix().to_numpy()
+    places = dict(zip(["para", *fit.edf.index[1:]], design.slices, strict=True))
+    for key, row in fit.concurvity(full=full).iterrows():
+        own = places[key if full else key[0]]
+        basis = linalg.orth(np.delete(x, own, axis=1) if full else x[:, places[key[1]]])
+        shares = [np.linalg.norm(basis.T @ linalg.orth(x[:, own]), 2)]
+        for values in (x[:, own] @ fit.posterior.mean[own], x[:, own]):
+            shares.append(np.linalg.norm(basis.T @ values) / np.linalg.norm(values))
+        np.testing.assert_allclose(row, np.square(shares), atol=1e-7)
+
+
 def test_random_effects_reproduce_a_smooth_of_a_subjects_own_covariate():
     data = visits(0).assign(age=lambda d: np.sqrt(d.id))
     fit = bgam.Model("y ~ s(age, k=4) + s(x) + (1 | id)", data).fit("reml")
