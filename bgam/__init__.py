@@ -10,10 +10,11 @@ from bgam.diagnostics.checks.verdict import Verdict
 from bgam.document import Document
 from bgam.errors import BgamError, BgamWarning
 from bgam.estimating_equations import gee
-from bgam.fit import Fit, JointFit, PredictorFit, load, pool
+from bgam.fit.joint import JointFit, PredictorFit
 from bgam.joint.sampling import sample
 from bgam.joint.terms import predictor
-from bgam.model import Model
+from bgam.model import Fit, Model
+from bgam.pooled import load, pool
 from bgam.priors import Prior
 from bgam.results.estimates.estimate import Estimate
 from bgam.studies import Study, study

@@ -1,4 +1,4 @@
-"""The front door: a formula and data become a model, and a model becomes a fit."""
+"""The front door: a formula and data become a `Model`, which makes a `Fit` and is found from it."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from bgam.design.data.column import Column
 from bgam.document import Document, Reported
 from bgam.engines.registry import ENGINES, read_method
 from bgam.errors import BgamError, listing, unknown, warn
-from bgam.fit import Fit
+from bgam.fit.outputs import OutputMethods
 from bgam.posterior import Posterior
 from bgam.priors import Prior
 from bgam.results.questions import Questions
@@ -26,6 +26,7 @@ from bgam.survival.nodes import at_nodes
 
 if TYPE_CHECKING:
     import pymc as pm
+    import xarray as xr
 
 
 class Model(Reported):
@@ -248,8 +249,48 @@ class Model(Reported):
         )
 
 
-# A fit lies below this module, so it is handed the way back to its model.
-Fit._model_of = Model._of
+class Fit(OutputMethods, Reported):
+    """A model with its posterior, from `Model.fit`, `Model.prior_fit` or `bgam.load`.
+
+    Attributes
+    ----------
+    specification
+        The model as plain data: design, family, errors and priors.
+    posterior
+        The draws, or the normal approximation of empirical Bayes.
+    """
+
+    @cached_property
+    def model(self) -> Model:
+        """The `Model` that was fitted, ready for another method or `Model.to_pymc`."""
+        if not self.posterior.has_likelihood:
+            raise BgamError("A GEE has no likelihood, and so no Model. Make one with bgam.Model.")
+        return Model._of(self.specification, self.posterior.normal is None)
+
+    @classmethod
+    def from_draws(cls, model: Any, idata: xr.DataTree) -> Fit:
+        """Bring back your own run of ``pm.sample`` on ``model.to_pymc()``.
+
+        Parameters
+        ----------
+        model
+            The `Model` that made the PyMC model, or the PyMC model that was sampled. Only the
+            second shows for certain whether a term's prior was replaced.
+        idata
+            What ``pm.sample`` returned.
+        """
+        from bgam.engines.pymc.draws import read_draws
+
+        specification, posterior = read_draws(model, idata)
+        for problem in posterior.problems:
+            warn(problem.message)
+        return cls(specification, posterior)
+
+    def __reduce__(self) -> tuple[type[Fit], tuple[Specification, Posterior]]:
+        return type(self), (self.specification, self.posterior)
+
+    def _document(self) -> Document:
+        return self.summary()
 
 
 def _reading(column: Column) -> str:

@@ -15,7 +15,7 @@ PACKAGE = Path(bgam.__file__).parent
 LAYERS = {
     "bgam": [
         "__init__ __main__",
-        "studies estimating_equations joint",
+        "studies estimating_equations joint pooled",
         "model",
         "fit specify",
         "comparison storage",

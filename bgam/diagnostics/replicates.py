@@ -12,8 +12,9 @@ from bgam.errors import BgamError
 from bgam.families.base import Extras
 from bgam.families.response import Rows
 from bgam.posterior import Posterior
+from bgam.results.assembly import checked_seed, thinned
 from bgam.results.estimates.linear_forms import Draws
-from bgam.results.questions import Questions, checked_seed, thinned
+from bgam.results.questions import Questions
 from bgam.specification import Specification
 
 # By default the replicates hold at most this many numbers, unless that leaves under 20 of them.

@@ -12,8 +12,9 @@ from bgam.arguments import choice
 from bgam.arrays import Floats, Ints
 from bgam.errors import BgamError
 from bgam.posterior import Posterior
+from bgam.results.assembly import checked_seed
 from bgam.results.estimates.linear_forms import point_predictors
-from bgam.results.questions import Questions, checked_seed
+from bgam.results.questions import Questions
 from bgam.results.reports import tables
 from bgam.specification import Specification
 

@@ -21,8 +21,8 @@ from bgam.errors import BgamError, Problem, listing, warn
 from bgam.estimating_equations.terms import unpenalised
 from bgam.estimating_equations.working import WORKING, Working
 from bgam.families import get_family
-from bgam.fit import Fit
 from bgam.latent.separation import UNBOUNDED_SD
+from bgam.model import Fit
 from bgam.posterior import Covariance, NormalPosterior
 from bgam.specification import Specification, default_parameters, prior_scale
 

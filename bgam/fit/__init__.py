@@ -1,7 +1,1 @@
-"""A fitted model: one interface for every method."""
-
-from bgam.fit.facade import Fit
-from bgam.fit.joint import JointFit, PredictorFit
-from bgam.fit.pooled import load, pool
-
-__all__ = ["Fit", "JointFit", "PredictorFit", "load", "pool"]
+"""The members of a fit, which are one interface for every method, and `JointFit`."""

@@ -3,7 +3,7 @@
 from typing import Any
 
 from bgam.arguments import Seed, read_flag, read_sampling, read_seed
-from bgam.fit import JointFit
+from bgam.fit.joint import JointFit
 
 
 def sample(

@@ -12,7 +12,7 @@ import pandas as pd
 from bgam.design.data.covariate import Factor
 from bgam.design.data.frames import Frame
 from bgam.errors import BgamError
-from bgam.fit import Fit
+from bgam.model import Fit
 from bgam.studies.truth import fixed_fit, point_values
 
 

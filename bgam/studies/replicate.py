@@ -13,8 +13,7 @@ from bgam.arrays import Floats
 from bgam.design.data.frames import Frame
 from bgam.engines.registry import ENGINES
 from bgam.errors import BgamError
-from bgam.fit import Fit
-from bgam.model import Model
+from bgam.model import Fit, Model
 from bgam.results.estimates.estimate import Estimate
 from bgam.studies import truth as truths
 from bgam.studies.pilot import Pilot

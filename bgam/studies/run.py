@@ -15,8 +15,7 @@ from bgam.arguments import choice, read_count, read_finite, read_flag, read_prob
 from bgam.comparison.tasks import check_executor, run_tasks
 from bgam.engines.registry import read_method
 from bgam.errors import BgamError, warn
-from bgam.fit import Fit
-from bgam.model import Model
+from bgam.model import Fit, Model
 from bgam.results.estimates.estimate import Estimate
 from bgam.results.estimates.recipe import BANDS
 from bgam.studies.checkpoint import Checkpoint

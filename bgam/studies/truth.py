@@ -15,7 +15,7 @@ from bgam.arrays import Bools, Floats
 from bgam.comparison.comparable import Question
 from bgam.design.data.frames import Frame
 from bgam.errors import BgamError
-from bgam.fit import Fit
+from bgam.model import Fit
 from bgam.posterior import SampledPosterior
 from bgam.results.estimates.estimate import Estimate
 from bgam.results.estimates.linear_forms import Draws

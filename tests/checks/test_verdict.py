@@ -145,5 +145,8 @@ def test_outcomes_that_are_all_but_certain_leave_no_pattern(seed):
     y = x + rng.normal(size=1000)
     limit, event = np.quantile(y, 0.99), 30 * (x + 1) > rng.logistic(size=1000)
     rows = {"x": x, "y": y.clip(limit), "s": np.where(y < limit, "left", "none"), "event": event}
-    for model in (bgam.Model("censored(y, s) ~ x", rows), bgam.Model("event ~ x", rows, "binomial")):
+    for model in (
+        bgam.Model("censored(y, s) ~ x", rows),
+        bgam.Model("event ~ x", rows, "binomial"),
+    ):
         assert model.fit("reml").check().findings.empty

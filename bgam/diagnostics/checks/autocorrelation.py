@@ -37,7 +37,9 @@ def serial_findings(
     found = []
     for ordering in orderings:
         raw, raw_score = ordering.test(residuals, null, model.least_noise)
-        left, score = ordering.test(rest, rest_null, model.least_noise) if patterns else (raw, raw_score)
+        left, score = (
+            ordering.test(rest, rest_null, model.least_noise) if patterns else (raw, raw_score)
+        )
         if (model.fitted.spec.latent or ordering.alternates) and left < 0:
             continue  # A fitted latent process, too, leaves residuals that alternate.
         if abs(score) > critical and abs(left) > LEAST_CORRELATION:

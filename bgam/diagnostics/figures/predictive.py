@@ -31,9 +31,9 @@ from bgam.plots import scales
 from bgam.plots.residuals import MOST_POINTS
 from bgam.plots.style import escape, panels
 from bgam.posterior import Posterior
+from bgam.results.assembly import checked_seed
 from bgam.results.estimates.linear_forms import Draws
 from bgam.results.estimates.logarithms import log_shift
-from bgam.results.questions import checked_seed
 from bgam.specification import Specification
 
 KINDS = ("distribution", "rootogram", "calibration", "statistic", "intervals", "survival")

@@ -25,35 +25,21 @@ from bgam.families.response import Rows
 from bgam.posterior import NormalPosterior
 from bgam.results.estimates.layout import determines, distinct_rows
 from bgam.results.estimates.linear_forms import Along
-from bgam.results.estimates.meaning import Meaning
 from bgam.results.means.population import TIME, WEIGHT, Input, MeanFunction, depends
-from bgam.results.means.scales import SCALES, TIMED, check_timed, read_centiles
+from bgam.results.means.scales import (
+    RANDOM,
+    SCALES,
+    TIMED,
+    check_timed,
+    read_category,
+    read_centiles,
+)
 from bgam.specification import Specification
-
-RANDOM = {
-    "fitted": "the subject named in the row",
-    "typical": "a subject whose random effects are all zero",
-    "population": "all subjects, with the random effects integrated out",
-    "new": "a subject not in the data, drawn afresh",
-}
-_SHORT = {"typical": "typical subject", "population": "population average", "new": "new subject"}
 
 
 def subjects_of(term: Term) -> tuple[str, ...]:
     """Return the columns that name a term's subjects. A ridge, ``s(x, bs="re")``, has none."""
     return () if term.grouping is None else term.grouping.columns
-
-
-def _of_categories(names: tuple[str, ...], scale: str, given: str | None) -> tuple[str, str | None]:
-    """Read ``scale=`` and ``parameter=`` where the mean is a probability for each category."""
-    if given is not None:
-        choice("category against the first", given, names)
-        if scale != "link":
-            raise BgamError(
-                f"parameter={given!r} chooses that category's log odds, so it needs scale='link'. "
-                "Without it, the probabilities of all categories have the column 'category'."
-            )
-    return ("link", given or names[0]) if scale == "link" else ("probability", None)
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,7 +93,7 @@ class Estimand:
         check_timed(spec, scale, parameter)
         each = bool(spec.family.contrasts) and scale == "link" and parameter is None
         if spec.family.contrasts:
-            scale, parameter = _of_categories(spec.family.contrasts, scale, parameter)
+            scale, parameter = read_category(spec.family.contrasts, scale, parameter)
         # An ordinal model has no mu apart from its linear predictor.
         bare = parameter == "mu" and not spec.family.scores
         parameter = "mu" if parameter is None else parameter
@@ -354,9 +340,10 @@ class Estimand:
             return "quadrature"
         of_response = self.parameter == "mu" and not self.bare and self.scale != "link"
         own = self.spec.family.averaging(predictor) if of_response else None
-        return own or self._link_of(predictor).averaging
+        return own or self.link_of(predictor).averaging
 
-    def _link_of(self, predictor: str) -> Link:
+    def link_of(self, predictor: str) -> Link:
+        """Return the link between a predictor and its parameter."""
         if predictor in ("mu", *self.spec.family.contrasts):
             return self.spec.family.link
         own = next(p for p in self.spec.modelled if p.key == predictor)
@@ -482,67 +469,3 @@ class Estimand:
     def __reduce__(self) -> tuple[type, tuple]:
         # The cached expressions and functions belong to one process.
         return Estimand, tuple(getattr(self, each.name) for each in fields(self) if each.init)
-
-    @property
-    def label(self) -> str:
-        """A name for the quantity, to stand on an axis."""
-        family, response = self.spec.family, self.spec.response.label
-        if not family.has_response:
-            return response
-        if self.parameter in family.contrasts:
-            return f"log odds of {response} against {(self.spec.response.levels or ' ')[0]}"
-        if self.parameter != "mu":
-            name = f"{self.parameter} of {response}"
-            return f"{self.link}({name})" if self.link else name
-        if self.q:
-            return f"centile of {response}"
-        if self.scale in TIMED:
-            return self.scale.replace("_", " ")
-        if family.running:
-            return "log hazard" if self.scale == "link" else "hazard"
-        if self.scale == "probability":
-            return f"probability of {response}"
-        if self.scale == "response":
-            plain = self.expressions[0] is replace(self, bare=False).expressions[0]
-            if not plain:
-                return f"mu of {response}"
-            return f"{'probability of' if family.has_trials else 'mean'} {response}"
-        if family.link.is_identity:
-            return f"linear predictor of {response}"
-        return f"{response} on the {family.link.name} scale"
-
-    @property
-    def link(self) -> str | None:
-        """The link through which the quantity is seen, unless it is on its own scale."""
-        link = self._link_of(self.parameter)
-        return None if self.scale != "link" or link.is_identity else link.name
-
-    def meaning(self, remarks: Sequence[str]) -> Meaning:
-        """Say what the mean is, ending with some `remarks` on its rows."""
-        design = self.spec.design
-        if self.partial:
-            first, *others = (design.terms[number] for number in self.terms)
-            name = first.parent if any(t.parent == first.parent for t in others) else first.label
-            notes = ("A partial effect, on the link scale.", *remarks)
-            return Meaning(label=name, notes=notes, neutral=0.0, link="partial")
-        whose = RANDOM[self.random] if self.varying else "no random effects enter"
-        if self.known:
-            labels = ", ".join(design.terms[number].label for number in self.known)
-            whose = f"{whose}; but " * bool(self.varying) + f"each level named has its own {labels}"
-        own = [f"Scale: {self.scale}.", f"Random: {self.random} ({whose})."]
-        if self.scale in TIMED and design.clock and design.clock.first > 0:
-            own.append(f"Given survival to the first entry, {self.time} = {design.clock.first:g}.")
-        if left_out := [t.label for i, t in enumerate(design.terms) if i not in self.terms]:
-            own.append(f"Left out: {', '.join(left_out)}.")
-        short = "all subjects" if self.q and self.averaged else _SHORT.get(self.random)
-        observable = self.parameter == "mu" and self.scale != "probability" and not self.link
-        observable &= self.observed or not (self.is_timed or self.spec.family.running)
-        return Meaning(
-            label=self.label,
-            qualifiers=(short,) if self.varying and short else (),
-            notes=(*own, *remarks),
-            observable=observable and self.spec.family.has_response,
-            is_hazard=self.scale == "cumulative_hazard"
-            or (self.spec.family.running and not self.is_timed),
-            link=self.link,
-        )

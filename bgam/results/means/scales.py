@@ -1,16 +1,23 @@
-"""The values of ``scale=``, and what each asks of a model."""
+"""The values of ``scale=`` and ``random=``, and what each asks of a model."""
 
 from numbers import Real
 from typing import Any
 
 import numpy as np
 
+from bgam.arguments import choice
 from bgam.errors import BgamError
 from bgam.specification import Specification
 
 TIMED = ("survival", "cumulative_hazard")
 SCALES = ("response", "link", "probability", "quantile", *TIMED)
 CENTILES = (0.03, 0.5, 0.97)
+RANDOM = {
+    "fitted": "the subject named in the row",
+    "typical": "a subject whose random effects are all zero",
+    "population": "all subjects, with the random effects integrated out",
+    "new": "a subject not in the data, drawn afresh",
+}
 
 
 def read_centiles(
@@ -40,6 +47,18 @@ def read_centiles(
             f"q must be distinct probabilities between 0 and 1, such as [0.1, 0.9]; got {q!r}."
         )
     return found
+
+
+def read_category(names: tuple[str, ...], scale: str, given: str | None) -> tuple[str, str | None]:
+    """Read ``scale=`` and ``parameter=`` where the mean is a probability for each category."""
+    if given is not None:
+        choice("category against the first", given, names)
+        if scale != "link":
+            raise BgamError(
+                f"parameter={given!r} chooses that category's log odds, so it needs scale='link'. "
+                "Without it, the probabilities of all categories have the column 'category'."
+            )
+    return ("link", given or names[0]) if scale == "link" else ("probability", None)
 
 
 def check_timed(spec: Specification, scale: str, parameter: str | None) -> None:

@@ -1,4 +1,4 @@
-"""A fit pooled over imputed data sets, which answers what does not depend on one set's rows."""
+"""Fits that no model made: one pooled over imputed data sets, and one loaded from a file."""
 
 from __future__ import annotations
 
@@ -12,8 +12,8 @@ import pandas as pd
 
 from bgam.comparison.pooling import Tables, pooled
 from bgam.errors import BgamError
-from bgam.fit.facade import Fit
 from bgam.fit.joint import JointFit
+from bgam.model import Fit
 from bgam.posterior import Posterior
 from bgam.results.reports import tables
 from bgam.specification import Specification
@@ -24,7 +24,15 @@ FOR_NEW_ROWS = "predict simulate residuals score"
 
 
 class PooledFit(Fit):
-    """What `pool` returns."""
+    """What `pool` returns. It answers only what does not depend on one data set's rows."""
+
+    def __getattribute__(self, name: str) -> Any:
+        inherited = not name.startswith("_") and hasattr(Fit, name) and name not in vars(PooledFit)
+        if not inherited or name in ANSWERED.split():
+            return super().__getattribute__(name)
+        if name in FOR_NEW_ROWS.split():
+            return _for_new_rows(super().__getattribute__(name))
+        raise _refusal(name)
 
     def __reduce__(self) -> Any:
         return assembled, (self.specification, self.posterior, self._term_tables)
@@ -50,13 +58,6 @@ def _refusal(what: str) -> BgamError:
     )
 
 
-def _refused(name: str) -> Any:
-    def refuse(*_: Any, **__: Any) -> None:
-        raise _refusal(name)
-
-    return refuse if callable(getattr(Fit, name)) else property(refuse)
-
-
 def _for_new_rows(method: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(method)
     def checked(*args: Any, **keywords: Any) -> Any:
@@ -65,13 +66,6 @@ def _for_new_rows(method: Callable[..., Any]) -> Callable[..., Any]:
         return method(*args, **keywords)
 
     return checked
-
-
-for _name in set(dir(Fit)) - {*ANSWERED.split(), *vars(PooledFit)}:
-    if _name in FOR_NEW_ROWS.split():
-        setattr(PooledFit, _name, _for_new_rows(getattr(Fit, _name)))
-    elif not _name.startswith("_"):
-        setattr(PooledFit, _name, _refused(_name))
 
 
 def assembled(spec: Specification, posterior: Posterior, term_tables: Tables) -> Fit:

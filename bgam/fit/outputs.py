@@ -1,68 +1,22 @@
-"""`Fit` itself, its figures, and its way to and from ArviZ and files."""
+"""A fit's figures, and its way to ArviZ and to a file."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from os import PathLike
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING
 
-from bgam.document import Document, Reported
-from bgam.errors import BgamError, warn
 from bgam.fit.checks import CheckMethods
-from bgam.posterior import Posterior
 from bgam.progress import waiting
-from bgam.specification import Specification
 
 if TYPE_CHECKING:
     import xarray as xr
     from matplotlib.figure import Figure
 
 
-class Fit(CheckMethods, Reported):
-    """A model with its posterior, from `Model.fit`, `Model.prior_fit` or `bgam.load`.
-
-    Attributes
-    ----------
-    specification
-        The model as plain data: design, family, errors and priors.
-    posterior
-        The draws, or the normal approximation of empirical Bayes.
-    """
-
-    _model_of: ClassVar[Callable[[Specification, bool], Any]]
-
-    @cached_property
-    def model(self) -> Any:
-        """The `Model` that was fitted, ready for another method or `Model.to_pymc`."""
-        if not self.posterior.has_likelihood:
-            raise BgamError("A GEE has no likelihood, and so no Model. Make one with bgam.Model.")
-        return Fit._model_of(self.specification, self.posterior.normal is None)
-
-    @classmethod
-    def from_draws(cls, model: Any, idata: xr.DataTree) -> Fit:
-        """Bring back your own run of ``pm.sample`` on ``model.to_pymc()``.
-
-        Parameters
-        ----------
-        model
-            The `Model` that made the PyMC model, or the PyMC model that was sampled. Only the
-            second shows for certain whether a term's prior was replaced.
-        idata
-            What ``pm.sample`` returned.
-        """
-        from bgam.engines.pymc.draws import read_draws
-
-        specification, posterior = read_draws(model, idata)
-        for problem in posterior.problems:
-            warn(problem.message)
-        return cls(specification, posterior)
-
-    def __reduce__(self) -> tuple[type[Fit], tuple[Specification, Posterior]]:
-        return type(self), (self.specification, self.posterior)
-
-    def _document(self) -> Document:
-        return self.summary()
+class OutputMethods(CheckMethods):
+    """The members of `Fit` that draw it and hand it on."""
 
     # Figures
 
