@@ -101,8 +101,10 @@ class Linearised:
 
     def unexplained(self, values: Floats) -> Floats:
         """Multiply a vector or columns by ``I - H``."""
-        rest = values - self._free @ (self._root @ (self._root.T @ (self._free.T @ values)))
-        return rest - self.effects @ self._solver.solve(self.effects.T @ values)
+        taken = self._free @ (self._root @ (self._root.T @ (self._free.T @ values)))
+        if self.effects.shape[1]:
+            taken += self.effects @ self._solver.solve(self.effects.T @ values)
+        return np.subtract(values, taken, out=taken)
 
     @cached_property
     def tamed(self) -> tuple[Floats, Floats]:

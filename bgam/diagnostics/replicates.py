@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, fields
+from typing import Any, override
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from bgam.arrays import Floats, Ints
 from bgam.errors import BgamError
 from bgam.families.base import Extras
 from bgam.families.response import Rows
-from bgam.posterior import Posterior
+from bgam.posterior import NormalPosterior, Posterior
 from bgam.results.assembly import checked_seed, thinned
 from bgam.results.estimates.linear_forms import Draws
 from bgam.results.questions import Questions
@@ -25,6 +25,7 @@ MOST_COPIES = 2_000_000
 PRIOR_COPIES = 10_000
 # Event times from a hazard cost more to draw.
 MOST_TIMES = 100_000
+FEW_DRAWS = 200
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,8 +48,7 @@ class Replicates:
 
     def take(self, which: Any) -> Replicates:
         """Keep some entries."""
-        fields = self.y, self.weights, self.values, self.counts
-        return Replicates(self.rows[which], *(field[which] for field in fields))
+        return Replicates(*(getattr(self, each.name)[which] for each in fields(self)))
 
     def columns(self, most: int | None = None) -> list[tuple[Floats, Floats]]:
         """List the values and their counts: in the data, then in evenly spaced replicates."""
@@ -69,7 +69,9 @@ def replicate(
     n = len(spec.copies)
     if (spec.copies == 1).all():
         draws = len(_chosen(draws, n, posterior.size))
-        estimate = Questions(spec, posterior).simulate(random=random, draws=draws, seed=seed)
+        estimate = Questions(spec, _fewer(posterior, draws)).simulate(
+            random=random, draws=draws, seed=seed
+        )
         values = estimate._quantity.collect(np.arange(n), estimate._draws)
         rows, weights, counts = np.arange(n), spec.copies, None
     elif spec.family.running:
@@ -109,6 +111,22 @@ def predictor_at(
         rows, scale="link", random=random, parameter=name, seed=seed
     )
     return link._quantity.collect(np.arange(len(spec.copies)), draws)
+
+
+class _FewDraws(NormalPosterior):
+    """A normal approximation that does not make thousands of draws of each subject to keep 20."""
+
+    @property
+    @override
+    def size(self) -> int:
+        return FEW_DRAWS
+
+
+def _fewer(posterior: Posterior, draws: int) -> Posterior:
+    normal = posterior.normal
+    if normal is None or normal.free is not normal or 2 * draws > FEW_DRAWS:
+        return posterior
+    return _FewDraws(**{each.name: getattr(normal, each.name) for each in fields(NormalPosterior)})
 
 
 def _chosen(draws: int | None, entries: int, available: int) -> Ints:

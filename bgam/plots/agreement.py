@@ -10,7 +10,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from bgam.arrays import Floats
-from bgam.plots.style import GREY, capitalised, colour, date_axis, escape, name_places, panels
+from bgam.plots.style import (
+    GREY,
+    capitalised,
+    colour,
+    date_axis,
+    escape,
+    legend_below,
+    name_places,
+    panels,
+)
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -101,5 +110,5 @@ def draw(shown: Sequence[Panel], names: tuple[str, str]) -> Figure:
         handles.append(Line2D([], [], color=GREY, linewidth=4))
         labels.append("Band excludes the grey line")
     columns = 2 if len(shown) == 1 and len(labels) == 4 else len(labels)
-    figure.legend(handles, labels, loc="outside lower center", ncols=columns, frameon=False)
+    legend_below(figure, handles, labels, columns)
     return figure

@@ -1,6 +1,6 @@
 """Draw an estimate: curves with bands, and point-ranges."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -22,14 +22,14 @@ from bgam.plots.style import (
     MOST_VECTOR_POINTS,
     PALETTE,
     SEQUENTIAL,
+    Keywords,
+    censored_marks,
     colour,
     date_axis,
     dots,
     escape,
     name_places,
 )
-
-type Keywords = dict[str, Any]
 
 MOST_NAMED = 12  # More curves than this are drawn thin and alike, without a legend.
 DASHES = ("-", "--", ":", "-.")
@@ -144,8 +144,6 @@ def draw_curves(ax: Axes, traces: Sequence[Trace], key: Key, rug: Any = None) ->
             ax.fill_between(trace.x, *limits, color=shade, alpha=_opacity(kind, trace), linewidth=0)
         if trace.samples is not None:
             ax.plot(trace.x, trace.samples, color=shade, linewidth=0.5, alpha=0.35)
-        if trace.points is not None:
-            _observations(ax, trace.points.x, trace.points, shade, traces)
         weight: Keywords = {"linewidth": 0.7, "alpha": 0.55} if crowd else {"linewidth": 1.8}
         if trace.centile is not None:
             weight = {"linewidth": 1.8 if trace.centile == 0.5 else 1.0}
@@ -159,6 +157,7 @@ def draw_curves(ax: Axes, traces: Sequence[Trace], key: Key, rug: Any = None) ->
             for limits in trace.bands.values():
                 ax.vlines(trace.x, *limits, color=shade)
         ax.plot(trace.x, trace.y, label=escape(trace.label), zorder=3, **style, **weight)
+    _observations(ax, [(t.points, key.style(t.group)["color"]) for t in traces if t.points])
     if rug is not None:
         place = {
             "transform": ax.get_xaxis_transform(),
@@ -191,10 +190,9 @@ def draw_context(ax: Axes, others: Sequence[Trace]) -> None:
 
 def draw_scatter(ax: Axes, traces: Sequence[Trace], key: Key) -> None:
     """Draw points with intervals against a covariate, for rows that do not form curves."""
+    _observations(ax, [(trace.points, GREY) for trace in traces if trace.points])
     for trace in traces:
         shade = key.style(trace.group)["color"]
-        if trace.points is not None:
-            _observations(ax, trace.points.x, trace.points, GREY, traces)
         for kind, limits in trace.bands.items():
             width = _thickness(kind, trace) / 2
             ax.vlines(trace.x, *limits, color=shade, linewidth=width, alpha=0.4)
@@ -206,15 +204,14 @@ def draw_ranges(ax: Axes, traces: Sequence[Trace], key: Key, ticks: Sequence[str
     """Draw points with intervals at the positions ``x``, the groups side by side."""
     small = len(ticks) > MOST_TICKS
     step = min(0.6 / len(traces), 0.2)
+    seen = []
     aside = step / 2.5 if len(traces) > 1 else 0.035 * (len(ticks) + 1)
     for number, trace in enumerate(traces):
         shade, shift = key.style(trace.group)["color"], step * (number - (len(traces) - 1) / 2)
         if trace.points is not None:
             x, binned = trace.points.x, trace.points.sizes is not None
             jitter = np.random.default_rng(0).uniform(-step / 3, step / 3, len(x))
-            _observations(
-                ax, x + shift + (aside if binned else jitter), trace.points, shade, traces
-            )
+            seen.append((replace(trace.points, x=x + shift + (aside if binned else jitter)), shade))
         for kind, limits in trace.bands.items():
             width = _thickness(kind, trace) * (0.5 if small else 1)
             ends = np.clip(limits, *trace.limits) if trace.limits else limits
@@ -236,6 +233,7 @@ def draw_ranges(ax: Axes, traces: Sequence[Trace], key: Key, ticks: Sequence[str
             zorder=3,
             **marker,
         )
+    _observations(ax, seen)
     name_places(ax, ticks)
     date_axis(ax.yaxis, traces[0].y)
 
@@ -319,26 +317,33 @@ def _tag(centile: float) -> str:
     return text + ("th" if teens else {"1": "st", "2": "nd", "3": "rd"}.get(text[-1], "th"))
 
 
-def _observations(ax: Axes, x: Any, points: Points, shade: Any, traces: Sequence[Trace]) -> None:
+def _observations(ax: Axes, sets: Sequence[tuple[Points, Any]]) -> None:
     """Draw observations, smaller and fainter the more there are; a bin's area is its size."""
-    shade, every = GREY if points.shared else shade, [t.points for t in traces if t.points]
-    if points.sizes is not None:
-        most = max(each.sizes.max() for each in every if each.sizes is not None)
-        area = 8 + 32 * points.sizes / most
-        ax.scatter(
-            x, points.y, area, facecolors="white", edgecolors=shade, linewidths=1.1, zorder=4
-        )
-        return
-    if points.joined:
-        order = np.argsort(x)
-        ax.plot(x[order], points.y[order], color=shade, linewidth=0.6, alpha=0.55, zorder=1.5)
-    total = sum(len(each.y) for each in every)
+    total = sum(len(points.y) for points, _ in sets)
+    most = max((points.sizes.max() for points, _ in sets if points.sizes is not None), default=1)
     size, alpha = (14, 0.55) if total <= 300 else (6, 0.35) if total <= 5000 else (2, 0.2)
     style: Keywords = {"zorder": 1.5, "rasterized": total > MOST_VECTOR_POINTS}
-    status = np.zeros(len(x)) if points.status is None else points.status
-    exact = status == 0
-    dots(ax, x[exact], points.y[exact], size, color=shade, alpha=alpha, **style)
-    style |= {"facecolors": "none", "edgecolors": shade, "linewidths": 0.8 if total < 1000 else 0.4}
-    for side, (marker, _) in CENSORED.items():
-        if (own := status == side).any():
-            dots(ax, x[own], points.y[own], 1.4 * size + 2, marker=marker, **style)
+    for points, shade in _merged(sets) if len(sets) > MOST_NAMED else sets:
+        x, y, shade = points.x, points.y, GREY if points.shared else shade
+        if points.sizes is not None:
+            area = 8 + 32 * points.sizes / most
+            ax.scatter(x, y, area, facecolors="white", edgecolors=shade, linewidths=1.1, zorder=4)
+            continue
+        if points.joined:
+            order = np.argsort(x)
+            ax.plot(x[order], y[order], color=shade, linewidth=0.6, alpha=0.55, zorder=1.5)
+        exact = slice(None) if points.status is None else points.status == 0
+        dots(ax, x[exact], y[exact], size, color=shade, alpha=alpha, **style)
+        edges: Keywords = {"edgecolors": shade, "linewidths": 0.8 if total < 1000 else 0.4}
+        censored_marks(ax, x, y, points.status, 1.4 * size + 2, **style, **edges)
+
+
+def _merged(sets: Sequence[tuple[Points, Any]]) -> Iterator[tuple[Points, Any]]:
+    """Join the observations of one colour, since Matplotlib is slow to draw thousands of sets."""
+    alike: dict[Any, list[Points]] = {}
+    for points, shade in sets:
+        alike.setdefault((shade, points.sizes is None), []).append(points)
+    for (shade, _), own in alike.items():
+        names = [n for n in ("x", "y", "status", "sizes") if getattr(own[0], n) is not None]
+        joined: Keywords = {n: np.concatenate([getattr(each, n) for each in own]) for n in names}
+        yield replace(own[0], **joined), shade

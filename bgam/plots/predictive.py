@@ -8,10 +8,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from bgam.arrays import Floats
-from bgam.plots.residuals import REFERENCE, responses
-from bgam.plots.style import colour, date_axis, escape
+from bgam.plots.residuals import responses
+from bgam.plots.style import REFERENCE, Keywords, colour, date_axis, escape, legend_below
 
-OBSERVED: dict[str, Any] = {"color": "black", "label": "Observed", "zorder": 3}
+OBSERVED: Keywords = {"color": "black", "label": "Observed", "zorder": 3}
 # The quantiles of the replicates that every `limits` holds in its rows.
 LEVELS = (0.025, 0.25, 0.5, 0.75, 0.975)
 
@@ -23,6 +23,15 @@ def densities(ax: Axes, x: Floats, observed: Floats, replicates: Floats) -> None
     ax.plot(x, observed, linewidth=1.8, **OBSERVED)
     ax.set_ylabel("Density")
     ax.set_ylim(bottom=0, auto=None)
+
+
+def survival(ax: Axes, curves: Sequence[tuple[Floats, Floats]]) -> None:
+    """Draw the corners of the data's Kaplan-Meier curve, and then of its replicates'."""
+    ax.step(*curves[0], where="post", **OBSERVED)
+    for number, corners in enumerate(curves[1:]):
+        label = None if number else "Replicates"
+        ax.step(*corners, where="post", color=colour(0), alpha=0.25, linewidth=0.7, label=label)
+    ax.set(ylabel="Survival (Kaplan-Meier)", ylim=(0, 1.02))
 
 
 def frequencies(
@@ -99,16 +108,8 @@ def finish(figure: Figure, axes: Sequence[Axes], titles: Sequence[str], caption:
     for ax, title in zip(axes, titles, strict=True):
         ax.set_title(f"{escape(title)}\n{ax.get_title()}".strip(), fontsize="medium")
         handles |= {label: h for h, label in zip(*ax.get_legend_handles_labels(), strict=True)}
-    figure.legend(
-        handles.values(),
-        handles,
-        loc="outside lower center",
-        ncols=2 if len(axes) == 1 else 4,
-        frameon=False,
-        fontsize="small",
-        title=escape(caption),
-        title_fontsize="small",
-    )
+    style: Keywords = {"fontsize": "small", "title": escape(caption), "title_fontsize": "small"}
+    legend_below(figure, handles.values(), handles, 2 if len(axes) == 1 else 4, **style)
 
 
 def _ranges(ax: Axes, x: Floats, observed: Floats, limits: Floats) -> None:

@@ -7,10 +7,18 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from bgam.arrays import Floats
-from bgam.plots.style import CENSORED, GREY, MOST_VECTOR_POINTS, colour, dots, escape
+from bgam.plots.style import (
+    GREY,
+    MOST_VECTOR_POINTS,
+    REFERENCE,
+    Keywords,
+    censored_marks,
+    colour,
+    dots,
+    escape,
+)
 
-REFERENCE: dict[str, Any] = {"color": "black", "linewidth": 0.9, "linestyle": "--"}
-BAND: dict[str, Any] = {"color": GREY, "alpha": 0.2, "linewidth": 0}
+BAND: Keywords = {"color": GREY, "alpha": 0.2, "linewidth": 0}
 # The most points that the copies of weighted rows are drawn as.
 MOST_POINTS = 100_000
 
@@ -25,13 +33,10 @@ def responses(
     ax: Axes, x: Any, y: Floats, status: Floats | None, shade: str, label: str | None = None
 ) -> None:
     """Draw responses; a censored one is a triangle at its limit that points to where it lies."""
-    status = np.zeros(len(y)) if status is None else status
-    for side, (marker, name) in CENSORED.items():
-        if (own := status == side).any():
-            style: dict[str, Any] = {"facecolors": "none", "edgecolors": GREY, "linewidths": 0.7}
-            rasterized = len(y) > MOST_VECTOR_POINTS
-            dots(ax, x[own], y[own], 14, marker=marker, label=name, rasterized=rasterized, **style)
-    scatter(ax, x[status == 0], y[status == 0], shade, label)
+    style: Keywords = {"linewidths": 0.7, "rasterized": len(y) > MOST_VECTOR_POINTS}
+    censored_marks(ax, x, y, status, 14, named=True, edgecolors=GREY, **style)
+    exact = slice(None) if status is None else status == 0
+    scatter(ax, x[exact], y[exact], shade, label)
 
 
 def quantiles(ax: Axes, normal: Floats, values: Floats, x: Floats, line: Floats, name: str) -> None:
@@ -73,6 +78,14 @@ def against_fitted(ax: Axes, fitted: Floats, y: Floats, status: Floats | None, l
     ends = [fitted.min(), fitted.max()]
     ax.plot(ends, ends, **REFERENCE)
     ax.set(xlabel="Fitted mean", ylabel=escape(label))
+
+
+def cox_snell(ax: Axes, x: Floats, survival: Floats) -> None:
+    """Draw the survival of the rows' cumulative hazards, which should be a unit exponential's."""
+    smooth = np.linspace(0, x[-1], 200)
+    ax.plot(smooth, np.exp(-smooth), **REFERENCE)
+    ax.step(x, survival, where="post", color=colour(0))
+    ax.set(xlabel="Cox-Snell residual", ylabel="Survival (Kaplan-Meier)")
 
 
 def correlogram(ax: Axes, table: pd.DataFrame, column: str, xlabel: str, name: str) -> None:

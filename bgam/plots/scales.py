@@ -12,6 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.axis import XAxis
 
 from bgam.arrays import Floats
+from bgam.plots.estimate import Trace
 
 STEPS = (1, 2, 5, 10)
 # Bands may reach beyond the estimates by this share of their range, or so many usual half-widths.
@@ -91,7 +92,7 @@ def round_ticks(ax: Axes, which: str, most: Any = "auto", whole: bool = False) -
         axis.set_major_locator(ticker.MaxNLocator(most, steps=STEPS, integer=whole))
 
 
-def sensible_limits(traces: Sequence[Any], threshold: float | None, log: bool) -> Limits | None:
+def sensible_limits(traces: Sequence[Trace], threshold: float | None, log: bool) -> Limits | None:
     """Return limits that show every estimate that the data hold; None if the bands fit anyway."""
     if not traces[0].bands:
         return None

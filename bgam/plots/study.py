@@ -64,7 +64,7 @@ def draw_study(
     if len(names) > 1:
         handles = axes[0].get_legend_handles_labels()
         columns = min(len(names), len(panels), 3)
-        figure.legend(*handles, loc="outside lower center", ncols=columns, frameon=False)
+        style.legend_below(figure, *handles, columns)
     if note:
         figure.suptitle(note, fontsize="small", wrap=True)
     return figure

@@ -9,6 +9,8 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
+type Keywords = dict[str, Any]
+
 # Okabe and Ito's colours, which stay distinct under the common kinds of colour blindness.
 PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 GREY = "#666666"
@@ -16,6 +18,7 @@ SEQUENTIAL = "viridis"
 DIVERGING = "RdBu_r"
 # By a row's status: a marker at its limit that points to where it lies, and its name.
 CENSORED = {-1: ("v", "Censored below"), 1: ("^", "Censored above"), 2: ("D", "Start of interval")}
+REFERENCE: Keywords = {"color": "black", "linewidth": 0.9, "linestyle": "--"}
 MOST_TICKS = 30
 MOST_VECTOR_POINTS = 2000  # More are drawn as pixels, to keep a PDF small.
 
@@ -55,13 +58,30 @@ def panels(
 
 def dots(ax: Axes, x: Any, y: Any, size: float, **style: Any) -> None:
     """Scatter points, by default without edges, and as pixels if there are many."""
-    usual: dict[str, Any] = {"linewidths": 0, "rasterized": len(y) > MOST_VECTOR_POINTS}
+    usual: Keywords = {"linewidths": 0, "rasterized": len(y) > MOST_VECTOR_POINTS}
     ax.scatter(x, y, s=size, **usual | style)
+
+
+def censored_marks(
+    ax: Axes, x: Any, y: Any, status: Any, size: float, named: bool = False, **style: Any
+) -> None:
+    """Mark the censored rows, if any, by hollow shapes at their limits."""
+    for side, (marker, name) in CENSORED.items() if status is not None else ():
+        if (own := status == side).any():
+            label = name if named else None
+            dots(ax, x[own], y[own], size, marker=marker, facecolors="none", label=label, **style)
+
+
+def legend_below(figure: Figure, handles: Any, labels: Any, columns: int, **style: Any) -> None:
+    """Put one legend under all the panels."""
+    figure.legend(
+        handles, labels, loc="outside lower center", ncols=columns, frameon=False, **style
+    )
 
 
 def name_places(ax: Axes, ticks: Sequence[str]) -> None:
     """Name the places 0, 1, and so on of the horizontal axis, unless there are too many."""
-    slant: dict[str, Any] = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
+    slant: Keywords = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
     shown = [escape(tick) for tick in ticks] if len(ticks) <= MOST_TICKS and any(ticks) else []
     ax.set_xticks(range(len(shown)), shown, **(slant if sum(map(len, ticks)) > 45 else {}))
     ax.set_xlim(-0.6, len(ticks) - 0.4)

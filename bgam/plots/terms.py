@@ -9,17 +9,17 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from bgam.arrays import Floats
-from bgam.plots.style import GREY, MOST_VECTOR_POINTS, colour, dots, escape
+from bgam.plots.style import GREY, MOST_VECTOR_POINTS, colour, dots, escape, legend_below
 
 # More levels than this cannot be named legibly on one panel.
-MOST_NAMED = 24
+MOST_LISTED = 24
 PALE = "#A6CEE4"
 
 
 def caterpillar(ax: Axes, table: pd.DataFrame, group: str, label: str) -> None:
     """Draw each level's ``estimate`` and interval in order of size; the index names the levels."""
     table = table.sort_values("estimate", kind="stable")
-    ranks, named = np.arange(1, len(table) + 1), len(table) <= MOST_NAMED
+    ranks, named = np.arange(1, len(table) + 1), len(table) <= MOST_LISTED
     ax.axvline(0, color=GREY, linewidth=0.8, linestyle=":")
     ax.hlines(
         ranks,
@@ -54,4 +54,4 @@ def gather_legends(figure: Figure, axes: Sequence[Axes]) -> None:
             handles |= dict(zip(texts, legend.legend_handles, strict=True))
             legend.remove()
     if handles:
-        figure.legend(handles.values(), handles, loc="outside lower center", ncols=3, frameon=False)
+        legend_below(figure, handles.values(), handles, 3)

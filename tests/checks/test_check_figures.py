@@ -8,6 +8,7 @@ import pytest
 from checks.planted import respond, visits
 
 import bgam
+from bgam.diagnostics.replicates import replicate
 
 matplotlib.use("Agg")
 DATA = visits(0, phi=0.6).assign(
@@ -107,3 +108,13 @@ def test_replicates_are_censored_and_weighted_as_the_data_are():
 def test_refusals(fit, method, options, message):
     with pytest.raises(bgam.BgamError, match=message):
         getattr(fit, method)(**options)
+
+
+def test_a_few_replicates_of_a_normal_approximation_vary_as_many_do():
+    rng = np.random.default_rng(0)
+    rows = {"id": np.arange(600) // 2, "y": rng.normal(size=300).repeat(2) + rng.normal(size=600)}
+    fit = bgam.Model("y ~ (1 | id)", rows).fit("reml")
+    few = replicate(fit.specification, fit.posterior, "fitted", 100, 1).values
+    many = fit.simulate(draws=1000).to_frame()
+    assert few.var(axis=1, ddof=1).mean() == pytest.approx((many.sd**2).mean(), rel=0.03)
+    assert (few.mean(axis=1) - many.estimate).abs().max() < 0.6

@@ -104,3 +104,12 @@ def test_a_grid_of_shared_axes_gets_outer_labels_and_the_legends_asked_for():
         assert (ax.get_legend().get_window_extent().x0 > ax.bbox.x1) == outside
     with pytest.raises(bgam.BgamError, match="beside"):
         curves.plot(legend="right")
+
+
+def test_the_observations_of_many_subjects_are_each_drawn_once():
+    rng = np.random.default_rng(0)
+    rows = {"id": np.arange(60) // 3, "x": rng.random(60), "y": rng.normal(size=60)}
+    fit = bgam.Model("y ~ x + (1 | id)", rows).fit("reml")
+    ax = fit.curve("x", by="id", n=3).plot(data=True)
+    drawn = np.vstack([each.get_offsets() for each in ax.collections])
+    assert sorted(map(tuple, drawn.tolist())) == sorted(zip(rows["x"], rows["y"], strict=True))

@@ -181,8 +181,9 @@ def _best_offer(
     level /= len(maps)
     for crowded, positions in enumerate(maps):
         waves = model.weigh(sites.total(partial(cosines, count=sizes[-1]), positions))
-        waves /= np.linalg.norm(waves, axis=0) + np.finfo(float).tiny
-        offered = waves - model.span @ (model.span.T @ waves)
+        waves /= np.sqrt(np.einsum("ij,ij->j", waves, waves)) + np.finfo(float).tiny
+        offered = model.span @ -(model.span.T @ waves)
+        offered += waves
         unexplained = without(found, model.unexplained(offered))
         gram, scores = offered.T @ unexplained, offered.T @ residuals
         apart = without(found, offered)

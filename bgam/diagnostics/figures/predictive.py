@@ -62,7 +62,9 @@ def predictive_figure(
             f"{PANELS}. Use coarser groups, or pass it as x=."
         )
     covariate = None if x is None else values_of(spec.design, x, "x")
-    if covariate is None:
+    if kind != "calibration" and spec.response.status is None:
+        along = np.empty(0)  # Only bins and limits follow the order of the rows.
+    elif covariate is None:
         whose = "typical" if random == "new" else random
         eta = predictor_at(spec, Draws(posterior, None), "mu", whose, seed)[:, 0]
         # Rounding error must not tell equal rows apart.

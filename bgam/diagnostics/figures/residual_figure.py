@@ -10,7 +10,7 @@ from scipy import special
 from bgam.arguments import choice
 from bgam.arrays import Ints
 from bgam.diagnostics.columns import groups_of, numbers_of, values_of
-from bgam.diagnostics.figures.kaplan_meier import draw_cox_snell
+from bgam.diagnostics.figures.kaplan_meier import kaplan_meier
 from bgam.diagnostics.figures.lags import lag_table
 from bgam.diagnostics.replicates import predictor_at, shown_copies
 from bgam.diagnostics.residuals import Fitted
@@ -70,7 +70,8 @@ def _overview(fitted: Fitted, kind: str) -> Figure:
     drawing.against_predictor(trend, eta, values, means, name)
     drawing.histogram(histogram, values, centre, spread, name)
     if spec.family.running:
-        draw_cox_snell(observed, fitted)
+        hazards, events = fitted.mean, spec.response.events > 0
+        drawing.cox_snell(observed, *kaplan_meier(0 * hazards, hazards, events, spec.copies))
     else:
         mean = fitted.mean[shown]
         drawing.against_fitted(observed, mean, response.y, response.status, response.label)

@@ -30,11 +30,15 @@ def chunks(rows: Ints, size: int) -> Iterator[Ints]:
     return (rows[start : start + size] for start in tracked(starts, len(starts)))
 
 
+def block_rows(draws: int) -> int:
+    """Return the rows in a block with a seed of its own, which `in_chunks` does not cut."""
+    return int(np.clip(CHUNK // 8 // draws, 1, LINEAR_ROWS))
+
+
 def in_chunks(work: Callable[[Ints], None], rows: Ints, draws: int) -> None:
     """Work through some rows, as many at a time as suit so many draws of each."""
-    # A simulation is seeded in eighths of a chunk, which should not be cut.
-    size = min(CHUNK // 8 // draws * 8 or CHUNK // draws, LINEAR_ROWS)
-    in_threads(work, list(chunks(rows, size)), THREADED_FROM)
+    size = block_rows(draws)
+    in_threads(work, list(chunks(rows, size * min(LINEAR_ROWS // size, 8))), THREADED_FROM)
 
 
 def splits(along: Along) -> Iterator[tuple[Along, Along]]:

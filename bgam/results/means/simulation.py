@@ -11,7 +11,7 @@ from bgam.errors import BgamError, listing, warn
 from bgam.families.response import Rows
 from bgam.formula.nodes import Node
 from bgam.results.estimates.linear_forms import Along, Draws
-from bgam.results.estimates.quantity import CHUNK, Quantity
+from bgam.results.estimates.quantity import Quantity, block_rows
 from bgam.results.means.lifetimes import event_times
 from bgam.results.means.mean import Mean
 from bgam.results.means.processes import Process
@@ -39,7 +39,7 @@ class Simulation(Quantity):
             raise BgamError("Simulated observations have no derivative. Use fit.predict().")
         if draws.is_point and not self.mean.estimand.is_timed:
             return self.mean.values(rows, draws)
-        size = max(CHUNK // 8 // max(draws.size, 200 * self.mean.estimand.is_timed), 1)
+        size = block_rows(max(draws.size, 200 * self.mean.estimand.is_timed))
         values = np.empty((len(rows), draws.size))
         for block in np.unique(rows // size):
             whole = np.arange(block * size, min((block + 1) * size, len(self.trials)))

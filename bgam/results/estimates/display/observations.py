@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from bgam.arrays import Floats, Ints
 from bgam.design.data.column import printed, read_labels
@@ -86,12 +88,18 @@ class Observations:
 
     def of(self, row: int, names: Sequence[str]) -> Ints:
         """Find the observations in the same groups as a row of the grid."""
-        values = {name: self.plan.grid[name].iloc[row] for name in names}
-        inside = np.ones(len(self.design.data), bool)
-        for name, value in (values | dict(self.plan.layout.held)).items():
-            if name in self.labels:
-                inside &= self.labels[name] == printed(value)
-        return np.flatnonzero(inside)
+        values = {name: self.plan.cells[name][row] for name in names} | dict(self.plan.layout.held)
+        wanted = {name: printed(value) for name, value in values.items() if name in self.labels}
+        each = (self._rows[name].get(label, np.arange(0)) for name, label in wanted.items())
+        rows = min(each, key=len) if wanted else np.arange(len(self.design.data))
+        for name, label in wanted.items():
+            rows = rows[self.labels[name][rows] == label]
+        return rows
+
+    @cached_property
+    def _rows(self) -> dict[str, Any]:
+        """The observations that have each of the `labels`."""
+        return {name: pd.Series(own).groupby(own).indices for name, own in self.labels.items()}
 
     def along(self, name: str, rows: Ints) -> Floats:
         """Return a covariate in some observations."""

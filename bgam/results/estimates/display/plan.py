@@ -81,6 +81,7 @@ class Plan:
         self.layout = layout = replace(layout, grid=layout.grid.drop(columns=matrices))
         self.meaning, self.spec = estimate._meaning, estimate._spec
         self.design, self.grid = self.spec.design, layout.grid
+        self.cells = {name: column.array for name, column in self.grid.items()}
         facet = [] if options.facet is None else [options.facet]
         names = [name for name in self.grid.columns if name not in facet]
         numeric = [name for name in names if name in layout.numeric]
@@ -197,7 +198,7 @@ class Plan:
 
     def name(self, row: int, names: Sequence[str], spelled: bool = False) -> str:
         """Name the group of a row."""
-        values = [shown(self.grid[name].iloc[row]) for name in names]
+        values = [shown(self.cells[name][row]) for name in names]
         if spelled:
             return ", ".join(f"{n}: {v}" for n, v in zip(names, values, strict=True))
         paired = len(names) > 1 and names[-1] == self.pairing

@@ -141,10 +141,10 @@ class Traces:
             return traces
         plan, seen = self.plan, self.seen
         names = [name for name in (*plan.facets, *plan.lines) if name in seen.labels]
-        keys = [plan.name(rows[0], names) for rows in curves]
-        for j, rows in enumerate(curves):
-            if keys[j] in keys[:j]:
-                continue
+        shared = any(plan.grid[c].nunique() > 1 for c in plan.lines if c not in seen.labels)
+        firsts = {plan.name(curves[j][0], names): j for j in reversed(range(len(curves)))}
+        for j in sorted(firsts.values()):
+            rows = curves[j]
             if plan.is_line:
                 own = seen.of(rows[0], names)
                 points = seen.points(own, seen.along(plan.x[0], own), plan.x[0])
@@ -153,7 +153,6 @@ class Traces:
                 points = seen.points(
                     np.concatenate(each), np.repeat(self.x[rows], list(map(len, each)))
                 )
-            shared = any(plan.grid[c].nunique() > 1 for c in plan.lines if c not in seen.labels)
             # What leads up to a forecast is a series, and reads best as a line.
             past = plan.layout.given and plan.is_line and len(curves) <= drawing.MOST_NAMED
             past = past and len(np.unique(points.x)) == len(points.x) > 1 and points.sizes is None
