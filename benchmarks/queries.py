@@ -23,7 +23,7 @@ import bgam
 
 @dataclass(frozen=True)
 class Case:
-    """A model. `data` takes the number of levels, and gives the rows and any names to look up."""
+    """A model. `data` takes the number of levels, and gives the rows and any `knots`."""
 
     data: Callable[[int], tuple[pd.DataFrame, dict]]
     levels: int
@@ -51,9 +51,29 @@ def crossed(levels):
     return pd.DataFrame(columns | {"arm": np.where(arm, "b", "a"), "x": x, "y": y}), {}
 
 
+def regions(levels):
+    """Simulate one count for each region of a square map, and list the neighbours."""
+    rng, side = np.random.default_rng(1), round(levels**0.5)
+    across, up = np.indices((side, side)).reshape(2, -1)
+    x, arm, own = rng.random(side**2), up % 2, rng.normal(0, 0.2, side**2)
+    field = np.sin(6 * across / side) * np.cos(5 * up / side) / 2
+    y = rng.poisson(np.exp(2 + np.sin(2 * np.pi * x) / 2 + 0.3 * arm + field + own))
+    neighbours = {
+        f"r{i}_{j}": [
+            f"r{a}_{b}"
+            for a, b in ((i - 1, j), (i + 1, j), (i, j - 1), (i, j + 1))
+            if 0 <= a < side and 0 <= b < side
+        ]
+        for i, j in zip(across, up, strict=True)
+    }
+    columns = {"id": list(neighbours), "arm": np.where(arm, "b", "a"), "x": x, "y": y}
+    return pd.DataFrame(columns), {"id": neighbours}
+
+
 CASES = {
     "subjects": Case(subjects, 3000, "y ~ arm + s(x) + (1 | id)", "poisson"),
     "crossed": Case(crossed, 2500, "y ~ arm + s(x) + (1 | id) + (1 | item)", "gaussian"),
+    "map": Case(regions, 3000, 'y ~ arm + s(x) + (1 | id) + s(id, bs="mrf")', "poisson"),
 }
 
 
@@ -106,8 +126,9 @@ CALLS = {
 
 
 def fitted(case, levels, method):
-    data, _ = case.data(levels)
-    return bgam.Model(case.formula, data, case.family).fit(method, seed=1, progressbar=False), data
+    data, knots = case.data(levels)
+    model = bgam.Model(case.formula, data, case.family, knots=knots)
+    return model.fit(method, seed=1, progressbar=False), data
 
 
 def seconds(call, clock):

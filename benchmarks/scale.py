@@ -6,7 +6,6 @@ cost grows, and --brief shortens NUTS to two chains of 100 draws. Set RSCRIPT fo
 peers in R.
 """
 
-import io
 import subprocess
 import sys
 from collections.abc import Callable
@@ -102,16 +101,6 @@ LARGE = {
         correlation=bgam.correlation.ARMA(time="step", group=("subject", "item")),
     ),
 }
-QUERIES = {
-    "check": lambda fit: fit.check(),
-    "loo": lambda fit: fit.loo(),
-    "plot": lambda fit: render(fit.plot()),
-    "plot_ppc": lambda fit: render(fit.plot_ppc()),
-    "plot_residuals": lambda fit: render(fit.plot_residuals()),
-    "plot_basis": lambda fit: render(fit.plot_basis("s(x2)")),
-    "plot_curve": lambda fit: render(fit.curve("x2").plot()),
-    "simultaneous_band": lambda fit: fit.curve("x2").to_frame(band="simultaneous"),
-}
 PROGRAMS = {
     "reml": (
         "import bgam; data = bgam.datasets.load('tumour_oxygen'); "
@@ -122,12 +111,7 @@ PROGRAMS = {
 RUNS = {name: (*case.methods, *case.peers) for name, case in LARGE.items()} | {
     "import": tuple(PROGRAMS),
     "predict_million": ("nuts",),
-    "queries": ("reml", "nuts"),
 }
-
-
-def render(drawn):
-    drawn.figure.savefig(io.BytesIO(), format="png")
 
 
 def fit(case, data, method, **options):
@@ -140,12 +124,6 @@ def work(name, method, scale, brief):
     """Measure bgam on one case, in this process."""
     case = LARGE.get(name, LARGE["million_gaussian"])
     small = fit(case, case.data(case.small), method)
-    if name == "queries":
-        large = fit(case, four(round(10_000 * scale)), method)
-        queries = {k: query for k, query in QUERIES.items() if k != "loo" or method == "nuts"}
-        for query in queries.values():
-            query(small)
-        return {k: harness.timed(partial(query, large))[0] for k, query in queries.items()}
     data = case.data(round(case.size * scale))
     if name == "predict_million":
         seconds, _ = harness.timed(lambda: small.predict(data).to_frame())
@@ -184,7 +162,7 @@ def measure(name, contender, scale):
 
 
 def tabulate(results):
-    fits, queries = [], []
+    fits = []
     for name, runs in results.items():
         for who, run in runs.items():
             row = {"case": name, "contender": who} | (
@@ -199,10 +177,8 @@ def tabulate(results):
                     for peer, other in runs.items()
                     if peer not in ("reml", "nuts") and "seconds" in other
                 )
-            (queries if name.startswith("queries") else fits).append(row)
-    return (
-        f"{harness.table(fits)}\n\nSeconds for queries on 10,000 rows\n\n{harness.table(queries)}"
-    )
+            fits.append(row)
+    return harness.table(fits)
 
 
 def main():

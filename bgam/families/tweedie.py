@@ -1,9 +1,11 @@
 """The Tweedie distribution: a Poisson number of gamma amounts."""
 
 from dataclasses import dataclass, replace
+from itertools import product
 from typing import Any, Self, override
 
 import numpy as np
+from numpy.polynomial import chebyshev
 from scipy import special
 
 from bgam import symbolic as sym
@@ -13,6 +15,9 @@ from bgam.families.counts import poisson_draw
 from bgam.families.response import RawResponse, Response, Rows
 from bgam.priors import Parameter, Prior, Report
 from bgam.symbolic import Value
+
+# From so many draws, the density's series is interpolated between nodes of the two parameters.
+MANY_DRAWS, NODES = 500, chebyshev.chebpts1(12)
 
 
 @dataclass(frozen=True)
@@ -82,7 +87,7 @@ class Tweedie(Family):
     def row_log_density(self, rows: Rows, eta: Value, p: Extras) -> Value:
         y, phi, power = rows.y / self.unit, p["relative_phi"], p["power"]
         log_y = sym.where(sym.equal(rows.y, 0.0), 0.0, sym.log(rows.y))
-        constant = sym.tweedie_series(y, phi, power) - log_y
+        constant = _series(y, phi, power) - log_y
         return constant + self._kernel(y, self._log_mean(eta), power) / phi
 
     @override
@@ -141,6 +146,24 @@ class Tweedie(Family):
     @override
     def distribution(self, response: Response, eta: Any, p: Extras) -> PymcArguments:
         return CompoundPoisson, self._compound(self.link.tensor(eta), p)
+
+
+def _series(y: Any, phi: Any, power: Any) -> Value:
+    """Return `sym.tweedie_series`; for many draws by a Chebyshev series, if that converges."""
+    many = isinstance(phi, np.ndarray) and phi.size > MANY_DRAWS and phi.shape == np.shape(power)
+    if many and phi.shape[1:] == (1,) * np.ndim(y):
+        draws, degrees = np.column_stack([np.log(phi.ravel()), power.ravel()]), [len(NODES) - 1] * 2
+        middle, half = (draws.max(axis=0) + draws.min(axis=0)) / 2, np.ptp(draws, axis=0) / 2 + 1e-6
+        nodes = np.array(list(product(NODES, repeat=2)))
+        logs, powers = (middle + half * nodes).T[..., None]
+        values: Any = sym.tweedie_series(np.ravel(y), np.exp(logs), powers)
+        terms = np.linalg.solve(chebyshev.chebvander2d(nodes[:, 0], nodes[:, 1], degrees), values)
+        square = np.abs(terms).reshape(len(NODES), len(NODES), -1)
+        if (square[-2:] < 1e-8).all() and (square[:, -2:] < 1e-8).all():
+            places = (draws - middle) / half
+            basis = chebyshev.chebvander2d(places[:, 0], places[:, 1], degrees)
+            return (terms.T @ basis.T).T.reshape(len(draws), *np.shape(y))
+    return sym.tweedie_series(y, phi, power)
 
 
 class CompoundPoisson(OwnDistribution):

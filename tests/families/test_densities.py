@@ -7,6 +7,8 @@ from numpy.testing import assert_allclose
 from scipy import optimize, stats
 
 from bgam.families import Rows, get_family
+from bgam.families.links import LINKS
+from bgam.families.tweedie import Tweedie
 
 PRECISION_WEIGHTS = ("gaussian", "lognormal", "gamma")
 VARIANTS = [(name, link, False) for name, link in EVERY_LINK]
@@ -210,3 +212,17 @@ def test_the_series_for_a_large_theta_is_exact(theta):
     y, mu = np.array([0.0, 3, 900, 40_000]), np.array([2.0, 2, 1000, 41_000])
     value = get_family("negative_binomial").log_density(Rows(y), np.log(mu), {"theta": theta})
     assert_allclose(value, stats.nbinom.logpmf(y, theta, theta / (theta + mu)), atol=1e-9, rtol=0)
+
+
+@pytest.mark.parametrize("spread", [0.0, 0.03, 0.48])
+def test_the_tweedie_density_of_many_draws_is_that_of_few(spread):
+    rng, y = np.random.default_rng(0), np.array([0.0, 1e-3, 0.4, 3.0, 40.0])
+    family = Tweedie(LINKS["log"])
+    draws = rng.uniform(-spread, spread, (2, 800, 1))
+
+    def density(some):
+        p = {"relative_phi": np.exp(draws[0, some]), "power": 1.5 + draws[1, some]}
+        return family.log_density(Rows(y), np.ones(5), p)
+
+    halves = np.vstack([density(slice(400)), density(slice(400, None))])
+    np.testing.assert_allclose(density(slice(None)), halves, rtol=0, atol=1e-8)
