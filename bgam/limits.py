@@ -45,14 +45,21 @@ def eliminated[Key](sizes: dict[Key, int]) -> Key | None:
     return max(sizes, key=sizes.__getitem__, default=None)
 
 
-def check_crossed(dense: int) -> None:
-    """Refuse `dense` coefficients, among them those of groupings that vary within a series."""
+def check_crossed(dense: int, local: int, obstacle: str) -> None:
+    """Refuse `dense` coefficients beside `local` ones, where an `obstacle` keeps factors dense."""
+    remedy = "Use fewer levels or columns in the random effects."
+    if obstacle:
+        remedy = (
+            f"With {obstacle}, only the largest grouping factor is kept out of that matrix. "
+            "Remove a random effect, or fit a model without that by REML."
+        )
     if dense > DENSE_COEFFICIENTS:
         raise BgamError(
-            f"The model has {dense:,} coefficients that share one dense matrix, since a random "
-            f"effect's levels change within the correlated series; the limit is "
-            f"{DENSE_COEFFICIENTS:,}. Remove that effect, or the correlation."
+            f"The model has {dense:,} coefficients that share one dense matrix; the limit is "
+            f"{DENSE_COEFFICIENTS:,}. {remedy}"
         )
+    what = f"A dense matrix of {dense:,} coefficients, with {local:,} more beside it,"
+    check_memory(8 * (6 * dense**2 + 3 * local * dense), what, remedy)
 
 
 def check_size(rows: int, blocks: list[tuple[str, int, int, str | None]]) -> None:
@@ -66,27 +73,18 @@ def check_size(rows: int, blocks: list[tuple[str, int, int, str | None]]) -> Non
         For each term its label, its number of columns, its number of levels, and the label of
         its grouping. A term without a grouping has one level and None.
     """
-    grouped: dict[str, int] = {}
-    for _, width, levels, grouping in blocks:
-        if grouping is not None:
-            grouped[grouping] = grouped.get(grouping, 0) + width * levels
-    largest = eliminated(grouped)  # Everything else shares a dense matrix.
-    others = [
-        (width * levels, label)
-        for label, width, levels, grouping in blocks
-        if grouping is None or grouping != largest
-    ]
+    others = [(width, label) for label, width, _, grouping in blocks if grouping is None]
     dense = sum(size for size, _ in others)
     if dense > DENSE_COEFFICIENTS:
         size, label = max(others)
         raise BgamError(
-            f"The model has {dense:,} coefficients outside its largest grouping factor, {size:,} "
+            f"The model has {dense:,} coefficients outside its random effects, {size:,} "
             f"of them in {label}; the limit is {DENSE_COEFFICIENTS:,}. Lower k, or write a factor "
             'with many levels as a random effect: (1 | g), or s(x, g, bs="fs") for curves.'
         )
     columns = sum(width for _, width, _, _ in blocks)
-    per_level = sum(width for _, width, _, grouping in blocks if grouping and grouping == largest)
-    local = max(grouped.values(), default=0)
+    per_level = sum(width for _, width, _, grouping in blocks if grouping)
+    local = sum(width * levels for _, width, levels, grouping in blocks if grouping)
     memory = 8 * (3 * rows * columns + 6 * dense**2 + 3 * local * (dense + per_level))
     label = max(blocks, key=lambda block: block[1])[0]
     check_memory(

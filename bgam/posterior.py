@@ -11,9 +11,10 @@ from types import MappingProxyType
 from typing import Any, override
 
 import numpy as np
-from scipy import sparse, special
+from scipy import special
 
 from bgam.arrays import Floats, Ints
+from bgam.covariance import Covariance
 from bgam.errors import Problem
 from bgam.priors import Parameter
 
@@ -203,54 +204,6 @@ class SampledPosterior(Posterior):
         """Keep some draws of the coefficients and the hyperparameters."""
         hyper = {key: draws[some] for key, draws in self.hyper.items()}
         return replace(self, beta=self.beta[some], hyper=hyper, token="")
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Covariance:
-    """A covariance matrix as ``factor @ factor.T + local @ local.T``, linear in the subjects.
-
-    Attributes
-    ----------
-    factor
-        Dense, coefficients by few columns.
-    local_index, local_roots
-        For each subject, where its coefficients are (subjects by q) and a square root of their
-        covariance given all the others (subjects by q by q). Both are empty without subjects.
-    """
-
-    factor: Floats
-    local_index: Ints = field(default_factory=lambda: np.empty((0, 0), np.int64))
-    local_roots: Floats = field(default_factory=lambda: np.empty((0, 0, 0)))
-
-    @cached_property
-    def local(self) -> sparse.csr_array:
-        """The subjects' square roots as one sparse matrix with a row for each coefficient."""
-        subjects, q = self.local_index.shape
-        rows = np.repeat(self.local_index.ravel(), q)
-        columns = np.repeat(np.arange(subjects * q).reshape(subjects, 1, q), q, axis=1).ravel()
-        shape = (len(self.factor), subjects * q)
-        return sparse.csr_array((self.local_roots.ravel(), (rows, columns)), shape=shape)
-
-    def spread(
-        self, matrix: Floats | sparse.csr_array, index: Ints | slice
-    ) -> tuple[Floats, Floats]:
-        """Return the variance of each row of ``matrix @ beta[index]``, and its row of `factor`."""
-        rows = matrix @ self.factor[index]
-        variance = np.vecdot(rows, rows)
-        if self.local_index.size:
-            variance += (sparse.csr_array(matrix) @ self.local[index]).power(2).sum(axis=1)
-        return variance, rows
-
-    def root(self, index: Ints | slice) -> Floats:
-        """Return a lower-triangular square root of some coefficients' covariance."""
-        local = self.local[index]
-        wide = np.hstack([self.factor[index], local[:, np.unique(local.indices)].toarray()])
-        return np.linalg.qr(wide.T, mode="r").T
-
-    def block(self, index: Ints | slice) -> Floats:
-        """Return the covariance matrix of some coefficients."""
-        factor, local = self.factor[index], self.local[index]
-        return factor @ factor.T + (local @ local.T).toarray()
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -552,4 +505,7 @@ class NormalPosterior(Posterior):
             normals = np.concatenate([self._normals(1 + j, 1) for j in used])
             normals *= self._scale_stretch
             draws += local[:, used] @ normals
+        if coupling := self.covariance.couples(index):
+            half = coupling.draws(index, self.seed, self.size // 2)
+            draws += np.hstack([half, -half]) * self._scale_stretch
         return draws.T

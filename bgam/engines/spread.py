@@ -21,8 +21,8 @@ from bgam.arrays import Floats, Ints
 from bgam.correlation.series.scaled import ScaledSeries
 from bgam.latent.coordinates import Coordinates, TermBlock
 from bgam.latent.criterion import Criterion
+from bgam.latent.model import Differentiated
 from bgam.latent.search import minimise
-from bgam.latent.state import Differentiated
 from bgam.priors import Parameter, Prior
 from bgam.specification import Specification
 

@@ -23,7 +23,8 @@ from bgam.estimating_equations.working import WORKING, Working
 from bgam.families import get_family
 from bgam.latent.separation import UNBOUNDED_SD
 from bgam.model import Fit
-from bgam.posterior import Covariance, NormalPosterior
+from bgam.covariance import Covariance
+from bgam.posterior import NormalPosterior
 from bgam.specification import Specification, default_parameters, prior_scale
 
 if TYPE_CHECKING:

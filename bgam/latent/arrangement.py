@@ -1,7 +1,8 @@
 """The design as fitting sees it: a dense border, and one small block for each subject.
 
 Vectors over the coefficients are in *layout order*: the border, then the coefficients of the
-largest grouping factor, subject by subject.
+largest grouping factor, subject by subject. Where other large factors cross that one, they all
+follow the border instead, as the `groups` of one sparse matrix.
 """
 
 from __future__ import annotations
@@ -19,9 +20,12 @@ from bgam.arrays import Floats, Ints
 from bgam.design.terms.grouping import level_columns, sparse_rows
 from bgam.latent.coordinates import Coordinates, TermBlock
 from bgam.latent.repeats import PartlyRepeated
+from bgam.specification import Specification
 
 # Up to this many coefficients, a grouping factor is quicker as part of the border.
 SMALL_FACTOR = 64
+# So are the larger factors beside the largest, up to this many coefficients in all.
+CROSSED = 300
 # Rows are transformed in pieces of this size, which stay in the processor's cache.
 CHUNK = 4096
 # So do this many numbers.
@@ -86,6 +90,12 @@ class Piece:
 class Arrangement:
     """Where each coefficient sits, and the products of the design with vectors and itself.
 
+    Parameters
+    ----------
+    small
+        The most coefficients with which the largest factor stays in the border. With None the
+        model decides, and may have `groups`.
+
     Attributes
     ----------
     order, place
@@ -96,9 +106,12 @@ class Arrangement:
         The layout positions of the coefficients outside random effects.
     border_factors
         The layout positions of each other grouping factor, levels by columns.
+    groups
+        The same for the factors of the sparse matrix, the largest first. With any, there are no
+        `subjects`.
     """
 
-    def __init__(self, coordinates: Coordinates, small: int = SMALL_FACTOR) -> None:
+    def __init__(self, coordinates: Coordinates, small: int | None = SMALL_FACTOR) -> None:
         self.coordinates = coordinates
         self.spec = spec = coordinates.spec
         self.size = spec.design.size
@@ -115,20 +128,26 @@ class Arrangement:
         indices = [np.hstack([block.index for block in blocks]) for blocks in self._factors]
         sizes = {f: index.size for f, index in enumerate(indices) if self._sparse[f]}
         largest = limits.eliminated(sizes)
-        if not all(self._sparse):
-            # The design was measured before the series were known.
-            limits.check_crossed(self.size - max(sizes.values(), default=0))
-        self._largest = largest if largest is not None and sizes[largest] > small else None
-        self.local_index = np.empty((0, 0), np.int64)
-        if self._largest is not None:
-            self.local_index = indices.pop(self._largest)
+        least = SMALL_FACTOR if small is None else small
+        self._largest = largest if largest is not None and sizes[largest] > least else None
+        large = sorted((f for f in sizes if sizes[f] > least), key=lambda f: -sizes[f])
+        obstacle = "this method of fitting" if small is not None else _obstacle(spec)
+        coupled = not obstacle and sum(sizes[f] for f in large[1:]) > CROSSED
+        self._coupled = large if coupled else []
+        self.local_index = (
+            indices[large[0]] if large and not coupled else np.empty((0, 0), np.int64)
+        )
         self.subjects, self.width = self.local_index.shape
-        self.border = self.size - self.local_index.size
-        outside = np.delete(np.arange(self.size), self.local_index.ravel())
-        self.order = np.concatenate([outside, self.local_index.ravel()])
+        inside = np.concatenate([self.local_index, *(indices[f] for f in self._coupled)], axis=None)
+        self.border = self.size - len(inside)
+        if not all(self._sparse):
+            obstacle = "a random effect whose levels change within the correlated series"
+        limits.check_crossed(self.border, len(inside), obstacle)
+        self.order = np.concatenate([np.delete(np.arange(self.size), inside), inside])
         self.place = np.argsort(self.order)
         self.ungrouped = self.place[coordinates.ungrouped]
-        self.border_factors = [self.place[index] for index in indices]
+        self.groups = [self.place[indices[f]] for f in self._coupled]
+        self.border_factors = [own for i in indices if (own := self.place[i])[0, 0] < self.border]
 
     @property
     def predictors(self) -> Ints:
@@ -147,8 +166,13 @@ class Arrangement:
         """The pieces on all rows."""
         return self.take(slice(None))
 
+    @property
+    def grouped_pieces(self) -> list[Piece]:
+        """Those of the `groups`."""
+        return self.pieces[len(self.pieces) - len(self.groups) :]
+
     def take(self, rows: slice) -> list[Piece]:
-        """Build the pieces for some rows, with the subjects' pieces last."""
+        """Build the pieces for some rows, with those of the subjects or the `groups` last."""
         design = self.spec.design
         training = {t: v[rows] for t, v in zip(design.terms, design.training, strict=True)}
         pieces = []
@@ -164,15 +188,26 @@ class Arrangement:
                 if blocks := [block for block in blocks if block.term.predictor == predictor]:
                     values = np.hstack([training[b.term] @ b.rotation for b in blocks])
                     index = self.place[np.hstack([block.index for block in blocks])]
-                    piece = Piece(k, values, index, self._codes[f][rows], f, f == self._largest)
+                    inside = index[0, 0] >= self.border
+                    piece = Piece(
+                        k, values, index, self._codes[f][rows], f, inside and not self.groups
+                    )
                     # Below this size, a sparse matrix costs more to set up than it saves.
-                    tiny = not piece.local and len(values) * index.size < CACHED
+                    tiny = not inside and len(values) * index.size < CACHED
                     if tiny or not self._sparse[f]:
                         dense = np.zeros((len(values), *index.shape))
                         dense[np.arange(len(values)), piece.codes] = values
                         piece = Piece(k, dense.reshape(-1, index.size), index.reshape(1, -1))
                     pieces.append(piece)
-        return sorted(pieces, key=lambda piece: (piece.local, piece.codes is not None))
+        firsts = [index[0, 0] for index in self.groups]
+        return sorted(
+            pieces,
+            key=lambda p: (
+                np.searchsorted(firsts, p.index[0, 0], "right"),
+                p.local,
+                p.codes is not None,
+            ),
+        )
 
     def _ungrouped(self, predictor: int, parts: Sequence[Floats], places: Sequence[Ints]) -> Piece:
         index = np.concatenate(places)
@@ -249,6 +284,16 @@ class Arrangement:
         n, step = self.offsets.shape[1], max(CACHED // max(self.border, 1), 256)
         chunks = (slice(start, min(start + step, n)) for start in range(0, n, step))
         return [(rows, [p if n <= step else p.take(rows) for p in self.pieces]) for rows in chunks]
+
+
+def _obstacle(spec: Specification) -> str:
+    """Name what keeps a model from having `groups`, if anything does."""
+    obstacles = {
+        "a correlation structure": spec.series is not None,
+        "a hazard": spec.design.clock is not None or spec.likelihood is not None,
+        "more than one linear predictor": len(spec.design.predictors) > 1,
+    }
+    return next((name for name, present in obstacles.items() if present), "")
 
 
 def diagonal_blocks(weights: Sequence[Weights]) -> list[list[Weights]]:

@@ -16,6 +16,7 @@ from scipy.linalg import lapack
 from bgam.arrays import Floats, Ints
 from bgam.latent.arrangement import Piece, Weights, block_product
 from bgam.latent.precision import Components
+from bgam.solvers.pattern import block_times
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,7 +59,7 @@ class BorderedSystem:
             return self.border @ vector
         subjects, q, _ = self.local.shape
         cross = self.cross.reshape(subjects * q, p)
-        own = _times(self.local, vector[p:].reshape(subjects, q, -1)).reshape(vector[p:].shape)
+        own = block_times(self.local, vector[p:].reshape(subjects, q, -1)).reshape(vector[p:].shape)
         top = self.border @ vector[:p] + cross.T @ vector[p:]
         return np.concatenate([top, cross @ vector[:p] + own])
 
@@ -134,6 +135,8 @@ class Bordered:
 class BlockCholesky:
     """The Cholesky `Factorisation` of a bordered matrix, kept as square roots of its inverse."""
 
+    inner = None
+
     def __init__(self, components: Components, system: BorderedSystem, known: Ints | None) -> None:
         self._components = components
         system = system if known is None else system.without(known)
@@ -148,8 +151,8 @@ class BlockCholesky:
             lower = np.sqrt(system.local) if positive else np.linalg.cholesky(system.local)
             self.log_det += 2 * np.log(np.diagonal(lower, axis1=1, axis2=2)).sum()
             self.local_roots = 1 / lower if q == 1 else np.linalg.inv(lower).mT
-            whitened = _times(self.local_roots.mT, system.cross)
-            self._regression = _times(self.local_roots, whitened).reshape(subjects * q, p)
+            whitened = block_times(self.local_roots.mT, system.cross)
+            self._regression = block_times(self.local_roots, whitened).reshape(subjects * q, p)
             flat = whitened.reshape(subjects * q, p)
             schur = schur - flat.T @ flat
         self._border_root = np.empty((0, 0))
@@ -170,7 +173,7 @@ class BlockCholesky:
     @cached_property
     def _local_inverse(self) -> Floats:
         """The inverse of each subject's block."""
-        return _times(self.local_roots, self.local_roots.mT)
+        return block_times(self.local_roots, self.local_roots.mT)
 
     def solve(self, right: Floats) -> Floats:
         """Solve for a vector, or for the columns of a matrix."""
@@ -178,8 +181,12 @@ class BlockCholesky:
         if not self.local_roots.size:
             return root @ (root.T @ right)
         top = root @ (root.T @ (right[:p] - self._regression.T @ right[p:]))
-        own = _times(self._local_inverse, right[p:].reshape(*self.local_roots.shape[:2], -1))
+        own = block_times(self._local_inverse, right[p:].reshape(*self.local_roots.shape[:2], -1))
         return np.concatenate([top, own.reshape(right[p:].shape) - self._regression @ top])
+
+    def shrinkage(self) -> Floats:
+        """Return the first of `traces`."""
+        return self._traces[0]
 
     def traces(self) -> tuple[Floats, Floats]:
         """Sum the parts that come from `root` and from the subjects' own blocks."""
@@ -195,8 +202,8 @@ class BlockCholesky:
             inverse = self._local_inverse
             own = np.flatnonzero(components.locals.any(axis=(1, 2)))
             rows = self.root[len(self._border_root) :].reshape(*inverse.shape[:2], -1)
-            shares = _times(inverse, components.locals[own, None])
-            wider = _times(inverse + 2 * rows @ rows.mT, components.locals[own, None])
+            shares = block_times(inverse, components.locals[own, None])
+            wider = block_times(inverse + 2 * rows @ rows.mT, components.locals[own, None])
             first[own] += np.einsum("jgaa->j", shares)
             pairs = shares.reshape(len(own), -1) @ wider.mT.reshape(len(own), -1).T
             second[np.ix_(own, own)] += (pairs + pairs.T) / 2
@@ -205,8 +212,3 @@ class BlockCholesky:
     def leverages(self) -> Floats:
         """Multiply the design by the roots."""
         return self._components.layout.leverages(self.root, self.local_roots)
-
-
-def _times(left: Floats, right: Floats) -> Floats:
-    """Multiply stacks of matrices. For 1 by 1 blocks, as a random intercept has, that is quick."""
-    return left * right if left.shape[-1] == 1 else left @ right

@@ -13,16 +13,19 @@ import numpy as np
 from bgam import symbolic as sym
 from bgam.arrays import Bools, Floats
 from bgam.latent import serial_derivatives
-from bgam.latent.arrangement import SMALL_FACTOR
+from bgam.latent.coupled import Coupled, CoupledFactor
 from bgam.latent.factorisation import Factorisation
 from bgam.latent.likelihood import GeneralLikelihood
-from bgam.latent.model import Conditional, LatentModel
-from bgam.latent.state import Differentiated, State
+from bgam.latent.model import Conditional, Differentiated, LatentModel, State
 from bgam.specification import Specification
 
 # The step of a difference, and how far a hyperparameter may move before it is taken again: during
 # the search, and by its end.
 DIFFERENCE, STALE, STALE_AT_END = 5e-3, 0.2, 0.01
+# Within so many standard errors of the minimum, random probes may move it by so many.
+NEAR, NOISE = 3.0, 0.012
+# With less curvature, a hyperparameter is at a limit.
+AT_LIMIT = 1e-4
 
 
 class Criterion:
@@ -37,7 +40,8 @@ class Criterion:
     inexact
         Whether the gradient is only close to the value's slope. Its zero is then what is sought.
     hurried
-        Whether the Hessian in a structure's many parameters is only good enough to steer by.
+        Whether the Hessian is only good enough to steer by: in a structure's many parameters, or
+        in the SDs of factors whose determinant is `probed` by random vectors.
     wary
         Whether a search that struggles should end early, as a steadier one can follow.
     centre, alone
@@ -47,10 +51,12 @@ class Criterion:
     inexact = wary = alone = False
     centre: Floats
 
-    def __init__(self, spec: Specification, method: str, small: int = SMALL_FACTOR) -> None:
+    def __init__(self, spec: Specification, method: str, small: int | None = None) -> None:
         self.spec, self.method = spec, method
         bayes = method == "posterior"
         self.model = model = LatentModel(spec, proper=bayes, stand_in=bayes, small=small)
+        self.probed = isinstance(model.algebra, Coupled) and not model.algebra.inverter.exact
+        self.inexact |= self.probed
         self.held, zs = model.unseen.copy(), model.zs
         log_prior = (spec.log_hyperprior(zs) if bayes else 0.0) - self._penalty(model.hyper)
         if spec.series is not None:
@@ -80,6 +86,8 @@ class Criterion:
         numpy.linalg.LinAlgError
             Where it is not defined.
         """
+        if isinstance(self.model.algebra, Coupled):
+            self.model.algebra.hurried = self.hurried and self.probed
         start = near.mode if near else None
         if isinstance(near, Differentiated) and np.abs(z - near.z).max(initial=0) < 0.3:
             start = replace(near.mode, delta=near.mode.delta + near.movement @ (z - near.z))
@@ -111,7 +119,8 @@ class Criterion:
 
     def score(self, state: State) -> float:
         """Return the criterion as it is usually reported."""
-        return state.value
+        factor = state.factor
+        return state.value + (factor.rest.closer / 2 if isinstance(factor, CoupledFactor) else 0.0)
 
     def differentiate(self, state: State) -> Differentiated:
         """Add the derivatives to a state."""
@@ -123,7 +132,18 @@ class Criterion:
             found = replace(found, gradient=np.where(self.held, 0, found.gradient), hessian=hessian)
         if not np.isfinite(found.gradient.sum() + found.hessian.sum()):
             raise np.linalg.LinAlgError("the criterion's derivatives are not finite")
+        if state.factor.inner is not None and self._too_rough(found):
+            return self.differentiate(self.at(state.z, found))
         return found
+
+    def _too_rough(self, state: Differentiated) -> bool:
+        """Near the minimum, have the traces probed further if their noise could move it."""
+        curvatures, axes = np.linalg.eigh(state.hessian)
+        root = axes / np.sqrt(np.maximum(np.abs(curvatures), AT_LIMIT))
+        if np.linalg.norm(state.gradient @ root) > NEAR:
+            return False
+        assert isinstance(state.factor, CoupledFactor)
+        return state.factor.sharpen(state.weight_slopes @ root / 2, NOISE)
 
     def _analytic(self, state: State) -> Differentiated:
         """Add the derivatives that pass through the weights, the family's scalars and the prior."""
@@ -197,7 +217,7 @@ class MeasuredCriterion(Criterion):
 
     steers = True
 
-    def __init__(self, spec: Specification, method: str, small: int = SMALL_FACTOR) -> None:
+    def __init__(self, spec: Specification, method: str, small: int | None = None) -> None:
         super().__init__(spec, method, small)
         self.moving = np.ones(len(self.held), bool)
         self._measured: tuple[Bools, Floats, Floats, Floats] | None = None

@@ -11,6 +11,7 @@ import numpy as np
 
 from bgam.arrays import Floats, Ints
 from bgam.latent.arrangement import Piece, Weights
+from bgam.solvers.pattern import Inverse
 
 
 class System(Protocol):
@@ -42,19 +43,28 @@ class Factorisation(Solver, Protocol):
 
     Attributes
     ----------
-    log_det
-        Of ``H``.
     local_roots
         With `root`, what draws are made from: ``V`` is ``root @ root.T`` plus, in the block of
-        each of the arrangement's subjects, the outer product of its local root.
+        each of the arrangement's subjects, the outer product of its local root. If the
+        arrangement has `groups` instead, `inner` is what is added outside the border.
     """
 
-    log_det: float
     local_roots: Floats
+
+    @property
+    def log_det(self) -> float:
+        """Of ``H``."""
+
+    @property
+    def inner(self) -> Inverse | None:
+        """The inverse of the part of ``H`` outside the border, if that is not in blocks."""
 
     @property
     def root(self) -> Floats:
         """All coefficients by the columns that they share."""
+
+    def shrinkage(self) -> Floats:
+        """Return the first of `traces`, which may cost far less than both."""
 
     def traces(self) -> tuple[Floats, Floats]:
         """Return ``tr(V S_j)`` and ``tr(V S_j V S_k)`` for the components ``S`` of ``Q``."""

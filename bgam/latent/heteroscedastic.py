@@ -14,12 +14,11 @@ import numpy as np
 
 from bgam.arrays import Floats
 from bgam.design.term_priors.base import HyperValues
-from bgam.latent.arrangement import SMALL_FACTOR
 from bgam.latent.criterion import Criterion, MeasuredCriterion
 from bgam.latent.factorisation import Algebra, Factorisation, System
 from bgam.latent.likelihood import GeneralLikelihood, Mode, Sensitivity
+from bgam.latent.model import State
 from bgam.latent.precision import Components
-from bgam.latent.state import State
 from bgam.specification import Specification
 
 # The best sigma of some rows can be zero. This precision, on the mean square of log sigma about
@@ -29,7 +28,7 @@ RIDGE = 1e-4
 LONGEST_STEP = 1.0
 
 
-def marginal_criterion(spec: Specification, method: str, small: int = SMALL_FACTOR) -> Criterion:
+def marginal_criterion(spec: Specification, method: str, small: int | None = None) -> Criterion:
     """Return the criterion for ``"reml"``, ``"ml"`` or ``"posterior"`` that suits a model."""
     normal = spec.modelled and spec.family.normal_response(spec.response) is not None
     joint = spec.like_mgcv and method != "posterior"
@@ -182,7 +181,7 @@ def _quasi_newton(
 class HeteroscedasticCriterion(MeasuredCriterion):
     """The criterion at the marginal mode of sigma."""
 
-    def __init__(self, spec: Specification, method: str, small: int = SMALL_FACTOR) -> None:
+    def __init__(self, spec: Specification, method: str, small: int | None = None) -> None:
         super().__init__(spec, method, small)
         model = self.model
         self._likelihood = model.likelihood = HeteroscedasticLikelihood(

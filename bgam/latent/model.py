@@ -9,9 +9,10 @@ import numpy as np
 
 from bgam import symbolic as sym
 from bgam.arrays import Floats
-from bgam.latent.arrangement import SMALL_FACTOR, Arrangement
+from bgam.latent.arrangement import Arrangement
 from bgam.latent.bordered import Bordered
 from bgam.latent.coordinates import Coordinates
+from bgam.latent.coupled import Coupled
 from bgam.latent.factorisation import Algebra, Factorisation, System
 from bgam.latent.likelihood import GeneralLikelihood, Mode, NormalLikelihood
 from bgam.latent.precision import Components
@@ -39,6 +40,40 @@ class Conditional:
     mode: Mode
 
 
+@dataclass(frozen=True, eq=False)
+class State(Conditional):
+    """The model at some hyperparameters, with a criterion's value there.
+
+    Attributes
+    ----------
+    factor
+        The factorisation whose determinant enters the criterion.
+    """
+
+    factor: Factorisation
+    value: float
+
+
+@dataclass(frozen=True, eq=False)
+class Differentiated(State):
+    """A state with the criterion's derivatives in `z`.
+
+    Attributes
+    ----------
+    movement, weight_slopes
+        The derivatives of the coefficients and of the weights.
+    neglected
+        The size of the gradient's part that comes from moving working weights. The Hessian
+        leaves out that part's own derivative, which is of the same order.
+    """
+
+    gradient: Floats
+    hessian: Floats
+    movement: Floats
+    weight_slopes: Floats
+    neglected: Floats
+
+
 class LatentModel:
     """Coefficients with a normal prior, under a likelihood.
 
@@ -48,6 +83,8 @@ class LatentModel:
         Whether the unpenalised coefficients keep their prior, rather than a flat one.
     stand_in
         Whether a normal may stand in for a term's other prior, as the caller corrects for that.
+    small
+        As for `Arrangement`.
 
     Attributes
     ----------
@@ -64,7 +101,7 @@ class LatentModel:
         *,
         proper: bool = False,
         stand_in: bool = False,
-        small: int = SMALL_FACTOR,
+        small: int | None = None,
     ) -> None:
         for prior in () if stand_in else spec.term_priors:
             prior.require_gaussian("Empirical Bayes", "Use fit('nuts')")
@@ -72,7 +109,7 @@ class LatentModel:
         self.coordinates = Coordinates(spec)
         self.layout = Arrangement(self.coordinates, small)
         self.components = Components(self.layout)
-        self.algebra: Algebra = Bordered(self.components)
+        self.algebra: Algebra = (Coupled if self.layout.groups else Bordered)(self.components)
         kind = GeneralLikelihood if spec.normal_response is None else NormalLikelihood
         kind = spec.likelihood or kind
         self.likelihood: GeneralLikelihood | NormalLikelihood = kind(self.components, self.algebra)

@@ -62,7 +62,7 @@ class Components:
             if part.diagonal:
                 entries = np.diagonal(part.matrices, axis1=1, axis2=2)
                 self.diagonals[part.weights, part.index] = entries[:, None]
-            if part.local:
+            if part.local and layout.subjects:
                 own = part.index[0] - layout.border
                 self.locals[part.weights, own[:, None], own] = part.matrices
         self._penalised_diagonals = self.diagonals[:, self.diagonals[:-1].any(axis=0)]
@@ -74,6 +74,15 @@ class Components:
         for part in self.coupled:
             products[part.weights, part.index] = delta[part.index] @ part.matrices
         return products
+
+    def entries(self, part: Component) -> list[tuple[Ints, Ints, Floats]]:
+        """List the upper triangle of each of a part's matrices, as rows, columns and values."""
+        found = []
+        for matrix in part.matrices:
+            a, b = np.nonzero(np.triu(matrix))
+            values = np.tile(matrix[a, b], len(part.index))
+            found.append((part.index[:, a].ravel(), part.index[:, b].ravel(), values))
+        return found
 
     def log_det(self, weights: Floats) -> tuple[float, Floats, Floats]:
         """Return ``log|Q|`` on the penalised coordinates, with two derivatives in the weights."""

@@ -14,14 +14,16 @@ from bgam.latent.criterion import Criterion
 from bgam.latent.factorisation import Factorisation
 from bgam.latent.heteroscedastic import may_lack_mode
 from bgam.latent.likelihood import GeneralLikelihood, NormalLikelihood
+from bgam.latent.model import Differentiated, State
 from bgam.latent.serial_derivatives import DIFFERENCE, are_many
-from bgam.latent.state import Differentiated, State
 
 LONGEST_STEP = 2.5
 # How far an unconstrained hyperparameter may move from its start: a factor of 1e9.
 REACH = 21.0
 # The most steps with the exact Hessian, after a search with the average information.
 EXACT_STEPS = 20
+# With random probes, a hurried search ends at the first tolerance, and no search passes the second.
+STEERED, PROBED = 1e-3, 1e-5
 SHIFTS = np.arange(-16, 16.1, 0.5)
 # The strengths at which a likelihood is steadied. Beyond FIRM, only if there is no other start.
 STEADYINGS, FIRM = (0.0, 1.0, 8.0, 64.0, np.inf), 8.0
@@ -130,7 +132,9 @@ def _strengths(criterion: Criterion) -> tuple[float, ...]:
 def _search(
     criterion: Criterion, tolerance: float, start: Differentiated | Floats | None
 ) -> tuple[Differentiated, bool]:
-    criterion.hurried = are_many(criterion.model)
+    criterion.hurried, final = are_many(criterion.model) or criterion.probed, max(tolerance, 1e-8)
+    if criterion.probed:
+        tolerance, final = max(tolerance, STEERED), max(tolerance, PROBED)
     with np.errstate(all="ignore"):
         if not isinstance(start, Differentiated):
             criterion.centre, criterion.alone = _start(criterion), False
@@ -156,12 +160,12 @@ def _search(
                 other, settled = descend(criterion, other, centre, tolerance)
                 if other.value < best.value + 1e-4:
                     best, converged = other, settled
-        if criterion.hurried:
+        if criterion.hurried and not (criterion.probed and final >= STEERED):
             criterion.hurried, converged = False, False
             with suppress(np.linalg.LinAlgError):
                 exact = criterion.differentiate(criterion.at(best.z, best))
                 best, converged = descend(
-                    criterion, exact, centre, max(tolerance, 1e-8), EXACT_STEPS
+                    criterion, exact, centre, final, EXACT_STEPS
                 )
     return best, converged
 
@@ -357,6 +361,8 @@ def _other_basins(criterion: Criterion, state: State, centre: Floats) -> Iterato
         own = np.zeros(components.count, bool)
         for block, part in components.terms:
             if block.diagonal and (block.term.grouping is None or block.rank > 1):
+                if part.local and components.layout.groups:
+                    continue  # Its levels are not even nearly independent.
                 labels = [penalty.key for penalty in block.term.penalties]
                 own[part.weights] = np.equal(labels, parameter.key)
         if not own.any():

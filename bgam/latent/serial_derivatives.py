@@ -10,8 +10,7 @@ from itertools import combinations
 import numpy as np
 
 from bgam.arrays import Floats, Ints
-from bgam.latent.model import LatentModel
-from bgam.latent.state import Differentiated, State
+from bgam.latent.model import Differentiated, LatentModel, State
 
 # Steps for central differences of the criterion, and for forward ones of its exact gradient.
 DIFFERENCE, NUDGE = 1e-3, 1e-6

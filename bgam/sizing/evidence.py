@@ -51,7 +51,7 @@ class Evidence:
         """How much of each basis the fit uses, on a scale where over 1 is full."""
         components, state = self.pilot.criterion.model.components, self.pilot.state
         # Each penalty has its part of the prior's dimensions. The data have taken over this share.
-        used = 1 - state.mode.factor.traces()[0] / components.log_det(state.weights)[1]
+        used = 1 - state.mode.factor.shrinkage() / components.log_det(state.weights)[1]
         shares = {block.term.label: used[part.weights] for block, part in components.terms}
         return {
             basis: max(

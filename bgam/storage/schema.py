@@ -10,6 +10,7 @@ import pandas as pd
 from bgam import correlation, priors
 from bgam.bases import basis, deviations, lookup, piecewise, product, radial, stacked
 from bgam.correlation.series import lattice, timeline
+from bgam.covariance import Coupling, Covariance
 from bgam.design import clock, design, outcome
 from bgam.design.data import column, covariate
 from bgam.design.smooths import smooth_term
@@ -20,7 +21,8 @@ from bgam.engines.part import JointDraws, Part
 from bgam.errors import BgamError, Problem, listing
 from bgam.families import links, registry, response, unobserved
 from bgam.formula import nodes
-from bgam.posterior import Covariance, Extra, NormalPosterior, SampledPosterior, SmallSample
+from bgam.posterior import Extra, NormalPosterior, SampledPosterior, SmallSample
+from bgam.solvers.choice import Constraints
 from bgam.specification import Specification
 
 type Fields = dict[str, Any]
@@ -49,18 +51,20 @@ class Entry(NamedTuple):
         return {word.split("=")[-1]: word.split("=")[0] for word in self.fields.split()}
 
 
-def _pack_roots(dense: Any, index: Any, roots: Any) -> Fields:
+def _pack_roots(dense: Any, index: Any, roots: Any, coupling: Any) -> Fields:
     """Write the subjects' blocks as the columns of a sparse root, which has no layout."""
     q = index.shape[1]
     starts, rows = q * np.arange(index.size + 1), np.repeat(index, q, axis=0).ravel()
-    return {"dense": dense, "starts": starts, "rows": rows, "values": roots.mT.ravel()}
+    values = roots.mT.ravel()
+    return {"dense": dense, "starts": starts, "rows": rows, "values": values, "coupling": coupling}
 
 
-def _unpack_roots(dense: Any, starts: Any, rows: Any, values: Any) -> Fields:
+def _unpack_roots(dense: Any, starts: Any, rows: Any, values: Any, coupling: Any = None) -> Fields:
     q = int(np.diff(starts).max(initial=0))
     shape = (len(rows) // max(q * q, 1), q, q)
     index = rows.reshape(shape).diagonal(axis1=1, axis2=2).copy()
-    return {"dense": dense, "index": index, "roots": values.reshape(shape).mT.copy()}
+    roots = values.reshape(shape).mT.copy()
+    return {"dense": dense, "index": index, "roots": roots, "coupling": coupling}
 
 
 _TERM = "label parent kind predictor columns names penalties grouping correlated distribution"
@@ -128,8 +132,13 @@ RECORDS = {
     "cone": Entry(Cone, "signed root following regression"),
     "extra": Entry(Extra, "parameter from_above loading"),
     "covariance": Entry(
-        Covariance, "dense=factor index=local_index roots=local_roots", _pack_roots, _unpack_roots
+        Covariance,
+        "dense=factor index=local_index roots=local_roots coupling",
+        _pack_roots,
+        _unpack_roots,
     ),
+    "coupling": Entry(Coupling, "mapping shapes upper constraints probes"),
+    "constraints": Entry(Constraints, "columns pins"),
     "problem": Entry(Problem, "message kind terms"),
     "small_sample": Entry(SmallSample, "scale axes excess powers effects"),
 }

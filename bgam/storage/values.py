@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 from pandas.arrays import ArrowExtensionArray, DatetimeArray, IntervalArray, SparseArray
+from scipy.sparse import csr_array
 
 from bgam.errors import BgamError
 
@@ -96,6 +97,7 @@ FORMS: dict[str, tuple[type, str | Callable[[Any], Iterable[Any]], Callable[...,
         lambda array: [array.to_dense(), array.fill_value],
         lambda dense, fill: SparseArray(dense, fill_value=fill),
     ),
+    "matrix": (csr_array, "shape data indices indptr", lambda shape, *csr: csr_array(csr, shape)),
     "scalar": (np.generic, lambda value: [np.asarray(value)], lambda array: array[()]),
     "NA": (type(pd.NA), "", lambda: pd.NA),
     "NaT": (type(pd.NaT), "", lambda: pd.NaT),

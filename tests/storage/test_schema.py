@@ -10,9 +10,9 @@ import pytest
 from scipy import sparse
 
 from bgam import correlation
+from bgam.covariance import Covariance
 from bgam.design.terms.term import Penalty
 from bgam.families import links, registry
-from bgam.posterior import Covariance
 from bgam.storage import schema, values
 from bgam.storage.codec import decode, encode
 

@@ -7,7 +7,7 @@ import numpy as np
 from bgam.arrays import Floats
 from bgam.latent.criterion import Criterion
 from bgam.latent.likelihood import NormalLikelihood
-from bgam.latent.state import State
+from bgam.latent.model import State
 from bgam.specification import Specification
 
 

@@ -13,8 +13,8 @@ import numpy as np
 from bgam.arrays import Floats
 from bgam.engines.empirical.uncertainty import covariance_root, jointly_drawn, unsettled
 from bgam.latent.criterion import Criterion
+from bgam.latent.model import Differentiated, State
 from bgam.latent.search import descend
-from bgam.latent.state import Differentiated, State
 from bgam.posterior import Extra
 from bgam.specification import Specification
 

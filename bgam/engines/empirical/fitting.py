@@ -9,6 +9,7 @@ import numpy as np
 
 from bgam import limits
 from bgam.arrays import Floats
+from bgam.covariance import Covariance
 from bgam.engines.empirical.criteria import criteria_of, final_dispersion
 from bgam.engines.empirical.extras import NORMAL_LIMIT, Extras, extras_of
 from bgam.engines.empirical.integration import Corrected, corrected, propagated
@@ -16,6 +17,7 @@ from bgam.engines.empirical.prediction_error import criterion_for
 from bgam.engines.empirical.rougher import rougher_columns
 from bgam.engines.empirical.satterthwaite import small_sample
 from bgam.engines.empirical.uncertainty import (
+    coupling_of,
     covariance_root,
     in_user_units,
     jointly_drawn,
@@ -27,9 +29,9 @@ from bgam.engines.empirical.with_spread import check_spread, with_spread
 from bgam.engines.spread import Settled, SigmaTerms
 from bgam.errors import BgamError, Problem, listing
 from bgam.latent.criterion import Criterion
+from bgam.latent.model import Differentiated
 from bgam.latent.search import NoStartError, minimise
-from bgam.latent.state import Differentiated
-from bgam.posterior import Covariance, Extra, NormalPosterior
+from bgam.posterior import Extra, NormalPosterior
 from bgam.priors import Parameter
 from bgam.specification import Specification
 from bgam.threads import one_blas_thread
@@ -154,7 +156,10 @@ def _fit(
     point, inflation = final_dispersion(criterion, state, etas, float(edf.sum()))
     scale, problems, df = np.sqrt(inflation), _problems(found), float(edf.sum())
     roots = factor.root * scale, factor.local_roots * scale
-    conditional = in_user_units(model.layout, *roots)
+    carried = partial(
+        in_user_units, model.layout, coupling=coupling_of(model.layout, factor, inflation)
+    )
+    conditional = carried(*roots)
     uncertainty, root = _Uncertainty(covariance=conditional, conditional=conditional), roots[0]
 
     if method != "gcv":
@@ -173,7 +178,7 @@ def _fit(
         )
         if extras is not None:
             shared = np.hstack([roots[0], extras.given_smoothness(spec)])
-            conditional = in_user_units(model.layout, shared, roots[1])
+            conditional = carried(shared, roots[1])
             uncertainty = replace(uncertainty, conditional=conditional, extras=extras.drawn)
             if extras.shifts.size:
                 error, errors = error_at(extras.state), covariance_root(extras.state.hessian)
@@ -184,7 +189,7 @@ def _fit(
                 root = np.hstack([*rougher_columns(criterion, state, system, factor, root), root])
             uncertainty = replace(
                 uncertainty,
-                covariance=in_user_units(model.layout, root, error.local_roots),
+                covariance=carried(root, error.local_roots),
                 loadings=_loadings(spec, errors, point, uncertainty.intervals),
                 drawn_keys=_drawn_keys(spec, uncertainty.extras),
             )

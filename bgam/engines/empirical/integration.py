@@ -22,10 +22,9 @@ from bgam.errors import Problem
 from bgam.latent.criterion import Criterion, MeasuredCriterion
 from bgam.latent.factorisation import Factorisation, System
 from bgam.latent.heteroscedastic import may_lack_mode
-from bgam.latent.model import Conditional
+from bgam.latent.model import Conditional, Differentiated, State
 from bgam.latent.search import NoStartError, descend, minimise, steadied_at
 from bgam.latent.separation import separation
-from bgam.latent.state import Differentiated, State
 from bgam.specification import Specification
 
 # Up to this many standard errors, one sweep corrects the mode well enough.
@@ -83,7 +82,7 @@ class PropagatedCriterion(MeasuredCriterion):
         if restricted:
             known = known[model.layout.predictors[known] > 0]
         self.likelihood = model.likelihood = PropagatedLikelihood(model, known, power)
-        self.moving = ~smoothing_parameters(spec)
+        self.moving, self.hurried = ~smoothing_parameters(spec), self.probed
 
     @override
     def _penalty(self, hyper: Mapping[str, Any]) -> Any:
@@ -112,7 +111,7 @@ class PropagatedCriterion(MeasuredCriterion):
     def score(self, state: State) -> float:
         """Return the criterion, which for REML integrates over the known coefficients too."""
         rest = state.mode.factor.log_det - state.factor.log_det
-        value = state.value - float(self._penalty(state.hyper))
+        value = super().score(state) - float(self._penalty(state.hyper))
         return value + (rest / 2 if self.method == "reml" and not self.restriction else 0.0)
 
     def search(self, start: State) -> tuple[Differentiated, bool]:
@@ -298,7 +297,7 @@ def _left(
     )
     if criterion.method == "ml":
         factor = model.algebra.factorise(system, weights, known=model.components.unpenalised)
-    slopes = model.components.products(delta) @ delta + factor.traces()[0]
+    slopes = model.components.products(delta) @ delta + factor.shrinkage()
     slopes = (slopes - model.components.log_det(weights)[1]) @ state.weight_slopes / 2
     move = np.linalg.norm((slopes - state.gradient) @ covariance_root(state.hessian))
     return float(max(move, SLIGHT * np.abs(after / before - 1).max(initial=0.0) / WIDER))

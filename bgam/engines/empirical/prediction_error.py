@@ -11,8 +11,7 @@ from bgam.latent.criterion import Criterion
 from bgam.latent.factorisation import Factorisation
 from bgam.latent.heteroscedastic import marginal_criterion
 from bgam.latent.likelihood import GeneralLikelihood, Mode, NormalLikelihood
-from bgam.latent.model import Conditional
-from bgam.latent.state import State
+from bgam.latent.model import Conditional, State
 from bgam.specification import Specification
 
 

@@ -10,8 +10,8 @@ from bgam.engines.empirical.integration import criterion_at
 from bgam.engines.spread import SigmaTerms
 from bgam.errors import unknown
 from bgam.latent.criterion import Criterion
+from bgam.latent.model import State
 from bgam.latent.search import descend
-from bgam.latent.state import State
 from bgam.posterior import Posterior
 from bgam.specification import Specification
 

@@ -16,8 +16,7 @@ import numpy as np
 
 from bgam.arrays import Floats
 from bgam.latent.factorisation import Factorisation
-from bgam.latent.model import LatentModel
-from bgam.latent.state import State
+from bgam.latent.model import LatentModel, State
 from bgam.specification import Specification
 
 
@@ -46,7 +45,7 @@ class Restriction:
         self.shares = np.ones(len(self.weights))
         self.unsure: dict[str, float] = {}
         unit = model.constrain(effects_at(model.spec, 1.0, anchor.z))[1]
-        shrunk, at_unit = (w * self._factors(w)[1].traces()[0] for w in (self.weights, unit))
+        shrunk, at_unit = (w * self._factors(w)[1].shrinkage() for w in (self.weights, unit))
         for block, part in model.components.terms:
             if block.term.grouping is not None:
                 own, size = part.weights, block.term.size

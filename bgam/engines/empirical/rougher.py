@@ -12,8 +12,8 @@ from scipy import linalg, special
 from bgam.arrays import Bools, Floats
 from bgam.latent.criterion import Criterion
 from bgam.latent.factorisation import Factorisation, System
+from bgam.latent.model import State
 from bgam.latent.search import SHIFTS, Line
-from bgam.latent.state import State
 from bgam.priors import Parameter
 
 # Rounding erases what the data say of a curve whose penalty is so many times its information.

@@ -12,9 +12,8 @@ from scipy import linalg
 from bgam.arrays import Bools, Floats
 from bgam.latent.criterion import Criterion
 from bgam.latent.likelihood import NormalLikelihood
-from bgam.latent.model import LatentModel
+from bgam.latent.model import Differentiated, LatentModel, State
 from bgam.latent.search import minimise
-from bgam.latent.state import Differentiated, State
 from bgam.posterior import SmallSample
 from bgam.specification import Specification
 

@@ -14,6 +14,7 @@ from bgam import symbolic as sym
 from bgam.arrays import Floats, Ints
 from bgam.design.terms.grouping import sparse_rows
 from bgam.latent.arrangement import Arrangement
+from bgam.latent.coupled import CoupledFactor
 from bgam.latent.factorisation import Factorisation
 from bgam.latent.row_density import RowDensity
 
@@ -138,12 +139,21 @@ class Observations:
             places = codes[rows, None] * sums.shape[1] + np.arange(sums.shape[1])
             weighted = roots[0] * self.spec.counts[rows, None]
             np.add.at(sums.reshape(-1), places.ravel(), weighted.ravel())
-        sums /= np.maximum(np.linalg.norm(sums, axis=1, keepdims=True), 1e-300)
+        lengths = np.linalg.norm(sums, axis=1, keepdims=True)
+        if coupled := isinstance(factor, CoupledFactor) and factor.rest:
+            linked, variances = coupled.by_subject
+            lengths = np.sqrt(lengths**2 + np.maximum(variances[:, None], 0.0))
+        lengths = np.maximum(lengths, 1e-300)
+        sums /= lengths
         for rows, roots in kept or passes():
             direction = sums[codes[rows]]
             shared[rows] = np.einsum("kij,ij->ik", roots, direction)
-            roots -= shared[rows].T[..., None] * direction
+            if not coupled:
+                roots -= shared[rows].T[..., None] * direction
             own[rows] = np.einsum("kij,lij->ikl", roots, roots)
+        if coupled:
+            shared += linked[:, None] / lengths[codes]
+            own = np.maximum(own + (coupled.row_variances - shared[:, 0] ** 2)[:, None, None], 0.0)
         own = own[self.rows] + JITTER * self.own_variances(sites)[..., None] * np.eye(k)
         if self.combinations is None:
             own = np.sqrt(own) if k == 1 else np.linalg.cholesky(own)

@@ -13,16 +13,16 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import linalg
+from scipy import linalg, sparse
 from scipy.linalg import lapack
 
 from bgam.arrays import Bools, Floats, Ints
+from bgam.covariance import Coupling, Covariance
 from bgam.engines.empirical.satterthwaite import has_strata, smoothing_parameters
 from bgam.latent.arrangement import Arrangement
+from bgam.latent.coupled import CoupledFactor
 from bgam.latent.factorisation import Factorisation, System
-from bgam.latent.model import LatentModel
-from bgam.latent.state import Differentiated
-from bgam.posterior import Covariance
+from bgam.latent.model import Differentiated, LatentModel
 from bgam.specification import Specification
 
 # With a larger SD on its unconstrained scale, a parameter is as good as at a limit.
@@ -53,12 +53,39 @@ class SmoothingError:
     confounded: tuple[str, ...]
 
 
-def in_user_units(layout: Arrangement, root: Floats, local_roots: Floats) -> Covariance:
+def coupling_of(layout: Arrangement, factor: Factorisation, inflation: float) -> Coupling | None:
+    """Carry `inflation` times a factorisation's `inner` covariance to the users' coefficients."""
+    if not isinstance(factor, CoupledFactor):
+        return None
+    rest, blocks = factor.rest, layout.coordinates.blocks
+    rotations = [
+        (b.index, b.rotation) for b in blocks if layout.place[b.index[0, 0]] >= layout.border
+    ]
+    parts = (
+        np.broadcast_arrays(own, i[:, :, None], layout.place[i[:, None]]) for i, own in rotations
+    )
+    values, rows, columns = (np.concatenate(each, axis=None) for each in zip(*parts, strict=True))
+    pattern = rest.system.pattern
+    entries = values * np.sqrt(inflation), (rows, columns - layout.border)
+    mapping = sparse.csr_array(entries, (layout.size, pattern.size))
+    mapping.eliminate_zeros()
+    return Coupling(
+        mapping=mapping,
+        shapes=pattern.shapes,
+        upper=pattern.upper(rest.entries),
+        constraints=rest.algebra.inverter.constraints,
+        probes=factor.inner.probes,
+    )
+
+
+def in_user_units(
+    layout: Arrangement, root: Floats, local_roots: Floats, coupling: Coupling | None = None
+) -> Covariance:
     """Carry a covariance from layout coordinates to the users' coefficients."""
     coordinates = layout.coordinates
     factor = np.ascontiguousarray(coordinates.change(root[layout.place].T).T)
     if not layout.subjects:
-        return Covariance(factor=factor)
+        return Covariance(factor=factor, coupling=coupling)
     own = [b.rotation for b in coordinates.blocks if b.index[0, 0] in layout.local_index[0]]
     local_roots = linalg.block_diag(*own) @ local_roots
     return Covariance(factor=factor, local_index=layout.local_index, local_roots=local_roots)
@@ -158,10 +185,27 @@ def smoothing_error(
         extra_df += gained
         if not stratified:
             local_roots = local_roots @ spread
+    if isinstance(factor, CoupledFactor):
+        extra_df += _coupled_df(factor, directions)
     scale = np.sqrt(inflation)
     return SmoothingError(
         root * scale, shifts, local_roots * scale, extra_df, tuple(map(str, confounded))
     )
+
+
+def _coupled_df(factor: CoupledFactor, directions: Floats) -> float:
+    """Return the degrees of freedom that `_factor_spread` would add outside the border.
+
+    All of a term's levels are taken to be shrunk alike. With so many, it would widen nothing.
+    """
+    rest, gained = factor.rest, 0.0
+    for part in rest.algebra.parts:
+        own = np.isin(rest.algebra.own, np.r_[part.weights])
+        weights, second = rest.weights[own], rest.second[np.ix_(own, own)]
+        shrunk = weights @ second @ weights / (weights @ rest.first[own])
+        spread = np.sum(directions[part.weights] * (second @ directions[part.weights]))
+        gained += spread * np.maximum(1 - shrunk, 0.0) / 4
+    return float(gained)
 
 
 def _blocks(layout: Arrangement) -> Ints:

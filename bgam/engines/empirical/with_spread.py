@@ -7,11 +7,12 @@ import numpy as np
 from scipy import linalg
 
 from bgam.arrays import Floats
+from bgam.covariance import Covariance
 from bgam.engines.empirical.criteria import information_criteria
 from bgam.engines.empirical.uncertainty import covariance_root, unit_rows
 from bgam.engines.spread import Settled
 from bgam.errors import BgamError, Problem, listing
-from bgam.posterior import Covariance, NormalPosterior
+from bgam.posterior import NormalPosterior
 from bgam.priors import Parameter
 from bgam.specification import Specification
 

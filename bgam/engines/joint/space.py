@@ -177,7 +177,7 @@ class Blocks(Arrangement):
         self.local_index = np.hstack(best) if best else np.empty((0, 0), np.int64)
         self.subjects, self.width = self.local_index.shape
         self.border = self.size - self.local_index.size
-        limits.check_crossed(self.border)
+        limits.check_crossed(self.border, self.local_index.size, "a hand-written model")
         ends = coordinates.ungrouped, self.local_index.ravel()
         middle = np.setdiff1d(np.arange(self.size), np.concatenate(ends))
         self.order = np.concatenate([ends[0], middle, ends[1]])

@@ -18,10 +18,9 @@ from bgam.latent.criterion import Criterion
 from bgam.latent.factorisation import System
 from bgam.latent.heteroscedastic import marginal_criterion, may_lack_mode
 from bgam.latent.likelihood import GeneralLikelihood, NormalLikelihood
-from bgam.latent.model import LatentModel
+from bgam.latent.model import Differentiated, LatentModel, State
 from bgam.latent.search import minimise
 from bgam.latent.separation import separation
-from bgam.latent.state import Differentiated, State
 from bgam.priors import Prior
 from bgam.specification import LATENT_SD, Specification
 

@@ -11,13 +11,14 @@ import numpy as np
 from scipy import sparse
 
 from bgam.arrays import Floats, Ints
+from bgam.covariance import Covariance
 from bgam.design.clock import Nodes
 from bgam.design.data.table import Table
 from bgam.design.design import Design
 from bgam.design.terms.grouping import level_columns, sparse_rows
 from bgam.errors import BgamError
 from bgam.families.hazard import EXPOSURE
-from bgam.posterior import Covariance, Posterior
+from bgam.posterior import Posterior
 from bgam.specification import Specification
 
 type Along = tuple[str, ...]

@@ -16,6 +16,7 @@ import pandas as pd
 from scipy import linalg, sparse
 
 from bgam.arrays import Floats
+from bgam.covariance import Coupling
 from bgam.design.categories import with_partners
 from bgam.design.term_priors import prior_of
 from bgam.design.terms.term import Term
@@ -32,6 +33,8 @@ from bgam.specification import Specification
 
 # A random effect with more coefficients is tested by the mean and variance of its statistic.
 EXACT_SIZE = 600
+# So is a crossed effect or a map, whose variance is measured by so many random vectors.
+PROBES = 32
 
 type Evidence = tuple[float, float, float]
 """The reference degrees of freedom, the statistic on the chi-square scale, and the p-value."""
@@ -192,6 +195,8 @@ class Tests:
         for other, place in zip(design.terms, design.slices, strict=True):
             if other is not term and other.kind == "smooth" and other.penalties:
                 others += factor[place].T @ (self._precision(other) @ factor[place])
+        if coupling := posterior.conditional.couples(where):
+            return self._coupled_variance_test(number, coupling, precision, others)
         if term.size > EXACT_SIZE and posterior.conditional.local[where].nnz:
             return self._large_variance_test(number, precision, others)
 
@@ -239,7 +244,32 @@ class Tests:
         inner = y.T @ u
         first = a.trace() - np.trace(inner)
         second = a.power(2).sum() - 2 * np.sum((a @ u) * y) + np.sum(inner * inner.T)
-        if min(first, second) <= 1e-13 * term.size:
+        return self._by_moments(statistic, first, second, term.size)
+
+    def _coupled_variance_test(
+        self, number: int, coupling: Coupling, precision: sparse.csr_array, others: Floats
+    ) -> Evidence:
+        """Do the same for a crossed effect or a map, with random probes for the second moment."""
+        posterior, where = self.posterior, self.spec.design.slices[number]
+        u, mapping = posterior.conditional.factor[where], coupling.mapping[where]
+        forms = coupling.given_rest(where, np.column_stack([posterior.mean[where], u]))
+        core = np.eye(u.shape[1]) + forms[1:, 1:]
+        statistic = float(forms[0, 0] - forms[0, 1:] @ np.linalg.solve(core, forms[0, 1:]))
+        smooths = others @ np.linalg.solve(core, forms[1:, 1:])
+
+        def covary(columns: Floats) -> Floats:
+            return u @ (u.T @ columns) + mapping @ coupling.inverse.solve(mapping.T @ columns)
+
+        signs = np.sign(np.random.default_rng(0).standard_normal((len(u), PROBES)))
+        one, other = signs - covary(precision @ signs), signs - precision @ covary(signs)
+        # The first moment is known, and its ratio to the second is measured better than either.
+        ratio = np.sum(one * other) / np.sum(one * signs)
+        first = posterior.edf[number] - np.trace(smooths)
+        return self._by_moments(statistic, first, first * ratio, len(u))
+
+    def _by_moments(self, statistic: float, first: float, second: float, size: int) -> Evidence:
+        """Refer a statistic to the scaled chi-square with these sums of weights and of squares."""
+        if not min(first, second) > 1e-13 * size:
             return 0.0, 0.0, 1.0
         df = first**2 / second
         return df, statistic, self._tail(statistic, np.array([second / first]), np.array([df]))

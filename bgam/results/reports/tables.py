@@ -76,8 +76,7 @@ def pooled_coefficients(
 
 def standard_errors(posterior: NormalPosterior, index: Ints | slice) -> tuple[Floats, Floats]:
     """Return some coefficients' standard errors, and the degrees of freedom of those."""
-    rows = posterior.covariance.factor[index]
-    variance = np.vecdot(rows, rows) + posterior.covariance.local[index].power(2).sum(axis=1)
+    variance, rows = posterior.covariance.marginal(index)
     return np.sqrt(variance), posterior.df(variance, rows)
 
 

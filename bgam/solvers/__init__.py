@@ -1,0 +1,1 @@
+"""Large sparse precision matrices: solves, determinants, covariances and draws."""
