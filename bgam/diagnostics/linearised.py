@@ -4,8 +4,7 @@ In that model the residuals have covariance ``I - H``, where ``H`` is the penali
 Tests built on it therefore allow for what the smooths and random effects have already absorbed.
 
 It does not use the fit's own factorisation. Its weights are floored and its penalties capped, it
-takes one predictor at a time, and a GEE's may be singular. Its sparse `Solver` also spares crossed
-factors the cube of their levels.
+takes one predictor at a time, and a GEE's may be singular.
 """
 
 from functools import cached_property
@@ -21,6 +20,7 @@ from bgam.diagnostics.residuals import Fitted
 from bgam.engines.shapes import as_free
 from bgam.latent.factorisation import Solver, whitening
 from bgam.latent.row_density import score_and_information
+from bgam.solvers.choice import solver_of
 
 # A penalty this many times the data's precision has already removed its part of a term.
 STIFFEST = 1e7
@@ -51,7 +51,7 @@ class Linearised:
         self.root_weights = np.sqrt(information)
         n = len(score)
         fixed, roots = [np.empty((n, 0))], [np.empty((0, 0))]
-        effects, penalised = [sparse.csr_array((n, 0))], np.zeros(n)
+        effects, penalised, shapes = [sparse.csr_array((n, 0))], np.zeros(n), []
         for term, where, values in zip(design.terms, design.slices, design.training, strict=True):
             # A term that moves with a hazard's time has no one value in a row, and stays as fitted.
             if term.predictor != predictor or design.terms.index(term) in design.moving:
@@ -68,12 +68,12 @@ class Linearised:
                 if not prior_of(term).gaussian:
                     scaled *= np.sqrt(_stretches(fitted, term, where))[codes, None]
                 effects.append(self.weigh_by_level(scaled, codes, len(own)))
+                shapes.append(own.shape)
         self.fixed, self.effects = np.hstack(fixed), sparse.hstack(effects, format="csr")
         self._prior_root = linalg.block_diag(*roots)
         identity = sparse.eye_array(self.effects.shape[1])
-        precision = (self.effects.T @ self.effects + identity).tocsc()
-        # SciPy loads this submodule at first use, which keeps it out of `import bgam`.
-        self._solver: Solver = sparse.linalg.splu(precision, "MMD_AT_PLUS_A", diag_pivot_thresh=0.0)
+        precision = self.effects.T @ self.effects + identity
+        self._solver: Solver = solver_of(precision, shapes, fitted.has_correlated_errors)
         # The fixed columns, less what the random effects can take over from them.
         self._shared = self._solver.solve(self.effects.T @ self.fixed)
         self._free = self.fixed - self.effects @ self._shared

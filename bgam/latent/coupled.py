@@ -22,8 +22,8 @@ from bgam.latent.precision import Components
 from bgam.solvers.choice import Inverter
 from bgam.solvers.pattern import SOLVED, Inverse, Pattern, block_times
 
-# The step of a difference, in the length that the prior gives to changes of its weights.
-DIFFERENCE = 1e-2
+# The step of a difference, as a share of a level's prior precision.
+DIFFERENCE = 1e-3
 # A solution is refined if an iteration may have left it so many standard errors off.
 ERROR = 3e-3
 # The share that an iteration leaves unsolved in a hurry, and in the smallest part of the traces.
@@ -192,7 +192,10 @@ class Eliminated:
         self.algebra, self.system, self._every = algebra, system, weights
         self.weights = weights = weights[algebra.own]
         self.hurried, self.entries = algebra.hurried, self._with_prior(weights)
-        self.care, self.share = (algebra.inverter.probes, self.hurried), HURRIED if self.hurried else SOLVED
+        self.care, self.share = (
+            (algebra.inverter.probes, self.hurried),
+            HURRIED if self.hurried else SOLVED,
+        )
         self.inverse = algebra.inverter(self.entries)
         self.regression = self.inverse.solve(system.cross, start, self.share)
         shared = system.cross
@@ -224,14 +227,17 @@ class Eliminated:
         """
         algebra, own = self.algebra, self.algebra.own
         if self.hurried:
-            shares = [block_times(blocks, matrices[:, None]) for matrices, _, blocks in self._levels]
+            shares = [
+                block_times(blocks, matrices[:, None]) for matrices, _, blocks in self._levels
+            ]
             return linalg.block_diag(*(np.einsum("jlab,klba->jk", each, each) for each in shares))
         metric = -algebra.components.log_det(self._every)[2][np.ix_(own, own)]
         axes, slopes = whitening(metric, 1e-16), []
         same = self.inverse.probes, self.inverse.steps
-        for step in DIFFERENCE * axes.T:
+        size = DIFFERENCE * np.sqrt(min(len(part.index) for part in algebra.parts))
+        for step in size * axes.T:
             ahead = self._traces(algebra.inverter(self._with_prior(self.weights + step), *same))
-            slopes.append((self.first + self._bend(step) - ahead) @ axes / DIFFERENCE)
+            slopes.append((self.first + self._bend(step) - ahead) @ axes / size)
         back = metric @ axes
         return back @ (np.add(slopes, np.transpose(slopes)) / 2) @ back.T
 
@@ -242,12 +248,14 @@ class Eliminated:
             change = block_times(np.tensordot(step[own], matrices, axes=1), blocks)
             rest = np.eye(blocks.shape[1]) + change
             rest = change / rest if rest.shape[1] == 1 else np.linalg.solve(rest, change)
-            found.append(np.tensordot(matrices, block_times(block_times(blocks, change), rest).sum(axis=0)))
+            found.append(
+                np.tensordot(matrices, block_times(block_times(blocks, change), rest).sum(axis=0))
+            )
         return np.concatenate(found)
 
     @cached_property
     def _levels(self) -> list[tuple[Floats, Bools, Floats]]:
-        """For each part its matrices, which of `weights` are theirs, and each level's covariance."""
+        """Each part's matrices, which of `weights` are theirs, and its levels' covariances."""
         algebra, found = self.algebra, []
         for part in algebra.parts:
             own = np.isin(algebra.own, np.r_[part.weights])

@@ -22,8 +22,8 @@ LONGEST_STEP = 2.5
 REACH = 21.0
 # The most steps with the exact Hessian, after a search with the average information.
 EXACT_STEPS = 20
-# With random probes, a hurried search ends at the first tolerance, and no search passes the second.
-STEERED, PROBED = 1e-3, 1e-5
+# The least tolerance where traces are differenced, and in a hurry where they are probed too.
+COUPLED, STEERED = 1e-6, 1e-3
 SHIFTS = np.arange(-16, 16.1, 0.5)
 # The strengths at which a likelihood is steadied. Beyond FIRM, only if there is no other start.
 STEADYINGS, FIRM = (0.0, 1.0, 8.0, 64.0, np.inf), 8.0
@@ -132,9 +132,9 @@ def _strengths(criterion: Criterion) -> tuple[float, ...]:
 def _search(
     criterion: Criterion, tolerance: float, start: Differentiated | Floats | None
 ) -> tuple[Differentiated, bool]:
+    tolerance = max(tolerance, COUPLED if criterion.model.layout.groups else 0.0)
     criterion.hurried, final = are_many(criterion.model) or criterion.probed, max(tolerance, 1e-8)
-    if criterion.probed:
-        tolerance, final = max(tolerance, STEERED), max(tolerance, PROBED)
+    tolerance = max(tolerance, STEERED if criterion.probed else 0.0)
     with np.errstate(all="ignore"):
         if not isinstance(start, Differentiated):
             criterion.centre, criterion.alone = _start(criterion), False
@@ -164,9 +164,7 @@ def _search(
             criterion.hurried, converged = False, False
             with suppress(np.linalg.LinAlgError):
                 exact = criterion.differentiate(criterion.at(best.z, best))
-                best, converged = descend(
-                    criterion, exact, centre, final, EXACT_STEPS
-                )
+                best, converged = descend(criterion, exact, centre, final, EXACT_STEPS)
     return best, converged
 
 

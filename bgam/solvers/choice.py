@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import override
+from typing import Any, override
 
 import numpy as np
 from scipy import linalg, sparse
@@ -84,6 +85,44 @@ def _work(pattern: Pattern, leading: int) -> float:
     heights = np.cumsum(np.bincount(first, minlength=leading) - 1.0)
     rest = pattern.size - leading
     return float(np.square(heights + rest).sum() + rest**3 / 3)
+
+
+class _Reordered:
+    """Solves by the inverse of a matrix whose coordinates were put in another `order`."""
+
+    def __init__(self, inverse: Inverse, order: Ints) -> None:
+        self.inverse, self.order = inverse, order
+
+    def solve(self, right: Floats) -> Floats:
+        found = np.empty(right.shape)
+        columns = right[self.order].reshape(len(right), -1)
+        found[self.order] = self.inverse.solve(columns, share=1e-10).reshape(right.shape)
+        return found
+
+
+def solver_of(
+    matrix: sparse.csr_array,
+    shapes: Sequence[tuple[int, int]],
+    mixed: bool = False,
+    constraints: Constraints | None = None,
+) -> Any:
+    """Return something to `solve` by one matrix, whose groups of these `shapes` are in any order.
+
+    It is `mixed` if a group's levels may be linked with each other, other than in a map.
+    """
+    sizes = np.array([levels * width for levels, width in shapes], np.int64)
+    if constraints is None and (mixed or sizes.sum() - sizes.max(initial=0) < 1000):
+        return sparse.linalg.splu(matrix.tocsc(), "MMD_AT_PLUS_A", diag_pivot_thresh=0.0)
+    groups = np.split(np.arange(sizes.sum()), sizes.cumsum()[:-1])
+    mapped = [bool(constraints and np.isin(constraints.pins, own).any()) for own in groups]
+    turns = np.lexsort(np.array([-sizes, mapped]))
+    order = np.concatenate([groups[j] for j in turns])
+    upper = sparse.triu(matrix[order][:, order], format="coo")
+    pattern = Pattern([shapes[j] for j in turns], [upper.coords])
+    entries = np.bincount(pattern.find(*upper.coords), upper.data, len(pattern.keys))
+    if constraints:
+        constraints = Constraints(constraints.columns[order], np.argsort(order)[constraints.pins])
+    return _Reordered(Inverter(pattern, constraints)(entries), order)
 
 
 class Constrained(Inverse):

@@ -82,7 +82,9 @@ class Elimination:
         self.keys = _keys(self.lower)
         ends = self.place[pattern.rows], self.place[pattern.columns]
         self.within = np.searchsorted(self.keys, np.minimum(*ends) * size + np.maximum(*ends))
-        numbered = pattern.whole(np.arange(1, len(entries) + 1, dtype=float))[self.order][:, self.order].tocsc()
+        numbered = pattern.whole(np.arange(1, len(entries) + 1, dtype=float))[self.order][
+            :, self.order
+        ].tocsc()
         numbered.sort_indices()
         self._layout = numbered.data.astype(np.int64) - 1, numbered.indices, numbered.indptr
 

@@ -17,7 +17,7 @@ import numpy as np
 from scipy import sparse
 
 from bgam.arrays import Floats, Ints
-from bgam.solvers.pattern import SOLVED, BATCH, Inverse, Pattern, block_times
+from bgam.solvers.pattern import BATCH, SOLVED, Inverse, Pattern, block_times
 
 # The share of a probe that is left unsolved.
 PROBED = 3e-3

@@ -204,8 +204,8 @@ def _coupled_df(factor: CoupledFactor, directions: Floats) -> float:
         weights, second = rest.weights[own], rest.second[np.ix_(own, own)]
         shrunk = weights @ second @ weights / (weights @ rest.first[own])
         spread = np.sum(directions[part.weights] * (second @ directions[part.weights]))
-        gained += spread * np.maximum(1 - shrunk, 0.0) / 4
-    return float(gained)
+        gained += float(spread * np.maximum(1 - shrunk, 0.0)) / 4
+    return gained
 
 
 def _blocks(layout: Arrangement) -> Ints:
