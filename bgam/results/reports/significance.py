@@ -244,7 +244,7 @@ class Tests:
         inner = y.T @ u
         first = a.trace() - np.trace(inner)
         second = a.power(2).sum() - 2 * np.sum((a @ u) * y) + np.sum(inner * inner.T)
-        return self._by_moments(statistic, first, second, term.size)
+        return self._by_moments(statistic, first, second, 1e-13 * term.size)
 
     def _coupled_variance_test(
         self, number: int, coupling: Coupling, precision: sparse.csr_array, others: Floats
@@ -265,11 +265,11 @@ class Tests:
         # The first moment is known, and its ratio to the second is measured better than either.
         ratio = np.sum(one * other) / np.sum(one * signs)
         first = posterior.edf[number] - np.trace(smooths)
-        return self._by_moments(statistic, first, first * ratio, len(u))
+        return self._by_moments(statistic, first, first * ratio, 0.0)
 
-    def _by_moments(self, statistic: float, first: float, second: float, size: int) -> Evidence:
+    def _by_moments(self, statistic: float, first: float, second: float, least: float) -> Evidence:
         """Refer a statistic to the scaled chi-square with these sums of weights and of squares."""
-        if not min(first, second) > 1e-13 * size:
+        if not min(first, second) > least:
             return 0.0, 0.0, 1.0
         df = first**2 / second
         return df, statistic, self._tail(statistic, np.array([second / first]), np.array([df]))
