@@ -32,6 +32,8 @@ class Coupling:
         Of its `Pattern`, and for its `Inverter`.
     upper
         Its upper triangle.
+    inflation
+        The scale's estimate over the criterion's, whose root `mapping` includes.
     """
 
     mapping: sparse.csr_array
@@ -39,6 +41,7 @@ class Coupling:
     upper: sparse.csr_array
     constraints: Constraints | None = None
     probes: int = 0
+    inflation: float = 1.0
 
     def __getstate__(self) -> dict[str, Any]:
         return {each.name: getattr(self, each.name) for each in fields(self)}

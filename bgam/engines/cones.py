@@ -6,8 +6,8 @@ import numpy as np
 from scipy import optimize
 
 from bgam.arrays import Floats, Ints
+from bgam.covariance import Covariance
 from bgam.errors import Problem
-from bgam.posterior import Covariance
 from bgam.specification import Specification
 
 # A shape that moves the free fit by so many standard errors, at some row, is not the data's.

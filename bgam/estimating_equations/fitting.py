@@ -13,6 +13,7 @@ from bgam.arguments import choice
 from bgam.arrays import Floats, Ints
 from bgam.compiling import announce
 from bgam.correlation.series.timeline import Group, group_columns, series_codes
+from bgam.covariance import Covariance
 from bgam.design.build import build_design
 from bgam.design.data.frames import Frame
 from bgam.design.design import Design
@@ -23,7 +24,6 @@ from bgam.estimating_equations.working import WORKING, Working
 from bgam.families import get_family
 from bgam.latent.separation import UNBOUNDED_SD
 from bgam.model import Fit
-from bgam.covariance import Covariance
 from bgam.posterior import NormalPosterior
 from bgam.specification import Specification, default_parameters, prior_scale
 

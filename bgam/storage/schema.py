@@ -137,7 +137,7 @@ RECORDS = {
         _pack_roots,
         _unpack_roots,
     ),
-    "coupling": Entry(Coupling, "mapping shapes upper constraints probes"),
+    "coupling": Entry(Coupling, "mapping shapes upper constraints probes inflation"),
     "constraints": Entry(Constraints, "columns pins"),
     "problem": Entry(Problem, "message kind terms"),
     "small_sample": Entry(SmallSample, "scale axes excess powers effects"),

@@ -75,6 +75,7 @@ def coupling_of(layout: Arrangement, factor: Factorisation, inflation: float) ->
         upper=pattern.upper(rest.entries),
         constraints=rest.algebra.inverter.constraints,
         probes=factor.inner.probes,
+        inflation=inflation,
     )
 
 

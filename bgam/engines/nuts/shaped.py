@@ -13,6 +13,7 @@ import numpy as np
 
 from bgam import symbolic as sym
 from bgam.arrays import Floats
+from bgam.covariance import Covariance
 from bgam.engines.cones import impose
 from bgam.engines.nuts.anchor import Anchor, anchor_at_draws
 from bgam.engines.nuts.kernel import records
@@ -21,7 +22,6 @@ from bgam.engines.nuts.target import Target, anchor_weights
 from bgam.engines.shapes import Signed
 from bgam.latent.bordered import BorderedSystem
 from bgam.latent.model import LatentModel
-from bgam.posterior import Covariance
 from bgam.specification import Specification
 
 # At most so many unpenalised coordinates move with one shape.

@@ -255,7 +255,8 @@ class Tests:
         forms = coupling.given_rest(where, np.column_stack([posterior.mean[where], u]))
         core = np.eye(u.shape[1]) + forms[1:, 1:]
         statistic = float(forms[0, 0] - forms[0, 1:] @ np.linalg.solve(core, forms[0, 1:]))
-        smooths = others @ np.linalg.solve(core, forms[1:, 1:])
+        smooths = others @ np.linalg.solve(core, forms[1:, 1:]) / coupling.inflation
+        precision = precision / coupling.inflation
 
         def covary(columns: Floats) -> Floats:
             return u @ (u.T @ columns) + mapping @ coupling.inverse.solve(mapping.T @ columns)
