@@ -123,8 +123,7 @@ def generate(seed, terms, family, structure=None, hazard="plain", method="reml",
     effects = _effects(rng, data)
     signal = sum(effects[letter] for letter in TERMS[terms])
     unusual = structure is None and rng.random() < 0.3
-    link = link or "logit" * (family == "multinomial")
-    links = (LINKS | LIFETIMES)[family]
+    links = (LINKS | LIFETIMES | {"multinomial": ["logit"]})[family]
     link = link or (str(rng.choice(links)) if unusual else links[0])
     options, left, right = {"family": family, "link": link}, "y", terms
     if structure:
