@@ -13,6 +13,7 @@ from harness import table
 from scipy import special, stats
 
 import bgam
+from bgam.engines.nuts import stages
 from bgam.engines.prior_draws import prior_draws
 from bgam.latent.coordinates import Coordinates
 from bgam.results.estimates.linear_forms import linear_predictors
@@ -30,14 +31,26 @@ MODELS = {
     "poisson": ("y ~ s(x, k=8)", "poisson", 8, {}),
     "te": ("y ~ te(x, z, k=4)", "gaussian", 10, SIGMA),
     "exponential": ("y ~ s(x, k=5)", "gaussian", 10, SIGMA | RANGE),
-    # Enough levels for the sampler to work in stages.
+    # Enough levels for the sampler to work in stages, as it would for thousands.
     "crossed": ("y ~ s(x, k=5) + (1 | id) + (1 | item)", "poisson", 40, {}),
+    # A region for each row, which is enough for a sparse factor.
+    "map": ('y ~ x + s(region, bs="mrf") + (1 | region)', "poisson", 40, {}),
 }
 WRONG = {
     "narrow": "SDs 20% too small",
     "shifted": "each parameter off by 0.25 SD",
     "prior": "the data ignored",
 }
+
+
+def neighbours(count, side=15):
+    """Lay out regions on a lattice, whose last two rows are an island."""
+
+    def adjacent(k, m):
+        beside = abs(k - m) == 1 and k // side == m // side
+        return beside or (abs(k - m) == side and max(k, m) // side != count // side - 2)
+
+    return {k: [m for m in range(count) if adjacent(k, m)] for k in range(count)}
 
 
 @cache
@@ -47,14 +60,16 @@ def template(case):
     rng, rows = np.random.default_rng(0), np.arange(subjects * VISITS)
     x = np.sort(rng.random((subjects, VISITS))).ravel()
     data = pd.DataFrame({"x": x, "z": rng.random(len(x)), "id": rows // VISITS, "y": rows % 2})
-    data["item"] = rng.permutation(rows % 35)
+    data["item"], data["region"] = rng.permutation(rows % 35), rows
     priors = priors | {
         "Intercept": bgam.Prior("Normal", mu=0.5, sigma=0.7),
         "tau": bgam.Prior("HalfNormal", sigma=1),
         "unpenalised": bgam.Prior("Normal", sigma=0.5),
     }
     errors = bgam.correlation.Exponential(time="x", group="id") if case == "exponential" else None
-    return bgam.Model(formula, data, family, priors=priors, correlation=errors).specification
+    knots = {"region": neighbours(len(rows))} if case == "map" else None
+    options = {"priors": priors, "correlation": errors, "knots": knots}
+    return bgam.Model(formula, data, family, **options).specification
 
 
 def respond(spec, eta, hyper, rng):
@@ -109,6 +124,7 @@ def analyse(case, replicate):
 
     from bgam.engines.nuts.sampling import sample
 
+    stages.ROTATED = stages.MANY_LEVELS
     rng, prior = replication.generator(case, replicate), template(case)
     true = prior_draws(prior, 1, 1, int(rng.integers(2**63)))
     eta = linear_predictors(prior, true, slice(None))["mu"][0]

@@ -133,12 +133,12 @@ class Reference:
         return np.r_[head, np.linalg.solve(slope, rest - origin)], np.linalg.slogdet(slope)[1]
 
 
-def check(model):
+def check(model, small=4):
     spec, rng = at_nodes(model.specification), np.random.default_rng(0)
     if spec.scaled_errors:
         target = Target(*first_anchor(spec)[:2])
     else:
-        criterion = Criterion(spec, "posterior", small=4)
+        criterion = Criterion(spec, "posterior", small=small)
         state = minimise(criterion, tolerance=0.01)[0]
         target = Target(criterion.model, anchor_at_mode(criterion.model, state))
     reference = Reference(model)

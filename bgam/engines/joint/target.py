@@ -26,7 +26,7 @@ class JointTarget(Packed):
         # One row's true value may have several modes, which no repair would join.
         self.judged = np.delete(np.arange(model.layout.size), model.coordinates.latent)
         staged = worth_dividing(model.layout, False, ROW * self.rows)
-        super().__init__(model.components, anchor, records.EXTERNAL, staged)
+        super().__init__(model.components, model.algebra, anchor, records.EXTERNAL, staged)
         self._maps, size = [], 0
         for matrix, offset in model.maps:
             if len(offset):
@@ -34,11 +34,8 @@ class JointTarget(Packed):
             size += len(offset)
         maps = np.array([native.pack(each) for each in self._maps], np.int64, ndmin=2)
         values = [*model.weights, 1.0, *(model.hyper[name] for name in model.scalars)]
-        lean = np.empty((0, model.layout.size))
         self._seal(
-            self._hyper_record(
-                model.zs, model.hyper, values, len(model.weights), model.log_prior, lean
-            ),
+            self._hyper_record(model.zs, model.hyper, values, len(model.weights), model.log_prior),
             external=records.External(model.density.address, size, maps[: len(self._maps)]),
         )
 

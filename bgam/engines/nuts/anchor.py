@@ -11,6 +11,7 @@ import numpy as np
 from scipy import linalg
 
 from bgam.arrays import Floats
+from bgam.engines.nuts.stages import smallest_apart
 from bgam.engines.spread import SigmaTerms
 from bgam.errors import BgamError, Problem
 from bgam.latent.arrangement import diagonal_blocks, transform_pieces
@@ -75,7 +76,7 @@ def first_anchor(spec: Specification) -> tuple[LatentModel, Anchor, bool, tuple[
 
 def _first_anchor(spec: Specification) -> tuple[LatentModel, Anchor, bool, tuple[Problem, ...]]:
     if spec.scaled_errors:
-        model = LatentModel(spec, proper=True, stand_in=True, small=24)
+        model = LatentModel(spec, proper=True, stand_in=True, small=smallest_apart(spec))
         rough = any(term.grouping and term.predictor != "mu" for term in spec.design.terms)
         return model, _at_reduced_mode(model), rough, ()
     model, state, rough = find_mode(spec)
@@ -85,14 +86,14 @@ def _first_anchor(spec: Specification) -> tuple[LatentModel, Anchor, bool, tuple
 
 def find_mode(spec: Specification) -> tuple[LatentModel, Differentiated, bool]:
     """Return the model, the posterior's mode, and whether that is only a rough stand-in for one."""
-    criterion = marginal_criterion(spec, "posterior", small=24)
+    criterion = marginal_criterion(spec, "posterior", small=smallest_apart(spec))
     try:
         state = minimise(criterion, tolerance=0.01)[0]
         return criterion.model, state, bool(state.mode.steadying)
     except BgamError:
         if not may_lack_mode(spec):
             raise
-    criterion = Criterion(spec, "posterior", small=24)
+    criterion = Criterion(spec, "posterior", small=smallest_apart(spec))
     model = criterion.model
     assert isinstance(model.likelihood, GeneralLikelihood)
     model.likelihood.steady(np.inf)

@@ -15,6 +15,8 @@ from bgam.progress import progress_bar
 
 # A step turns the point by this angle. Near half a turn it would only flip the point's sign.
 LONGEST_STEP = 1.3
+# A trajectory doubles at most so many times.
+DEEPEST = 10
 # ArviZ's names for nutpie's statistics.
 STATISTICS = {
     "diverging": "diverging",
@@ -39,6 +41,7 @@ class Settings:
     target_accept: float
     progressbar: bool
     thin: int = 1
+    depth: int = DEEPEST
 
 
 def run_chains(
@@ -59,6 +62,7 @@ def run_chains(
         cores=settings.cores,
         seed=seed,
         target_accept=settings.target_accept,
+        maxdepth=settings.depth,
         # The target is nearly standard normal, and this integrator follows that part exactly.
         exact_normal_trajectory=True,
         max_step_size=LONGEST_STEP,

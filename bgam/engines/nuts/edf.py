@@ -9,6 +9,9 @@ from bgam.latent.model import LatentModel
 from bgam.posterior import Posterior
 from bgam.specification import Specification
 
+# The SDs within a sparse matrix take only so many of their draws, as each needs a new inverse.
+INVERSES = 10
+
 
 def edf_draws(spec: Specification, posterior: Posterior, count: int = 100) -> Floats:
     """Return each term's edf at evenly spaced draws of the hyperparameters: draws by terms.
@@ -33,7 +36,10 @@ def edf_draws(spec: Specification, posterior: Posterior, count: int = 100) -> Fl
         # Under a log link the weights have no prior mean, so they are taken at the prior's centre.
         delta, process = np.zeros_like(delta), None
     anchor = anchor_at_draws(model, z, delta, process)
-    edf = np.empty((len(some), len(spec.design.terms)))
+    terms, components = spec.design.terms, model.components
+    edf = np.tile([float(term.size) for term in terms], (len(some), 1))
+    inner = np.r_[0:0, *(p.weights for p in components.parts if p.local and model.layout.groups)]
+    held = np.ones(components.count)
     for i, point in enumerate(z):
         hyper, weights, _ = model.constrain(point)
         scale = 1.0
@@ -41,9 +47,13 @@ def edf_draws(spec: Specification, posterior: Posterior, count: int = 100) -> Fl
             scale = hyper["sigma"] ** -2
         elif not spec.latent:
             scale = float(np.exp(anchor.rates @ (point - anchor.centre)[model.familial]))
-        system = anchor.system.scaled(scale)
+        weights, system = weights / scale, anchor.system
+        if i % max(len(some) // INVERSES, 1) == 0:
+            held = weights
+        weights[inner] = held[inner]
         if not spec.normal_priors:
             system = system.stretched(np.sqrt(stretches[i]))
-        factor = model.algebra.factorise(system, weights)
-        edf[i] = model.components.degrees_of_freedom(factor, weights)[0]
-    return edf
+        lost = weights * model.algebra.factorise(system, weights).shrinkage()
+        for block, part in components.terms:
+            edf[i, terms.index(block.term)] -= lost[part.weights].sum()
+    return np.maximum(edf, 0.0)

@@ -3,7 +3,7 @@
 import ctypes
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -11,16 +11,23 @@ from scipy import sparse
 
 from bgam import symbolic as sym
 from bgam.arrays import Floats, Ints
+from bgam.engines.nuts import adjustment
 from bgam.engines.nuts.anchor import Anchor
+from bgam.engines.nuts.crossing import Crossing
+from bgam.engines.nuts.fields import fields_of
 from bgam.engines.nuts.kernel import entry, native, records
 from bgam.engines.nuts.other_priors import levels_record
-from bgam.engines.nuts.stages import Stage, divide, single_stage
+from bgam.engines.nuts.stages import Stage, divide, is_crossed, single_stage
 from bgam.errors import Problem
 from bgam.latent.bordered import Bordered, BorderedSystem
+from bgam.latent.factorisation import Algebra
 from bgam.latent.precision import Components
 from bgam.priors import Parameter
 from bgam.symbolic.machine import function_table
 from bgam.symbolic.program import assemble
+
+# So many directions may be stretched, and more while that costs less than reading the rows.
+FEWEST = 8
 
 
 class Packed(ABC):
@@ -57,28 +64,42 @@ class Packed(ABC):
     judged: Ints | slice = slice(None)
 
     def __init__(
-        self, components: Components, anchor: Anchor, kind: int, staged: bool, process: int = 0
+        self,
+        components: Components,
+        algebra: Algebra,
+        anchor: Anchor,
+        kind: int,
+        staged: bool,
+        process: int = 0,
     ) -> None:
-        self.components, self.anchor, self.kind = components, anchor, kind
+        self.components, self._algebra, self.anchor, self.kind = components, algebra, anchor, kind
         self.layout = layout = components.layout
-        # The kernel has its own factorisation, of the bordered form.
-        assert isinstance(anchor.system, BorderedSystem)
-        self._system, self._algebra = anchor.system, Bordered(components)
         self.integrated = kind == records.INTEGRATED
         self.full_dimension = len(anchor.centre) + layout.size + process
         self.dimension = len(anchor.centre) if self.integrated else self.full_dimension
-        frozen = layout, self._system, anchor.right
-        stages = [single_stage(*frozen)]
-        if staged:
-            stages = divide(*frozen, self._algebra.add(self._system.scaled(0.0), self._weights()))
+        crossing = Crossing(components, algebra, anchor) if staged and is_crossed(layout) else None
+        self._fields = fields_of(crossing) if crossing else []
+        stages = crossing.stages(self._weights()) if crossing else self._bordered_stages(staged)
         order = [np.concatenate([stage.border, stage.levels.T.ravel()]) for stage in stages]
+        order[1:1] = [field.order for field in self._fields]
         # The kernel's position of each layout position.
         self._position = np.argsort(np.concatenate(order))
         firsts = np.cumsum([0, *map(len, order)])
+        # Of a crossing's stages, only the first and a last factor's are exact.
+        self._inexact = range(firsts[1], firsts[-1 - (len(stages) > 1)] if crossing else 0)
+        firsts = np.delete(firsts, slice(1, 1 + len(self._fields)))
         self._stages = [
             self._stage(stage, first, len(stages[0].border))
             for stage, first in zip(stages, firsts, strict=False)
         ]
+
+    def _bordered_stages(self, staged: bool) -> list[Stage]:
+        system, right = self.anchor.system, self.anchor.right
+        assert isinstance(system, BorderedSystem)
+        if not staged:
+            return [single_stage(self.layout, system, right)]
+        prior = Bordered(self.components).add(system.scaled(0.0), self._weights())
+        return divide(self.layout, system, right, prior)
 
     @abstractmethod
     def to_beta(self, delta: Floats) -> Floats:
@@ -102,8 +123,14 @@ class Packed(ABC):
         design: records.RowArrays | None = None,
         serial: records.Serial | None = None,
         external: records.External | None = None,
+        leaning: bool = False,
     ) -> None:
-        """Make the kernel's record, with the parts of the likelihood that this kind has."""
+        """Make the kernel's record, with the parts of the likelihood that this kind has.
+
+        With `leaning`, the coefficients move with the hyperparameters as the gradient shows.
+        """
+        fields = [native.pack(field) for field in self._field_records]
+        kept = [f.tables.shape[1] + 2 * len(f.shares) + len(f.levels) for f in self._field_records]
         self._record = records.Record(
             0,
             self.kind,
@@ -111,13 +138,30 @@ class Packed(ABC):
             native.routines(),
             function_table(),
             hyper,
+            records.blank(records.Adjustment),
             np.array([native.pack(stage) for stage in self._stages], np.int64),
+            np.array(fields, np.int64, ndmin=2)[: len(fields)],
+            max(kept, default=0),
             design or records.blank(records.RowArrays),
             serial or records.blank(records.Serial),
             external or records.blank(records.External),
             self._bend(),
         )
         self.words: Ints = np.array(native.pack(self._record), np.int64)
+        m, own = len(hyper.centre), self._inexact
+        if own:
+            where, most = slice(m + own.start, m + own.stop), FEWEST + self.rows // len(own)
+            directions, sizes = adjustment.stretches(self._gradient, self.dimension, where, most)
+            self._adjust(first=own.start, directions=directions, stretches=sizes)
+        if leaning:
+            self._adjust(lean=adjustment.lean(self._gradient, self.dimension, m))
+
+    def _adjust(self, **changes: Any) -> None:
+        self._record = self._record._replace(adjustment=self._record.adjustment._replace(**changes))
+        self.words = np.array(native.pack(self._record), np.int64)
+
+    def _gradient(self, point: Floats) -> Floats:
+        return self.log_density(point)[1]
 
     def _hyper_record(
         self,
@@ -126,9 +170,19 @@ class Packed(ABC):
         values: list[Any],
         weights: int,
         rest: Any,
-        lean: Floats,
     ) -> records.Hyper:
         """Pack the kernel's `values`, and the `rest` of the log density, as functions of `zs`."""
+        self._field_records: list[records.Field] = []
+        count = weights
+        for field in self._fields:
+            spread, first = partial(self._spread, zs), self._position[field.order[0]]
+            sparse_prior = pack_coupling(field.precision, 0)
+            packed, scalars, volume = field.pack(
+                values[:count], values[weights], spread, first, weights, sparse_prior
+            )
+            self._field_records.append(packed)
+            values, rest = [*values[:weights], *scalars, *values[weights:]], rest + volume
+            weights += len(scalars)
         # The kernel gives every coordinate a normal prior; swap in the others.
         self._others: list[records.Levels] = []
         for prior in self.layout.coordinates.others(hyper):
@@ -148,14 +202,22 @@ class Packed(ABC):
             code([rest, *sym.gradient(linear, zs)], [*zs, *slopes]),
             weights,
             others[: len(self._others)],
-            lean,
         )
+
+    def _spread(self, zs: list[sym.Expr], expression: Any) -> tuple[float, float]:
+        """Return an expression's value at the anchor, and its SD to first order."""
+        both = sym.evaluator([expression, *sym.gradient(expression, zs)], zs)
+        value, *slopes = both(*self.anchor.centre)
+        return float(value), float(np.linalg.norm(np.array(slopes) @ self.anchor.root))
 
     @cached_property
     def _prior_shares(self) -> Floats:
         """The prior's share of each coordinate's precision, at the anchor."""
-        prior = self._algebra.add(self._system.scaled(0.0), self._weights()).diagonal()
-        return prior / (prior + np.maximum(self._system.diagonal(), 0.0))
+        weights = self._weights()
+        prior = weights @ self.components.diagonals
+        for part in self.components.coupled:
+            prior[part.index] = weights[part.weights] @ part.matrices.diagonal(axis1=1, axis2=2)
+        return prior / (prior + np.maximum(self.anchor.system.diagonal(), 0.0))
 
     def _stage(self, stage: Stage, first: int, leading: int) -> records.StageArrays:
         """Pack a stage. The first stage has `leading` coefficients in its border."""
@@ -234,7 +296,7 @@ def pack_coupling(matrix: sparse.csr_array, leading: int) -> records.Coupling:
     return records.Coupling(
         matrix[:, :leading].T.toarray(order="C"),
         rest.indptr[: len(rest.indptr) * bool(rest.nnz)].astype(np.int64),
-        rest.indices.astype(np.int64),
+        rest.indices.astype(np.int32),
         rest.data.astype(float),
     )
 

@@ -17,9 +17,10 @@ from bgam.specification import UNPENALISED_SD, Specification
 from bgam.threads import available_cores, one_blas_thread
 
 with announce():
-    from bgam.engines.nuts.chains import Settings, run_chains
+    from bgam.engines.nuts.chains import DEEPEST, Settings, run_chains
     from bgam.engines.nuts.packed import Packed
     from bgam.engines.nuts.shaped import ShapedTarget
+    from bgam.engines.nuts.stages import is_crossed
     from bgam.engines.nuts.target import Target
 
 TUNE = 300
@@ -30,6 +31,9 @@ FEW_ROWS = 300
 FEW_STEPS = 40
 # A shape's posterior is far from normal on any number of rows.
 SHAPED = 0.99
+# Until the scales are adapted, a few trajectories run to their limit. Beside many levels those
+# would be a fifth of the work, so a first run there has this limit on the doublings.
+SHALLOW = 6
 # The acceptance rates that repairs aim for, one after the other.
 CAUTION = (0.95, 0.99, 0.999)
 # Where a link has a limit, this share of divergent draws means that the posterior leans on it.
@@ -68,6 +72,8 @@ def sample(
             # A wide prior against the wall of separated data always ends up needing small steps.
             settings = replace(settings, target_accept=CAUTION[1])
         target = ShapedTarget.first(spec, model, anchor) if spec.shaped else Target(model, anchor)
+        if is_crossed(model.layout):
+            settings = replace(settings, depth=SHALLOW)
         run = run_checked(target, settings, seed, int(rough or spec.shaped))
     hyper = {**run.hyper, **spec.fixed_draws(run.size)}
     beta = Signed(spec).applied(run.beta)
@@ -161,7 +167,8 @@ def _cautious(
     thin = min(thin, max(int(AFFORDABLE / work), 2 * attempt + 2))
     if thin > 1:
         changes.append(f"chains {thin} times as long, thinned")
-    settings = replace(settings, tune=max(settings.tune, 500), target_accept=accept, thin=thin)
+    tune = max(settings.tune, 500)
+    settings = replace(settings, tune=tune, target_accept=accept, thin=thin, depth=DEEPEST)
     return settings, " and ".join(changes)
 
 

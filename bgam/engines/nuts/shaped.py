@@ -18,6 +18,7 @@ from bgam.engines.cones import impose
 from bgam.engines.nuts.anchor import Anchor, anchor_at_draws
 from bgam.engines.nuts.kernel import records
 from bgam.engines.nuts.packed import code
+from bgam.engines.nuts.stages import SMALL_FACTOR
 from bgam.engines.nuts.target import Target, anchor_weights
 from bgam.engines.shapes import Signed
 from bgam.latent.bordered import BorderedSystem
@@ -75,7 +76,10 @@ class ShapedTarget(Target):
     @classmethod
     def first(cls, spec: Specification, free: LatentModel, anchor: Anchor) -> "ShapedTarget":
         """Make a rough start from the anchor of the `free` model, which has no shapes."""
-        model, signed = LatentModel(spec, proper=True, stand_in=True, small=24), Signed(spec)
+        model, signed = (
+            LatentModel(spec, proper=True, stand_in=True, small=SMALL_FACTOR),
+            Signed(spec),
+        )
         rng = np.random.default_rng(0)
         weights, scale = anchor_weights(free, anchor)
         factor = free.algebra.factorise(anchor.system, weights)

@@ -4,9 +4,12 @@ One stage is the exact factorisation of ``H``, which costs the cube of the borde
 Where a second grouping factor makes the border wide, each large factor becomes a stage of its
 own, drawn given the stages before it. The earlier ones see it as it is at the anchor. Many levels
 settle their variances, so that is close; and any such map leaves the posterior exact.
+`crossing` makes the stages where even one dense matrix of a factor's levels is too large.
 """
 
+from collections import Counter
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 from scipy import linalg, sparse
@@ -14,9 +17,16 @@ from scipy import linalg, sparse
 from bgam.arrays import Floats, Ints
 from bgam.latent.arrangement import Arrangement
 from bgam.latent.bordered import BorderedSystem
+from bgam.specification import Specification
 
 # A factor needs the first number of levels to be a stage. From the second, stages cost no mixing.
 MANY_LEVELS, VERY_MANY_LEVELS = 30, 200
+# Up to so many, a second factor's levels are mixed by a dense rotation.
+ROTATED = 300
+# The anchor's algebra is dense for up to so many random effects outside the largest factor.
+DENSE = 1500
+# Up to this many coefficients, a grouping factor is quicker as part of the border.
+SMALL_FACTOR = 24
 # The cost of a row's density, measured in the operations of a factorisation.
 ROW = 80
 UNMIXED: Floats = np.empty((0, 0))
@@ -52,9 +62,27 @@ def single_stage(layout: Arrangement, system: BorderedSystem, right: Floats) -> 
     return Stage(np.arange(layout.border), levels, system, right)
 
 
+def is_crossed(layout: Arrangement) -> bool:
+    """Whether the stages must do without a rotation, as those of a `Crossing` do."""
+    return bool(layout.groups) or any(len(levels) > ROTATED for levels in layout.border_factors)
+
+
+def smallest_apart(spec: Specification) -> int | None:
+    """Return the `Arrangement`'s ``small``, which if None lets the anchor's algebra be sparse."""
+    sizes: Counter[str] = Counter()
+    levels = {}
+    for term in spec.design.terms:
+        if term.grouping is not None:
+            sizes[term.grouping.label] += term.size
+            levels[term.grouping.label] = term.size // term.width
+    others = [label for label, _ in sizes.most_common()[1:]]
+    large = any(levels[f] > ROTATED for f in others) or sum(sizes[f] for f in others) > DENSE
+    return None if large else SMALL_FACTOR
+
+
 def worth_dividing(layout: Arrangement, integrable: bool, rows: float) -> bool:
     """Whether stages are quicker, given the rows' cost. They give up integrating out."""
-    if layout.subjects >= VERY_MANY_LEVELS and not integrable:
+    if layout.groups or (layout.subjects >= VERY_MANY_LEVELS and not integrable):
         return True
     factoring = (layout.subjects * layout.width + layout.border) * layout.border**2
     return layout.subjects >= MANY_LEVELS and factoring > rows
@@ -68,7 +96,7 @@ def divide(
     cross = np.concatenate([system.cross, right[p:].reshape(*whole.levels.shape, 1)], axis=2)
     solved = np.linalg.solve(system.local + prior.local, cross).reshape(-1, p + 1)
     cross = system.cross.reshape(len(solved), p)
-    stages = [_levels_alone(whole.levels, system.local, right[p:], cross, UNMIXED)]
+    stages = [levels_alone(whole.levels, system.local, right[p:], cross, UNMIXED)]
     # The Schur complement, with the right-hand side as a last column.
     schur = np.column_stack([system.border, right[:p]]) - cross.T @ solved
     remaining = whole.border
@@ -87,18 +115,21 @@ def divide(
         if rotation.size:
             means = np.tensordot(rotation.T, means, axes=1)
         pulls = ((local + prior.border[np.ix_(levels[0], levels[0])]) @ means).reshape(-1, p + 1)
-        stages.append(_levels_alone(levels, local, pulls[:, p], pulls[:, :p], rotation))
-    size = len(remaining)
-    first = BorderedSystem(
-        schur[np.ix_(remaining, remaining)], np.empty((0, 0, size)), np.empty((0, 0, 0))
-    )
-    stages.append(Stage(remaining, np.empty((0, 0), np.int64), first, schur[remaining, p]))
+        stages.append(levels_alone(levels, local, pulls[:, p], pulls[:, :p], rotation))
+    stages.append(border_alone(remaining, schur[np.ix_(remaining, remaining)], schur[remaining, p]))
     return stages[::-1]
 
 
-def _levels_alone(
-    levels: Ints, local: Floats, right: Floats, coupling: Floats, rotation: Floats
+def border_alone(border: Ints, information: Floats, right: Floats) -> Stage:
+    """Return a first stage without levels."""
+    system = BorderedSystem(information, np.empty((0, 0, len(border))), np.empty((0, 0, 0)))
+    return Stage(border, np.empty((0, 0), np.int64), system, right)
+
+
+def levels_alone(
+    levels: Ints, local: Floats, right: Floats, coupling: Any, rotation: Floats
 ) -> Stage:
+    """Return a later stage, which has no border of its own."""
     system = BorderedSystem(np.empty((0, 0)), np.empty((*levels.shape, 0)), local)
     return Stage(levels.ravel()[:0], levels, system, right, sparse.csr_array(coupling), rotation)
 

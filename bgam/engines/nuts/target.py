@@ -43,22 +43,16 @@ class Target(Packed):
         if spec.series is not None:
             self.kind = records.LATENT if spec.latent else records.CORRELATED
         process = len(spec.response.y) * spec.latent
-        super().__init__(model.components, anchor, self.kind, staged, process)
+        super().__init__(model.components, model.algebra, anchor, self.kind, staged, process)
         self.parameters = dict(zip(model.keys, spec.parameters, strict=True))
         self.walled = bool(spec.family.walls)
 
-        m = len(anchor.centre)
-        self._lean = np.zeros((m * spec.scaled_errors, layout.size))
         row_program, row_data, row_scalars = self._row_program()
         series = int(np.isin(row_program.code[:, 0], SUMMED).sum())
         self.rows = 0 if self.integrated else len(spec.response.y) * (1 + SERIES_COST * series)
-        self._seal(self._hyper(row_scalars), self._design(row_program, row_data), self._serial())
-        if spec.scaled_errors:
-            # The correlations move sigma's coefficients, which frozen weights cannot follow. As
-            # the curvature in u is about 1, the change of its slope along x is how far they move.
-            for lean, step in zip(self._lean, np.eye(m, self.dimension) / 2, strict=True):
-                change = self.log_density(step)[1] - self.log_density(-step)[1]
-                lean[:] = np.nan_to_num(change[m:], posinf=0.0, neginf=0.0)
+        hyper, design = self._hyper(row_scalars), self._design(row_program, row_data)
+        # The correlations move sigma's coefficients, which frozen weights cannot follow.
+        self._seal(hyper, design, self._serial(), leaning=spec.scaled_errors)
 
     @override
     def to_beta(self, delta: Floats) -> Floats:
@@ -106,7 +100,7 @@ class Target(Packed):
             values += [hyper[LATENT_SD], *spec.series.decay(hyper), gain]
         elif spec.series is not None:
             values += spec.series.natural(hyper)
-        return self._hyper_record(zs, hyper, values, len(weights), rest, self._lean)
+        return self._hyper_record(zs, hyper, values, len(weights), rest)
 
     @override
     def _weights(self) -> Floats:
@@ -114,7 +108,7 @@ class Target(Packed):
 
     def _mean(self) -> Floats:
         """Return the coordinates at the anchor, as the likelihood takes them."""
-        return self._algebra.factorise(self._system, self._weights()).solve(self.anchor.right)
+        return self._algebra.factorise(self.anchor.system, self._weights()).solve(self.anchor.right)
 
     def _design(self, program: records.Code, data: list[Floats]) -> records.RowArrays:
         layout = self.model.layout
@@ -142,8 +136,9 @@ class Target(Packed):
                 tile[columns, : len(rows)] = rows.T
 
         def stack(rows: list[Any], kind: type) -> Any:
-            return np.ascontiguousarray(np.concatenate([np.empty((0, n), kind), *rows]))
+            return np.ascontiguousarray(np.concatenate([np.empty((0, n), kind), *rows]), kind)
 
+        values = stack([piece.values.T for piece in grouped], float)
         return records.RowArrays(
             tiles[:0].astype(float) if large else tiles,
             tiles if large else tiles[:0].astype(np.float32),
@@ -151,8 +146,9 @@ class Target(Packed):
             self._position[coefficients],
             centre[coefficients],
             np.array([piece.predictor for piece in grouped for _ in piece.index[0]], np.int64),
-            stack([self._position[piece.index][piece.codes].T for piece in grouped], np.int64),
-            stack([piece.values.T for piece in grouped], float),
+            stack([self._position[piece.index][piece.codes].T for piece in grouped], np.int32),
+            values,
+            (values != values[:, :1]).any(axis=1).astype(np.int64),
             offsets,
             stack([column[None] for column in data], float),
             program,

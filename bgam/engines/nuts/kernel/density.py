@@ -11,11 +11,12 @@ import numpy as np
 from numba import carray
 
 from bgam.arrays import Floats, Ints
-from bgam.engines.nuts.kernel import blocks, levels, process, transport
-from bgam.engines.nuts.kernel.native import call, inner, unpack
+from bgam.engines.nuts.kernel import blocks, field, levels, process, transport
+from bgam.engines.nuts.kernel.native import PLAIN, TRANSPOSED, call, inner, multiply, unpack
 from bgam.engines.nuts.kernel.records import (
     CORRELATED,
     EXTERNAL,
+    FIELD,
     INDEPENDENT,
     INTEGRATED,
     LATENT,
@@ -23,6 +24,7 @@ from bgam.engines.nuts.kernel.records import (
     MAP,
     RECORD,
     STAGE,
+    Adjustment,
     Code,
     External,
     RowArrays,
@@ -127,10 +129,22 @@ def _external(
 
 
 @inner
+def _stretch(adjustment: Adjustment, blas: Ints, vector: Floats) -> None:
+    """Stretch a vector in place. The map is symmetric, so it passes a gradient back too."""
+    _, first, directions, stretches = adjustment
+    count, along, own = len(stretches), np.empty(len(stretches)), vector[first:]
+    multiply(blas, np.int64(TRANSPOSED), count, directions, 1.0, own, 0.0, along)
+    for j in range(count):
+        along[j] *= stretches[j]
+    multiply(blas, np.int64(PLAIN), count, directions, 1.0, along, 1.0, own)
+
+
+@inner
 def evaluate(dimension: int, point: Any, slope: Any, value: Any, record: Any) -> int:
     """Write the log density at `point` and its gradient; return nutpie's status code."""
-    fields = unpack(record, RECORD)
-    only_map, kind, size, blas, functions, hyper, stages, design, serial, external, bend = fields
+    model = unpack(record, RECORD)
+    only_map, kind, size, blas, functions, hyper, adjustment, stages, fields = model[:9]
+    design, serial, external, bend = model.design, model.serial, model.external, model.bend
     x, out = carray(point, np.int64(dimension)), carray(slope, np.int64(dimension))
     m, count = len(hyper.centre), len(hyper.forward.outputs)
     inputs = np.zeros(m + count)
@@ -143,24 +157,24 @@ def evaluate(dimension: int, point: Any, slope: Any, value: Any, record: Any) ->
 
     integrated = kind == INTEGRATED and not only_map
     delta, gradient = np.empty(size), np.zeros(size)
-    normals, lean = x[m:], hyper.lean
-    if len(lean):
+    normals, lean = x[m:], adjustment.lean
+    if len(lean) or len(adjustment.stretches):
         normals = normals.copy()
-        for j in range(m):
-            for i in range(size):
-                normals[i] += lean[j, i] * x[j]
+        multiply(blas, np.int64(PLAIN), len(lean), lean, 1.0, x, 1.0, normals)
+        _stretch(adjustment, blas, normals)
     straight = normals
     if len(hyper.others):
         normals = normals.copy()
     for row in hyper.others:
         other = unpack(row.ctypes.data, LEVELS)
         levels.update(other, other.bend, functions, values, slopes, straight, normals)
-    states = [
-        transport.forward(
-            unpack(words.ctypes.data, STAGE), blas, values, own[0], integrated, normals, delta
-        )
-        for words in stages
-    ]
+    states, kept = [], np.zeros((len(fields), model.kept))
+    for k in range(len(stages)):
+        stage = unpack(stages[k].ctypes.data, STAGE)
+        states.append(transport.forward(stage, blas, values, own[0], integrated, normals, delta))
+        for j in range(0 if k else len(fields)):
+            regions = unpack(fields[j].ctypes.data, FIELD)
+            field.forward(regions, blas, values, normals, delta, kept[j])
     total, bent = 0.0, 0 if only_map else len(bend.places)
     before = np.empty(2 * bent)
     if bent:
@@ -193,6 +207,11 @@ def evaluate(dimension: int, point: Any, slope: Any, value: Any, record: Any) ->
         other = unpack(row.ctypes.data, LEVELS)
         total += levels.update(other, other.ratio, functions, values, slopes, delta, gradient)
     for k in range(len(stages) - 1, -1, -1):
+        for j in range(0 if k else len(fields)):
+            regions = unpack(fields[j].ctypes.data, FIELD)
+            total += field.backward(
+                regions, blas, values, normals, delta, kept[j], gradient, out[m:], slopes
+            )
         stage = unpack(stages[k].ctypes.data, STAGE)
         log_prior, by_scale = transport.backward(
             stage, blas, values, own[0], integrated, states[k], gradient, out[m:], slopes
@@ -209,8 +228,9 @@ def evaluate(dimension: int, point: Any, slope: Any, value: Any, record: Any) ->
         out[j] = 0.0
         for i in range(m):
             out[j] += hyper.root[i, j] * rest[1 + i]
-    for j in range(len(lean)):
-        out[j] += blocks.dot(lean, j, out[m : m + size].reshape((1, size)), 0)
+    if len(adjustment.stretches):
+        _stretch(adjustment, blas, out[m:])
+    multiply(blas, np.int64(TRANSPOSED), len(lean), lean, 1.0, out[m:], 1.0, out)
     finite = math.isfinite(check)
     for i in range(len(out)):
         finite &= math.isfinite(out[i])

@@ -49,7 +49,7 @@ def pack(value: Any) -> list[int]:
         return [word for field in value for word in pack(field)]
     if isinstance(value, np.ndarray):
         assert value.flags.c_contiguous
-        assert value.dtype in (np.float64, np.float32, np.int64)
+        assert value.dtype in (np.float64, np.float32, np.int64, np.int32)
         return [value.ctypes.data, *value.shape]
     return [int(value)]
 

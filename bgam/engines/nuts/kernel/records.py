@@ -17,8 +17,11 @@ type Vector = Floats
 type Matrix = Floats
 type Cube = Floats
 type ShortCube = NDArray[np.float32]
+type ShortMatrix = NDArray[np.float32]
 type IntVector = Ints
+type ShortIntVector = NDArray[np.int32]
 type IntMatrix = Ints
+type ShortIntMatrix = NDArray[np.int32]
 
 # What the likelihood is made of.
 INTEGRATED, INDEPENDENT, CORRELATED, LATENT, EXTERNAL = range(5)
@@ -37,10 +40,10 @@ class Hyper(NamedTuple):
     """The hyperparameters: ``z = centre + root @ x``, and what depends on them.
 
     `forward` maps z to the *values*. The first `weights` of them are the components' weights times
-    ``scale**2``, and the scalars of the packed `Levels` in each row of `others`. Then come
-    ``scale``, the scalars of the rows, and those of the series. `backward` maps z and the
-    derivatives in the values to the rest of the log density and its derivatives in z. Unless
-    `lean` is empty, ``x @ lean`` is added to the standard normals that give the coefficients.
+    ``scale**2``, and the scalars of each `Field` and of the packed `Levels` in each row of
+    `others`. Then come ``scale``, the scalars of the rows, and those of the series. `backward` maps
+    z and the derivatives in the values to
+    the rest of the log density and its derivatives in z.
     """
 
     centre: Vector
@@ -49,7 +52,19 @@ class Hyper(NamedTuple):
     backward: Code
     weights: int
     others: IntMatrix
+
+
+class Adjustment(NamedTuple):
+    """A fixed linear map of the standard normals that give the coefficients.
+
+    Unless `lean` is empty, ``x @ lean`` is added to them. Then those from `first` on grow by
+    `stretches` along each of the orthonormal rows of `directions`.
+    """
+
     lean: Matrix
+    first: int
+    directions: Matrix
+    stretches: Vector
 
 
 class Levels(NamedTuple):
@@ -103,7 +118,7 @@ class Coupling(NamedTuple):
 
     dense: Matrix
     starts: IntVector
-    columns: IntVector
+    columns: ShortIntVector
     entries: Vector
 
 
@@ -117,6 +132,30 @@ class StageArrays(NamedTuple):
     rotation: Matrix
 
 
+class Field(NamedTuple):
+    """A map's n regions, whose effects start at `first` and whose `scalars` start among the values.
+
+    Each row of `factors` has one B-spline's part of ``L`` below its unit diagonal, compressed by
+    columns. Each row of `tables` has one product of B-splines' part of four things: the logs of
+    ``D^-1/2``, the mean where the border is at its `centre`, a gain for each row of the
+    `regression` on the border, and the log precision of each island's mean under `shares`.
+    `levels` gives what must be taken from each of the `islands` to meet the constraints.
+    """
+
+    first: int
+    scalars: int
+    starts: IntVector
+    columns: ShortIntVector
+    factors: ShortMatrix
+    tables: Matrix
+    regression: Matrix
+    centre: Vector
+    islands: IntVector
+    levels: Matrix
+    shares: Vector
+    prior: Coupling
+
+
 class RowArrays(NamedTuple):
     """The rows.
 
@@ -124,8 +163,9 @@ class RowArrays(NamedTuple):
     ``starts[k]``, a multiple of 4, and `dense` gives their coefficients. A large design is in
     `short_tiles` instead. They multiply the coefficients' distance from a `centre`, whose own
     effect is in `offsets`. Each grouped column has a predictor and, in every row, a coefficient
-    and a value. `density` maps the predictors, `data` and the scalars to the log density and its
-    derivatives in the predictors and the scalars.
+    and a value; unless that `varies`, only the first tile's are read. `density` maps the
+    predictors, `data` and the scalars to the log density and its derivatives in the predictors and
+    the scalars.
     """
 
     tiles: Cube
@@ -134,8 +174,9 @@ class RowArrays(NamedTuple):
     dense: IntVector
     centre: Vector
     predictors: IntVector
-    coefficients: IntMatrix
+    coefficients: ShortIntMatrix
     values: Matrix
+    varies: IntVector
     offsets: Matrix
     data: Matrix
     density: Code
@@ -195,7 +236,8 @@ class Bend(NamedTuple):
 class Record(NamedTuple):
     """Everything. With `only_map` set, the kernel returns coefficients in place of a gradient.
 
-    There are `size` coefficients, and each row of `stages` is a packed `StageArrays`.
+    There are `size` coefficients, and each row of `stages` is a packed `StageArrays`. The packed
+    `fields` come after the first stage, and each keeps up to `kept` numbers for the way back.
     """
 
     only_map: int
@@ -204,7 +246,10 @@ class Record(NamedTuple):
     blas: IntVector
     functions: IntVector
     hyper: Hyper
+    adjustment: Adjustment
     stages: IntMatrix
+    fields: IntMatrix
+    kept: int
     design: RowArrays
     serial: Serial
     external: External
@@ -217,8 +262,11 @@ _PLAIN = {
     Matrix: types.float64[:, ::1],
     Cube: types.float64[:, :, ::1],
     ShortCube: types.float32[:, :, ::1],
+    ShortMatrix: types.float32[:, ::1],
     IntVector: types.int64[::1],
+    ShortIntVector: types.int32[::1],
     IntMatrix: types.int64[:, ::1],
+    ShortIntMatrix: types.int32[:, ::1],
 }
 
 
@@ -235,4 +283,5 @@ def _numba_type(hint: object) -> types.Type:
     return types.NamedTuple([_numba_type(field) for field in get_type_hints(hint).values()], hint)
 
 
-RECORD, STAGE, MAP, LEVELS = map(_numba_type, (Record, StageArrays, LinearMap, Levels))
+RECORD, STAGE, FIELD = map(_numba_type, (Record, StageArrays, Field))
+MAP, LEVELS = map(_numba_type, (LinearMap, Levels))

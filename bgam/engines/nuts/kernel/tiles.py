@@ -78,7 +78,7 @@ def sweep(
     first step reads its input from `whole`, and one that stops early leaves its output there.
     """
     tiles, short_tiles, starts, dense, centre, predictors, coefficients, values = design[:8]
-    offsets, data, density = design.offsets, design.data, design.density
+    varies, offsets, data, density = design.varies, design.offsets, design.data, design.density
     count, n = offsets.shape
     size, outputs = tiles.shape[2], density.outputs
     registers = np.zeros((density.registers, size))
@@ -106,13 +106,10 @@ def sweep(
                         short_tiles[t], starts[k], starts[k + 1], own, registers[k], short_spare
                     )
             for j in range(len(predictors)):
-                eta, where, by = (
-                    registers[predictors[j]],
-                    coefficients[j, start:],
-                    values[j, start:],
-                )
+                eta, where = registers[predictors[j]], coefficients[j, start:]
+                by = values[j, start * varies[j] :]
                 for i in range(width):
-                    eta[i] += by[i] * delta[np.uint64(where[i])]
+                    eta[i] += by[i] * delta[np.uint32(where[i])]
         if steps & DENSITY:
             for j in range(len(data)):
                 _copy(registers, count + j, 0, data, j, start, width)
@@ -133,9 +130,9 @@ def sweep(
                     )
             for j in range(len(predictors)):
                 score, where = registers[predictors[j]], coefficients[j, start:]
-                by = values[j, start:]
+                by = values[j, start * varies[j] :]
                 for i in range(width):
-                    gradient[np.uint64(where[i])] += by[i] * score[i]
+                    gradient[np.uint32(where[i])] += by[i] * score[i]
         else:
             for k in range(count):
                 _copy(whole, k, start, registers, k, 0, width)

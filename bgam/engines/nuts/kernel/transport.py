@@ -31,7 +31,7 @@ def given(coupling: Coupling, blas: Ints, delta: Floats, right: Floats) -> Float
     for i in range(len(starts) - 1):
         total = 0.0
         for t in range(np.uint64(starts[i]), np.uint64(starts[i + 1])):
-            total += entries[t] * delta[np.uint64(columns[t])]
+            total += entries[t] * delta[np.uint32(columns[t])]
         flat[i] -= total
     return result
 
@@ -43,7 +43,7 @@ def pass_back(coupling: Coupling, blas: Ints, solved: Floats, gradient: Floats) 
     multiply(blas, np.int64(TRANSPOSED), len(dense), dense, -1.0, solved, 1.0, gradient)
     for i in range(len(starts) - 1):
         for t in range(np.uint64(starts[i]), np.uint64(starts[i + 1])):
-            gradient[np.uint64(columns[t])] -= entries[t] * solved[i]
+            gradient[np.uint32(columns[t])] -= entries[t] * solved[i]
 
 
 @inner
