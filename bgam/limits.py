@@ -62,6 +62,15 @@ def check_crossed(dense: int, local: int, obstacle: str) -> None:
     check_memory(8 * (6 * dense**2 + 3 * local * dense), what, remedy)
 
 
+def check_regions(label: str, regions: int) -> None:
+    """Refuse to put a large map's regions in a dense matrix."""
+    if regions > BASIS_SIZE:
+        raise BgamError(
+            f"{label} has {regions:,} regions, and this needs them in a dense matrix, for which "
+            f"the limit is {BASIS_SIZE:,}. Use fit('reml'), or a coarser map."
+        )
+
+
 def check_size(rows: int, blocks: list[tuple[str, int, int, str | None]]) -> None:
     """Refuse a model that is too large to fit.
 

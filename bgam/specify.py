@@ -85,6 +85,7 @@ def unsized(
             factors=correlation.factors if correlation else (),
             numerics=correlation.numerics if correlation else (),
             implied=[f"sigma ~ C(`{visit}`)"] if visit else (),
+            serial=correlation is not None,
         )
 
         def plan(choices: Choices | None) -> tuple[Design, list[FreeBasis]]:

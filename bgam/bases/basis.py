@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -123,6 +123,8 @@ class Basis(Functions):
         The number of covariates that the basis can take at once.
     takes_factor
         Whether the covariate is a factor, passed as the codes of its levels.
+    has_neighbours
+        Whether it gives `neighbours`, so that many regions need no dense columns.
     keeps_coordinates
         Whether a tensor product should use the coefficients as they are. Otherwise a margin of
         one covariate is re-expressed as its values at evenly spaced points.
@@ -139,6 +141,7 @@ class Basis(Functions):
     options: ClassVar[tuple[str, ...]] = ()
     most_covariates: ClassVar[int] = 1
     takes_factor: ClassVar[bool] = False
+    has_neighbours: ClassVar[bool] = False
     keeps_coordinates: ClassVar[bool] = False
     splits_penalty: ClassVar[bool] = False
     second_order: ClassVar[bool] = False
@@ -166,6 +169,11 @@ class Basis(Functions):
     @abstractmethod
     def penalties(self) -> Sequence[tuple[Floats, int]]:
         """Return each positive semi-definite penalty matrix, at any scale, with its rank."""
+
+    @classmethod
+    def neighbours(cls, context: Context) -> tuple[tuple[str, ...], Any]:
+        """Return all the regions, and the sparse Laplacian of their graph."""
+        raise NotImplementedError
 
     def all_levels(self) -> tuple[str, ...] | None:
         """List its factor's levels, the data's first, if it knows some that the data lack."""

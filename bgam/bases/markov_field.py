@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
+from scipy import sparse
 
-from bgam.arrays import Floats
+from bgam import limits
 from bgam.bases.basis import StoredBasis
 from bgam.bases.context import Context, is_number
 from bgam.bases.lookup import Lookup
@@ -19,7 +20,7 @@ class MarkovField(StoredBasis):
 
     name = "mrf"
     options = ("xt", "knots")
-    takes_factor = True
+    takes_factor = has_neighbours = True
     keeps_coordinates = True
 
     regions: tuple[str, ...]
@@ -29,14 +30,24 @@ class MarkovField(StoredBasis):
         return self.regions
 
     @classmethod
-    def learn(cls, context: Context) -> Self:
-        """Penalise the squared differences between neighbours."""
+    def neighbours(cls, context: Context) -> tuple[tuple[str, ...], sparse.csr_array]:
+        """Return the penalty on the squared differences between neighbours, with the regions."""
         regions, adjacent = _adjacency(context)
-        count = len(adjacent)
-        penalty = np.diag(adjacent.sum(axis=1)) - adjacent
-        islands = int((np.linalg.eigvalsh(penalty) < 1e-9).sum())
-        if islands == count:
+        if not adjacent.nnz:
             raise context.refuse('no region has a neighbour. Use bs="re" for unrelated regions.')
+        return regions, sparse.csr_array(sparse.diags_array(adjacent.sum(axis=1)) - adjacent)
+
+    @classmethod
+    def learn(cls, context: Context) -> Self:
+        """Give each region, or each of the smoothest patterns, a column."""
+        regions, laplacian = cls.neighbours(context)
+        if (count := len(regions)) > limits.BASIS_SIZE:
+            raise context.refuse(
+                f"the map has {count:,} regions. The limit is {limits.BASIS_SIZE:,}, unless it is "
+                "a plain s() without k, by, fx, id, pc or select, in a model with one linear "
+                "predictor, no correlation structure and no hazard."
+            )
+        penalty, islands = laplacian.toarray(), sparse.csgraph.connected_components(laplacian)[0]
         k = count if context.k is None else context.whole("k", context.k, islands + 1, count)
         if k == count:
             return cls(Lookup(np.eye(count)), (penalty,), (count - islands,), regions)
@@ -71,7 +82,7 @@ def _key(region: Any) -> str:
     return str(region).removesuffix(".0")
 
 
-def _adjacency(context: Context) -> tuple[tuple[str, ...], Floats]:
+def _adjacency(context: Context) -> tuple[tuple[str, ...], sparse.csr_array]:
     """List the regions, those of the data first, and mark the pairs of neighbours."""
     listed = {
         _key(region): list(others)
@@ -87,7 +98,7 @@ def _adjacency(context: Context) -> tuple[tuple[str, ...], Floats]:
         )
     regions = levels + sorted(set(listed) - set(levels))
     position = {region: index for index, region in enumerate(regions)}
-    adjacent = np.zeros((context.limit(len(regions)),) * 2)
+    pairs: list[tuple[int, int]] = []
     order = list(listed)
     # R's lists give neighbours by position, counted from 1. Labels win where both would fit.
     everyone = [other for others in listed.values() for other in others]
@@ -101,9 +112,10 @@ def _adjacency(context: Context) -> tuple[tuple[str, ...], Floats]:
                 f"{listing(strangers)}, listed next to {region!r}, has no entry of its own in the "
                 "neighbour list. Add one, or correct the name."
             )
-        adjacent[position[region], [position[name] for name in names]] = 1.0
-    np.fill_diagonal(adjacent, 0.0)
-    for one, other in np.argwhere(adjacent > adjacent.T)[:1]:
+        pairs += [(position[region], position[name]) for name in set(names) - {region}]
+    places = tuple(np.array(pairs, np.int32).reshape(-1, 2).T)
+    adjacent = sparse.csr_array((np.ones(len(pairs)), places), (len(regions),) * 2)
+    for one, other in np.transpose((adjacent > adjacent.T).nonzero())[:1]:
         raise context.refuse(
             f"{regions[one]!r} lists {regions[other]!r} as a neighbour, but not the other way "
             "round. List each pair under both regions."

@@ -64,6 +64,7 @@ def plan_design(
     factors: Sequence[str] = (),
     numerics: Sequence[str] = (),
     implied: Sequence[str] = (),
+    serial: bool = False,
 ) -> tuple[Plan, RawResponse]:
     """Read the formulas against the data. The plan then learns the terms, for any `Choices`.
 
@@ -83,6 +84,8 @@ def plan_design(
         Further columns in use, which join the mask of missing values.
     implied
         Further formulas, each of which gives way to the user's own for its parameter.
+    serial
+        Whether the model has a correlation structure.
     """
     _check_arguments(formula, weights, knots, select)
     formulas = (formula,) if isinstance(formula, str) else tuple(formula)
@@ -117,7 +120,8 @@ def plan_design(
 
     def plan(choices: Choices | None) -> tuple[Design, list[FreeBasis]]:
         sample.notes[:] = remarks
-        built, sizes = _learn(predictors, roles, knots or {}, bool(select), choices)
+        fields = len(predictors) == 1 and not (running or serial)
+        built, sizes = _learn(predictors, roles, knots or {}, bool(select), choices, fields)
         design = Design(
             formulas=formulas,
             terms=tuple(term for term, _ in built),
@@ -275,6 +279,7 @@ def _learn(
     knots: Mapping[str, Any],
     select: bool,
     choices: Choices | None,
+    fields: bool,
 ) -> tuple[list[tuple[Term, Floats]], Sizes]:
     """Make every term, in order, with its values."""
     parametric = {each.name: each.parametric() for each in predictors}
@@ -286,7 +291,9 @@ def _learn(
         if found and requests
     }
     knots = _encoded(knots, requests, roles.sample)
-    learned, sizes = build_smooths(requests, roles.variables, unpenalised, knots, select, choices)
+    learned, sizes = build_smooths(
+        requests, roles.variables, unpenalised, knots, select, choices, fields
+    )
     smooths, built = iter(learned), []
     for each in predictors:
         built += parametric[each.name]

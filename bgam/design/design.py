@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from bgam.arrays import Floats, Ints
 from bgam.bases.product import spans
@@ -154,6 +155,10 @@ class Design:
     @staticmethod
     def effect(levelled: Any, values: Floats) -> Any:
         """Multiply a term's values by what `levelled` gives."""
+        if sparse.issparse(values):
+            # A map's rows have equally many entries, and a tensor can be indexed by them.
+            held, rows = sparse.csr_array(values), (len(values), -1)
+            return (levelled[held.indices.reshape(rows)] * held.data.reshape(rows)).sum(axis=1)
         return levelled.dot(values.T) if levelled.ndim == 1 else (levelled * values).sum(axis=1)
 
     def without(self, predictor: str) -> Design:

@@ -10,6 +10,7 @@ import numpy as np
 
 from bgam import limits
 from bgam.design.data.covariate import Factor, Numeric, columns_read
+from bgam.design.smooths.field import may_be_field
 from bgam.design.smooths.schemes import scheme_of
 from bgam.design.smooths.smooth_term import SmoothRequest
 from bgam.design.smooths.tensor import split_margins
@@ -221,7 +222,9 @@ def estimated_width(request: SmoothRequest) -> int:
 
     count = sum(isinstance(each, Numeric) for each in request.covariates)
     levels = math.prod(len(each.levels) for each in request.covariates if isinstance(each, Factor))
-    if request.function == "s":
+    if may_be_field(request):
+        width = 1  # Or else its basis has a limit of its own.
+    elif request.function == "s":
         default = (levels, 10, 30, 110)[min(count, 3)]
         given = (size(k, default) for k in as_tuple(request.options.get("k")))
         width = max(given, default=default) * (levels if count else 1)

@@ -14,6 +14,7 @@ from scipy import linalg, sparse
 
 from bgam.arrays import Bools, Floats, Ints
 from bgam.design.term_priors import prior_of
+from bgam.design.terms.field import constraints_of
 from bgam.design.terms.grouping import by_level
 from bgam.design.terms.term import Term
 from bgam.diagnostics.residuals import Fitted
@@ -36,6 +37,7 @@ class Linearised:
     fixed, effects
         The weighted and whitened columns: those without a grouping, and the random effects',
         scaled to have standard normal coefficients.
+        A large map's are among the latter, scaled to have a ``tau`` of 1.
     repeats
         How many rows each stands for: none if it cannot bear on the predictor, as a hurdle's zero.
     residuals
@@ -51,12 +53,23 @@ class Linearised:
         self.root_weights = np.sqrt(information)
         n = len(score)
         fixed, roots = [np.empty((n, 0))], [np.empty((0, 0))]
+        fields, priors = [], [sparse.csr_array((0, 0))]
         effects, penalised, shapes = [sparse.csr_array((n, 0))], np.zeros(n), []
         for term, where, values in zip(design.terms, design.slices, design.training, strict=True):
             # A term that moves with a hazard's time has no one value in a row, and stays as fitted.
             if term.predictor != predictor or design.terms.index(term) in design.moving:
                 continue
-            if term.grouping is None:
+            if field := term.field:
+                codes, first = term.regions(design.table), sum(each.shape[1] for each in effects)
+                fields.append((field, first + np.arange(field.size)))
+                fixed.append(self.weigh(term.dense(where, values)[1]))
+                roots.append(np.empty((term.width - field.size, 0)))
+                penalised += values @ fitted.beta[where]
+                tau = prior_of(term).taus(fitted.hyper)[0]
+                effects.append(self.weigh_by_level(np.full((n, 1), tau), codes, field.size))
+                shapes.append((field.size, 1))
+                priors.append(field.root)
+            elif term.grouping is None:
                 fixed.append(self.weigh(values))
                 roots.append(self._penalty_root(term, fixed[-1]))
                 penalised += values @ fitted.beta[where] if term.penalties else 0.0
@@ -68,17 +81,24 @@ class Linearised:
                 if not prior_of(term).gaussian:
                     scaled *= np.sqrt(_stretches(fitted, term, where))[codes, None]
                 effects.append(self.weigh_by_level(scaled, codes, len(own)))
-                shapes.append(own.shape)
+                shapes.append((len(own), term.width))
+                priors.append(sparse.eye_array(own.size))
         self.fixed, self.effects = np.hstack(fixed), sparse.hstack(effects, format="csr")
         self._prior_root = linalg.block_diag(*roots)
-        identity = sparse.eye_array(self.effects.shape[1])
-        precision = self.effects.T @ self.effects + identity
-        self._solver: Solver = solver_of(precision, shapes, fitted.has_correlated_errors)
+        self._effects_root = sparse.block_diag(priors, format="csr")
+        unit = self._effects_root @ self._effects_root.T
+        precision, held = (
+            self.effects.T @ self.effects + unit,
+            constraints_of(fields, unit.shape[0]),
+        )
+        self._solver: Solver = solver_of(precision, shapes, fitted.has_correlated_errors, held)
         # The fixed columns, less what the random effects can take over from them.
         self._shared = self._solver.solve(self.effects.T @ self.fixed)
         self._free = self.fixed - self.effects @ self._shared
         prior = self._prior_root @ self._prior_root.T
-        self._root = whitening(self._free.T @ self._free + self._shared.T @ self._shared + prior)
+        self._root = whitening(
+            self._free.T @ self._free + self._shared.T @ (unit @ self._shared) + prior
+        )
         # Refitting the working response makes these the residuals of this very model, which
         # those of a posterior mean or a GEE are only nearly.
         self.residuals = self.unexplained(self.weigh(score / information + penalised))
@@ -159,7 +179,7 @@ class Linearised:
         count = int(np.clip(1_000_000 // n, 4, 200))
         noise = self.unexplained(rng.standard_normal((n, count)))
         # Add the shrinkage bias of curves and effects drawn from their priors.
-        own = rng.standard_normal((self.effects.shape[1], count))
+        own = self._effects_root @ rng.standard_normal((self._effects_root.shape[1], count))
         pull = self._prior_root @ rng.standard_normal((self._prior_root.shape[1], count))
         pull -= self._shared.T @ own
         noise += self._free @ (self._root @ (self._root.T @ pull))

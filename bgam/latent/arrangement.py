@@ -107,8 +107,8 @@ class Arrangement:
     border_factors
         The layout positions of each other grouping factor, levels by columns.
     groups
-        The same for the factors of the sparse matrix, the largest first. With any, there are no
-        `subjects`.
+        The same for the factors of the sparse matrix, the largest first, and then for its maps.
+        With any, there are no `subjects`.
     """
 
     def __init__(self, coordinates: Coordinates, small: int | None = SMALL_FACTOR) -> None:
@@ -122,18 +122,26 @@ class Arrangement:
                 if grouping.label not in factors:
                     self._codes.append(grouping.codes(spec.design.table))
                 factors.setdefault(grouping.label, []).append(block)
-        self._factors = list(factors.values())
+        self._factors, maps = list(factors.values()), []
+        for block in (block for block in coordinates.blocks if block.field):
+            maps.append(len(self._factors))
+            self._factors.append([block])
+            self._codes.append(block.term.regions(spec.design.table))
         # Whitening keeps the zeros only of a factor that is constant within each series.
         self._sparse = [spec.holds_series(codes) for codes in self._codes]
         indices = [np.hstack([block.index for block in blocks]) for blocks in self._factors]
-        sizes = {f: index.size for f, index in enumerate(indices) if self._sparse[f]}
+        sizes = {
+            f: index.size for f, index in enumerate(indices) if self._sparse[f] and f not in maps
+        }
         largest = limits.eliminated(sizes)
         least = SMALL_FACTOR if small is None else small
         self._largest = largest if largest is not None and sizes[largest] > least else None
         large = sorted((f for f in sizes if sizes[f] > least), key=lambda f: -sizes[f])
-        obstacle = "this method of fitting" if small is not None else _obstacle(spec)
-        coupled = not obstacle and sum(sizes[f] for f in large[1:]) > CROSSED
-        self._coupled = large if coupled else []
+        obstacle = "this method of fitting" if small is not None else obstacle_in(spec)
+        coupled = bool(maps) or (not obstacle and sum(sizes[f] for f in large[1:]) > CROSSED)
+        for f in maps if obstacle else ():
+            limits.check_regions(self._factors[f][0].term.label, indices[f].size)
+        self._coupled = large + maps if coupled else []
         self.local_index = (
             indices[large[0]] if large and not coupled else np.empty((0, 0), np.int64)
         )
@@ -175,23 +183,30 @@ class Arrangement:
         """Build the pieces for some rows, with those of the subjects or the `groups` last."""
         design = self.spec.design
         training = {t: v[rows] for t, v in zip(design.terms, design.training, strict=True)}
+        maps = {block.term for block in self.coordinates.blocks if block.field}
+        training |= {t: np.asarray(v) for t, v in training.items() if t.field and t not in maps}
         pieces = []
         for k, predictor in enumerate(design.predictors):
-            own = [
-                (training[term], np.arange(where.start, where.stop))
+            outside = (
+                term.dense(where, training[term]) if term in maps else (where, training[term])
                 for term, where in zip(design.terms, design.slices, strict=True)
                 if term.predictor == predictor and term.grouping is None
-            ]
+            )
+            own = [(part, np.r_[where]) for where, part in outside if part.shape[1]]
             if own:
                 pieces.append(self._ungrouped(k, *zip(*own, strict=True)))
             for f, blocks in enumerate(self._factors):
                 if blocks := [block for block in blocks if block.term.predictor == predictor]:
-                    values = np.hstack([training[b.term] @ b.rotation for b in blocks])
+                    codes = self._codes[f][rows]
+                    values = np.hstack(
+                        [
+                            np.ones((len(codes), 1)) if b.field else training[b.term] @ b.rotation
+                            for b in blocks
+                        ]
+                    )
                     index = self.place[np.hstack([block.index for block in blocks])]
                     inside = index[0, 0] >= self.border
-                    piece = Piece(
-                        k, values, index, self._codes[f][rows], f, inside and not self.groups
-                    )
+                    piece = Piece(k, values, index, codes, f, inside and not self.groups)
                     # Below this size, a sparse matrix costs more to set up than it saves.
                     tiny = not inside and len(values) * index.size < CACHED
                     if tiny or not self._sparse[f]:
@@ -286,7 +301,7 @@ class Arrangement:
         return [(rows, [p if n <= step else p.take(rows) for p in self.pieces]) for rows in chunks]
 
 
-def _obstacle(spec: Specification) -> str:
+def obstacle_in(spec: Specification) -> str:
     """Name what keeps a model from having `groups`, if anything does."""
     obstacles = {
         "a correlation structure": spec.series is not None,

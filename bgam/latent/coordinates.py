@@ -13,10 +13,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import linalg
 
+from bgam import limits
 from bgam.arrays import Bools, Floats, Ints
 from bgam.design.outlying import row_weights
 from bgam.design.smooths.smooth_term import SmoothTerm
 from bgam.design.term_priors import TermPrior, prior_of
+from bgam.design.terms.field import Field
 from bgam.design.terms.term import Term
 from bgam.errors import BgamError, listing
 from bgam.frequencies import Frequencies
@@ -45,6 +47,9 @@ class TermBlock:
         surfaces and correlated effects.
     index
         Where the term's penalised coordinates are among all coefficients, levels by rank.
+    field
+        A map's effects, if they stay unrotated. Its regions are then the levels, and `matrices`
+        holds only the mean of its precision's diagonal.
     """
 
     term: Term
@@ -53,6 +58,12 @@ class TermBlock:
     matrices: Floats
     diagonal: bool
     index: Ints
+    field: Field | None = None
+
+    @property
+    def levelled(self) -> bool:
+        """Whether `rotation` takes its coordinates to its coefficients, level by level."""
+        return self.term.grouping is not None or self.field is not None
 
     @property
     def rank(self) -> int:
@@ -74,6 +85,11 @@ class OtherPrior(NamedTuple):
 
 class Coordinates:
     """The change of variables for a model, and the prior of the new coordinates.
+
+    Parameters
+    ----------
+    sparse
+        Whether a map's `field` stays unrotated, as it must if it is very large.
 
     Attributes
     ----------
@@ -99,7 +115,7 @@ class Coordinates:
         The log determinant of ``T`` on the unpenalised coordinates.
     """
 
-    def __init__(self, spec: Specification) -> None:
+    def __init__(self, spec: Specification, sparse: bool = False) -> None:
         design = spec.design
         self.spec = spec
         positions = np.arange(design.size)
@@ -107,7 +123,12 @@ class Coordinates:
         grouped, penalised = np.zeros((2, design.size), bool)
         for term, where in zip(design.terms, design.slices, strict=True):
             grouped[where] = term.grouping is not None
-            if term.penalties:
+            if (field := term.field) and (sparse or field.size > limits.BASIS_SIZE):
+                index = positions[where][: field.size, None]
+                simple = np.eye(1), np.full((1, 1, 1), field.precision.diagonal().mean()), False
+                self.blocks.append(TermBlock(term, prior_of(term), *simple, index, field))
+                grouped[index] = penalised[index] = True
+            elif term.penalties:
                 prior = prior_of(term)
                 rotation, matrices, diagonal = prior.simplified
                 index = positions[where].reshape(-1, term.width)[:, : matrices.shape[1]]
@@ -120,7 +141,7 @@ class Coordinates:
         }
         self.transform = np.eye(len(self.ungrouped))
         for block in self.blocks:
-            if block.term.grouping is None:
+            if not block.levelled:
                 first = np.searchsorted(self.ungrouped, block.index[0, 0])
                 where = slice(first, first + block.term.width)
                 self.transform[where, where] = block.rotation
@@ -148,9 +169,12 @@ class Coordinates:
         frequencies = spec.family.frequencies(spec.response)
         for term, where, values in zip(design.terms, design.slices, design.training, strict=True):
             block = blocks.get(term)
-            rank = block.rank if block else 0
+            rank = term.field.size if term.field else block.rank if block else 0
             if term.predictor == predictor and rank < term.width:
-                columns.append(values @ block.rotation[:, rank:] if block else values)
+                free = term.dense(where, values)[1]
+                columns.append(
+                    free @ block.rotation[:, rank:] if block and not term.field else free
+                )
                 places += range(where.start + rank, where.stop)
                 if isinstance(term, SmoothTerm) and places[-1] in spec.coefficient_priors:
                     change = _unit_functions(columns[-1], term.covers(design.table), frequencies)
@@ -236,7 +260,7 @@ class Coordinates:
         beta = np.empty_like(delta)
         beta[..., self.ungrouped] = delta[..., self.ungrouped] @ self.transform.T
         for block in self.blocks:
-            if block.term.grouping is not None:
+            if block.levelled:
                 where = slice(block.index[0, 0], block.index[-1, -1] + 1)
                 levels = delta[..., where].reshape(-1, block.rank)
                 beta[..., where] = (levels @ block.rotation.T).reshape(*delta.shape[:-1], -1)
@@ -255,7 +279,7 @@ class Coordinates:
         inverse = np.linalg.inv(self.transform / unit[:, None]) / unit
         delta[..., self.ungrouped] = change[..., self.ungrouped] @ inverse.T
         for block in self.blocks:
-            if block.term.grouping is not None:
+            if block.levelled:
                 delta[..., block.index] = change[..., block.index] @ np.linalg.inv(block.rotation).T
         return delta
 

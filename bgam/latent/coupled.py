@@ -15,6 +15,7 @@ import numpy as np
 from scipy import linalg, sparse
 
 from bgam.arrays import Bools, Floats, Ints
+from bgam.design.terms.field import constraints_of
 from bgam.latent.arrangement import Piece, Weights, block_product
 from bgam.latent.bordered import BlockCholesky, Bordered, BorderedSystem
 from bgam.latent.factorisation import whitening
@@ -97,17 +98,20 @@ class Coupled:
         self._bordered, layout = Bordered(components), components.layout
         columns = [self._columns(piece) for piece in layout.grouped_pieces]
         links = [(a[:, :, None], b[:, None]) for a, b in combinations(columns, 2)]
-        self.pattern = pattern = Pattern([index.shape for index in layout.groups], links)
         self.parts = [part for part in components.parts if part.local]
         found = [components.entries(part) for part in self.parts]
         rows, others, values = zip(*(entry for part in found for entry in part), strict=True)
+        ends = np.concatenate(rows) - layout.border, np.concatenate(others) - layout.border
+        self.pattern = pattern = Pattern([index.shape for index in layout.groups], [*links, ends])
         self.own = np.r_[*(part.weights for part in self.parts)]
         owners = np.repeat(np.arange(len(values)), [len(each) for each in values])
-        places = pattern.find(*(np.concatenate(each) - layout.border for each in (rows, others)))
-        self.places, places = np.unique(places, return_inverse=True)
+        self.places, places = np.unique(pattern.find(*ends), return_inverse=True)
         self.priors = sparse.csr_array((np.concatenate(values), (owners, places)))
-        self.counted = self.priors * (2.0 - (pattern.rows == pattern.columns)[self.places])
-        self.inverter, self.hurried = Inverter(pattern), False
+        self.counted = (
+            self.priors * (2.0 - (pattern.rows == pattern.columns)[self.places])
+        ).tocsr()
+        fields = [(field, part.index[:, 0] - layout.border) for part, field in components.fields]
+        self.inverter, self.hurried = Inverter(pattern, constraints_of(fields, pattern.size)), False
         self._recent: deque[Eliminated] = deque(maxlen=2)
 
     def _columns(self, piece: Piece) -> Ints:
@@ -191,7 +195,7 @@ class Eliminated:
     ) -> None:
         self.algebra, self.system, self._every = algebra, system, weights
         self.weights = weights = weights[algebra.own]
-        self.hurried, self.entries = algebra.hurried, self._with_prior(weights)
+        self.hurried, self.entries = algebra.hurried, self.with_prior(weights)
         self.care, self.share = (
             (algebra.inverter.probes, self.hurried),
             HURRIED if self.hurried else SOLVED,
@@ -205,7 +209,8 @@ class Eliminated:
         shared = shared.T @ self.regression
         self.schur = system.border - (shared + shared.T) / 2
 
-    def _with_prior(self, weights: Floats) -> Floats:
+    def with_prior(self, weights: Floats) -> Floats:
+        """Return the `entries` under other `weights`."""
         entries = self.system.entries.copy()
         entries[self.algebra.places] += weights @ self.algebra.priors
         return entries
@@ -236,7 +241,7 @@ class Eliminated:
         same = self.inverse.probes, self.inverse.steps
         size = DIFFERENCE * np.sqrt(min(len(part.index) for part in algebra.parts))
         for step in size * axes.T:
-            ahead = self._traces(algebra.inverter(self._with_prior(self.weights + step), *same))
+            ahead = self._traces(algebra.inverter(self.with_prior(self.weights + step), *same))
             slopes.append((self.first + self._bend(step) - ahead) @ axes / size)
         back = metric @ axes
         return back @ (np.add(slopes, np.transpose(slopes)) / 2) @ back.T
@@ -259,6 +264,12 @@ class Eliminated:
         algebra, found = self.algebra, []
         for part in algebra.parts:
             own = np.isin(algebra.own, np.r_[part.weights])
+            if part.field:
+                blocks: Floats = np.full(
+                    (part.field.rank, 1, 1), self.first[own][0] / part.field.rank
+                )
+                found.append((np.ones((1, 1, 1)), own, blocks))
+                continue
             index = part.index - algebra.layout.border
             places = algebra.pattern.find(index[:, :, None], index[:, None])
             blocks = self.inverse.covariances(places.ravel()).reshape(places.shape)

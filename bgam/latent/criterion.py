@@ -166,7 +166,7 @@ class Criterion:
     def _derivatives(self, state: State) -> tuple[Floats, Floats, Floats, Floats]:
         """Return the gradient, the Hessian, the mode's movement and the neglected part."""
         components, mode, weights = self.model.components, state.mode, state.weights
-        size = len(mode.delta)
+        size = len(mode.delta) - sum(len(field.pins) for _, field in components.fields)
         if self.method == "ml":
             size -= len(components.unpenalised)
         first, second = state.factor.traces()

@@ -9,7 +9,7 @@ import numpy as np
 
 from bgam import symbolic as sym
 from bgam.arrays import Floats
-from bgam.latent.arrangement import Arrangement
+from bgam.latent.arrangement import Arrangement, obstacle_in
 from bgam.latent.bordered import Bordered
 from bgam.latent.coordinates import Coordinates
 from bgam.latent.coupled import Coupled
@@ -106,7 +106,7 @@ class LatentModel:
         for prior in () if stand_in else spec.term_priors:
             prior.require_gaussian("Empirical Bayes", "Use fit('nuts')")
         self.spec = spec
-        self.coordinates = Coordinates(spec)
+        self.coordinates = Coordinates(spec, sparse=small is None and not obstacle_in(spec))
         self.layout = Arrangement(self.coordinates, small)
         self.components = Components(self.layout)
         self.algebra: Algebra = (Coupled if self.layout.groups else Bordered)(self.components)

@@ -3,8 +3,10 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import sparse
 
 from bgam.arrays import Floats, Ints
+from bgam.design.terms.field import Field
 from bgam.latent.arrangement import Arrangement
 from bgam.latent.factorisation import Factorisation
 
@@ -24,6 +26,8 @@ class Component:
         Count by rank by rank.
     weights
         Which of the weights belong to `matrices`.
+    field
+        If there is one, its precision stands for `matrices`.
     """
 
     index: Ints
@@ -31,6 +35,7 @@ class Component:
     diagonal: bool
     local: bool
     weights: slice
+    field: Field | None = None
 
 
 class Components:
@@ -44,20 +49,23 @@ class Components:
         self.layout = layout
         coordinates = layout.coordinates
         self.unpenalised = layout.place[coordinates.unpenalised]
-        blocks = [(layout.place[b.index], b.matrices, b.diagonal) for b in coordinates.blocks]
-        blocks.append((self.unpenalised[:, None], np.ones((1, 1, 1)), True))
+        blocks = [
+            (layout.place[b.index], b.matrices, b.diagonal, b.field) for b in coordinates.blocks
+        ]
+        blocks.append((self.unpenalised[:, None], np.ones((1, 1, 1)), True, None))
         self.parts: list[Component] = []
         self.count = 0
-        for index, matrices, diagonal in blocks:
+        for index, matrices, diagonal, field in blocks:
             weights = slice(self.count, self.count + len(matrices))
             local = bool(index.size and index[0, 0] >= layout.border)
-            self.parts.append(Component(index, matrices, diagonal, local, weights))
+            self.parts.append(Component(index, matrices, diagonal, local, weights, field))
             self.count = weights.stop
         self.terms = list(zip(coordinates.blocks, self.parts, strict=False))
         # Diagonal parts, by far the most common, are handled together as rows of one array.
         self.diagonals = np.zeros((self.count, layout.size))
         self.locals = np.zeros((self.count, layout.width, layout.width))
-        self.coupled = [part for part in self.parts if not part.diagonal]
+        self.coupled = [part for part in self.parts if not (part.diagonal or part.field)]
+        self.fields = [(part, part.field) for part in self.parts if part.field]
         for part in self.parts:
             if part.diagonal:
                 entries = np.diagonal(part.matrices, axis1=1, axis2=2)
@@ -73,10 +81,15 @@ class Components:
         products = self.diagonals * delta
         for part in self.coupled:
             products[part.weights, part.index] = delta[part.index] @ part.matrices
+        for part, field in self.fields:
+            products[part.weights, part.index[:, 0]] = field.precision @ delta[part.index[:, 0]]
         return products
 
     def entries(self, part: Component) -> list[tuple[Ints, Ints, Floats]]:
         """List the upper triangle of each of a part's matrices, as rows, columns and values."""
+        if part.field:
+            upper = sparse.triu(part.field.precision, format="coo")
+            return [(part.index[upper.row, 0], part.index[upper.col, 0], upper.data)]
         found = []
         for matrix in part.matrices:
             a, b = np.nonzero(np.triu(matrix))
@@ -104,12 +117,16 @@ class Components:
             value += 2 * levels * np.log(lower.diagonal()).sum()
             gradient[own] = levels * np.trace(shares, axis1=1, axis2=2)
             hessian[own, own] = -levels * np.einsum("iab,jab->ij", shares, shares)
+        for part, field in self.fields:
+            j, weight = part.weights.start, weights[part.weights.start]
+            value += field.rank * np.log(weight) + field.log_det
+            gradient[j], hessian[j, j] = field.rank / weight, -field.rank / weight**2
         return float(value), gradient, hessian
 
     def congruences(self, root: Floats) -> Floats:
         """Return ``root.T @ S @ root`` for each matrix."""
         p = root.shape[1]
-        if not self.coupled and self.diagonals.size * p * p < SMALL:
+        if not (self.coupled or self.fields) and self.diagonals.size * p * p < SMALL:
             return root.T * self.diagonals[:, None] @ root
         result = np.empty((self.count, p, p))
         for part in self.parts:
@@ -117,6 +134,7 @@ class Components:
             flat = rows.reshape(part.index.size, p)
             for j, matrix in enumerate(part.matrices, part.weights.start):
                 scaled = rows * matrix.diagonal()[:, None] if part.diagonal else matrix @ rows
+                scaled = part.field.precision @ flat if part.field else scaled
                 np.matmul(flat.T, scaled.reshape(flat.shape), out=result[j])
         return result
 
@@ -128,5 +146,6 @@ class Components:
         traces = np.array([[term.size for term in terms]] * 2, float)
         for block, part in self.terms:
             traces[:, terms.index(block.term)] -= lost[:, part.weights].sum(axis=1)
+            traces[:, terms.index(block.term)] -= len(part.field.pins) if part.field else 0
         edf, reference = np.maximum(traces, 0.0)
         return edf, reference

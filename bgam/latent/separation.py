@@ -76,8 +76,9 @@ def _unbounded(spec: Specification, predictor: str, beta: Floats, root: Floats) 
     design, limit = spec.design, (UNBOUNDED_SD * spec.scale_of(predictor)) ** 2
     parts = [
         (term, values, root[where], where)
-        for term, where, values in zip(design.terms, design.slices, design.training, strict=True)
+        for term, *whole in zip(design.terms, design.slices, design.training, strict=True)
         if term.grouping is None and term.predictor == predictor
+        for where, values in [term.dense(*whole)]  # type: ignore[arg-type]
     ]
     if not parts:
         return []

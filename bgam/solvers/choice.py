@@ -119,7 +119,7 @@ def solver_of(
     order = np.concatenate([groups[j] for j in turns])
     upper = sparse.triu(matrix[order][:, order], format="coo")
     pattern = Pattern([shapes[j] for j in turns], [upper.coords])
-    entries = np.bincount(pattern.find(*upper.coords), upper.data, len(pattern.keys))
+    entries = pattern.entries_of(upper)
     if constraints:
         constraints = Constraints(constraints.columns[order], np.argsort(order)[constraints.pins])
     return _Reordered(Inverter(pattern, constraints)(entries), order)

@@ -61,6 +61,10 @@ class Pattern:
         """For each group, where each level's own block is: levels by width by width."""
         return [self.find(g[:, :, None], g[:, None]) for g in self.groups]
 
+    def entries_of(self, upper: sparse.coo_array) -> Floats:
+        """Return the entries of a matrix with this pattern, from its upper triangle."""
+        return np.bincount(self.find(*upper.coords), upper.data, len(self.keys)).astype(float)
+
     def upper(self, entries: Floats) -> sparse.csr_array:
         """Return the upper triangle."""
         return sparse.csr_array((entries, self.columns, self._starts), (self.size,) * 2)

@@ -14,7 +14,9 @@ from bgam.covariance import Coupling, Covariance
 from bgam.design import clock, design, outcome
 from bgam.design.data import column, covariate
 from bgam.design.smooths import smooth_term
+from bgam.design.smooths.field import FieldTerm
 from bgam.design.terms import grouping, linear, polynomial, regression_spline, term
+from bgam.design.terms.field import Field
 from bgam.engines.cones import Cone
 from bgam.engines.empirical import projection
 from bgam.engines.part import JointDraws, Part
@@ -101,6 +103,10 @@ RECORDS = {
     "smooth_term": Entry(
         smooth_term.SmoothTerm, f"{_TERM} covariates by level basis transform null_dimension shape"
     ),
+    "field_term": Entry(
+        FieldTerm, f"{_TERM} covariates by level basis transform null_dimension shape effects"
+    ),
+    "field": Entry(Field, "precision constraints pins log_det"),
     "grouping": Entry(grouping.Grouping, "label factors levels"),
     "penalty": Entry(term.Penalty, "matrix rank label unit fixed"),
     "basis": Entry(basis.StoredBasis, "functions matrices ranks"),

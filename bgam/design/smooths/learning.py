@@ -16,6 +16,7 @@ from bgam.design.data.variables import Variables
 from bgam.design.smooths.anchor import anchored
 from bgam.design.smooths.block import Block
 from bgam.design.smooths.by_level import curve_block, random_curves, zero_sum_block
+from bgam.design.smooths.field import FieldTerm, field_block
 from bgam.design.smooths.margin import Learner
 from bgam.design.smooths.overlap import shared_directions, unpenalised_factor
 from bgam.design.smooths.rows import Rows, rows_of
@@ -24,6 +25,7 @@ from bgam.design.smooths.shaped import shaped_block, with_shape
 from bgam.design.smooths.sizes import Choices, Sizes
 from bgam.design.smooths.smooth_term import SmoothRequest, SmoothTerm
 from bgam.design.smooths.tensor import tensor_block
+from bgam.design.terms.field import Field
 from bgam.design.terms.term import Penalty, prefix_of
 from bgam.formula.arguments import as_tuple
 
@@ -39,6 +41,7 @@ class _Draft:
     block: Block
     values: Floats
     tau_label: str
+    field: Field | None
 
 
 def build_smooths(
@@ -48,6 +51,7 @@ def build_smooths(
     knots: Mapping[str, Any],
     select: bool,
     choices: Choices | None,
+    fields: bool,
 ) -> tuple[list[list[tuple[SmoothTerm, Floats]]], Sizes]:
     """Learn every smooth of a model. Give each request's terms with their values, and the sizes.
 
@@ -63,6 +67,8 @@ def build_smooths(
         Whether to penalise each smooth's null space too.
     choices
         What the data have asked of the bases left to them; None if all defaults are mgcv's.
+    fields
+        Whether the rest of the model lets a large map stay sparse.
     """
     sample, table, parents = variables.sample, variables.sample.table, _parents(requests)
     requests = [_checked(request) for request in requests]
@@ -77,14 +83,18 @@ def build_smooths(
             members = _sharing_options([requests[index] for index in linked])
             rows = rows_of(members, table, variables.frequencies)
             learner = Learner(members[0], rows.x, rows.frequencies, knots, [], asked)
-            variables.learned[linked] = learner, *_learn(learner, members, rows, sample, select)
+            found = _field(learner, rows, select) if fields else None
+            found = found or _learn(learner, members, rows, sample, select)
+            variables.learned[linked] = learner, *found
         learners[linked], block, members, values = variables.learned[linked]
         notes += learners[linked].notes
         for index, request, own in zip(linked, members, values, strict=True):
             shared = parents[linked[0]] if "id" in request.options else None
             for label, level, part in _by_level(request, parents[index], own, table, requests):
-                draft = _Draft(request, label, parents[index], level, block, part, shared or label)
-                drafts[index].append(draft)
+                names, field = (label, parents[index]), learners[linked].maps.get(0)
+                drafts[index].append(
+                    _Draft(request, *names, level, block, part, shared or label, field)
+                )
     for predictor in dict.fromkeys(request.predictor for request in requests):
         fixed = [
             draft
@@ -94,7 +104,7 @@ def build_smooths(
         ]
         notes += _separate(fixed, parametric.get(predictor, np.empty((len(table), 0))))
     variables.sample.notes += dict.fromkeys(notes)
-    built = [[(_finish(draft), draft.values) for draft in own] for own in drafts]
+    built = [[_with_values(draft, table) for draft in own] for own in drafts]
     sizes = Sizes()
     for linked, learner in learners.items() if choices is not None else ():
         terms = tuple(term for index in linked for term, _ in built[index])
@@ -165,6 +175,17 @@ def _sharing_options(members: list[SmoothRequest]) -> list[SmoothRequest]:
                 f"differ in {what}. Make them alike, or use different ids."
             )
     return [replace(request, options=options) for request in members]
+
+
+def _field(
+    learner: Learner, rows: Rows, select: bool
+) -> tuple[Block, list[SmoothRequest], list[Floats]] | None:
+    """Do as `_learn` for a large map, whose block holds only the contrasts between its islands."""
+    if (found := field_block(learner, select)) is None:
+        return None
+    learner.maps[0], block = found
+    values = block.basis.evaluate(rows.x, (0,)) @ block.transform
+    return block, [_with_regions(learner.request, learner.regions)], [values]
 
 
 def _learn(
@@ -283,7 +304,7 @@ def _separate(drafts: list[_Draft], parametric: Floats) -> list[str]:
         size = float(np.sqrt(np.vdot(draft.values, draft.values) / draft.block.width))
         directions, sources = shared_directions(own, known, size)
         count, where = directions.shape[1], " and ".join(names[source] for source in sources)
-        if count == draft.block.width:
+        if count == draft.block.width and draft.field is None:
             raise draft.request.refuse(
                 f"{draft.label} adds nothing to {where or 'the model'}. Take one of them out."
             )
@@ -308,6 +329,13 @@ def _separate(drafts: list[_Draft], parametric: Floats) -> list[str]:
     return notes
 
 
+def _with_values(draft: _Draft, table: Table) -> tuple[SmoothTerm, Floats]:
+    if draft.field is None:
+        return _finish(draft), draft.values
+    term = FieldTerm.of(_finish(draft), draft.field, draft.tau_label, *_fixed_taus(draft))
+    return term, term.values(table)
+
+
 def _finish(draft: _Draft) -> SmoothTerm:
     request, block = draft.request, draft.block
     covariates, by = request.read()
@@ -318,7 +346,7 @@ def _finish(draft: _Draft) -> SmoothTerm:
             f"{draft.tau_label}[{tag}]" if tag and len(block.penalties) > 1 else draft.tau_label,
             fixed=fixed,
         )
-        for (matrix, rank, tag, _), fixed in zip(block.penalties, _fixed_taus(draft), strict=True)
+        for (matrix, rank, tag, _), fixed in zip(block.penalties, _fixed_taus(draft), strict=False)
     )
     return SmoothTerm(
         label=draft.label,
@@ -343,6 +371,7 @@ def _finish(draft: _Draft) -> SmoothTerm:
 def _fixed_taus(draft: _Draft) -> list[float | None]:
     """Read ``tau=``: one value for all the penalties, or one for each, with NA for a free one."""
     given, count = draft.request.options.get("tau"), len(draft.block.penalties)
+    count += draft.field is not None
     if given is not None and not count:
         raise draft.request.refuse("fx=TRUE leaves no penalty for tau= to fix. Give only one.")
     values = given if isinstance(given, tuple) else (given,) * count

@@ -15,6 +15,7 @@ from bgam.design.data.covariate import Factor, Numeric
 from bgam.design.smooths.block import Block, Roughness, null_space
 from bgam.design.smooths.schemes import SCHEMES, scheme_of
 from bgam.design.smooths.smooth_term import SmoothRequest
+from bgam.design.terms.field import Field
 from bgam.errors import listing, unknown, warn
 from bgam.formula.arguments import as_tuple
 from bgam.frequencies import Frequencies
@@ -49,6 +50,8 @@ class Learner:
         `Graded` basis unasked.
     regions
         Filled in with the levels of each basis over a factor that go beyond the data's.
+    maps
+        Filled in with the effects of a large map.
     """
 
     request: SmoothRequest
@@ -61,6 +64,7 @@ class Learner:
     gradable: set[int] = field(default_factory=set)
     graded: set[int] = field(default_factory=set)
     regions: dict[int, tuple[str, ...]] = field(default_factory=dict)
+    maps: dict[int, Field] = field(default_factory=dict)
 
     def follows(self, choices: Mapping[int, Choice] | None) -> bool:
         """Tell whether these are the very choices that it was given."""

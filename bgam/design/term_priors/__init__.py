@@ -2,6 +2,7 @@
 
 from bgam.design.term_priors.base import TermPrior
 from bgam.design.term_priors.correlated import Correlated
+from bgam.design.term_priors.field import FieldPrior
 from bgam.design.term_priors.replaced import CorrelatedReplaced, Replaced
 from bgam.design.term_priors.shaped import Shaped
 from bgam.design.term_priors.student import CorrelatedStudent, Student
@@ -26,6 +27,8 @@ def prior_of(term: Term) -> TermPrior:
     """Return the prior of a term that has penalties."""
     if term.distribution == "shaped":
         return Shaped(term)
+    if term.field is not None and term.distribution == "gaussian":
+        return FieldPrior(term)
     kinds = PRIORS[term.correlated]
     if term.distribution not in kinds:
         check_offered(term.label, term.distribution)

@@ -3,10 +3,11 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
-from bgam.arrays import Floats
+from bgam.arrays import Floats, Ints
 from bgam.design.data.table import Table
+from bgam.design.terms.field import Field
 from bgam.design.terms.grouping import Grouping
 from bgam.errors import BgamError
 
@@ -18,7 +19,8 @@ class Penalty:
     Attributes
     ----------
     matrix
-        Positive semi-definite, ``width`` by ``width``. For a smooth it is scaled so that
+        Positive semi-definite, ``width`` by ``width``, and sparse in a term with a `field`.
+        For a smooth it is scaled so that
         ``tau`` is the root-mean-square prior SD of the curve; for a random effect it picks out
         one column, so that ``tau`` is that effect's SD in the user's units.
     rank
@@ -31,7 +33,7 @@ class Penalty:
         The value of ``tau``, if the formula sets it.
     """
 
-    matrix: Floats
+    matrix: Any
     rank: int
     label: str
     unit: float = 1.0
@@ -96,6 +98,22 @@ class Term(ABC):
     def signed(self) -> int:
         """How many of the coefficients, from the first on, may not be negative."""
         return 0
+
+    @property
+    def field(self) -> Field | None:
+        """The effects of a large map, which are the first coefficients. Its values are sparse."""
+        return None
+
+    def regions(self, table: Table) -> Ints:
+        """Return each row's place in the `field`."""
+        raise NotImplementedError
+
+    def dense(self, where: slice, values: Any) -> tuple[slice, Floats]:
+        """Return the place and the values of the coefficients outside any `field`."""
+        if self.field is None:
+            return where, values
+        size = self.field.size
+        return slice(where.start + size, where.stop), values[:, size:].toarray()
 
     @abstractmethod
     def values(self, table: Table, derivative: Mapping[str, int] | None = None) -> Floats:

@@ -14,7 +14,7 @@ from bgam.engines.empirical.criteria import criteria_of, final_dispersion
 from bgam.engines.empirical.extras import NORMAL_LIMIT, Extras, extras_of
 from bgam.engines.empirical.integration import Corrected, corrected, propagated
 from bgam.engines.empirical.prediction_error import criterion_for
-from bgam.engines.empirical.rougher import rougher_columns
+from bgam.engines.empirical.rougher import rougher_columns, rougher_maps
 from bgam.engines.empirical.satterthwaite import small_sample
 from bgam.engines.empirical.uncertainty import (
     coupling_of,
@@ -156,9 +156,8 @@ def _fit(
     point, inflation = final_dispersion(criterion, state, etas, float(edf.sum()))
     scale, problems, df = np.sqrt(inflation), _problems(found), float(edf.sum())
     roots = factor.root * scale, factor.local_roots * scale
-    carried = partial(
-        in_user_units, model.layout, coupling=coupling_of(model.layout, factor, inflation)
-    )
+    coupled = partial(coupling_of, model.layout, factor, inflation=inflation)
+    carried = partial(in_user_units, model.layout, coupling=coupled(state.weights))
     conditional = carried(*roots)
     uncertainty, root = _Uncertainty(covariance=conditional, conditional=conditional), roots[0]
 
@@ -185,11 +184,14 @@ def _fit(
         if smoothing_uncertainty:
             # The loadings of the SDs and of the extras go with the last columns.
             root = np.hstack([error.root, *([extras.shifts] if extras else []), error.shifts])
+            weights = error.weights
             if not spec.like_mgcv and not problems:
+                columns, weights = rougher_maps(model, state, system, factor, root, weights)
+                root = np.hstack([*columns, root])
                 root = np.hstack([*rougher_columns(criterion, state, system, factor, root), root])
             uncertainty = replace(
                 uncertainty,
-                covariance=carried(root, error.local_roots),
+                covariance=carried(root, error.local_roots, coupling=coupled(weights)),
                 loadings=_loadings(spec, errors, point, uncertainty.intervals),
                 drawn_keys=_drawn_keys(spec, uncertainty.extras),
             )

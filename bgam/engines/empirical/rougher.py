@@ -12,7 +12,8 @@ from scipy import linalg, special
 from bgam.arrays import Bools, Floats
 from bgam.latent.criterion import Criterion
 from bgam.latent.factorisation import Factorisation, System
-from bgam.latent.model import State
+from bgam.latent.model import Differentiated, LatentModel, State
+from bgam.latent.precision import Component
 from bgam.latent.search import SHIFTS, Line
 from bgam.priors import Parameter
 
@@ -23,6 +24,9 @@ SHORTFALL = 0.03
 # The search has found the criterion's minimum. A line that falls further below it than this has
 # been misled by working weights that are near zero, or negative.
 MISLED = 3.0
+# A map's tau is tried at so many values, up to so many SDs past its estimate, unless its logarithm
+# has a smaller SD than this.
+TRIED, FURTHEST, SETTLED = 12, 6.0, 0.2
 
 
 def rougher_columns(
@@ -39,6 +43,62 @@ def rougher_columns(
         for parameter in criterion.spec.parameters
         if parameter.key in keys
     ]
+
+
+def rougher_maps(
+    model: LatentModel,
+    state: Differentiated,
+    system: System,
+    factor: Factorisation,
+    root: Floats,
+    weights: Floats,
+) -> tuple[list[Floats], Floats]:
+    """Do the same for large maps: return columns, and new `weights` for their sparse covariance.
+
+    Each takes the ``tau`` at which its regions' mean variance reaches their mean squared error.
+    """
+    columns, weights = [], weights.copy()
+    for block, part in model.components.terms:
+        if not part.field or (key := block.term.penalties[0].key) not in model.keys:
+            continue
+        j, tau = model.keys.index(key), state.hyper[key]
+        parameter, spread = model.spec.parameters[j], abs(state.hessian[j, j]) ** -0.5
+        if spread < SETTLED:
+            continue
+        most = min(tau * (1 + FURTHEST * spread), max(parameter.quantile(0.99), 2 * tau))
+        taus, index = (np.arange(TRIED) + 0.5) * most / TRIED, part.index[:, 0]
+        tried = (_map_at(model, state, system, part, each) for each in taus)
+        values, variances, errors = np.transpose([found for _, found in tried])
+        wanted = special.softmax(parameter.log_prior(taus) - values) @ (variances + errors)
+        wanted -= np.mean(
+            np.sum(root[index] ** 2, axis=1) - np.sum(factor.root[index] ** 2, axis=1)
+        )
+        rougher = np.sqrt(np.interp(wanted, variances, taus**2))
+        if rougher**-2 < weights[part.weights.start]:
+            weights[part.weights] = rougher**-2
+            # The border's covariance is raised to what it is there.
+            wider, p = _map_at(model, state, system, part, rougher)[0].root, model.layout.border
+            covered = np.linalg.solve(wider[:p], factor.root[:p])
+            lacking, axes = np.linalg.eigh(np.eye(p) - covered @ covered.T)
+            short = lacking > SHORTFALL
+            columns.append(wider @ axes[:, short] * np.sqrt(lacking[short]))
+    return columns, weights
+
+
+def _map_at(
+    model: LatentModel, state: State, system: System, part: Component, tau: float
+) -> tuple[Factorisation, tuple[float, float, float]]:
+    """Move one map's ``tau``: give the criterion, and its mean variance and squared change."""
+    weights, delta, index = state.weights.copy(), state.mode.delta, part.index[:, 0]
+    weights[part.weights] = tau**-2
+    factor = model.algebra.factorise(system, weights)
+    pull = (weights - state.weights) @ model.components.products(delta)
+    step, inner = factor.solve(pull), factor.inner
+    assert inner is not None
+    value = pull @ (delta - step) + factor.log_det - model.components.log_det(weights)[0]
+    variances = inner.covariances(inner.pattern.diagonal[index - model.layout.border])
+    variance = np.mean(variances + np.sum(factor.root[index] ** 2, axis=1))
+    return factor, (value / 2, variance, np.mean(step[index] ** 2))
 
 
 def _columns(

@@ -43,18 +43,22 @@ class SmoothingError:
     """A corrected covariance's roots, in layout order, and what it adds to the degrees of freedom.
 
     `shifts` are the further columns that go with those of ``covariance_root(state.hessian)``.
+    `weights` are the prior's, for the covariance of crossed effects and maps.
     `confounded` names the hyperparameters that the data cannot tell apart.
     """
 
     root: Floats
     shifts: Floats
     local_roots: Floats
+    weights: Floats
     extra_df: float
     confounded: tuple[str, ...]
 
 
-def coupling_of(layout: Arrangement, factor: Factorisation, inflation: float) -> Coupling | None:
-    """Carry `inflation` times a factorisation's `inner` covariance to the users' coefficients."""
+def coupling_of(
+    layout: Arrangement, factor: Factorisation, weights: Floats, inflation: float
+) -> Coupling | None:
+    """Carry `inflation` times the `inner` covariance, under `weights`, to the users' units."""
     if not isinstance(factor, CoupledFactor):
         return None
     rest, blocks = factor.rest, layout.coordinates.blocks
@@ -72,7 +76,7 @@ def coupling_of(layout: Arrangement, factor: Factorisation, inflation: float) ->
     return Coupling(
         mapping=mapping,
         shapes=pattern.shapes,
-        upper=pattern.upper(rest.entries),
+        upper=pattern.upper(rest.with_prior(weights[rest.algebra.own])),
         constraints=rest.algebra.inverter.constraints,
         probes=factor.inner.probes,
         inflation=inflation,
@@ -186,27 +190,30 @@ def smoothing_error(
         extra_df += gained
         if not stratified:
             local_roots = local_roots @ spread
+    weights = state.weights
     if isinstance(factor, CoupledFactor):
-        extra_df += _coupled_df(factor, directions)
+        extra_df += _coupled_spread(factor, directions)[1]
+        weights = weights / _coupled_spread(factor, counted)[0]
     scale = np.sqrt(inflation)
     return SmoothingError(
-        root * scale, shifts, local_roots * scale, extra_df, tuple(map(str, confounded))
+        root * scale, shifts, local_roots * scale, weights, extra_df, tuple(map(str, confounded))
     )
 
 
-def _coupled_df(factor: CoupledFactor, directions: Floats) -> float:
-    """Return the degrees of freedom that `_factor_spread` would add outside the border.
+def _coupled_spread(factor: CoupledFactor, directions: Floats) -> tuple[Floats, float]:
+    """Do as `_factor_spread` outside the border, as if a term's levels were all shrunk alike.
 
-    All of a term's levels are taken to be shrunk alike. With so many, it would widen nothing.
+    That widens only effects that are shrunk to little, so their weights are divided instead.
     """
-    rest, gained = factor.rest, 0.0
+    rest, gained, widths = factor.rest, 0.0, np.ones(len(directions))
     for part in rest.algebra.parts:
         own = np.isin(rest.algebra.own, np.r_[part.weights])
         weights, second = rest.weights[own], rest.second[np.ix_(own, own)]
         shrunk = weights @ second @ weights / (weights @ rest.first[own])
-        spread = np.sum(directions[part.weights] * (second @ directions[part.weights]))
-        gained += float(spread * np.maximum(1 - shrunk, 0.0)) / 4
-    return gained
+        spread = np.sum(directions[part.weights] * (second @ directions[part.weights])) / 4
+        gained += float(spread * np.maximum(1 - shrunk, 0.0))
+        widths[part.weights] += spread / part.index.size
+    return widths, gained
 
 
 def _blocks(layout: Arrangement) -> Ints:

@@ -222,7 +222,12 @@ def linear_form(
     entries, positions = [], []
     for number, block in values.items():
         term, first = design.terms[number], design.slices[number].start
-        if term.grouping is None:
+        if term.field is not None:
+            held = sparse.csr_array(block)  # Each of its rows has equally many entries.
+            shape = count, 1 + term.width - term.field.size
+            entries.append(held.data.reshape(shape))
+            positions.append(first + held.indices.reshape(shape).astype(np.int64))
+        elif term.grouping is None:
             dense.append(block)
             index.append(first + np.arange(term.width))
         else:

@@ -96,7 +96,8 @@ class Tests:
         for number, term in enumerate(self.spec.design.terms):
             if term.kind not in ("smooth", "random"):
                 continue
-            if term.penalties and getattr(term, "null_dimension", 0) == 0:
+            coupled = self.posterior.conditional.couples(self.spec.design.slices[number])
+            if coupled or (term.penalties and getattr(term, "null_dimension", 0) == 0):
                 outcomes[term.label] = self._variance_test(number)
             else:
                 outcomes[term.label] = self._smooth_test(number)
@@ -251,8 +252,18 @@ class Tests:
     ) -> Evidence:
         """Do the same for a crossed effect or a map, with random probes for the second moment."""
         posterior, where = self.posterior, self.spec.design.slices[number]
-        u, mapping = posterior.conditional.factor[where], coupling.mapping[where]
-        forms = coupling.given_rest(where, np.column_stack([posterior.mean[where], u]))
+        mean, u, islands = posterior.mean[where], posterior.conditional.factor[where], np.empty(0)
+        signs = np.sign(np.random.default_rng(0).standard_normal((len(u), PROBES)))
+        if field := self.spec.design.terms[number].field:
+            # The islands' contrasts come first, and then the regions given those.
+            size, held = field.size, field.constraints
+            axes, upper = np.linalg.qr(u[size:].T)
+            islands, along = np.linalg.solve(upper.T, mean[size:]), u[:size] @ axes
+            mean, u = mean[:size] - along @ islands, u[:size] - along @ axes.T
+            where, precision = slice(where.start, where.start + size), precision[:size, :size]
+            signs = signs[:size] - held @ (held.T @ signs[:size])
+        mapping = coupling.mapping[where]
+        forms = coupling.given_rest(where, np.column_stack([mean, u]))
         core = np.eye(u.shape[1]) + forms[1:, 1:]
         statistic = float(forms[0, 0] - forms[0, 1:] @ np.linalg.solve(core, forms[0, 1:]))
         smooths = others @ np.linalg.solve(core, forms[1:, 1:]) / coupling.inflation
@@ -261,12 +272,12 @@ class Tests:
         def covary(columns: Floats) -> Floats:
             return u @ (u.T @ columns) + mapping @ coupling.inverse.solve(mapping.T @ columns)
 
-        signs = np.sign(np.random.default_rng(0).standard_normal((len(u), PROBES)))
         one, other = signs - covary(precision @ signs), signs - precision @ covary(signs)
         # The first moment is known, and its ratio to the second is measured better than either.
         ratio = np.sum(one * other) / np.sum(one * signs)
         first = posterior.edf[number] - np.trace(smooths)
-        return self._by_moments(statistic, first, first * ratio, 0.0)
+        second = (first - len(islands)) * ratio + len(islands)
+        return self._by_moments(statistic + float(islands @ islands), first, second, 0.0)
 
     def _by_moments(self, statistic: float, first: float, second: float, least: float) -> Evidence:
         """Refer a statistic to the scaled chi-square with these sums of weights and of squares."""
