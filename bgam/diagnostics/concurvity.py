@@ -110,6 +110,8 @@ def _gram(
     order = sorted(numbers, key=lambda i: design.terms[i].grouping is not None)
     for number in order:
         grouping, values = design.terms[number].grouping, design.training[number]
+        if design.terms[number].field:
+            values = np.asarray(values) - counts @ values / counts.sum()
         if grouping is None:
             dense.append(roots * (values - counts @ values / counts.sum() if centred else values))
         else:

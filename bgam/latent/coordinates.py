@@ -263,7 +263,7 @@ class Coordinates:
             if block.levelled:
                 where = slice(block.index[0, 0], block.index[-1, -1] + 1)
                 levels = delta[..., where].reshape(-1, block.rank)
-                beta[..., where] = (levels @ block.rotation.T).reshape(*delta.shape[:-1], -1)
+                beta[..., where] = (levels @ block.rotation.T).reshape(beta[..., where].shape)
         return beta
 
     def to_beta(self, delta: Floats) -> Floats:

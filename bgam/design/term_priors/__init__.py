@@ -27,9 +27,8 @@ def prior_of(term: Term) -> TermPrior:
     """Return the prior of a term that has penalties."""
     if term.distribution == "shaped":
         return Shaped(term)
-    if term.field is not None and term.distribution == "gaussian":
-        return FieldPrior(term)
     kinds = PRIORS[term.correlated]
     if term.distribution not in kinds:
         check_offered(term.label, term.distribution)
-    return kinds[term.distribution](term)
+    kind = kinds[term.distribution]
+    return (FieldPrior if term.field and kind is TermPrior else kind)(term)

@@ -98,7 +98,7 @@ def _map_at(
     value = pull @ (delta - step) + factor.log_det - model.components.log_det(weights)[0]
     variances = inner.covariances(inner.pattern.diagonal[index - model.layout.border])
     variance = np.mean(variances + np.sum(factor.root[index] ** 2, axis=1))
-    return factor, (value / 2, variance, np.mean(step[index] ** 2))
+    return factor, (float(value) / 2, variance, np.mean(step[index] ** 2))
 
 
 def _columns(
