@@ -12,6 +12,7 @@ import bgam
 from bgam import BgamError, BgamWarning, Model
 from bgam.correlation import ARMA
 from bgam.design.smooths.shaped import SCAM
+from bgam.engines.cones import Cone
 from bgam.engines.nuts.anchor import first_anchor
 from bgam.engines.nuts.shaped import ShapedTarget
 from bgam.engines.pymc.definition import free_draws
@@ -230,6 +231,14 @@ def test_a_curve_can_rise_between_two_doses_and_nowhere_else(doses):
     data = pd.DataFrame({"x": x, "y": np.random.default_rng(0).normal(step, 0.01)})
     fit = Model('y ~ s(x, shape="increasing")', data).fit("reml")
     assert_allclose(fit.predict().to_frame()["estimate"], step, atol=0.01)
+
+
+def test_a_cautious_projection_is_a_soft_threshold():
+    free, none = np.random.default_rng(0).normal(size=(50, 3)), np.empty(0, int)
+    cone = Cone(signed=np.arange(3), root=np.diag([1.0, 2, 9]), following=none, regression=none)
+    caution = np.linspace(0, 1, 50)
+    expected = np.maximum(free - np.outer(caution, free.std(axis=0)), 0)
+    assert_allclose(cone.nearest(free, caution), expected, atol=1e-12)
 
 
 def test_the_draws_of_empirical_bayes_allow_for_the_bias_of_the_penalty():

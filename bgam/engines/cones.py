@@ -34,12 +34,19 @@ class Cone:
     following: Ints
     regression: Floats
 
-    def nearest(self, free: Floats) -> Floats:
-        """Project draws of the signed coefficients."""
+    def nearest(self, free: Floats, caution: Floats | None = None) -> Floats:
+        """Project draws of the signed coefficients.
+
+        With `caution`, each is a lasso whose threshold is so many of the draws' SDs.
+        """
+        targets, moved = free @ self.root.T, (free < 0).any(axis=1)
+        if caution is not None:
+            thresholds = (targets @ self.root).std(axis=0)
+            targets -= np.outer(caution, np.linalg.solve(self.root.T, thresholds))
+            moved |= caution > 0
         found = free.copy()
-        for draw in np.flatnonzero((free < 0).any(axis=1)):
-            target = self.root @ free[draw]
-            found[draw] = optimize.nnls(self.root, target, maxiter=50 * len(target))[0]
+        for draw in np.flatnonzero(moved):
+            found[draw] = optimize.nnls(self.root, targets[draw], maxiter=50 * len(self.root))[0]
         return found
 
 

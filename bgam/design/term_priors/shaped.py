@@ -12,11 +12,11 @@ from bgam.priors import Parameter, Prior
 
 # A size, in units of the prior scale, is the cube of a normal with this mean and SD, or else zero.
 SIZE, SIZE_SD = 0.5, 0.7
-# So much of its average is taken off the derivative, and what falls below zero is zero.
-FLAT = 0.1
+# So much of its average is taken off a slope or a curvature, and what falls below zero is zero.
+FLAT_SLOPE, FLAT_CURVATURE = 0.4, 0.1
 # The priors of the walk's SD. Data say little of how a curvature varies, so a prior that let it be
 # nearly constant would round off every corner, and with confidence.
-SLOPE_SD, CURVATURE_SD = Prior("HalfNormal", sigma=1.5), Prior("Gamma", alpha=10, beta=2)
+SLOPE_SD, CURVATURE_SD = Prior("HalfNormal", sigma=2.5), Prior("Gamma", alpha=10, beta=2)
 # A floor under that SD, which keeps the precision within rounding's reach.
 STILL = 1e-3
 
@@ -42,6 +42,10 @@ class Shaped(TermPrior):
         (penalty,) = self.term.penalties
         prior = CURVATURE_SD if self.term.curved else SLOPE_SD
         return [Parameter(name="tau", label=penalty.label, prior=prior, start=2.0)]
+
+    @property
+    def _flat(self) -> float:
+        return FLAT_CURVATURE if self.term.curved else FLAT_SLOPE
 
     @cached_property
     def _even(self) -> Floats:
@@ -73,12 +77,12 @@ class Shaped(TermPrior):
         """Return the signed coefficients along the last axis, given a large effect's size."""
         walk, even = xp.cumsum(normal[..., :-1], axis=-1), self._even[:, None]
         grown = xp.exp(xp.concatenate([0.0 * walk[..., :1], walk], axis=-1))
-        kept = xp.maximum(grown - grown @ even * FLAT, 0.0)
+        kept = xp.maximum(grown - grown @ even * self._flat, 0.0)
         root = xp.maximum(normal[..., -1:] + SIZE, 0.0)
         return kept * self._even * (root * root * root * scale / (kept @ even))
 
     def unbend(self, positive: Floats) -> Floats:
         """Invert `bend`, for draws without a zero."""
         size = positive.sum(axis=1, keepdims=True)
-        logs = np.log(positive / (size * self._even) + FLAT / (1 - FLAT))
+        logs = np.log(positive / (size * self._even) + self._flat / (1 - self._flat))
         return np.hstack([np.diff(logs), np.cbrt(size) - SIZE])

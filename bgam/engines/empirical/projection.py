@@ -20,6 +20,9 @@ from bgam.specification import Specification
 # So the draws first lose the estimated bias, and gain so many times the SD that the bias has.
 DOUBT = 2.0
 UNSEEN = 1e-6
+# It also keeps any noise that has the shape, as at the ends of a flat stretch. So half of the draws
+# must pass a threshold, which is half-normal with this scale.
+CAUTION = 1.0
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -51,7 +54,8 @@ class ProjectedPosterior(NormalPosterior):
     def _projected(self) -> list[tuple[Floats, Floats]]:
         """For each cone, the draws of its signed coefficients, and how far they were moved."""
         pairs = ((cone, self._loosened(cone.signed)) for cone in self.cones)
-        return [(found := cone.nearest(own), found - own) for cone, own in pairs]
+        caution = CAUTION * self._normals(2**32 - 2, 1)[0].clip(0)
+        return [(found := cone.nearest(own, caution), found - own) for cone, own in pairs]
 
     @override
     def moments(self, index: Ints | slice) -> tuple[Floats, Floats]:
