@@ -38,10 +38,11 @@ class Crossing:
     def __init__(self, components: Components, algebra: Algebra, anchor: Anchor) -> None:
         self.components, self.algebra = components, algebra
         self.system, self.right, layout = anchor.system, anchor.right, components.layout
-        factors = [layout.place[layout.local_index], *layout.groups]
+        maps = [part.index for part, _ in components.fields]
+        factors = [layout.place[layout.local_index], *layout.groups[: -len(maps) or None]]
         factors += sorted(layout.border_factors, key=np.size, reverse=True)
         self.factors = [levels for levels in factors if len(levels) >= stages.MANY_LEVELS]
-        self.groups = [*self.factors]
+        self.groups = [*self.factors, *maps]
         flat = [levels.ravel() for levels in self.groups]
         self._outside = np.isin(np.arange(layout.size), np.r_[0:0, *flat])
         self.border = np.flatnonzero(~self._outside)

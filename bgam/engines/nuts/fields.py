@@ -46,38 +46,24 @@ class _Axis:
 
 
 class FieldStage:
-    """One of a crossing's maps.
-
-    Parameters
-    ----------
-    group, weight
-        Its number among the crossing's groups, and among the weights.
-    precision, constraints
-        The prior's matrix ``S``, and the columns to which the effects are orthogonal.
+    """A crossing's map, given its `number` among them.
 
     Attributes
     ----------
-    order
-        The layout positions, in the order of elimination.
+    order, precision
+        The layout positions in the order of elimination, and the prior's ``S`` in that order.
     """
 
-    def __init__(
-        self,
-        crossing: Crossing,
-        group: int,
-        weight: int,
-        precision: sparse.csr_array,
-        constraints: Floats,
-    ) -> None:
-        self.crossing, self.group, self.weight = crossing, group, weight
-        self._sorted = np.argsort(_factor(precision, np.ones(precision.shape[0]), True).perm_c)
-        self.order = crossing.groups[group].ravel()[self._sorted]
-        self.precision = sparse.csr_array(precision[self._sorted][:, self._sorted])
-        # Any ridge would hold the islands' levels, which the constraints remove instead.
-        self._laplacian = self.precision - sparse.diags_array(self.precision.sum(axis=1))
+    def __init__(self, crossing: Crossing, number: int) -> None:
+        part, field = crossing.components.fields[number]
+        self.crossing, self.group = crossing, len(crossing.factors) + number
+        self.weight = part.weights.start
+        self._sorted = np.argsort(_factor(field.precision, np.ones(field.size), True).perm_c)
+        self.order = part.index[self._sorted, 0]
+        self.precision = sparse.csr_array(field.precision[self._sorted][:, self._sorted])
         count, self._islands = connected_components(self.precision, directed=False)
         self._members = sparse.eye_array(count, format="csr")[self._islands].T
-        own = constraints[self._sorted]
+        own = field.constraints[self._sorted]
         self._levels = np.linalg.solve((self._members @ own).T, own.T)
 
     def _information(self, weights: Floats) -> Floats:
@@ -122,7 +108,7 @@ class FieldStage:
         table = np.reshape(tables, (len(across.nodes), len(along.nodes), -1))
         table = np.einsum("ai,bj,jik->abk", along.fitting, across.fitting, table, optimize=True)
 
-        scaled = self._laplacian * np.exp(rate * spread(left)[0])
+        scaled = self.precision * np.exp(rate * spread(left)[0])
         lowers = [_factor(scaled * np.exp(node), information).L for node in along.nodes]
         pattern = sparse.tril(sum(abs(lower) > NEGLIGIBLE for lower in lowers), -1, "csc")
         rows, columns = pattern.indices, np.repeat(np.arange(len(shares)), np.diff(pattern.indptr))
@@ -184,7 +170,7 @@ class FieldStage:
         self, weights: Floats, information: Floats, centre: Floats, regression: Floats
     ) -> Floats:
         """Return a row of `records.Field.tables`, at one node."""
-        penalty = self._laplacian * weights[self.weight]
+        penalty = self.precision * weights[self.weight]
         pivots = _factor(penalty, information).U.diagonal()
         mean, own = self.crossing.conditional(weights)
         mean = mean + own @ (centre - mean[self.crossing.border])
@@ -200,8 +186,3 @@ def _factor(penalty: sparse.csr_array, information: Floats, reorder: bool = Fals
     matrix = sparse.csc_array(penalty + sparse.diags_array(information))
     order = "MMD_AT_PLUS_A" if reorder else "NATURAL"
     return splu(matrix, order, diag_pivot_thresh=0.0, options={"SymmetricMode": True})
-
-
-def fields_of(crossing: Crossing) -> list[FieldStage]:
-    """Return a stage for each of the maps."""
-    return []

@@ -14,7 +14,7 @@ from bgam.arrays import Floats, Ints
 from bgam.engines.nuts import adjustment
 from bgam.engines.nuts.anchor import Anchor
 from bgam.engines.nuts.crossing import Crossing
-from bgam.engines.nuts.fields import fields_of
+from bgam.engines.nuts.fields import FieldStage
 from bgam.engines.nuts.kernel import entry, native, records
 from bgam.engines.nuts.other_priors import levels_record
 from bgam.engines.nuts.stages import Stage, divide, is_crossed, single_stage
@@ -78,7 +78,7 @@ class Packed(ABC):
         self.full_dimension = len(anchor.centre) + layout.size + process
         self.dimension = len(anchor.centre) if self.integrated else self.full_dimension
         crossing = Crossing(components, algebra, anchor) if staged and is_crossed(layout) else None
-        self._fields = fields_of(crossing) if crossing else []
+        self._fields = [FieldStage(crossing, j) for j in range(len(components.fields)) if crossing]
         stages = crossing.stages(self._weights()) if crossing else self._bordered_stages(staged)
         order = [np.concatenate([stage.border, stage.levels.T.ravel()]) for stage in stages]
         order[1:1] = [field.order for field in self._fields]
@@ -215,7 +215,7 @@ class Packed(ABC):
         """The prior's share of each coordinate's precision, at the anchor."""
         weights = self._weights()
         prior = weights @ self.components.diagonals
-        for part in self.components.coupled:
+        for part in (part for part in self.components.parts if not part.diagonal):
             prior[part.index] = weights[part.weights] @ part.matrices.diagonal(axis1=1, axis2=2)
         return prior / (prior + np.maximum(self.anchor.system.diagonal(), 0.0))
 

@@ -25,7 +25,8 @@ with announce():
 
 TUNE = 300
 # Up to this many rows, the posterior is far from normal and steps are cheap, so smaller steps
-# cost less than the repairs that they save. They do for heavy-tailed effects too.
+# cost less than the repairs that they save. They do for heavy-tailed effects too, and for a map,
+# whose SD trades off against that of the regions' own effects.
 FEW_ROWS = 300
 # Up to this many steps for each draw, a short run shows its anchor to have been a fair one.
 FEW_STEPS = 40
@@ -62,6 +63,7 @@ def sample(
     """Draw from the posterior. The draws depend on the seed, and not on `cores`."""
     size = spec.design.size + len(spec.parameters) + len(spec.response.y) * spec.latent
     careful = len(spec.response.y) <= FEW_ROWS or not spec.normal_priors
+    careful |= any(term.field for term in spec.design.terms)
     accept = target_accept or (SHAPED if spec.shaped else 0.9 if careful else 0.8)
     settings = settings_for(size, draws, chains, tune, cores, accept, progressbar)
     # The chains are the parallelism: BLAS threads would only fight them for the cores.

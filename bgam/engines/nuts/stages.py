@@ -77,7 +77,7 @@ def smallest_apart(spec: Specification) -> int | None:
             levels[term.grouping.label] = term.size // term.width
     others = [label for label, _ in sizes.most_common()[1:]]
     large = any(levels[f] > ROTATED for f in others) or sum(sizes[f] for f in others) > DENSE
-    return None if large else SMALL_FACTOR
+    return None if large or any(term.field for term in spec.design.terms) else SMALL_FACTOR
 
 
 def worth_dividing(layout: Arrangement, integrable: bool, rows: float) -> bool:
