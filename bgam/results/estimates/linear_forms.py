@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Container, Iterable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -19,6 +20,7 @@ from bgam.design.terms.grouping import level_columns, sparse_rows
 from bgam.errors import BgamError
 from bgam.families.hazard import EXPOSURE
 from bgam.posterior import Posterior
+from bgam.progress import tracked
 from bgam.specification import Specification
 
 type Along = tuple[str, ...]
@@ -34,6 +36,20 @@ def orders(along: Along) -> dict[str, int] | None:
     return dict(Counter(along)) or None
 
 
+class Recurring(dict[Any, Floats | None]):
+    """Levels' draws, kept once asked for twice: crossed factors put each level in many chunks."""
+
+    def stacked(self, keys: list, make: Callable[[list], Iterable[Floats]]) -> Floats:
+        """Return an array for each of some keys, and `make` those that are not kept."""
+        found: dict = {key: self.get(key) for key in keys}
+        if new := [key for key, own in found.items() if own is None]:
+            found |= zip(new, make(new), strict=True)
+            self.update({key: found[key].copy() for key in new if key in self})
+            for key in new[: max(MOST_KEPT // found[new[0]].size - len(self), 0)]:
+                self.setdefault(key)
+        return np.array([found[key] for key in keys])
+
+
 @dataclass(frozen=True, eq=False)
 class Draws:
     """Some draws of a posterior, with the draws on the last axis of every array.
@@ -45,7 +61,7 @@ class Draws:
     chosen: slice | Ints | None = ALL
     _shared: dict[bytes, Floats] = field(default_factory=dict, init=False, repr=False)
     _whitened: dict[bytes, tuple] = field(default_factory=dict, init=False, repr=False)
-    _kept: dict[int, Floats | None] = field(default_factory=dict, init=False, repr=False)
+    _kept: Recurring = field(default_factory=Recurring, init=False, repr=False)
 
     @cached_property
     def size(self) -> int:
@@ -86,26 +102,21 @@ class Draws:
             return self._centre[index, None]
         if self.posterior.sampled and isinstance(self.chosen, np.ndarray):
             return np.ascontiguousarray(self.posterior.sampled.beta.T[np.ix_(index, self.chosen)])
-        return np.ascontiguousarray(self.pick(self.posterior.coefficients(index)))
+        # A normal approximation makes all its draws, so it is asked for few coefficients at a time.
+        values, starts = np.empty((len(index), self.size)), range(0, len(index), 64)
+        for part in (slice(start, start + 64) for start in tracked(starts, len(starts))):
+            values[part] = self.pick(self.posterior.coefficients(index[part]))
+        return values
 
     @cached_property
     def _centre(self) -> Floats:
         return self.posterior.centre()
 
     def effects(self, index: Ints) -> Floats:
-        """Return subjects' coefficients, and keep those that are asked for a second time.
-
-        Crossed factors scatter a level's rows over all the chunks.
-        """
+        """Return subjects' coefficients, and keep those that recur."""
         if self.is_point or not len(index):
             return self.coefficients(index)
-        kept, room = self._kept, MOST_KEPT // self.size
-        found: dict = {j: kept.get(j) for j in index.tolist()}
-        if new := [j for j, own in found.items() if own is None]:
-            found |= zip(new, self.coefficients(np.array(new)), strict=True)
-            again = {j: found[j].copy() for j in new if j in kept}
-            kept |= dict.fromkeys(new[: max(room - len(kept), 0)]) | again
-        return np.array([found[j] for j in index.tolist()])
+        return self._kept.stacked(index.tolist(), lambda new: self.coefficients(np.array(new)))
 
     def shared(self, index: Ints) -> Floats:
         """Return coefficients that every chunk of rows needs, and keep them."""

@@ -13,7 +13,7 @@ from bgam.design.data.covariate import Numeric
 from bgam.design.data.expression import cross
 from bgam.design.data.table import Labels, Table
 from bgam.design.term_priors import prior_of
-from bgam.design.terms.grouping import Grouping
+from bgam.design.terms.grouping import Grouping, by_level
 from bgam.errors import BgamError
 from bgam.families.response import Rows
 from bgam.posterior import Posterior
@@ -22,6 +22,7 @@ from bgam.results.estimates.linear_forms import (
     Along,
     Draws,
     Linear,
+    Recurring,
     linear_form,
     orders,
     point_predictors,
@@ -65,7 +66,7 @@ class Mean(Quantity):
     category: int = 0
     moving: bool = False
     _roots: dict[tuple[int, Draws], Floats] = field(default_factory=dict, init=False, repr=False)
-    _samplers: dict[tuple[int, Draws], Callable] = field(
+    _samplers: dict[tuple[int, Draws], tuple[Callable, Recurring]] = field(
         default_factory=dict, init=False, repr=False
     )
 
@@ -254,15 +255,20 @@ class Mean(Quantity):
         """Add each label's effects, seeded by the label so that no other row can change them."""
         term = self.estimand.spec.design.terms[number]
         if (number, draws) not in self._samplers:
-            self._samplers[number, draws] = prior_of(term).new_levels(draws.hyper, draws.size)
+            sampler = prior_of(term).new_levels(draws.hyper, draws.size)
+            self._samplers[number, draws] = sampler, Recurring()
+        sampler, kept = self._samplers[number, draws]
         assert term.grouping is not None
-        values = term.values(table, orders(along))
         codes, names = self._new_labels(term.grouping, table)
-        for code in np.unique(codes):
-            key = int.from_bytes(blake2b(names[code].encode(), digest_size=8).digest())
-            rng = np.random.default_rng([self.seed, 1, number, key])
-            own = np.flatnonzero(codes == code)
-            eta[own] += values[own] @ self._samplers[number, draws](rng)
+        used, places = np.unique(codes, return_inverse=True)
+
+        def draw(name: str) -> Floats:
+            key = int.from_bytes(blake2b(name.encode(), digest_size=8).digest())
+            return sampler(np.random.default_rng([self.seed, 1, number, key]))
+
+        effects = kept.stacked([names[code] for code in used], partial(map, draw))
+        columns = by_level(term.values(table, orders(along)), places, len(used))
+        eta += columns @ effects.reshape(-1, draws.size)
 
     def _new_labels(self, grouping: Grouping, table: Table) -> Labels:
         """Label each row's new subject; where the rows name none, by what it is nested in."""

@@ -136,10 +136,7 @@ def first_draws(spec: Specification, posterior: Posterior, size: int) -> Floats:
     """Return all of a sampler's coefficients, or `size` draws of a normal approximation's."""
     if posterior.sampled:
         return posterior.sampled.beta
-    beta, draws = np.empty((spec.design.size, size)), Draws(posterior, slice(size))
-    for part in chunks(np.arange(len(beta)), 256):
-        beta[part] = draws.coefficients(part)
-    return beta.T
+    return Draws(posterior, slice(size)).coefficients(np.arange(spec.design.size)).T
 
 
 def _dataset(variables: Labelled, chains: int, dimension: str | None = None) -> xr.Dataset:
