@@ -21,10 +21,10 @@ from bgam.design.predictor import Predictor
 from bgam.design.roles import Roles
 from bgam.design.running_time import (
     clock_for,
+    notes_on,
     on_log_scale,
     shared_changes,
     shift_for,
-    tie_notes,
     with_baseline,
 )
 from bgam.design.smooths.learning import build_smooths
@@ -110,7 +110,7 @@ def plan_design(
     if running:
         main, timed = predictors[0], family.prepare(response)[1]  # type: ignore[union-attr]
         shift = shift_for(timed)
-        sample.notes += tie_notes(timed, running)
+        sample.notes += notes_on(timed, running)
         main.implied |= shared_changes(main.terms, running, variables)
         main.penalised = with_baseline(main.penalised, running, roles)
         main.penalised = on_log_scale(main.penalised, running, shift, knots or {})

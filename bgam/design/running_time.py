@@ -174,20 +174,26 @@ def _evidence(x: Floats, y: Floats, precisions: Floats) -> Floats:
     return special.logsumexp(-(np.log(variances) + squares / variances).sum(axis=1) / 2, axis=-1)
 
 
-def tie_notes(response: Response, column: str) -> list[str]:
-    """Describe a tie so large that the way in which times were rounded decides the curves there."""
+def notes_on(response: Response, column: str) -> Iterator[str]:
+    """Say where the times or the weights may not be read as the user means them."""
+    weights = response.weights
+    if (weights % 1).any():
+        yield (
+            "A weight counts as so many subjects. For sampling or inverse-probability weights the "
+            "estimates hold, but not the intervals, tests or smoothness: bootstrap the subjects."
+        )
+        weights = np.ones(len(weights))
     times, codes = np.unique(response.y, return_inverse=True)
-    events = np.bincount(codes, response.weights * response.events)
+    events = np.bincount(codes, weights * response.events)
     # Half of Kaplan and Meier's step, in about its standard errors.
     gaps = events / 2 / np.sqrt(np.maximum(events.cumsum(), 1.0))
-    if gaps.max() < LARGE_TIE:
-        return []
-    return [
-        f"{events[gaps.argmax()]:,.0f} events are tied at {column} = {times[gaps.argmax()]:g}. "
-        "Times are taken as exact, so a smooth curve passes halfway down such a step. If they were "
-        "rounded up, subtract half a unit from each event's; if they are visits, give the "
-        "intervals with censored()."
-    ]
+    if gaps[worst := gaps.argmax()] > LARGE_TIE:
+        yield (
+            f"{events[worst]:,.0f} events are tied at {column} = {times[worst]:g}. Times are taken "
+            "as exact, so a smooth curve passes halfway down such a step. If they were rounded "
+            "up, subtract half a unit from each event's; if they are visits, give the intervals "
+            "with censored()."
+        )
 
 
 def clock_for(design: Design, column: str, shift: float, response: Response) -> Clock:

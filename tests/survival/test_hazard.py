@@ -124,6 +124,8 @@ def test_a_weight_is_so_many_copies():
     copied = reml("x + s(time, by=arm)", data.loc[data.index.repeat(data["w"])])
     pd.testing.assert_frame_equal(weighted.coefficients, copied.coefficients, atol=1e-3)
     assert weighted.bic == pytest.approx(copied.bic, abs=1e-2)
+    assert "sampling" in str(reml("x", data.eval("w = w / 2"), weights="w"))
+    assert "sampling" not in str(weighted)
 
 
 def test_splitting_a_row_changes_nothing():
