@@ -109,7 +109,7 @@ def plan_design(
         predictor.read()
     if running:
         main, timed = predictors[0], family.prepare(response)[1]  # type: ignore[union-attr]
-        shift = shift_for(timed)
+        shift = shift_for(timed, main.penalised, sample.table, running)
         sample.notes += notes_on(timed, running)
         main.implied |= shared_changes(main.terms, running, variables)
         main.penalised = with_baseline(main.penalised, running, roles)

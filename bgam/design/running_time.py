@@ -10,7 +10,7 @@ from scipy import special
 
 from bgam.arrays import Floats
 from bgam.design.clock import Clock
-from bgam.design.data.covariate import Numeric
+from bgam.design.data.covariate import Factor, Numeric
 from bgam.design.data.expression import columns_of, labels, numbers
 from bgam.design.data.table import Table
 from bgam.design.data.variables import Variables
@@ -41,6 +41,9 @@ SINGULAR = 1e-3
 BIN_EVENTS, BINS = 4, 30
 # The SD of the log shift about the one that spreads the events evenly.
 SHIFT_SD = 2.0
+# Groups have few early events each, and a large shift flattens the steep start that parts them,
+# where the bands then miss. So it may have only this chance of being too large.
+TOO_LARGE = 0.2
 # A tie is noted if it can move a survival curve by so many standard errors.
 LARGE_TIE = 2.0
 
@@ -125,23 +128,50 @@ def on_log_scale(
     return [changed(item) for item in penalised]
 
 
-def shift_for(response: Response) -> float:
-    """Choose the shift under which the crude log hazard is most like a stiff spline.
+def shift_for(response: Response, penalised: Penalised, table: Table, column: str) -> float:
+    """Choose the shift under which the crude log hazards are most like stiff splines.
 
-    A small one suits a hazard that is steep near zero, and a large one leaves time as it is. The
-    evidence is the restricted likelihood of the bins' log rates.
+    A small one suits a hazard that is steep near zero, and a large one leaves time as it is. Groups
+    with curves of their own are judged apart: one may fall as steeply as another rises.
     """
-    weights, happened = response.weights, response.events > 0
-    order = np.argsort(response.y[happened])
-    times, counts = response.y[happened][order], weights[happened][order]
-    starts, last, totals = response.starts, response.y.max(), counts.cumsum()
-    first, middle = starts.min(), times[np.searchsorted(totals, totals[-1] / 2)]
+    times, _, totals = _events(response)
+    first, last = response.starts.min(), response.y.max()
+    middle = times[np.searchsorted(totals, totals[-1] / 2)]
     # The median event is halfway along the scale, where any shift can put it there.
     even = (middle**2 - first * last) / max(first + last - 2 * middle, 1e-9 * last)
     even = np.clip(even, times[0], last)
-    size = min(int(totals[-1] / BIN_EVENTS), BINS)
+    shifts = last * 2.0 ** -np.arange(np.log2(last / times[0]) + 1.01)
+    factors = {
+        item.by.expression: item.by.codes(table)
+        for item in penalised
+        if isinstance(item, SmoothRequest)
+        and isinstance(item.by, Factor)
+        and any(column in each.columns for each in item.covariates)
+    }
+    groups = [np.flatnonzero(codes == c) for codes in factors.values() for c in np.unique(codes)]
+    prior = -(np.log(shifts / even) ** 2) / (2 * SHIFT_SD**2)
+    apart = (_crude_evidence(response.take(rows), shifts) for rows in groups)
+    if found := [each for each in apart if each is not None]:
+        chances = special.softmax(sum(found) + prior)
+        return float(shifts[np.searchsorted(chances.cumsum(), 1 - TOO_LARGE)])
+    together = _crude_evidence(response, shifts)
+    return float(even if together is None else shifts[np.argmax(together + prior)])
+
+
+def _events(response: Response) -> tuple[Floats, Floats, Floats]:
+    """Return the events' times in order, their weights, and the running total of those."""
+    happened = np.flatnonzero(response.events)
+    order = happened[np.argsort(response.y[happened])]
+    return response.y[order], response.weights[order], response.weights[order].cumsum()
+
+
+def _crude_evidence(response: Response, shifts: Floats) -> Floats | None:
+    """Return the restricted likelihood of binned log rates for each shift, given enough."""
+    weights, starts = response.weights, response.starts
+    times, counts, totals = _events(response)
+    size = min(int(counts.sum() / BIN_EVENTS), BINS)
     if size < 5:
-        return float(even)
+        return None
     # The first bins hold the fewest events, since the start is where the shifts differ.
     marks = np.union1d(
         np.linspace(0, totals[-1], size + 1), np.geomspace(BIN_EVENTS, totals[-1], 8)
@@ -149,17 +179,15 @@ def shift_for(response: Response) -> float:
     marks = marks[np.diff(marks, prepend=0.0) > BIN_EVENTS / 2] * (1 - 1e-9)
     distinct = np.unique(times)
     places = np.unique(np.searchsorted(distinct, times[np.searchsorted(totals, marks)]))
-    edges = np.append(first, (distinct + np.append(distinct[1:], distinct[-1]))[places] / 2)
     if len(places) < 5:
-        return float(even)
+        return None
+    edges = np.append(starts.min(), (distinct + np.append(distinct[1:], distinct[-1]))[places] / 2)
     events = np.bincount(np.searchsorted(edges[1:], times), counts)
     at_risk = np.diff(
         [weights @ (np.minimum(response.y, e) - np.minimum(starts, e)) for e in edges]
     )
     centres = times[np.searchsorted(totals, (events.cumsum() - events / 2) * (1 - 1e-9))]
-    shifts = last * 2.0 ** -np.arange(np.log2(last / times[0]) + 1.01)
-    evidence = _evidence(np.log1p(centres / shifts[:, None]), np.log(events / at_risk), events)
-    return float(shifts[np.argmax(evidence - np.log(shifts / even) ** 2 / (2 * SHIFT_SD**2))])
+    return _evidence(np.log1p(centres / shifts[:, None]), np.log(events / at_risk), events)
 
 
 def _evidence(x: Floats, y: Floats, precisions: Floats) -> Floats:

@@ -90,6 +90,18 @@ def test_a_steep_hazard_is_followed_over_orders_of_magnitude():
     assert (np.abs(found["estimate"] - np.exp(-(times**0.3))) < 3 * found["sd"]).all()
 
 
+def test_steep_starts_that_cancel_in_the_crude_hazard_are_followed():
+    errors, time = [], 0.02
+    for seed in range(12):
+        fit = reml("s(time, by=arm) + x", trial(500, (0.7, 1.4), seed=seed))
+        curves = fit.curve("time", by="arm", at={"time": [time], "x": 0.0}, scale="survival")
+        found = curves.difference("arm").to_frame().iloc[0]
+        errors.append(
+            (found["estimate"] - np.exp(-(time**1.4)) + np.exp(-(time**0.7))) / found["sd"]
+        )
+    assert abs(np.mean(errors)) < 0.8
+
+
 @pytest.mark.parametrize("family", ["hazard", "weibull"])
 def test_the_unit_of_time_and_the_order_of_rows_do_not_matter(family):
     data, right = (
