@@ -97,7 +97,7 @@ CALLS = {
     "predict": lambda fit, data: fit.predict().to_frame(),
     "predict, new subjects": lambda fit, data: fit.predict(random="new").to_frame(),
     "predict, average": lambda fit, data: fit.predict().average(by="arm").to_frame(),
-    "curve": lambda fit, data: fit.curve("x", by="arm").difference("arm").regions(),
+    "curve": lambda fit, data: fit.curve("x").to_frame(band="simultaneous"),
     "curve, standardised": lambda fit, data: fit.curve("x", others="average").to_frame(),
     "curve, centiles": lambda fit, data: fit.curve("x", scale="quantile").to_frame(),
     "term": lambda fit, data: fit.term(fit.specification.design.terms[-1].label).to_frame(),

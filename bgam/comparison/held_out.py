@@ -127,7 +127,8 @@ class HeldOut:
 
         def integral(copies: Floats | None) -> Floats:
             part = _Part(self, chosen, copies)
-            size = CHUNK // (len(part.rows) * (1 + self.effects))
+            # Quadrature passes over its arrays many times, and so needs them in the cache.
+            size = CHUNK * (8 if self.is_normal else 1) // (len(part.rows) * (1 + self.effects))
             if size >= draws.size:
                 return part.density(draws)
             pieces = chunks(np.arange(posterior.size)[draws.chosen], size)

@@ -10,6 +10,7 @@ from scipy import linalg, sparse
 from bgam.arrays import Floats, Ints
 from bgam.design.design import Design
 from bgam.design.terms.grouping import by_level, level_columns, sparse_rows
+from bgam.design.terms.term import Term
 from bgam.diagnostics.finding import Finding
 from bgam.diagnostics.residuals import Fitted
 from bgam.errors import BgamError, listing
@@ -24,12 +25,16 @@ LIMITS = {"smooth": 0.8, "parametric": 0.9}
 def concurvity(fitted: Fitted, full: bool, random: bool) -> pd.DataFrame:
     """Tabulate the three measures for each term, against all others or against each."""
     design = fitted.spec.design
-    chosen = [i for i, term in enumerate(design.terms) if random or term.grouping is None]
+    chosen = [i for i, term in enumerate(design.terms) if random or not _has_levels(term)]
     rows: dict[tuple[str, str], Floats] = {}
     for predictor in design.predictors:
         numbers = [i for i in chosen if design.terms[i].predictor == predictor]
         gram, places, beta = _gram(fitted, numbers)
-        groups = {i: each.label for i in numbers if (each := design.terms[i].grouping)}
+        groups = {
+            i: (len(places[i]), _codes(design, i).tobytes())
+            for i in numbers
+            if _has_levels(design.terms[i])
+        }
         factors = [
             np.hstack([places[i] for i in groups if groups[i] == g]) for g in groups.values()
         ]
@@ -65,7 +70,7 @@ def concurvity_findings(fitted: Fitted) -> list[Finding]:
     n = np.maximum(fitted.spec.counts, 1.0).sum()
     for predictor in design.predictors:
         numbers = [
-            i for i, t in enumerate(design.terms) if t.predictor == predictor and not t.grouping
+            i for i, t in enumerate(design.terms) if t.predictor == predictor and not _has_levels(t)
         ]
         gram, places, beta = _gram(fitted, numbers, centred=True)
         reads = {i: _numeric_columns(design, i) for i in numbers}
@@ -107,26 +112,35 @@ def _gram(
     design, counts = fitted.spec.design, fitted.spec.counts
     n, roots = len(counts), np.sqrt(counts)[:, None]
     dense, effects = [np.empty((n, 0))], [sparse.csr_array((n, 0))]
-    order = sorted(numbers, key=lambda i: design.terms[i].grouping is not None)
+    order, betas = sorted(numbers, key=lambda i: _has_levels(design.terms[i])), {}
     for number in order:
-        grouping, values = design.terms[number].grouping, design.training[number]
-        if design.terms[number].field:
-            values = np.asarray(values) - counts @ values / counts.sum()
-        if grouping is None:
-            dense.append(roots * (values - counts @ values / counts.sum() if centred else values))
+        term, values = design.terms[number], design.training[number]
+        betas[number] = fitted.beta[design.slices[number]].reshape(-1, term.width)
+        if term.field:
+            whole = values @ betas[number][0]
+            values, betas[number] = np.ones((n, 1)), np.zeros((term.field.size, 1))
+            betas[number][_codes(design, number), 0] = whole
+        if _has_levels(term):
+            effects.append(by_level(roots * values, _codes(design, number), len(betas[number])))
         else:
-            codes = grouping.codes(design.table)
-            effects.append(by_level(roots * values, codes, len(grouping.levels)))
+            dense.append(roots * (values - counts @ values / counts.sum() if centred else values))
     x, z = np.hstack(dense), sparse.hstack(effects, format="csr")
     cross = z.T @ x
     gram = sparse.block_array([[x.T @ x, cross.T], [cross, z.T @ z]], format="csr")
-    ends = np.cumsum([0, *(design.terms[number].size for number in order)])
-    places = {
-        i: np.arange(*ends[order.index(i) :][:2]).reshape(-1, design.terms[i].width)
-        for i in numbers
-    }
-    beta = np.concatenate([np.empty(0), *(fitted.beta[design.slices[i]] for i in order)])
-    return gram, places, beta
+    ends = np.cumsum([0, *(betas[number].size for number in order)])
+    places = {i: np.arange(*ends[order.index(i) :][:2]).reshape(betas[i].shape) for i in numbers}
+    return gram, places, np.concatenate([np.empty(0), *betas.values()], axis=None)
+
+
+def _has_levels(term: Term) -> bool:
+    """Tell a random effect, or a large map, which counts as one."""
+    return bool(term.grouping or term.field)
+
+
+def _codes(design: Design, number: int) -> Ints:
+    """Return each row's level or region."""
+    term = design.terms[number]
+    return term.regions(design.table) if term.field else design.subjects[number]
 
 
 def _units(squares: Floats) -> Floats:

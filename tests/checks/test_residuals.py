@@ -44,6 +44,23 @@ def test_concurvity_of_crossed_factors_is_that_of_projections(full):
         np.testing.assert_allclose(row, np.square(shares), atol=1e-7)
 
 
+def test_a_large_map_counts_as_a_random_intercept():
+    rng, names = np.random.default_rng(0), [f"r{i:03}" for i in range(300)]
+    ring = {name: [names[i - 1], names[(i + 1) % 300]] for i, name in enumerate(names)}
+    place = np.arange(900) % 300
+    data = pd.DataFrame({"g": np.take(names, place), "x": rng.normal(np.sin(place / 20))})
+    data["y"] = rng.normal(data.x + np.cos(place / 30))
+    mapped = bgam.Model('y ~ s(x, k=5) + s(g, bs="mrf")', data, knots={"g": ring}).fit("reml")
+    plain = bgam.Model("y ~ s(x, k=5) + (1 | g)", data).fit("reml")
+    assert mapped.specification.design.terms[-1].field
+    found, expected = (fit.concurvity()[["worst", "estimate"]] for fit in (mapped, plain))
+    np.testing.assert_allclose(found, expected, atol=1e-9)
+    effect = mapped.term("s(g)", data).to_frame()["estimate"].to_numpy()
+    basis = linalg.orth(mapped.design_matrix().to_numpy()[:, :5])
+    share = np.sum((effect @ basis) ** 2) / (effect @ effect)
+    assert mapped.concurvity().loc["s(g)", "observed"] == pytest.approx(share)
+
+
 def test_random_effects_reproduce_a_smooth_of_a_subjects_own_covariate():
     data = visits(0).assign(age=lambda d: np.sqrt(d.id))
     fit = bgam.Model("y ~ s(age, k=4) + s(x) + (1 | id)", data).fit("reml")
