@@ -2,6 +2,7 @@
 
 The times are CPU seconds on one thread, from the data frame to the fit, and the least of
 --repeats. GPBoost has a polynomial of degree 9 for the smooth, and gives no standard errors.
+"bgam" chooses k, and "bgam_k10" has as many columns as GPBoost.
 Set GPBOOST to a Python that has it, and INSTEVAL to a CSV file of lme4::InstEval. The other data
 are simulated.
 """
@@ -9,6 +10,7 @@ are simulated.
 import os
 import sys
 import time
+from functools import partial
 
 import harness
 import numpy as np
@@ -53,14 +55,14 @@ def insteval(binary):
     return data.assign(y=1.0 * (data["y"] > 3) if binary else 1.0 * data["y"])
 
 
-def by_bgam(name):
+def by_bgam(name, formula=CROSSED):
     import bgam
 
     size, kind = name.split("_")
     if size == "map":
         data, neighbours = lattice(int(kind))
         return lambda: bgam.Model(MAP, data, "poisson", knots={"region": neighbours}).fit("reml")
-    binary, formula = kind == "binary", CROSSED
+    binary = kind == "binary"
     if size == "insteval":
         formula += " + (1 | dept)"
     data = insteval(binary) if size == "insteval" else crossed(*SIZES[size], binary)
@@ -85,8 +87,15 @@ def by_gpboost(name):
     return fit
 
 
+CONTENDERS = {
+    "bgam": by_bgam,
+    "bgam_k10": partial(by_bgam, formula=CROSSED.replace("s(x)", "s(x, k=10)")),
+    "gpboost": by_gpboost,
+}
+
+
 def work(name, contender, repeats):
-    fit, seconds = {"bgam": by_bgam, "gpboost": by_gpboost}[contender](name), []
+    fit, seconds = CONTENDERS[contender](name), []
     for _ in range(repeats):
         start = time.process_time()
         fit()
@@ -104,7 +113,7 @@ def tabulate(results):
 
 
 def main():
-    cli = harness.parser(__doc__, CASES, ("bgam", "gpboost"))
+    cli = harness.parser(__doc__, CASES, CONTENDERS)
     cli.add_argument("--repeats", type=int, default=1)
     options = cli.parse_args()
     if options.worker:
@@ -113,8 +122,10 @@ def main():
     os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
     for name in options.cases:
         for who in options.contenders:
-            if who == "bgam" or not name.startswith("map"):
-                python = sys.executable if who == "bgam" else os.environ["GPBOOST"]
+            if not name.startswith(
+                {"bgam_k10": ("map", "insteval"), "gpboost": "map"}.get(who, ())
+            ):
+                python = os.environ["GPBOOST"] if who == "gpboost" else sys.executable
                 result = harness.run(
                     [python, *sys.argv, "--worker", "--cases", name, "--contenders", who]
                 )

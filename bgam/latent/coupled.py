@@ -26,7 +26,7 @@ from bgam.solvers.pattern import SOLVED, Inverse, Pattern, block_times
 # The step of a difference, as a share of a level's prior precision.
 DIFFERENCE = 1e-3
 # A solution is refined if an iteration may have left it so many standard errors off.
-ERROR = 3e-3
+ERROR = 0.03
 # The share that an iteration leaves unsolved in a hurry, and in the smallest part of the traces.
 HURRIED, ROUGH = 1e-4, 0.03
 # A criterion that is reported rests on at least so many probes. Like models share their errors.
@@ -128,6 +128,12 @@ class Coupled:
         return list(self._links(self.layout.grouped_pieces))
 
     @cached_property
+    def blocks(self) -> list[Ints]:
+        """For each of `parts`, where each level's block is in the pattern."""
+        indices = (part.index - self.layout.border for part in self.parts)
+        return [self.pattern.find(index[:, :, None], index[:, None]) for index in indices]
+
+    @cached_property
     def shared(self) -> list[bool]:
         """Whether each group's level is the same in all the rows of a subject."""
         codes, found = self.layout.finest, []
@@ -202,11 +208,14 @@ class Eliminated:
         )
         self.inverse = algebra.inverter(self.entries)
         self.regression = self.inverse.solve(system.cross, start, self.share)
-        shared = system.cross
+        shared = system.cross.T @ self.regression
         if self.inverse.probes:
             # In this form an iteration's error enters only by its square.
-            shared = 2 * shared - system.pattern.times(self.entries, self.regression)
-        shared = shared.T @ self.regression
+            half = self.entries.copy()
+            half[system.pattern.diagonal] /= 2
+            shared = 2 * (
+                shared - self.regression.T @ (system.pattern.upper(half) @ self.regression)
+            )
         self.schur = system.border - (shared + shared.T) / 2
 
     def with_prior(self, weights: Floats) -> Floats:
@@ -262,7 +271,7 @@ class Eliminated:
     def _levels(self) -> list[tuple[Floats, Bools, Floats]]:
         """Each part's matrices, which of `weights` are theirs, and its levels' covariances."""
         algebra, found = self.algebra, []
-        for part in algebra.parts:
+        for part, places in zip(algebra.parts, algebra.blocks, strict=True):
             own = np.isin(algebra.own, np.r_[part.weights])
             if part.field:
                 blocks: Floats = np.full(
@@ -270,8 +279,6 @@ class Eliminated:
                 )
                 found.append((np.ones((1, 1, 1)), own, blocks))
                 continue
-            index = part.index - algebra.layout.border
-            places = algebra.pattern.find(index[:, :, None], index[:, None])
             blocks = self.inverse.covariances(places.ravel()).reshape(places.shape)
             found.append((part.matrices, own, blocks))
         return found
@@ -345,7 +352,12 @@ class CoupledFactor:
     def _solve(self, right: Floats) -> Floats:
         top, own = np.split(right.reshape(len(right), -1), [len(self.rest.schur)])
         top = self._top.solve(top - self.rest.regression.T @ own)
-        own = self.inner.solve(own) - self.rest.regression @ top
+        # Several columns at once only say how the mode moves.
+        rough = self.rest.hurried and right.ndim > 1
+        own = (
+            self.inner.solve(own, share=self.rest.share * (30 if rough else 1))
+            - self.rest.regression @ top
+        )
         return np.concatenate([top, own]).reshape(right.shape)
 
     def solve(self, right: Floats) -> Floats:

@@ -231,7 +231,7 @@ class MeasuredCriterion(Criterion):
         gain = np.sum(found.gradient**2 / (curvature + 1e-12), where=~self.held) / 2
         if self.steers and gain > 0.1:
             return found
-        reach = (STALE if gain > 1e-4 else STALE_AT_END) * np.where(own, 1, 10)
+        reach = (STALE if gain > 1e-4 or self.probed else STALE_AT_END) * np.where(own, 1, 10)
         if (
             self._measured is None
             or (self._measured[0] != own).any()

@@ -107,7 +107,8 @@ class Iterative(Inverse):
         self._back = self._link.T
         self._first, self._rest = _block_diagonal([first]), _block_diagonal(self._roots[1:])
         own = sparse.csr_array((entries[plan.rest.data], plan.rest.indices, plan.rest.indptr))
-        self._own = self._rest.T.tocsr() @ own @ self._rest
+        self._turned = self._first.T, self._rest.T.tocsr()
+        self._own = self._turned[1] @ own @ self._rest
 
     def _schur(self, columns: Floats) -> Floats:
         product = self._own @ columns
@@ -153,8 +154,8 @@ class Iterative(Inverse):
 
     @override
     def solve(self, right: Floats, start: Floats | None = None, share: float = SOLVED) -> Floats:
-        first = self._first.T @ right[: self.plan.split]
-        rest = self._rest.T @ right[self.plan.split :] - self._back @ first
+        first = self._turned[0] @ right[: self.plan.split]
+        rest = self._turned[1] @ right[self.plan.split :] - self._back @ first
         if start is not None:
             inverses = [1 / r if r.shape[1] == 1 else np.linalg.inv(r) for r in self._roots[1:]]
             start = _block_diagonal(inverses) @ start[self.plan.split :]

@@ -47,7 +47,8 @@ class Pattern:
         self.keys = keys[np.append(True, keys[1:] > keys[:-1])]
         self.rows, self.columns = np.divmod(self.keys, self.size)
         self.diagonal = np.flatnonzero(self.rows == self.columns)
-        self._starts = np.append(self.diagonal, len(self.keys))
+        starts = np.append(self.diagonal, len(self.keys))
+        self._layout = self.columns.astype(np.int32), starts.astype(np.int32)
 
     def _keys(self, one: Ints, other: Ints) -> Ints:
         return np.minimum(one, other).astype(np.int64) * self.size + np.maximum(one, other)
@@ -67,7 +68,7 @@ class Pattern:
 
     def upper(self, entries: Floats) -> sparse.csr_array:
         """Return the upper triangle."""
-        return sparse.csr_array((entries, self.columns, self._starts), (self.size,) * 2)
+        return sparse.csr_array((entries, *self._layout), (self.size,) * 2)
 
     def whole(self, entries: Floats) -> sparse.csr_array:
         """Return the matrix, without any entries that are zero."""

@@ -32,7 +32,8 @@ SLIGHT = 0.25
 # So it does up to this many, for many subjects with many rows each: if their effects leave the
 # predictor less than this variance, and it changes no standard error by this share.
 LONG_STEP, TIGHT, WIDER = 3.0, 0.1, 0.02
-TOLERANCE = 1e-6
+# The tolerance of the search, and that where random probes leave more error anyway.
+TOLERANCE, PROBED = 1e-6, 1e-4
 # The shares of a site to try swapping. The whole is the most accurate, and the least stable.
 POWERS = (1.0, 0.4, 0.1)
 # The next is tried once the sites have failed to settle so often.
@@ -121,7 +122,7 @@ class PropagatedCriterion(MeasuredCriterion):
         self.likelihood.add_nodes(state.mode)
         while True:
             state = self.differentiate(self.at(state.z, state))
-            state, converged = descend(self, state, centre, TOLERANCE)
+            state, converged = descend(self, state, centre, PROBED if self.probed else TOLERANCE)
             if not self.likelihood.add_nodes(state.mode):
                 self.likelihood.patience = np.inf
                 return state, converged
@@ -147,7 +148,9 @@ def corrected(criterion: Criterion, state: Differentiated, converged: bool) -> C
     bias, gain, step = _bias(criterion, state)
     if bias < SLIGHT:
         return replace(plain, delta=plain.delta + step, score=plain.score - gain)
-    anchor = _anchor(spec, criterion.method)
+    # With very many levels, Laplace's ML is next to a sound REML.
+    near = state.z if criterion.probed and converged and not plain.problems else None
+    anchor = _anchor(spec, criterion.method, near)
     guide = anchor if anchor and (plain.problems or not converged) else plain
     separated = _separated(guide.problems)
     # A joint mode is no guide if it is collapsing, or if another predictor may have run off.
@@ -197,12 +200,12 @@ def _reined_in(guide: Corrected) -> State:
     return state
 
 
-def _anchor(spec: Specification, method: str) -> Corrected | None:
+def _anchor(spec: Specification, method: str, near: Floats | None = None) -> Corrected | None:
     """Fit by Laplace's ML where REML needs a `Restriction`, as Laplace's REML can run off."""
     if method == "reml" and spec.family.categorical:
         with suppress(NoStartError):
             criterion = Criterion(spec, "ml")
-            return _laplace(criterion, *minimise(criterion, 1e-4))
+            return _laplace(criterion, *minimise(criterion, 1e-4 if near is None else 0.02, near))
     return None
 
 
