@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import Any
@@ -14,6 +15,8 @@ from bgam.arrays import Floats, Ints
 from bgam.solvers.choice import Constraints, Inverter
 from bgam.solvers.pattern import BATCH, Inverse, Pattern
 
+# Beyond this many degrees of freedom a variance is as good as known.
+MOST_DF = 1e9
 # A variance among many rests on at least so many probes.
 PROBES = 256
 # The draws of a `Coupling` are kept, up to so many numbers but at least so many draws.
@@ -155,3 +158,48 @@ class Covariance:
         block = factor @ factor.T + (local @ local.T).toarray()
         coupling = self.couples(index)
         return block + self._coupled_block(coupling, index) if coupling else block
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class SmallSample:
+    """How a covariance moves with the errors in the estimated variances, which makes it Student's.
+
+    The errors are independent standard normals, and each array has one entry for each.
+
+    Attributes
+    ----------
+    scale
+        The change in the log of the scale, and so of every variance.
+    axes
+        Orthonormal combinations of the columns of the covariance's factor, which span the
+        coefficients outside random effects. There are none if only the scale is estimated.
+    excess
+        The further change in the covariance along `axes`: errors by axes by axes.
+    powers
+        For the family's dispersion parameter, the power of an SD that it varies as.
+    effects
+        For the SDs of random effects, the change in the log of the variance, and the most degrees
+        of freedom that their levels can give.
+    """
+
+    scale: Floats
+    axes: Floats
+    excess: Floats
+    powers: Mapping[str, float]
+    effects: Mapping[str, tuple[Floats, float]] = field(default_factory=dict)
+
+    def df(self, variance: Floats, rows: Floats) -> Floats:
+        """Return Satterthwaite's degrees of freedom, given what `Covariance.spread` returns."""
+        along = rows @ self.axes / np.sqrt(np.where(variance > 0, variance, np.inf))[:, None]
+        changes = [np.vecdot(along @ excess, along) for excess in self.excess]
+        return df_of(np.reshape(changes, (len(self.scale), len(rows))).T + self.scale)
+
+    @cached_property
+    def strata(self) -> Floats:
+        """The change in the log variance along each of `axes`: axes by errors."""
+        return np.diagonal(self.excess, axis1=1, axis2=2).T + self.scale
+
+
+def df_of(changes: Floats) -> Floats:
+    """Return the degrees of freedom of variances whose logs change so, along the last axis."""
+    return np.maximum(2 / np.maximum(np.vecdot(changes, changes), 2 / MOST_DF), 1.0)

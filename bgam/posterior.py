@@ -14,13 +14,11 @@ import numpy as np
 from scipy import special
 
 from bgam.arrays import Floats, Ints
-from bgam.covariance import Covariance
+from bgam.covariance import Covariance, SmallSample, df_of
 from bgam.errors import Problem
 from bgam.priors import Parameter
 
 NORMAL_DRAWS = 10_000
-# Beyond this many degrees of freedom a variance is as good as known.
-MOST_DF = 1e9
 
 
 def digest(*arrays: Floats) -> str:
@@ -204,51 +202,6 @@ class SampledPosterior(Posterior):
         """Keep some draws of the coefficients and the hyperparameters."""
         hyper = {key: draws[some] for key, draws in self.hyper.items()}
         return replace(self, beta=self.beta[some], hyper=hyper, token="")
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class SmallSample:
-    """How a covariance moves with the errors in the estimated variances, which makes it Student's.
-
-    The errors are independent standard normals, and each array has one entry for each.
-
-    Attributes
-    ----------
-    scale
-        The change in the log of the scale, and so of every variance.
-    axes
-        Orthonormal combinations of the columns of the covariance's factor, which span the
-        coefficients outside random effects. There are none if only the scale is estimated.
-    excess
-        The further change in the covariance along `axes`: errors by axes by axes.
-    powers
-        For the family's dispersion parameter, the power of an SD that it varies as.
-    effects
-        For the SDs of random effects, the change in the log of the variance, and the most degrees
-        of freedom that their levels can give.
-    """
-
-    scale: Floats
-    axes: Floats
-    excess: Floats
-    powers: Mapping[str, float]
-    effects: Mapping[str, tuple[Floats, float]] = field(default_factory=dict)
-
-    def df(self, variance: Floats, rows: Floats) -> Floats:
-        """Return Satterthwaite's degrees of freedom, given what `Covariance.spread` returns."""
-        along = rows @ self.axes / np.sqrt(np.where(variance > 0, variance, np.inf))[:, None]
-        changes = [np.vecdot(along @ excess, along) for excess in self.excess]
-        return _df(np.reshape(changes, (len(self.scale), len(rows))).T + self.scale)
-
-    @cached_property
-    def strata(self) -> Floats:
-        """The change in the log variance along each of `axes`: axes by errors."""
-        return np.diagonal(self.excess, axis1=1, axis2=2).T + self.scale
-
-
-def _df(changes: Floats) -> Floats:
-    """Return the degrees of freedom of variances whose logs change so, along the last axis."""
-    return np.maximum(2 / np.maximum(np.vecdot(changes, changes), 2 / MOST_DF), 1.0)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -451,7 +404,7 @@ class NormalPosterior(Posterior):
 
     def _stretch(self, change: Floats, df: float | None = None) -> Floats:
         """Draw an SD's ratio to its estimate, ``sqrt(df / chi2(df))``, tied to some errors."""
-        df = df or float(_df(change))
+        df = df or float(df_of(change))
         scores = change @ self._errors / (np.sqrt(change @ change) or 1.0)
         # The quantile function is slow, and its logarithm is smooth.
         nodes = np.linspace(-6.0, 6.0, 121)
@@ -491,7 +444,7 @@ class NormalPosterior(Posterior):
         for key, (change, most) in small.effects.items():
             if key in self.loadings:
                 # The variance is a mean square less a part that is far better known.
-                df = max(float(_df(change)), min(most, _df(small.strata).min(initial=most)))
+                df = max(float(df_of(change)), min(most, df_of(small.strata).min(initial=most)))
                 excess = np.sqrt(change @ change * df / 2) * (self._stretch(change, df) ** 2 - 1)
                 draws[key] = self.point[key] * np.sqrt(np.maximum(1 + excess, 1e-6))
         return draws

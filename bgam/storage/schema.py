@@ -10,7 +10,7 @@ import pandas as pd
 from bgam import correlation, priors
 from bgam.bases import basis, deviations, lookup, piecewise, product, radial, stacked
 from bgam.correlation.series import lattice, timeline
-from bgam.covariance import Coupling, Covariance
+from bgam.covariance import Coupling, Covariance, SmallSample
 from bgam.design import clock, design, outcome
 from bgam.design.data import column, covariate
 from bgam.design.smooths import smooth_term
@@ -23,7 +23,7 @@ from bgam.engines.part import JointDraws, Part
 from bgam.errors import BgamError, Problem, listing
 from bgam.families import links, registry, response, unobserved
 from bgam.formula import nodes
-from bgam.posterior import Extra, NormalPosterior, SampledPosterior, SmallSample
+from bgam.posterior import Extra, NormalPosterior, SampledPosterior
 from bgam.solvers.choice import Constraints
 from bgam.specification import Specification
 

@@ -10,11 +10,11 @@ import numpy as np
 from scipy import linalg
 
 from bgam.arrays import Bools, Floats
+from bgam.covariance import SmallSample
 from bgam.latent.criterion import Criterion
 from bgam.latent.likelihood import NormalLikelihood
 from bgam.latent.model import Differentiated, LatentModel, State
 from bgam.latent.search import minimise
-from bgam.posterior import SmallSample
 from bgam.specification import Specification
 
 # The step of a difference, in standard errors.

@@ -4,7 +4,7 @@ import numpy as np
 from scipy import special
 
 from bgam.arrays import Floats
-from bgam.posterior import SmallSample
+from bgam.covariance import SmallSample
 
 # With more distinct degrees of freedom than this, quantiles are interpolated between so many.
 NODES = 2000
