@@ -5,11 +5,11 @@ The sparse part is inverted first, by `bgam.solvers`, and then the border's Schu
 
 from __future__ import annotations
 
-from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations
+from weakref import WeakSet
 
 import numpy as np
 from scipy import linalg, sparse
@@ -112,7 +112,8 @@ class Coupled:
         ).tocsr()
         fields = [(field, part.index[:, 0] - layout.border) for part, field in components.fields]
         self.inverter, self.hurried = Inverter(pattern, constraints_of(fields, pattern.size)), False
-        self._recent: deque[Eliminated] = deque(maxlen=2)
+        self._alive: WeakSet[Eliminated] = WeakSet()
+        self._regression: Floats | None = None
 
     def _columns(self, piece: Piece) -> Ints:
         return piece.index.take(piece.codes, axis=0) - self.layout.border  # type: ignore[arg-type]
@@ -175,13 +176,12 @@ class Coupled:
         self, system: CoupledSystem, weights: Floats, known: Ints | None = None
     ) -> CoupledFactor:
         """Factor ``system + Q``."""
-        own = weights[self.own]
-        same = (e for e in self._recent if e.system is system and np.array_equal(e.weights, own))
-        if (rest := next(same, None)) is None or rest.care != (self.inverter.probes, self.hurried):
-            rest = Eliminated(
-                self, system, weights, self._recent[-1].regression if self._recent else None
-            )
-            self._recent.append(rest)
+        own, care = weights[self.own], (self.inverter.probes, self.hurried)
+        alike = (e for e in list(self._alive) if e.system is system and e.care == care)
+        if (rest := next((e for e in alike if np.array_equal(e.weights, own)), None)) is None:
+            rest = Eliminated(self, system, weights, self._regression)
+            self._alive.add(rest)
+            self._regression = rest.regression
         empty = np.empty((0, 0, len(system.border))), np.empty((0, 0, 0))
         schur = self._bordered.add(BorderedSystem(rest.schur, *empty), weights)
         return CoupledFactor(rest, BlockCholesky(self.components, schur, known), weights)

@@ -127,7 +127,7 @@ class NormalLikelihood:
 
     def _independent(self) -> CrossProducts:
         # A chunk's products have a row for each coefficient, so it must be the larger of the two.
-        step = max(4 * CHUNK, 8 * self.layout.size)
+        step = max(4 * CHUNK, (2 if self.layout.groups else 8) * self.layout.size)
         chunks = (slice(start, start + step) for start in range(0, self.rows, step))
         sums = (self._sum(self._weighted(rows), self.residuals[rows]) for rows in chunks)
         system, right, total = reduce(lambda a, b: tuple(map(add, a, b)), sums)

@@ -24,6 +24,8 @@ REACH = 21.0
 EXACT_STEPS = 20
 # The least tolerance where traces are differenced, and in a hurry where they are probed too.
 COUPLED, STEERED = 1e-6, 1e-3
+# Such a search first takes so many steps that need no Hessian.
+RESCALINGS = 3
 SHIFTS = np.arange(-16, 16.1, 0.5)
 # The strengths at which a likelihood is steadied. Beyond FIRM, only if there is no other start.
 STEADYINGS, FIRM = (0.0, 1.0, 8.0, 64.0, np.inf), 8.0
@@ -138,7 +140,9 @@ def _search(
     with np.errstate(all="ignore"):
         if not isinstance(start, Differentiated):
             criterion.centre, criterion.alone = _start(criterion), False
-            start = _first(criterion, criterion.centre if start is None else start)
+            if start is None:
+                start = _nearer(criterion) if criterion.model.layout.groups else criterion.centre
+            start = _first(criterion, start)
         centre = criterion.centre
         best, converged = descend(criterion, start, centre, tolerance)
         for _ in range(3 if converged or not criterion.wary else 0):
@@ -245,6 +249,34 @@ def _start(criterion: Criterion) -> Floats:
         if ratios.size and parameter.lower < (tau := np.exp(ratios.mean() / 2)) < parameter.upper:
             z[j] = parameter.unconstrain(tau)
     return z
+
+
+def _nearer(criterion: Criterion) -> Floats:
+    """Improve the start, by setting each variance to its sum of squares over its edf.
+
+    Far from the minimum, that saves many of Newton's steps, which are dear with so many levels.
+    """
+    model, z, at = criterion.model, criterion.centre.copy(), None
+    components, likelihood, keys = model.components, model.likelihood, model.keys
+    owners = np.zeros((len(z), components.count))
+    for block, part in components.terms:
+        if block.diagonal or part.field:
+            owners[:, part.weights] = np.array(keys)[:, None] == [
+                p.key for p in block.term.penalties
+            ]
+    with suppress(np.linalg.LinAlgError):
+        for _ in range(RESCALINGS):
+            at = criterion.at(z, at)
+            first, delta = at.mode.factor.shrinkage(), at.mode.delta
+            edfs = at.weights * (components.log_det(at.weights)[1] - first)
+            ratios = owners @ (at.weights * (components.products(delta) @ delta)) / (owners @ edfs)
+            if isinstance(likelihood, NormalLikelihood) and "sigma" in keys:
+                misfit = likelihood.squares(at.hyper, delta) / at.hyper["sigma"] ** 2
+                ratios[keys.index("sigma")] = misfit / (likelihood.rows - edfs[:-1].sum())
+            step = np.nan_to_num(np.log(ratios) / 2).clip(-LONGEST_STEP, LONGEST_STEP)
+            z = z + step * ~criterion.held
+        return z
+    return criterion.centre
 
 
 def _direction(gradient: Floats, hessian: Floats, free: Bools) -> Floats:
