@@ -34,7 +34,7 @@ MODELS = {
     # Enough levels for the sampler to work in stages, as it would for thousands.
     "crossed": ("y ~ s(x, k=5) + (1 | id) + (1 | item)", "poisson", 40, {}),
     # A region for each row, which is enough for a sparse factor.
-    "map": ('y ~ x + s(region, bs="mrf") + (1 | region)', "poisson", 40, {}),
+    "map": ('y ~ s(x, k=5) + s(region, bs="mrf") + (1 | region)', "poisson", 40, {}),
 }
 WRONG = {
     "narrow": "SDs 20% too small",
