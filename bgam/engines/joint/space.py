@@ -33,6 +33,7 @@ class Flat:
     index: Ints
     matrices: Floats
     diagonal: bool = True
+    field: None = None
 
 
 class Stacked(Coordinates):
@@ -162,7 +163,7 @@ class Blocks(Arrangement):
     """
 
     def __init__(self, coordinates: Stacked, are_apart: Callable[[Ints], bool]) -> None:
-        self.coordinates, self.size = coordinates, coordinates.size
+        self.coordinates, self.size, self.groups = coordinates, coordinates.size, []
         factors = [index for index in coordinates.factors if len(index) >= MANY_LEVELS]
         factors.sort(key=np.size, reverse=True)
         best: list[Ints] = []
