@@ -73,6 +73,7 @@ def test_a_size_that_is_left_out_grows(right):
         ("s(log(x), k=8{})", "-1", {"x": np.exp(-1)}),
         ("s(day, k=8{})", "'2020-02-01'", {"day": pd.Timestamp("2020-02-01")}),
         ("t2(x, z, k=5{})", "list(z=0.2, x=0.5)", {"x": 0.5, "z": 0.2}),
+        ("ti(x, z, k=5, mc=FALSE{})", "c(0.5, 0.2)", {"x": 0.5, "z": 0.2}),
         ("s(lat, long, bs='sos', k=20{})", "c(0, 30)", {"lat": 0, "long": 30}),
     ],
 )
@@ -125,6 +126,9 @@ def test_they_are_saved(tmp_path):
         ("s(x, pc='a')", "finite number"),
         ("s(day, pc=3)", "date in quotes"),
         ("s(x, g, bs='fs', pc=0)", "by=g"),
+        ("s(x) + s(z) + ti(x, z, pc=c(0, 0))", r"te\(x, z, pc="),
+        ("s(z) + ti(x, z, mc=c(TRUE, FALSE), pc=c(0, 0))", "has none"),
+        ("s(x) + s(z) + t2(x, z, ord=2, pc=c(0, 0))", "has none"),
     ],
 )
 def test_refusals(right, message):

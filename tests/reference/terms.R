@@ -97,7 +97,6 @@ by_mgcv("pc_mcycle", "mcycle", "accel ~ s(times, k=20, pc=10)", points = list(ti
 by_mgcv("pc_shrunk", "mcycle", 'accel ~ s(times, bs="ts", pc=5)', points = list(times = c(8, 20, 30)))
 by_mgcv("pc_origin", "GAGurine", "GAG ~ s(Age, pc=0)", "gamma", points = list(Age = c(1, 5, 15)))
 by_mgcv("pc_tensor", "airquality", "log(Ozone) ~ te(Wind, Temp, pc=list(Temp=75, Wind=10))", points = air)
-by_mgcv("pc_ti", "airquality", "log(Ozone) ~ ti(Wind, Temp, pc=c(5, 90)) + s(Wind) + s(Temp)", points = air)
 by_mgcv("pc_groups", "ChickWeight", "weight ~ s(Time, by=C(Diet), k=6, pc=0)")
 by_mgcv("pc_slope", "airquality", "log(Ozone) ~ s(Temp, by=Wind, pc=70)", points = list(Temp = c(60, 90), Wind = 1))
 

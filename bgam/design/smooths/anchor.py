@@ -27,6 +27,11 @@ def anchored(
         raise request.refuse(
             "pc= cannot tie down a curve for each level of this kind. Write s(x, by=g, pc=...)."
         )
+    if _lacks_constant(request):
+        raise request.refuse(
+            "pc= sets a smooth's constant, and this term has none, so it would bend the fit. "
+            f"Leave pc out, or write the whole surface as te({', '.join(request.labels)}, pc=...)."
+        )
     pairs = zip(request.covariates, _entries(request), strict=True)
     point = np.array([[_coordinate(request, each, value, columns) for each, value in pairs]])
     for axis, each in enumerate(request.covariates):
@@ -41,6 +46,13 @@ def anchored(
     values = block.basis.evaluate(np.vstack([point, x[:: len(x) // 50 + 1]]), plain)
     values = values @ block.transform
     return *block.centred(values[0], float(np.vdot(values, values)) / len(values)), point
+
+
+def _lacks_constant(request: SmoothRequest) -> bool:
+    """Tell whether a tensor product has left the constant out, as an interaction does."""
+    if request.function == "ti":
+        return any(centred in (None, True) for centred in as_tuple(request.options.get("mc", True)))
+    return 0 not in as_tuple(request.options.get("ord", 0))
 
 
 def _entries(request: SmoothRequest) -> tuple[Any, ...]:
