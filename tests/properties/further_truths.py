@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 from properties import known_truths, shaped_cases
-from properties.known_truths import EFFECTS, fixed_part, log_uniform, shape
+from properties.true_effects import EFFECTS, fixed_part, log_uniform, shape
 from scipy import signal, special
 
 TERMS = ("t2", "sphere", "point constraint", "linear lag", "lag surface")

@@ -15,18 +15,24 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+from properties.true_effects import (
+    EFFECTS,
+    SUBJECT_SDS,
+    fixed_part,
+    log_uniform,
+    shape,
+    subjects_part,
+)
+from properties.true_responses import (
+    INVERSE_LINKS,
+    count_law,
+    draw,
+    family_parameters,
+    link_units,
+    sinh_arcsinh,
+)
 from scipy import special, stats
 
-INVERSE_LINKS = {
-    "identity": lambda eta: eta,
-    "log": np.exp,
-    "inverse": lambda eta: 1 / eta,
-    "sqrt": np.square,
-    "logit": special.expit,
-    "probit": special.ndtr,
-    "cloglog": lambda eta: -np.expm1(-np.exp(np.minimum(eta, 50))),
-    "cauchit": stats.cauchy.cdf,
-}
 COUNT_LINKS = ("log", "identity", "sqrt")
 # Each family's links, the default first, and the parameter that may get a formula.
 FAMILIES = {
@@ -67,9 +73,6 @@ ROWS = {
     "400 to 1,999": (400, 2000),
     "2,000 to 20,000": (2000, 20001),
 }
-# The range of an effect, in logits. For a line or a factor, "wiggly" is only a size.
-EFFECTS = {"none": (0, 0), "gentle": (0.5, 2), "wiggly": (2, 4), "very steep": (4, 8)}
-SUBJECT_SDS = {"0.2 to 1": (0.2, 1), "1 to 2": (1, 2)}
 CENSORING = {"light": (0.05, 0.3), "heavy": (0.5, 0.98)}
 TERMS = ("linear", "factor", "smooth", "two smooths", "by factor", "cycle", "surface")
 # The number of cards for each level.
@@ -126,251 +129,6 @@ def levels_of(seed, number):
     if levels["family"] == "beta_binomial":
         levels["weights or trials"] = "yes"
     return levels | ({"subject SD": "none"} if levels["subjects"] == "none" else {})
-
-
-def log_uniform(rng, low, high, size=None):
-    return np.exp(rng.uniform(np.log(low), np.log(high), size))
-
-
-def covariate(rng, kind, n, unit):
-    """Return values, and the function that places a value between 0 and 1 for a true curve."""
-    if kind == "skewed":
-        sd = rng.uniform(0.5, 1.5)
-        x = unit * rng.lognormal(0, sd, n)
-        if rng.random() < 0.5:  # The curve changes where the data are, as a dose's effect does.
-            return x, lambda v: special.ndtr(np.log(v / unit) / sd)
-        return x, lambda v: v / x.max()
-    u = rng.random(n)
-    if kind == "gappy":
-        width = rng.uniform(0.2, 0.4)
-        u *= 1 - width
-        u += width * (u > rng.uniform(0.15, 0.85) * (1 - width))
-    elif kind == "discrete":
-        count = rng.integers(4, 13)
-        u = (rng.permutation(n) % count + 0.5) / count
-    return unit * u, lambda v: v / unit
-
-
-def shape(rng, effect):
-    """Return a curve on 0 to 1, of no particular size."""
-    at, phase = rng.uniform(0.2, 0.8), rng.uniform(0, 2 * np.pi)
-    cycles, width, half = rng.uniform(1.5, 4), rng.uniform(0.04, 0.1), log_uniform(rng, 0.02, 0.1)
-    shapes = {
-        "wiggly": (
-            lambda u: np.sin(2 * np.pi * cycles * u + phase),
-            lambda u: np.exp(-2 * u) * np.sin(2 * np.pi * cycles * u),
-            lambda u: (
-                np.exp(-(((u - at / 2) / 0.1) ** 2)) + np.exp(-(((u - 0.75) / 0.15) ** 2)) / 2
-            ),
-        ),
-        "very steep": (
-            lambda u: special.expit(2 * (u - at) / width),
-            lambda u: np.exp(-(((u - at) / width) ** 2)),
-            lambda u: u / (half + u),
-        ),
-    }.get(
-        effect,
-        (lambda u: u, lambda u: (u - at) ** 2, lambda u: np.exp(2 * u), lambda u: np.sin(3 * u)),
-    )
-    return shapes[rng.integers(len(shapes))]
-
-
-def cyclic_shape(rng, effect):
-    phase, harmonic, sharpness = rng.random(), rng.integers(2, 5), rng.uniform(5, 20)
-
-    def wave(u, k=1):
-        return np.cos(2 * np.pi * (k * u + phase))
-
-    return {
-        "wiggly": lambda u: wave(u) + wave(u, harmonic),
-        "very steep": lambda u: np.exp(sharpness * (wave(u) - 1)),
-    }.get(effect, wave)
-
-
-def fixed_part(rng, levels, n, unbounded):
-    """Return covariates, terms, their sum in logits as a function of rows, and its coefficients."""
-    terms, effect, unit = levels["terms"], levels["effect"], log_uniform(rng, 0.1, 1000)
-    (x, u), (z, v) = (covariate(rng, levels["covariate"], n, unit) for _ in "xz")
-    groups = list("abcde"[: rng.integers(2, 4 if terms == "by factor" else 6)])
-    shares = rng.dirichlet(np.full(len(groups), 5))
-    g = rng.permutation([*groups * 3, *rng.choice(groups, n - 3 * len(groups), p=shares)])
-    data = pd.DataFrame({"x": x, "z": z, "g": g})
-
-    def size():
-        return rng.choice([-1, 1]) * rng.uniform(*EFFECTS[effect])
-
-    def sized(f):
-        factor = size() / (np.ptp(f(data)) or 1)
-        return lambda d: factor * f(d)
-
-    def curve(column, place, shape=shape):
-        f = shape(rng, effect)
-        return sized(lambda d: f(place(d[column].to_numpy())))
-
-    def by_group(values):
-        return lambda d: d["g"].map(dict(zip(groups, values, strict=True))).to_numpy(float)
-
-    if terms in ("linear", "factor"):
-        # Where the mean can take it, the size is that over the bulk of x, and may be far steeper.
-        slope = size() / np.ptp(np.quantile(x, [0.1, 0.9]) if unbounded else x)
-        slope *= log_uniform(rng, 1, 10) if unbounded and effect == "very steep" else 1
-        if terms == "linear":
-            return data, ["x"], lambda d: slope * d["x"].to_numpy(), {"x": slope}
-        means = rng.permutation(np.linspace(0, size(), len(groups)))
-        slope = rng.uniform(-1, 1) / np.ptp(x) * (effect != "none")
-        contrasts = {f"g[{name}]": m - means[0] for name, m in zip(groups, means, strict=True)}
-        del contrasts["g[a]"]
-
-        def total(d):
-            return by_group(means)(d) + slope * d["x"].to_numpy()
-
-        return data, ["g", "x"], total, {"x": slope, **contrasts}
-    if terms == "smooth":
-        return data, ["s(x)"], curve("x", u), {}
-    if terms == "two smooths":
-        first, second = curve("x", u), curve("z", v)
-        return data, ["s(x)", "s(z)"], lambda d: first(d) + second(d), {}
-    if terms == "by factor":
-        curves = [curve("x", u) for _ in groups]
-
-        def total(d):
-            return np.select([d["g"] == name for name in groups], [f(d) for f in curves])
-
-        return data, ["g", "s(x, by=g)"], total, {}
-    if terms == "cycle":
-        data["x"] = 24 * x / (1.001 * x.max() if levels["covariate"] == "skewed" else unit)
-        return data, ['s(x, bs="cc", period=24)'], curve("x", lambda t: t / 24, cyclic_shape), {}
-    along, across, mix = shape(rng, effect), shape(rng, "gentle"), rng.uniform(0.5, 1)
-
-    def surface(d):
-        a, b = u(d["x"].to_numpy()), v(d["z"].to_numpy())
-        return along(mix * a + (1 - mix) * b) * (0.5 + across(b))
-
-    return data, [str(rng.choice(["te(x, z)", "s(x, z)"]))], sized(surface), {}
-
-
-def subjects_part(rng, levels, n):
-    """Return the rows' subjects, times and random effects, and a bound on those effects."""
-    time = rng.random(n)
-    if levels["subjects"] == "none":
-        return np.arange(n), time, np.zeros(n), 0
-    if levels["subjects"] == "few":
-        subject = np.arange(n) % rng.integers(4, min(13, n // 6))
-    else:
-        fewest, most = (4, 10) if levels["subjects"] == "random slopes" else (2, 4)
-        subject = np.repeat(np.arange(n), rng.integers(fewest, most + 1, n))[:n]
-    sd, rho = rng.uniform(*SUBJECT_SDS[levels["subject SD"]]), rng.uniform(-0.6, 0.6)
-    slope_sd = sd * rng.uniform(0.3, 1) * (levels["subjects"] == "random slopes")
-    first, second = rng.normal(size=(2, n))[:, subject]
-    effects = sd * first + slope_sd * (rho * first + np.sqrt(1 - rho**2) * second) * time
-    # It matters only to a link with limits, and is passed by one subject in 16,000 or fewer.
-    bound = 4 * (sd + slope_sd)
-    return subject, time, effects.clip(-bound, bound), bound
-
-
-def link_units(rng, family, link, low, high):
-    """Return the intercept and the size of a logit, for signals that lie from `low` to `high`."""
-    if family in ("gaussian", "student_t", "shash") and link == "identity":
-        unit = log_uniform(rng, 0.01, 1000)
-        return unit * rng.choice([0, 10, 1000]), unit
-    counts = family.endswith(("poisson", "negative_binomial"))
-    level = log_uniform(rng, 0.5, 30) if counts else log_uniform(rng, 0.1, 1000)
-    if family == "beta":  # Nearer the ends, responses round to 0 or 1.
-        ends = {"logit": (-4, 4), "probit": (-2, 2), "cloglog": (-4, 1.3), "cauchit": (-8, 8)}[link]
-    elif family in ("binomial", "beta_binomial", "ordinal", "multinomial"):
-        if link not in ("log", "identity"):
-            unit = 0.6 if link in ("probit", "cloglog") else 1
-            return unit * rng.uniform(-2, 1), unit
-        ends = np.log([0.02, 0.9]) if link == "log" else (0.05, 0.95)
-    elif link == "log":
-        return np.log(level), 0.6
-    else:
-        power = {"identity": 1, "sqrt": 0.5, "inverse": -1}[link]
-        ends = np.sort((level * np.array([0.3, 5])) ** power)
-    unit = (ends[1] - ends[0]) / max(high - low, 8)
-    return np.mean(ends) - unit * (low + high) / 2, unit
-
-
-def family_parameters(rng, family, link, intercept, unit):
-    if family.endswith("lognormal"):
-        sigma = rng.uniform(0.2, 1.2)
-    else:
-        inverse = INVERSE_LINKS[link]
-        sigma = abs(inverse(intercept + unit / 2) - inverse(intercept - unit / 2))
-        sigma *= log_uniform(rng, 0.2, 2)
-    power = rng.uniform(1.2, 1.8)
-    own = {}
-    if family.startswith("hurdle"):
-        own = {"hu": rng.uniform(0.1, 0.7)}
-    elif family == "shash":
-        own = {"skew": rng.uniform(-0.7, 0.7), "tail": log_uniform(rng, 0.6, 1.5)}
-    elif family == "multinomial":
-        # Any category may be the one that responds most, and each has its own subjects' effects.
-        count = rng.integers(3, 6)
-        loadings = rng.permutation([1, 0, *rng.uniform(-0.5, 0.5, count - 2)])
-        own = {"loadings": loadings, "shifts": rng.uniform(-0.7, 0.7, count)}
-    return own | {
-        "sigma": sigma,
-        "nu": rng.uniform(3.5, 10),
-        "shape": log_uniform(rng, 0.3, 20),
-        "phi": log_uniform(rng, 5, 100),
-        "theta": log_uniform(rng, 0.5, 20),
-        "zi": rng.uniform(0.1, 0.5) if family.startswith("zero") else 0.0,
-        "power": power,
-        "dispersion": log_uniform(rng, 0.3, 3) * abs(INVERSE_LINKS[link](intercept)) ** (2 - power),
-        "cutpoints": (np.cumsum(rng.uniform(0.6, 2, rng.integers(2, 6))) - 3) * unit,
-    }
-
-
-def count_law(family, mu, p):
-    if family.endswith("poisson"):
-        return stats.poisson(mu)
-    return stats.nbinom(p["theta"], p["theta"] / (p["theta"] + mu))
-
-
-def sinh_arcsinh(z, p):
-    return p["tail"] * np.sinh((np.arcsinh(z) + p["skew"]) / p["tail"])
-
-
-def draw(rng, family, link, eta, mu, w, p):
-    """Draw a response for each row. For the binomial family it is the successes in `w` trials."""
-    n = len(mu)
-    match family:
-        case "gaussian":
-            return rng.normal(mu, p["sigma"] / np.sqrt(w))
-        case "student_t":
-            return mu + p["sigma"] * rng.standard_t(p["nu"], n)
-        case "lognormal":
-            return rng.lognormal(eta, p["sigma"] / np.sqrt(w))
-        case "gamma":
-            return rng.gamma(p["shape"] * w, mu / (p["shape"] * w))
-        case "tweedie":
-            power, phi = p["power"], p["dispersion"]
-            events = rng.poisson(mu ** (2 - power) / (phi * (2 - power)))
-            each = phi * (power - 1) * mu ** (power - 1)
-            return rng.gamma(events * (2 - power) / (power - 1), each)
-        case "beta":
-            return rng.beta(mu * p["phi"], (1 - mu) * p["phi"]).clip(1e-300, 1 - 1e-16)
-        case "binomial":
-            return rng.binomial(w.astype(int), mu)
-        case "ordinal":
-            law = {"logit": stats.logistic, "probit": stats.norm, "cloglog": stats.gumbel_l}[link]
-            errors = rng.logistic(size=n) if link == "logit" else law.rvs(size=n, random_state=rng)
-            return 1 + np.searchsorted(p["cutpoints"], eta + errors)
-        case "beta_binomial":
-            shapes = np.maximum([mu * p["phi"], (1 - mu) * p["phi"]], 1e-300)
-            return rng.binomial(w.astype(int), rng.beta(*shapes))
-        case "shash":
-            return mu + p["sigma"] * sinh_arcsinh(rng.normal(size=n), p)
-        case "hurdle_gamma" | "hurdle_lognormal":
-            amounts = draw(rng, family.removeprefix("hurdle_"), link, eta, mu, w, p)
-            return amounts * (rng.random(n) >= p["hu"])
-        case "hurdle_poisson" | "hurdle_negative_binomial":
-            law = count_law(family, mu, p)
-            return law.isf(law.sf(0) * rng.random(n)) * (rng.random(n) >= p["hu"])
-    if family.endswith("negative_binomial"):
-        mu = rng.gamma(p["theta"], mu / p["theta"])
-    return rng.poisson(mu) * (rng.random(n) >= p["zi"])
 
 
 def attempt(rng, levels, redraws, part=fixed_part):

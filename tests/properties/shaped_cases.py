@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 from properties import generated, known_truths
-from properties.known_truths import EFFECTS, fixed_part, log_uniform
+from properties.true_effects import EFFECTS, fixed_part, log_uniform
 from scipy import special
 
 # Each rewrites a part of one of `generated.TERMS` whose effect is a line or a bowl.
