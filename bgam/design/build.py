@@ -10,7 +10,7 @@ import pandas as pd
 from bgam import limits
 from bgam.arguments import read_flag
 from bgam.arrays import Floats
-from bgam.design.categories import by_category, with_shared
+from bgam.design.categories import SHARED, by_category, with_shared
 from bgam.design.data.covariate import Numeric
 from bgam.design.data.frames import Frame
 from bgam.design.data.sample import Sample
@@ -100,6 +100,7 @@ def plan_design(
 
     if contrasts := family.prepare(response)[0].contrasts if family else ():
         sides = by_category(sides, contrasts)
+        sample.copies.add(SHARED)
 
     roles = Roles(Groupings(variables))
     predictors = [Predictor(name, terms, roles) for name, terms in sides.items()]
@@ -133,7 +134,7 @@ def plan_design(
             weights=weights,
             dropped=sample.dropped,
             dropped_rows=sample.dropped_rows,
-            notes=tuple(sample.notes),
+            notes=tuple(dict.fromkeys(sample.notes)),
             sizes=sizes.stated,
         )
         # Seed the caches, so that nothing is evaluated twice.

@@ -6,6 +6,7 @@ effects too. They enter all the log odds alike, and are the terms of the main pr
 unpenalised parts are left out, since the other categories' span them.
 """
 
+from collections.abc import Collection
 from dataclasses import replace
 
 from bgam.arrays import Floats
@@ -13,7 +14,7 @@ from bgam.design.design import Design
 from bgam.design.smooths.sizes import FreeBasis
 from bgam.design.smooths.smooth_term import SmoothTerm
 from bgam.design.term_priors import prior_of
-from bgam.design.terms.term import Term, prefix_of
+from bgam.design.terms.term import Term
 from bgam.formula.algebra import Terms
 
 SHARED = "shared"
@@ -39,7 +40,7 @@ def with_shared(
     terms, training = zip(*kept.values(), strict=True)
     names = [name for name in design.predictors if name != SHARED]
     parents = {term.parent for term in terms}
-    notes = [note for note in design.notes if prefix_of(SHARED) not in note]
+    notes = list(design.notes)
     if any(term.predictor == "mu" for term in terms):
         notes.append(
             "The shared terms are in the log odds of every category, so that the first is like any "
@@ -51,6 +52,7 @@ def with_shared(
         predictors=("mu", *names),
         offsets={"mu": ()} | {name: design.offsets[name] for name in names},
         notes=tuple(notes),
+        partners=_partners(design, kept),
         sizes={label: size for label, size in design.sizes.items() if label in parents},
     )
     vars(changed).update(table=design.table, training=training)
@@ -61,15 +63,16 @@ def with_shared(
     ]
 
 
-def with_partners(design: Design, chosen: list[int]) -> list[int]:
-    """Add to some terms the shared smooths, if the design has any, that complete them."""
-    terms = [design.terms[number] for number in chosen]
-    labels = {
-        prefix_of(SHARED) + term.label.removeprefix(prefix_of(term.predictor))
-        for term in terms
-        if term.predictor != "mu" and term.kind == "smooth"
+def _partners(design: Design, kept: Collection[Term]) -> dict[str, str]:
+    """Pair the smooths by their places, since every category has the terms that are shared."""
+    sides = {name: [t for t in design.terms if t.predictor == name] for name in design.predictors}
+    shared = sides.pop(SHARED, [])
+    return {
+        side[place].label: term.label
+        for place, term in enumerate(shared)
+        if term in kept and term.kind == "smooth"
+        for side in sides.values()
     }
-    return chosen + [number for number, term in enumerate(design.terms) if term.label in labels]
 
 
 def _is_symmetric(term: Term) -> bool:

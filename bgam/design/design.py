@@ -48,6 +48,8 @@ class Design:
         The ``k`` that was chosen for each smooth that left it out, by label, in words.
     clock
         How to integrate over the running time, in a model of the hazard.
+    partners
+        By the label of a category's smooth, that of the shared smooth that completes it.
     """
 
     formulas: tuple[str, ...]
@@ -63,6 +65,7 @@ class Design:
     notes: tuple[str, ...]
     sizes: dict[str, str] = field(default_factory=dict)
     clock: Clock | None = None
+    partners: dict[str, str] = field(default_factory=dict)
 
     @cached_property
     def slices(self) -> tuple[slice, ...]:
@@ -182,6 +185,11 @@ class Design:
     def offset_columns(self, predictor: str = "mu") -> tuple[str, ...]:
         """List the data columns that a predictor's offsets read."""
         return columns_read(self.offsets[predictor])
+
+    def with_partners(self, chosen: list[int]) -> list[int]:
+        """Add to some terms the shared smooths, if there are any, that complete them."""
+        labels = {self.partners.get(self.terms[number].label) for number in chosen}
+        return chosen + [number for number, term in enumerate(self.terms) if term.label in labels]
 
     def select(self, label: str) -> list[int]:
         """Find the terms with a label, or with that parent. Spaces and backquotes do not count."""

@@ -77,12 +77,11 @@ class Predictor:
         for product, values in identify(products, sample.table, len(self.implied)):
             label = prefix + product.label
             if product.label in added:
-                sample.notes.append(added[product.label])
+                sample.note(self.name, added[product.label])
             elif product.omitted:
                 count = len(product.omitted)
-                sample.notes.append(
-                    f"{label} omits {count} column{'s' * (count > 1)} that the model already spans."
-                )
+                columns = f"{count} column{'s' * (count > 1)}"
+                sample.note(self.name, f"{label} omits {columns} that the model already spans.")
             term: Term = LinearTerm(
                 label=label,
                 parent=label,

@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 
 from bgam.arguments import names_in
-from bgam.design.categories import with_partners
 from bgam.errors import BgamError, listing
 from bgam.posterior import Posterior
 from bgam.results import parameters
@@ -170,7 +169,7 @@ class Questions:
             As in `curve`.
         """
         spec, posterior = self.specification, self.posterior
-        chosen = tuple(with_partners(spec.design, spec.design.select(label)))
+        chosen = tuple(spec.design.with_partners(spec.design.select(label)))
         predictor = spec.design.terms[chosen[0]].predictor
         estimand = Estimand(spec, "link", "fitted", predictor, chosen, partial=True)
         estimand, summed = unsummed(estimand, newdata)

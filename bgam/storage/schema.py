@@ -81,7 +81,7 @@ RECORDS = {
     "design": Entry(
         design.Design,
         "formulas terms predictors outcome offsets data columns weights dropped dropped_rows "
-        "notes sizes clock",
+        "notes sizes clock partners",
     ),
     "clock": Entry(clock.Clock, "column first last shift breaks density"),
     "column": Entry(column.Column, "name kind levels ordered origin dropped guarded entries"),

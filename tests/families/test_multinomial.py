@@ -163,6 +163,17 @@ def test_a_smooth_of_the_first_category_alone_is_found_in_each_other():
     assert (tests[["b:s(x)", "c:s(x)"]] < 1e-4).all()
 
 
+def test_a_column_or_a_category_may_look_like_a_label():
+    data = DATA.assign(shared=DATA["g"], y=DATA["y"].replace("b", "shared:b"))
+    formula = "y ~ shared:x + s(x, k=5) + s(x, by=shared, k=4)"
+    design = bgam.Model(formula, data, "multinomial").specification.design
+    overlaps = [note.split()[0] for note in design.notes if "overlaps" in note]
+    assert {"c:s(x)", "shared:b:s(x)"} <= set(overlaps)
+    assert "shared:s(x)" not in overlaps
+    _, partner = design.with_partners(design.select("shared:b:s(x):shared[v]"))
+    assert design.terms[partner].label == "shared:s(x):shared[v]"
+
+
 def test_two_categories_are_binomial():
     data = DATA.assign(y=DATA["y"] == "a")
     ours, theirs = (
@@ -176,6 +187,8 @@ def test_a_saved_fit_answers_alike(tmp_path):
     fitted().save(tmp_path / "fit.nc")
     ours, theirs = (f.curve("x", n=3, by="g") for f in (bgam.load(tmp_path / "fit.nc"), fitted()))
     assert_allclose(table(ours, "lower"), table(theirs, "lower"))
+    ours, theirs = (f.term("b:s(x)").to_frame() for f in (bgam.load(tmp_path / "fit.nc"), fitted()))
+    assert_allclose(ours["sd"], theirs["sd"])
 
 
 def test_one_prior_covers_every_category():

@@ -35,6 +35,8 @@ class Sample:
         The number of missing values in each column that has any.
     notes
         What the summary should say about how the formula and the data were read.
+    copies
+        The predictors that only repeat another's terms, and so need no notes of their own.
     """
 
     def __init__(
@@ -67,6 +69,7 @@ class Sample:
         self.columns = {name: read_column(name, values) for name, values in self._series.items()}
         self.table = Table({}, {}, np.zeros(len(index), dtype=bool), index)
         self.notes: list[str] = []
+        self.copies: set[str] = set()
         for name, column in self.columns.items():
             if column.kind == "factor":
                 self.use_as_factor(name)
@@ -78,6 +81,11 @@ class Sample:
         column = self.columns.setdefault(name, Column(name, "numeric"))
         self.data[name] = column.decode(values)
         self.table.numbers[name] = column.encode(self.data[name])
+
+    def note(self, predictor: str, *notes: str) -> None:
+        """Add notes that name a predictor's terms."""
+        if predictor not in self.copies:
+            self.notes += notes
 
     def use_as_factor(self, name: str) -> Column:
         """Give a column levels."""

@@ -72,7 +72,6 @@ def build_smooths(
     """
     sample, table, parents = variables.sample, variables.sample.table, _parents(requests)
     requests = [_checked(request) for request in requests]
-    notes: list[str] = []
     drafts: list[list[_Draft]] = [[] for _ in requests]
     learners = {}
     for linked in _linked(requests):
@@ -87,7 +86,7 @@ def build_smooths(
             found = found or _learn(learner, members, rows, sample, select)
             variables.learned[linked] = learner, *found
         learners[linked], block, members, values = variables.learned[linked]
-        notes += learners[linked].notes
+        sample.notes += learners[linked].notes
         for index, request, own in zip(linked, members, values, strict=True):
             shared = parents[linked[0]] if "id" in request.options else None
             for label, level, part in _by_level(request, parents[index], own, table, requests):
@@ -102,8 +101,8 @@ def build_smooths(
             for draft in own
             if draft.request.predictor == predictor and draft.request.grouping is None
         ]
-        notes += _separate(fixed, parametric.get(predictor, np.empty((len(table), 0))))
-    variables.sample.notes += dict.fromkeys(notes)
+        unpenalised = parametric.get(predictor, np.empty((len(table), 0)))
+        sample.note(predictor, *_separate(fixed, unpenalised))
     built = [[_with_values(draft, table) for draft in own] for own in drafts]
     sizes = Sizes()
     for linked, learner in learners.items() if choices is not None else ():

@@ -85,9 +85,10 @@ class Effect:
             origins = tuple((means * distant).tolist())
             values = values - origins
             where = ", ".join(f"{n} = {o:.6g}" for n, o in zip(names, origins, strict=True) if o)
-            sample.notes.append(
+            sample.note(
+                predictor,
                 f"In {label}, the intercept's SD and correlations are those at {where}, as zero "
-                "is far outside the data. The model is the same."
+                "is far outside the data. The model is the same.",
             )
         weighted = frequencies.weighted(values)
         units = np.sqrt(frequencies.total(len(values)) / np.einsum("ij,ij->j", weighted, weighted))

@@ -11,7 +11,6 @@ from matplotlib.figure import Figure
 
 from bgam.arguments import names_in
 from bgam.arrays import Floats
-from bgam.design.categories import with_partners
 from bgam.design.data.covariate import Factor, Numeric
 from bgam.design.design import Design
 from bgam.design.readings import variables_of
@@ -56,7 +55,7 @@ def term_figure(
     design = spec.design
     chosen = [number for number, term in enumerate(design.terms) if term.kind != "intercept"]
     # A shared smooth is drawn as part of each category's.
-    shared = with_partners(design, chosen)[len(chosen) :]
+    shared = design.with_partners(chosen)[len(chosen) :]
     chosen = [number for number in chosen if number not in shared]
     if labels is not None:
         chosen = [number for label in names_in(labels, "terms") for number in design.select(label)]

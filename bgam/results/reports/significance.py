@@ -17,7 +17,6 @@ from scipy import linalg, sparse
 
 from bgam.arrays import Floats
 from bgam.covariance import Coupling
-from bgam.design.categories import with_partners
 from bgam.design.term_priors import prior_of
 from bgam.design.terms.term import Term
 from bgam.engines.empirical.satterthwaite import residual_df
@@ -125,7 +124,7 @@ class Tests:
         design, posterior = self.spec.design, self.posterior
         if not design.terms[number].penalties:
             return self._wald(design.slices[number])
-        parts = with_partners(design, [number])
+        parts = design.with_partners([number])
         where = np.r_[*(design.slices[part] for part in parts)]
         values = np.hstack([design.training[part] for part in parts])
         weighted = self._weighted(values, design.terms[number].predictor)

@@ -79,7 +79,7 @@ ADDED: dict[str, Fields] = {
         "resistant": False,
         "fixed": {},
     },
-    "design": {"sizes": {}, "clock": None},
+    "design": {"sizes": {}, "clock": None, "partners": {}},
     "outcome": {"upper": None, "event": None, "entry": None, "least": 0.0},
     "column": {"dropped": (), "guarded": False, "entries": 0},
     "response": {"counted": False, "upper": None, "entry": None, "timed": False},
