@@ -1,8 +1,9 @@
-"""REML for large crossed factors and large maps, each fit in its own process.
+"""Large crossed factors and large maps, each fit in its own process.
 
 The times are CPU seconds on one thread, from the data frame to the fit, and the least of
 --repeats. GPBoost has a polynomial of degree 9 for the smooth, and gives no standard errors.
-"bgam" chooses k, and "bgam_k10" has as many columns as GPBoost.
+"bgam" chooses k, and "bgam_k10" has as many columns as GPBoost. Those are by REML, and
+"nuts" is the default fit with its summary, once a small one has loaded the sampler.
 Set GPBOOST to a Python that has it, and INSTEVAL to a CSV file of lme4::InstEval. The other data
 are simulated.
 """
@@ -55,18 +56,30 @@ def insteval(binary):
     return data.assign(y=1.0 * (data["y"] > 3) if binary else 1.0 * data["y"])
 
 
-def by_bgam(name, formula=CROSSED):
+def by_reml(model):
+    model.fit("reml")
+
+
+def by_nuts(model):
+    fit = model.fit(seed=1, cores=1, progressbar=False)
+    fit.summary()
+    return {"repairs": len(fit.posterior.notes), **fit.posterior.convergence}
+
+
+def by_bgam(name, formula=CROSSED, fit=by_reml):
     import bgam
 
+    if fit is by_nuts:
+        by_nuts(bgam.Model("y ~ x", crossed(50, 2)))
     size, kind = name.split("_")
     if size == "map":
         data, neighbours = lattice(int(kind))
-        return lambda: bgam.Model(MAP, data, "poisson", knots={"region": neighbours}).fit("reml")
+        return lambda: fit(bgam.Model(MAP, data, "poisson", knots={"region": neighbours}))
     binary = kind == "binary"
     if size == "insteval":
         formula += " + (1 | dept)"
     data = insteval(binary) if size == "insteval" else crossed(*SIZES[size], binary)
-    return lambda: bgam.Model(formula, data, "binomial" if binary else "gaussian").fit("reml")
+    return lambda: fit(bgam.Model(formula, data, "binomial" if binary else "gaussian"))
 
 
 def by_gpboost(name):
@@ -91,6 +104,7 @@ CONTENDERS = {
     "bgam": by_bgam,
     "bgam_k10": partial(by_bgam, formula=CROSSED.replace("s(x)", "s(x, k=10)")),
     "gpboost": by_gpboost,
+    "nuts": partial(by_bgam, fit=by_nuts),
 }
 
 
@@ -98,9 +112,9 @@ def work(name, contender, repeats):
     fit, seconds = CONTENDERS[contender](name), []
     for _ in range(repeats):
         start = time.process_time()
-        fit()
+        details = fit() or {}
         seconds.append(time.process_time() - start)
-    return {"seconds": min(seconds), "peak_mb": harness.peak_megabytes()}
+    return {"seconds": min(seconds), "peak_mb": harness.peak_megabytes(), **details}
 
 
 def tabulate(results):
