@@ -105,3 +105,18 @@ def test_it_says_what_it_is_and_refuses_another_word():
     assert "the data's 192 rows" in str(curve)
     with pytest.raises(bgam.BgamError, match="'median', 'average'"):
         fit.curve("x", others="mean")
+
+
+@pytest.mark.parametrize("by", [(), "arm"])
+def test_very_many_levels_average_as_few_do(monkeypatch, by):
+    rng = np.random.default_rng(0)
+    rows = {"g": rng.integers(40, size=900).astype(str), "arm": rng.choice(["a", "b"], 900)}
+    rows |= {"x": rng.random(900), "z": rng.random(900), "y": rng.integers(2, size=900)}
+    fit = with_draws(bgam.Model("y ~ C(g) + arm * x + z", rows, "binomial").fit("reml"), 50)
+    expected = fit.curve("x", by=by, n=8)
+    monkeypatch.setattr("bgam.results.curves.grid.MANY_LEVELS", 10)
+    found = fit.curve("x", by=by, n=8)
+    assert (found.label, found._meaning.notes) == (expected.label, expected._meaning.notes)
+    assert type(found._quantity) is not type(expected._quantity)
+    np.testing.assert_allclose(matrix(found), matrix(expected), atol=1e-6)
+    np.testing.assert_allclose(matrix(found.derivative()), matrix(expected.derivative()), atol=1e-5)

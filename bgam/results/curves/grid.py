@@ -19,7 +19,7 @@ from bgam.errors import BgamError, listing
 from bgam.formula.functions import FUNCTIONS
 from bgam.formula.nodes import Node
 from bgam.results.curves import offsets, ties
-from bgam.results.curves.mixture import Levels, mixture_of
+from bgam.results.curves.mixture import Levels, Mixture, mixture_of
 from bgam.results.curves.request import Request, as_read
 from bgam.results.curves.running import Run, observed_axis, running_axis
 from bgam.results.curves.support import Support
@@ -35,6 +35,8 @@ from bgam.results.means.standardised import Others
 ROUND = 0.75  # The share of a cycle that data must span to go round it, as four quarters do.
 MOST_POINTED = 5000
 MOST_LISTED = 3  # Held or averaged columns that a label spells out.
+
+MANY_LEVELS = 200  # A curve averages over more combinations than this by quadrature.
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,7 +103,7 @@ class Plan:
             medians |= self._settle_offsets(free)
             self._describe(medians, formulas)
         self.chosen = [c for c in self.held if c in request.at or not self.estimand.is_factor(c)]
-        self.held |= medians
+        self.held |= medians | self._pool_levels()
         self.support = self._support()
 
     def _lay_axes(self, given: Mapping[str, pd.Index], medians: Mapping[str, pd.Index]) -> None:
@@ -292,6 +294,17 @@ class Plan:
                     f"No row of the data has {name} = {shown(given[name][unseen][0])}, so it does "
                     f"not settle the columns that go with it. Give at= {listing(tied)} too."
                 )
+
+    def _pool_levels(self) -> dict[str, pd.Index]:
+        """Average very many levels, as of a map, as `Others`. Return stand-ins for them."""
+        mixture, estimand = self.mixture, self.estimand
+        tied = mixture.keys or mixture.followers or self.request.occurring or estimand.individual
+        if len(mixture.codes) <= MANY_LEVELS or tied:
+            return {}
+        _, shares, values = mixture.cells({}, 1)
+        self.others = Others(estimand.encode(pd.DataFrame(values)), shares)
+        self.mixture = Mixture.of(self.levels, self.shares, [], [], [], {})
+        return {name: pd.Index(own[:1]) for name, own in values.items()}
 
     def _describe(self, medians: Mapping[str, pd.Index], formulas: Mapping[str, Node]) -> None:
         self.notes: list[str] = []
