@@ -16,6 +16,7 @@ from bgam.arrays import Floats
 from bgam.bases.graded import is_skewed, stretches
 from bgam.design.smooths.sizes import FreeBasis
 from bgam.engines.empirical.fitting import Optimum
+from bgam.engines.empirical.uncertainty import in_user_units
 
 # The process's SD, and its length scale as a share of the ranks. Its level is nearly free.
 SD, LENGTH, LEVEL_SD = 3.0, 0.25, 5.0
@@ -28,6 +29,8 @@ STEPS = 15
 # A curve levels off if it moves most in the first quarter of the range, and moves this many times
 # as far in the first half as it does in the second.
 LEVELLING = 1.5
+# It is too gentle for that if it moves further after the first quarter, by so many standard errors.
+SURE = 2.0
 # Its stiffness then rises as a power of the distance from just before its start, as a share of
 # the range, and is even past the knee, lest a gentle curve lose its later bend. An even stiffness
 # must beat that by the gain `DOUBT`.
@@ -39,16 +42,18 @@ type Curves = list[tuple[Floats, Floats, Floats]]
 def levels_off(found: Optimum, basis: FreeBasis) -> bool:
     """Tell whether one of the fitted curves starts steeply and then flattens."""
     assert basis.values is not None
-    design, beta = (
-        found.criterion.spec.design,
-        found.criterion.model.to_beta(found.state.mode.delta),
-    )
+    model, mode = found.criterion.model, found.state.mode
+    design, beta = model.spec.design, model.to_beta(mode.delta)
     where = {term.label: each for term, each in zip(design.terms, design.slices, strict=True)}
     at = np.linspace(basis.values[0], basis.values[-1], 5)[:, None]
     for term in basis.terms:
-        moves = np.diff(term.functions.evaluate(at, (0,)) @ beta[where[term.label]])
-        first, second = abs(moves[:2].sum()), np.abs(moves[2:]).sum()
-        if np.abs(moves).argmax() == 0 and first > LEVELLING * second:
+        own, quarters = where[term.label], np.diff(term.functions.evaluate(at, (0,)), axis=0)
+        moves = quarters @ beta[own]
+        if np.abs(moves).argmax() or abs(moves[:2].sum()) <= LEVELLING * np.abs(moves[2:]).sum():
+            continue
+        lead = np.sign(moves[0]) * (quarters[0] - quarters[1:].sum(axis=0))
+        root = in_user_units(model.layout, mode.factor.root, mode.factor.local_roots).factor
+        if lead @ beta[own] > -SURE * np.linalg.norm(lead @ root[own]):
             # The penalty of a skewed covariate rises along its tail already.
             return not is_skewed(basis.values)
     return False

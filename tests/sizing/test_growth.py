@@ -365,3 +365,13 @@ def test_an_evenly_bent_curve_keeps_one_stiffness_in_ample_data(truth):
     data, _ = frame(2000)
     data["y"] = truth(data["x"]) + data["noise"] / 5
     assert "graded" not in repr(bgam.Model("y ~ s(x)", data))
+
+
+def test_a_gentle_levelling_is_not_taken_for_a_steep_start():
+    def is_graded(seed):
+        rng = np.random.default_rng(seed)
+        x = rng.random(2000)
+        data = pd.DataFrame({"x": x, "y": rng.normal(2 * (1 - x) ** 2, 0.5)})
+        return "graded" in repr(bgam.Model("y ~ s(x)", data))
+
+    assert sum(map(is_graded, range(20))) <= 4
