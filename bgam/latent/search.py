@@ -20,6 +20,9 @@ from bgam.latent.serial_derivatives import DIFFERENCE, are_many
 LONGEST_STEP = 2.5
 # How far an unconstrained hyperparameter may move from its start: a factor of 1e9.
 REACH = 21.0
+# Effects' correlations stop short of 1 once so little is to be gained. Any nearer, the precision is
+# so large that rounding spoils the Hessian, and the intervals depend on the order of the rows.
+SINGULAR = 1e-4
 # The most steps with the exact Hessian, after a search with the average information.
 EXACT_STEPS = 20
 # The least tolerance where traces are differenced, and in a hurry where they are probed too.
@@ -297,6 +300,8 @@ def descend(
 ) -> tuple[Differentiated, bool]:
     """Take Newton steps from a state, staying within REACH of `centre`."""
     correction, measured_at, age, stalls = None, state.z, 0, 0
+    turning = [p.key in criterion.guarded and p.name != "tau" for p in criterion.spec.parameters]
+    slight = np.maximum(tolerance * 10, SINGULAR * np.array(turning))
     for _ in range(steps):
         gradient, hessian = state.gradient, state.hessian
         scale = np.sqrt(np.abs(hessian.diagonal()))
@@ -309,7 +314,7 @@ def descend(
             hessian = hessian + correction * np.outer(near, near)
         outward = (np.abs(state.z - centre) >= REACH) & ((state.z - centre) * gradient < 0)
         # A parameter that has run off to a limit, and no longer matters, is left there.
-        spent = np.maximum(np.abs(gradient), scale**2) < tolerance * 10
+        spent = np.maximum(np.abs(gradient), scale**2) < slight
         step = _direction(gradient, hessian, ~(criterion.held | outward | spent))
         gain = -step @ gradient / 2
         closing = correction is None and tolerance < 1e-3 and gain < 0.02

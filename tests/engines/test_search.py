@@ -170,3 +170,18 @@ def test_a_mode_that_is_lost_behind_the_barrier_is_not_a_failed_start():
     assert fragile.lost
     assert converged
     assert found.value == pytest.approx(search.minimise(Criterion(spec, "reml"))[0].value)
+
+
+@pytest.mark.parametrize(("family", "seed"), [("binomial", 3), ("poisson", 0), ("poisson", 3)])
+def test_a_correlation_at_its_limit_leaves_the_intervals_free_of_the_rows_order(family, seed):
+    rng = np.random.default_rng(seed)
+    data = pd.DataFrame({"id": np.arange(240) // 6, "x": rng.random(240)})
+    data["z"] = rng.normal(size=240)
+    eta = np.sin(3 * data["x"]) + 0.3 * data["z"] + rng.normal(0, 0.8, 40)[data["id"]]
+    responses = {"binomial": rng.logistic(eta - 0.6) > 0, "poisson": rng.poisson(np.exp(eta - 1))}
+    data["y"], sds = responses[family], []
+    for rows in (data, data.sample(frac=1, random_state=1)):
+        fit = bgam.Model("y ~ s(x) + z + (1 + z | id)", rows, family).fit("reml")
+        assert fit.hyperparameters.loc["corr[(1+z|id):Intercept,z]", "estimate"] < -0.99
+        sds.append(fit.predict(data, scale="link", random="fitted").to_frame()["sd"])
+    np.testing.assert_allclose(*sds, rtol=0.005)
