@@ -4,12 +4,12 @@ import _thread
 import signal
 import threading
 import time
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
 import pytest
 from arviz_stats.base import array_stats
-from properties import known_truths
 from scipy import special, stats
 
 import bgam
@@ -133,13 +133,17 @@ def test_dear_chains_that_a_repair_leaves_far_apart_are_not_redone(monkeypatch):
         model_of("tumour_oxygen").fit(seed=1, draws=100, progressbar=False)
 
 
-def test_a_stuck_chain_does_not_stop_its_repair_from_starting():
-    # One group is wholly censored, so its SD may be next to nothing, where a chain sticks.
-    case = known_truths.generate(22, 350)
-    model = bgam.Model(data=case.data, **case.arguments)
-    with pytest.warns(bgam.BgamWarning, match="even after|Separation in 'sigma:v'"):
-        fit = model.fit(seed=350, chains=2, draws=500, progressbar=False)
-    assert np.isfinite(fit.coefficients["estimate"]).all()
+def test_a_repair_keeps_the_sampler_if_a_stuck_chain_would_stop_it_from_starting(monkeypatch):
+    ruled_out = SimpleNamespace(dimension=1, log_density=lambda point: (-np.inf, point))
+    monkeypatch.setattr(sampling.Target, "refitted", lambda *_: ruled_out)
+    monkeypatch.setattr(sampling, "shortfalls", lambda *_: {"divergences": "9 divergences"})
+    model = model_of("tumour_oxygen")
+    with pytest.warns(bgam.BgamWarning, match="even after 3 repairs"):
+        fit = model.fit(seed=1, draws=100, progressbar=False, target_accept=0.99)
+    assert fit.posterior.notes[:2] == (
+        "A run had 9 divergences; it was redone with smaller steps (target_accept=0.999).",
+        "A run had 9 divergences; it was redone.",
+    )
 
 
 @pytest.mark.parametrize("fault", ["shifted", "wider", "slow"])

@@ -123,11 +123,13 @@ def _run_and_repair(
             settings = replace(settings, target_accept=AT_A_WALL)
             del curable["divergences"]
         work = _work(target, run)
-        settings, remedy = _cautious(settings, curable, len(notes), ess, work)
+        settings, changes = _cautious(settings, curable, len(notes), ess, work)
         if notes and run.convergence["r_hat"] > APART and work * settings.thin > AFFORDABLE:
             break
-        notes.append(f"A run had {' and '.join(faults.values())}; it was redone {remedy}.")
-        target = _refreshed(target, z, run)
+        if (refitted := _refreshed(target, z, run)) is not target:
+            target, changes = refitted, ["the sampler refitted to its draws", *changes]
+        remedy = f" with {' and '.join(changes)}" if changes else ""
+        notes.append(f"A run had {' and '.join(faults.values())}; it was redone{remedy}.")
         del run  # or two sets of draws are held at once
         z, run = _run(target, settings, rng, "Sampling again")
         run = diagnosed(run, target.judged)
@@ -154,15 +156,15 @@ def settings_for(
 
 def _cautious(
     settings: Settings, faults: dict[str, str], attempt: int, ess: float, work: float
-) -> tuple[Settings, str]:
-    """Choose the settings of the next attempt, and describe them.
+) -> tuple[Settings, list[str]]:
+    """Choose the settings of the next attempt, and list what they change.
 
     `ess` is the last run's as a share of its draws, and `work` its cost for one transition.
     """
-    changes = ["with the sampler refitted to its draws"]
-    accept, thin = settings.target_accept, settings.thin
+    accept, thin, changes = settings.target_accept, settings.thin, []
     if "divergences" in faults:
         accept, work = min((rate for rate in CAUTION if rate > accept), default=accept), 2.5 * work
+    if accept > settings.target_accept:
         changes.append(f"smaller steps (target_accept={accept})")
     if set(faults) - {"divergences"} and (attempt or "divergences" not in faults):
         thin *= int(np.clip(0.35 / ess, 2, 8))
@@ -171,7 +173,7 @@ def _cautious(
         changes.append(f"chains {thin} times as long, thinned")
     tune = max(settings.tune, 500)
     settings = replace(settings, tune=tune, target_accept=accept, thin=thin, depth=DEEPEST)
-    return settings, " and ".join(changes)
+    return settings, changes
 
 
 def _work(target: Packed, run: SampledPosterior) -> float:
