@@ -76,6 +76,8 @@ class Family(ABC):
     independent_trials: ClassVar[bool] = True
     #: Whether a continuous response has a probability, and not a density, at zero.
     mass_at_zero: ClassVar[bool] = False
+    #: The one extra that a zero bears on, if the other predictors describe only the other values.
+    hurdle: ClassVar[str | None] = None
     #: Whether a count above zero is at least 1 at any exposure, so that the mean has no rate.
     truncated: ClassVar[bool] = False
     #: The extras whose random effects make the population's mean infinite.

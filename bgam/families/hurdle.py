@@ -27,6 +27,7 @@ class Hurdle(Family):
     """Zero with probability `hu`, and otherwise a value from a family that has no zeros."""
 
     links: ClassVar[tuple[str, ...]] = ("log",)
+    hurdle = "hu"
     positive_family: ClassVar[type[Family]]
 
     @property

@@ -215,7 +215,8 @@ def at_rows(
     frame = frame_for(estimand, newdata, history)
     rows, table, index = complete_rows(estimand, frame, merge=history is None)
     mean, notes = mean_at(estimand, posterior, rows, table, history, checked_seed(seed))
-    if newdata is not None and len(table):
+    # The model's own rows can lie beyond a hurdle's amounts.
+    if (newdata is not None or estimand.spec.family.hurdle) and len(table):
         notes += flag_extrapolation(estimand, table)
         mean.check(telling_rows(table))
     parts = [Gather(part, index) for part in _quantities(mean, np.arange(len(table)), None)]

@@ -174,6 +174,13 @@ def test_a_column_or_a_category_may_look_like_a_label():
     assert design.terms[partner].label == "shared:s(x):shared[v]"
 
 
+def test_the_check_does_not_advise_a_correlation_that_is_refused():
+    data = DATA.assign(y=np.repeat(DATA["y"].to_numpy()[::5], 5))
+    text = str(bgam.Model("y ~ x", data, "multinomial").fit("reml").check())
+    assert "Autocorrelation" in text
+    assert "correlation=" not in text
+
+
 def test_two_categories_are_binomial():
     data = DATA.assign(y=DATA["y"] == "a")
     ours, theirs = (

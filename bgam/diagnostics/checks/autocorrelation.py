@@ -109,8 +109,8 @@ def _finding(model: Linearised, ordering: Ordering, correlation: float) -> Findi
     arguments += ["nugget=True"] * bool(gaps.min() == 0)
     structure = f"{'ARMA' if regular else 'Exponential'}({', '.join(arguments)})"
     other = "a random slope or smooth" if subjects.columns else "a missing term or random effect"
-    message = (
-        f"{seen}, so the intervals are wrong and smooths may be following the noise. Try "
-        f"correlation=bgam.correlation.{structure}, or look for {other}."
-    )
+    remedy = f"Try correlation=bgam.correlation.{structure}, or look for {other}."
+    if spec.family.contrasts:  # Unordered categories take no serial correlation.
+        remedy = f"Look for {other}."
+    message = f"{seen}, so the intervals are wrong and smooths may be following the noise. {remedy}"
     return Finding("autocorrelation", term, message)

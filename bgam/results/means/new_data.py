@@ -15,6 +15,7 @@ from bgam.design.data.table import Table
 from bgam.design.design import Design
 from bgam.design.readings import readings_of
 from bgam.design.smooths.smooth_term import SmoothTerm
+from bgam.design.terms.term import Term
 from bgam.errors import BgamError, listing, warn
 from bgam.formula.nodes import Node
 from bgam.results.estimates.layout import shown
@@ -22,7 +23,7 @@ from bgam.results.means.estimand import Estimand
 from bgam.results.means.lifetimes import check_times
 from bgam.results.means.processes import refuse_unseen
 
-# A level's own smooth is flagged this share of the covariate's range beyond the level's data.
+# A term that only some rows bear on is flagged this share of the covariate's range beyond them.
 FAR = 0.2
 
 
@@ -93,7 +94,7 @@ def flag_extrapolation(estimand: Estimand, table: Table) -> Sequence[str]:
                 design.columns[time], seen, table.numbers[time], 1e-9 * clock.last, whose
             ):
                 notes[time] = note
-    for variable, by in _bounded(estimand) if len(table) else ():
+    for variable, by in _bounded(estimand, estimand.used) if len(table) else ():
         column = design.columns.get(variable.label) or Column(variable.label, "numeric")
         seen, asked = variable.values(design.table), variable.values(table)
         if note := _beyond(column, seen, asked, 1e-9 * np.ptp(seen), "the data's range"):
@@ -110,15 +111,32 @@ def flag_extrapolation(estimand: Estimand, table: Table) -> Sequence[str]:
                 whose = f"the range for {by.label} = {by.levels[level]}"
                 note = _beyond(column, seen[ours == level], asked[theirs == level], 0.0, whose)
                 notes[variable.label] = note
+    if estimand.spec.family.hurdle and len(table):
+        notes = _beyond_amounts(estimand, table) | notes
     if notes:
         warn(f"{' '.join(notes.values())} Results there rest on the model's form, not on data.")
     return list(notes.values())
 
 
-def _bounded(estimand: Estimand) -> list[tuple[Numeric | Entries, Factor | None]]:
+def _beyond_amounts(estimand: Estimand, table: Table) -> dict[str, str]:
+    """Describe the covariates that take a hurdle's amounts far into where there are only zeros."""
+    spec, notes = estimand.spec, {}
+    terms = [term for term in estimand.used if term.predictor != spec.family.hurdle]
+    for variable, _ in _bounded(estimand, terms):
+        column = spec.design.columns.get(variable.label) or Column(variable.label, "numeric")
+        seen, asked = variable.values(spec.design.table), variable.values(table)
+        whose = f"its range where {spec.response.label} is above zero"
+        if note := _beyond(column, seen[spec.response.y > 0], asked, FAR * np.ptp(seen), whose):
+            notes[variable.label] = note
+    return notes
+
+
+def _bounded(
+    estimand: Estimand, terms: Iterable[Term]
+) -> list[tuple[Numeric | Entries, Factor | None]]:
     """List the numbers that have an outside, each with any factor whose levels have a smooth."""
     found = {}
-    for term in estimand.used:
+    for term in terms:
         by = term.by if isinstance(term, SmoothTerm) else None
         # A periodic smooth has no outside, and a varying coefficient is shown at by=1.
         endless = term.periodic_columns if isinstance(term, SmoothTerm) else set()
