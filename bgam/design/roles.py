@@ -12,6 +12,7 @@ from bgam import limits
 from bgam.design.data.covariate import Factor, Numeric, columns_read
 from bgam.design.smooths.field import may_be_field
 from bgam.design.smooths.schemes import scheme_of
+from bgam.design.smooths.shaped import with_shape
 from bgam.design.smooths.smooth_term import SmoothRequest
 from bgam.design.smooths.tensor import split_margins
 from bgam.design.terms.effects import Effect, Groupings
@@ -87,7 +88,7 @@ class Roles:
             margins,
             matrices,
         )
-        return self._effects(node, request) if scheme.effects else [request]
+        return self._effects(node, request) if scheme.effects else [with_shape(request)]
 
     def _matrices(self, node: Node) -> dict[str, int]:
         """Find the matrices over whose columns a call adds up."""
@@ -188,7 +189,7 @@ class Roles:
             raise node.error(f"tau is the SD of the effects, a positive number, not {tau!r}.")
         parent = f"s({','.join(arg.label for arg in node.positional)})"
         parent += f":{by.label}" if by else ""
-        if options.get("k", -1) not in (None, -1, len(grouping.levels)):
+        if options.get("k", -1) not in (-1, len(grouping.levels)):
             self.sample.notes.append(f"{parent} has one effect for each level, so k plays no part.")
         if not grouping.factors:
             self.sample.notes.append(f"{parent} has no factor, so it is one slope, shrunk to zero.")
@@ -197,7 +198,7 @@ class Roles:
         if isinstance(by, Factor):
             pieces = {f"{parent}[{level}]": (*slopes, _indicator(by, level)) for level in by.levels}
         shared = None
-        if options.get("id") is not None:
+        if "id" in options:
             label = prefix_of(request.predictor) + parent
             shared = self._shared.setdefault(str(options["id"]), label)
         effect = Effect(node, parent, parent, (), grouping, False, shared, tau and float(tau))
@@ -263,7 +264,8 @@ def _options(node: Node) -> dict[str, Any]:
         # In R, c(5) is 5.
         if key in ("bs", "k") and isinstance(value, tuple) and len(value) == 1:
             options[key] = value[0]
-    return options
+    # NA and NULL only ask for the default.
+    return {key: value for key, value in options.items() if value is not None}
 
 
 def _each_margin[T](

@@ -18,7 +18,6 @@ from bgam.design.design import Design
 from bgam.design.readings import Variable, variables_of
 from bgam.design.roles import Roles
 from bgam.design.smooths.schemes import scheme_of
-from bgam.design.smooths.shaped import with_shape
 from bgam.design.smooths.smooth_term import SmoothRequest
 from bgam.design.terms.coding import code_terms
 from bgam.design.terms.effects import Effect
@@ -54,9 +53,9 @@ def with_baseline(penalised: Penalised, column: str, roles: Roles) -> Penalised:
     def is_baseline(item: SmoothRequest | Effect) -> bool:
         if isinstance(item, Effect) or item.grouping or isinstance(item.by, Numeric):
             return False
-        partial = item.function == "ti" or scheme_of(item.options.get("bs")).zero_sum
-        timed = any(each.columns == (column,) for each in item.covariates)
-        return timed and not (partial and len(item.covariates) > 1)
+        crossed = item.function == "ti" or scheme_of(item.options.get("bs")).zero_sum
+        partial = "ord" in item.options or (crossed and len(item.covariates) > 1)
+        return not partial and any(each.columns == (column,) for each in item.covariates)
 
     if any(map(is_baseline, penalised)):
         return penalised
@@ -105,7 +104,7 @@ def on_log_scale(
     def changed(item: SmoothRequest | Effect) -> SmoothRequest | Effect:
         if isinstance(item, Effect) or "knots" in item.options:
             return item
-        if shape := with_shape(item).options.get("shape"):
+        if shape := item.options.get("shape"):
             # A curve rises in log time just where it does in time, but bends otherwise.
             if (
                 not set(shape) <= {"increasing", "decreasing"}

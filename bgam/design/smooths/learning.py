@@ -21,7 +21,7 @@ from bgam.design.smooths.margin import Learner
 from bgam.design.smooths.overlap import shared_directions, unpenalised_factor
 from bgam.design.smooths.rows import Rows, rows_of
 from bgam.design.smooths.schemes import scheme_of
-from bgam.design.smooths.shaped import shaped_block, with_shape
+from bgam.design.smooths.shaped import shaped_block
 from bgam.design.smooths.sizes import Choices, Sizes
 from bgam.design.smooths.smooth_term import SmoothRequest, SmoothTerm
 from bgam.design.smooths.tensor import tensor_block
@@ -126,7 +126,7 @@ def _parents(requests: Sequence[SmoothRequest]) -> list[str]:
 
 def _checked(request: SmoothRequest) -> SmoothRequest:
     """Check the arguments that no basis sees, and drop those that only ask for the default."""
-    options = {name: value for name, value in request.options.items() if value is not None}
+    options = dict(request.options)
     if options.get("k") == -1:  # mgcv's way to ask for the default
         del options["k"]
     if not request.labels:
@@ -140,7 +140,7 @@ def _checked(request: SmoothRequest) -> SmoothRequest:
     covariates = request.covariates
     if scheme_of(options.get("bs")).zero_sum:
         covariates = tuple(sorted(covariates, key=lambda each: isinstance(each, Numeric)))
-    return with_shape(replace(request, options=options, covariates=covariates))
+    return replace(request, options=options, covariates=covariates)
 
 
 def _linked(requests: Sequence[SmoothRequest]) -> list[tuple[int, ...]]:

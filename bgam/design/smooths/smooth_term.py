@@ -26,7 +26,8 @@ class SmoothRequest:
     Attributes
     ----------
     options
-        The keyword arguments other than ``by``, as literals that nothing has checked yet.
+        The keyword arguments other than ``by``, without those that are NA or NULL. A shape, however
+        it is spelt, is a tuple in ``shape``. The others are literals that nothing has checked yet.
     grouping
         The factors of a random smooth, which are then not among `covariates`.
     text
