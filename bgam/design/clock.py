@@ -29,12 +29,16 @@ class Nodes(NamedTuple):
     firsts: Ints
     lasts: Ints
 
-    def totals(self, values: Floats) -> Floats:
+    def integrals(self, values: Floats) -> Floats:
         """Integrate some values, nodes by draws, over each span."""
         # NumPy's reduceat takes one column at a time, which is several times slower.
         count = len(self.rows)
         sums = sparse.csr_array((self.weights, np.arange(count), np.append(self.firsts, count)))
         return sums @ values
+
+    def at_risk(self, values: Floats) -> Floats:
+        """Share out a value for each span among its nodes: the transpose of `integrals`."""
+        return self.weights * values[self.rows]
 
 
 @dataclass(frozen=True, eq=False)

@@ -62,9 +62,9 @@ class PredictorFit(Reported):
         over subjects on this scale, but not after a nonlinear function.
         """
         given = {*names_in(x, "x"), *names_in(by, "by"), *(at or ())}
-        if others == "average" and (unset := set(self._part.latent) - given):
+        if others in ("average", "rows") and (unset := set(self._part.latent) - given):
             raise BgamError(
-                f"others='average' needs each row's {listing(unset)}, which is latent. Give it a "
+                f"others={others!r} needs each row's {listing(unset)}, which is latent. Give it a "
                 "value in at=."
             )
         return self._questions.curve(

@@ -129,6 +129,8 @@ class Questions:
         others
             ``"average"`` standardises: each row of the curve is then the mean over the data's rows
             with `x`, `by` and `at` set, on the scale asked for. They keep their own offsets.
+            Under ``Surv(start, stop, event)`` it takes each subject's first row, and ``"rows"``
+            takes them all.
         scale, q, random, exclude, parameter, seed
             As in `predict`.
 

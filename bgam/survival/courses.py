@@ -89,6 +89,15 @@ def are_shared(spec: Specification) -> bool:
     return bool(_codes(design).max() < 2 + len(design.table) / (DEARER * _fineness(spec)))
 
 
+def as_factors(still: Floats, moving: Floats) -> tuple[Floats, Floats]:
+    """Turn the two parts of a log hazard into the rows' risks and the course that multiplies them.
+
+    The parts may be huge and cancel, as under ``s(time, by=year)``, so the level goes to the risks.
+    """
+    level = moving.max()
+    return np.exp(still + level), np.exp(moving - level)
+
+
 def moving_offsets(design: Design) -> list[Numeric]:
     """List the offsets that change as a hazard's time runs."""
     return [offset for offset in design.offsets["mu"] if design.outcome.time in offset.columns]

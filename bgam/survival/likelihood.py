@@ -15,7 +15,7 @@ from bgam.latent.arrangement import Piece
 from bgam.latent.factorisation import Algebra, Factorisation, System
 from bgam.latent.likelihood import GeneralLikelihood, Mode, Sensitivity
 from bgam.latent.precision import Components
-from bgam.survival.courses import Courses, moving_offsets
+from bgam.survival.courses import Courses, as_factors, moving_offsets
 
 
 class _Hazards(NamedTuple):
@@ -65,7 +65,7 @@ class SummedLikelihood(GeneralLikelihood):
             sum((o.values(table) for o in moving_offsets(design)), values @ coordinates.centre[own])
             for table, values in ((design.table, self._stops), (self._courses.table, self._cells))
         ]
-        self._observed_score = layout.project([self._events])
+        self._score = layout.project([self._events])
         # Fresh memory of this size costs more than filling it.
         self._room = np.empty(layout.pieces[0].values.shape)
         self._latest: tuple[Any, ...] = (None,)
@@ -74,8 +74,9 @@ class SummedLikelihood(GeneralLikelihood):
         # The information and the sensitivity are asked for where the last step ended.
         if delta is not self._latest[0]:
             stops, moving = self.layout.predict(delta)[0], self._mixing @ delta
-            risks = self._rows.weights * np.exp(stops - self._stops @ moving - self._offsets[0])
-            course = np.exp(self._cells @ moving + self._offsets[1])
+            still = stops - self._stops @ moving - self._offsets[0]
+            risks, course = as_factors(still, self._cells @ moving + self._offsets[1])
+            risks *= self._rows.weights
             # After a late entry, rounding can take the whole of a hazard that has vanished.
             totals = np.maximum(self._courses.integrals(course), course.min() * self._rows.exposure)
             self._latest = delta, _Hazards(stops, risks, course, totals)
@@ -86,11 +87,6 @@ class SummedLikelihood(GeneralLikelihood):
         moved = by_cell @ self._cells - by_row @ self._stops
         return self.layout.project([by_row]) + moved @ self._mixing
 
-    def expected_score(self, delta: Floats) -> Floats:
-        """Return the gradient of the expected number of events."""
-        _, risks, course, totals = self._hazards(delta)
-        return self._project(risks * totals, course * self._courses.at_risk(risks))
-
     @override
     def _first_guess(self, scalars: Floats, weights: Floats) -> Floats:
         return np.zeros(self.layout.size)
@@ -99,10 +95,10 @@ class SummedLikelihood(GeneralLikelihood):
     def _point(
         self, delta: Floats, scalars: Floats, weights: Floats
     ) -> tuple[float, float, Floats, Floats]:
-        stops, risks, _, totals = self._hazards(delta)
+        stops, risks, course, totals = self._hazards(delta)
         expected, pull = risks * totals, weights @ self.components.products(delta)
         loglik = float(self._events @ stops - expected.sum())
-        gradient = self._observed_score - self.expected_score(delta)
+        gradient = self._score - self._project(expected, course * self._courses.at_risk(risks))
         etas = np.log(expected / (self._rows.weights * self._rows.exposure))
         return loglik - float(delta @ pull) / 2, loglik, gradient - pull, etas[None]
 

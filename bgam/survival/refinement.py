@@ -9,12 +9,13 @@ from dataclasses import replace
 import numpy as np
 
 from bgam.arrays import Floats
-from bgam.design.clock import Clock
+from bgam.design.clock import Clock, Nodes
+from bgam.design.data.table import Table
 from bgam.design.terms.grouping import by_level
 from bgam.errors import warn
 from bgam.latent.model import Conditional, LatentModel
 from bgam.specification import Specification
-from bgam.survival.likelihood import SummedLikelihood
+from bgam.survival.courses import Courses, are_shared, as_factors, moving_offsets
 
 # In standard errors.
 TOLERANCE = 0.015
@@ -33,12 +34,13 @@ def refined(spec: Specification, model: LatentModel, at: Conditional) -> Clock |
     changes = model.coordinates.change(root[model.layout.place].T).T
 
     def pulls(density: float) -> Floats:
-        return _expected(spec, replace(clock, density=density), beta) @ changes
+        return _by_nodes(spec, replace(clock, density=density), beta) @ changes
+
+    # Cells are far finer than any nodes, and cheaper where the rows share them.
+    exact = _by_cells(spec, beta) @ changes if are_shared(spec) else None
 
     def better(density: float) -> Floats:
-        if isinstance(model.likelihood, SummedLikelihood):
-            return model.likelihood.expected_score(at.mode.delta) @ root
-        return pulls(FINER * density)
+        return pulls(FINER * density) if exact is None else exact
 
     density, own = clock.density, pulls(clock.density)
     while not (error := np.linalg.norm(better(density) - own)) < TOLERANCE:
@@ -65,26 +67,39 @@ def _root(spec: Specification, model: LatentModel, at: Conditional) -> Floats:
     return model.algebra.factorise(at.mode.system, weights).root
 
 
-def _expected(spec: Specification, clock: Clock, beta: Floats) -> Floats:
-    """Return the gradient of the expected number of events, under some rule."""
+def _by_cells(spec: Specification, beta: Floats) -> Floats:
+    courses = Courses.of(spec)
+    return _expected(spec, slice(None), courses, courses.table, beta)
+
+
+def _by_nodes(spec: Specification, clock: Clock, beta: Floats) -> Floats:
     design, response, total = spec.design, spec.response, np.zeros(spec.design.size)
     for start in range(0, len(response.y), CHUNK):
         rows = slice(start, start + CHUNK)
-        table, nodes = design.table.take(rows), clock.nodes(response.starts[rows], response.y[rows])
-        running = clock.table(table, nodes, design.moving_columns)
-        # Terms that stand still are evaluated for the rows, and the others for the nodes.
-        matrices, etas = [], [np.zeros(len(table)), design.offset(running)]
-        for number, term in enumerate(design.terms):
-            moves = number in design.moving
-            values = term.values(running) if moves else design.training[number][rows]
-            if term.grouping is not None:
-                codes = term.grouping.codes(running if moves else table)
-                values = by_level(values, codes, len(term.grouping.levels))
-            matrices.append(values)
-            etas[moves] += values @ beta[design.slices[number]]
-        at_nodes = nodes.weights * np.exp(etas[0][nodes.rows] + etas[1])
-        at_nodes *= response.weights[rows][nodes.rows]
-        expected = np.add.reduceat(at_nodes, nodes.firsts), at_nodes
-        for number, values in enumerate(matrices):
-            total[design.slices[number]] += expected[number in design.moving] @ values
+        nodes = clock.nodes(response.starts[rows], response.y[rows])
+        running = clock.table(design.table.take(rows), nodes, design.moving_columns)
+        total += _expected(spec, rows, nodes, running, beta)
     return total
+
+
+def _expected(
+    spec: Specification, rows: slice, rule: Nodes | Courses, running: Table, beta: Floats
+) -> Floats:
+    """Return the gradient of some rows' expected events, by a rule with the points `running`."""
+    design, table = spec.design, spec.design.table.take(rows)
+    # What stands still is evaluated for the rows, and the rest for the points.
+    matrices, etas = [], [design.offset(table), np.zeros(len(running))]
+    for offset in moving_offsets(design):
+        etas = [etas[0] - offset.values(table), etas[1] + offset.values(running)]
+    for number, term in enumerate(design.terms):
+        moves = number in design.moving
+        values = term.values(running) if moves else design.training[number][rows]
+        if term.grouping is not None:
+            codes = term.grouping.codes(running if moves else table)
+            values = by_level(values, codes, len(term.grouping.levels))
+        matrices.append(values)
+        etas[moves] = etas[moves] + values @ beta[design.slices[number]]
+    risks, course = as_factors(*etas)
+    risks *= spec.response.weights[rows]
+    expected = risks * rule.integrals(course), course * rule.at_risk(risks)
+    return np.concatenate([expected[j in design.moving] @ own for j, own in enumerate(matrices)])

@@ -42,37 +42,85 @@ def mean_survival(fit, rows):
     return fit.predict(rows, scale="survival").average(by="time").to_frame()[["estimate", "sd"]]
 
 
-def standardised(fit):
-    return fit.curve("time", at={"time": [30, 100]}, scale="survival", others="average")
+def standardised(fit, others="average"):
+    return fit.curve("time", at={"time": [30, 100]}, scale="survival", others=others)
 
 
-@pytest.mark.parametrize("gap", [0, 0.5])
-def test_a_cohort_s_spells_are_standardised_over_its_subjects_at_the_start(gap):
-    split = spells(0)[1].eval(f"start = start + {gap} * (start > 0)")
+def assert_standardised_over(rows, fit, others="average"):
+    found = standardised(fit, others).to_frame()[["estimate", "sd"]]
+    np.testing.assert_allclose(found, mean_survival(fit, rows), atol=1e-5)
+
+
+@pytest.mark.parametrize("rounding", [0, 1e-13, -1e-13])
+def test_a_cohort_s_spells_are_standardised_over_its_subjects_at_the_start(rounding):
+    split = spells(0)[1].eval(f"start = start * (1 + {rounding})")
     fit = reml("Surv(start, time, died) ~ karno", split)
-    found, expected = standardised(fit), mean_survival(fit, DATA)
-    np.testing.assert_allclose(found.to_frame()[["estimate", "sd"]], expected, atol=1e-5)
-    assert "137 rows that are at risk from the start" in str(found)
+    assert_standardised_over(DATA, fit)
+    assert "137 rows taken for first spells" in str(standardised(fit))
+
+
+def test_subjects_without_covariates_at_the_start_are_left_out():
+    split = spells(0)[1].reset_index(names="id")
+    split.loc[(split["start"] == 0) & (split["id"] % 5 == 0), "karno"] = np.nan
+    fit = reml("Surv(start, time, died) ~ karno", split)
+    assert_standardised_over(DATA[DATA.index % 5 > 0], fit)
+
+
+def test_spells_that_were_merged_count_by_their_weights():
+    first = DATA.assign(start=0, time=50, died=0).groupby("karno", as_index=False)
+    first = first.agg(w=("time", "size")).assign(start=0, time=50, died=0)
+    later = DATA.assign(start=50, time=DATA["time"] + 50, karno=DATA["karno"] - 10, w=1)
+    data = pd.concat([first, later])
+    model = bgam.Model("Surv(start, time, died) ~ karno", data, "hazard", weights="w")
+    assert_standardised_over(DATA, model.fit("reml"))
 
 
 def test_late_entrants_are_standardised_over_unless_they_may_be_spells():
     whole, split = spells(np.random.default_rng(0).uniform(0, 25, len(DATA)))
-    fit = reml("Surv(start, time, died) ~ karno", whole)
-    found = standardised(fit).to_frame()[["estimate", "sd"]]
-    np.testing.assert_allclose(found, mean_survival(fit, DATA), atol=1e-5)
+    assert_standardised_over(DATA, reml("Surv(start, time, died) ~ karno", whole))
     recurrent = split.assign(died=split["died"] | split.index.duplicated())
     for data in split, recurrent:
-        with pytest.raises(bgam.BgamError, match="84 of the 221 rows start where another stops"):
+        with pytest.raises(bgam.BgamError, match="221 rows 84 start where another stops"):
             standardised(reml("Surv(start, time, died) ~ karno", data))
 
 
-def test_rounded_times_that_are_parted_are_not_taken_for_spells():
-    whole = spells(np.random.default_rng(0).integers(0, 25, len(DATA)))[0]
-    with pytest.raises(bgam.BgamError, match=r"Surv\(start \+ 0.001"):
-        standardised(reml("Surv(start, time, died) ~ karno", whole))
-    fit = reml("Surv(start + 0.001, time, died) ~ karno", whole)
-    found = standardised(fit).to_frame()[["estimate", "sd"]]
-    np.testing.assert_allclose(found, mean_survival(fit, DATA), atol=1e-5)
+@pytest.mark.parametrize(
+    "start",
+    [np.where(DATA["karno"] >= 80, 100.5, 0), np.random.default_rng(0).integers(0, 25, len(DATA))],
+    ids=["fewer than have left", "rounded"],
+)
+def test_late_entrants_that_look_like_spells_are_never_dropped(start):
+    whole = spells(start)[0]
+    fit = reml("Surv(start, time, died) ~ karno", whole)
+    with pytest.raises(bgam.BgamError, match="pass others='rows'"):
+        standardised(fit)
+    assert_standardised_over(DATA, fit, "rows")
+    # With nothing to average over, it does not matter who the subjects are.
+    asked = {"at": {"time": 30, "karno": 60}, "scale": "survival"}
+    held, averaged = (fit.curve("time", others=o, **asked).draws for o in ("median", "average"))
+    np.testing.assert_allclose(averaged, held)
+
+
+def test_a_frailty_names_the_subjects_of_spells_with_gaps_and_late_entry():
+    split = spells(np.random.default_rng(0).uniform(0, 25, len(DATA)))[1].reset_index(names="id")
+    split.loc[split.duplicated("id", keep="last"), "start"] += 0.5
+    fit = reml("Surv(start, time, died) ~ karno + (1 | id)", split)
+    asked = {"scale": "survival", "random": "typical"}
+    found = fit.curve("time", at={"time": 100}, others="average", **asked)
+    expected = fit.predict(DATA.assign(time=100), **asked).average()
+    np.testing.assert_allclose(found.draws.values.ravel(), expected.draws.values.ravel(), atol=1e-5)
+
+
+def test_a_finer_factor_is_shared_out_by_subjects_and_not_by_spells():
+    def coded(data):
+        return data.assign(kind=np.where(data["celltype"].str.startswith("s"), "s", "other"))
+
+    fit = reml("Surv(start, time, died) ~ celltype + kind:age", coded(spells(0)[1]))
+    at = {"time": 100, "age": 60}
+    found = fit.curve("time", by="kind", at=at, others="average", scale="survival")
+    expected = fit.predict(coded(DATA).assign(**at), scale="survival").average(by="kind")
+    found, expected = (each.to_frame().set_index("kind")["estimate"] for each in (found, expected))
+    np.testing.assert_allclose(found, expected[found.index], atol=1e-5)
 
 
 def test_imputed_times_are_pooled_on_the_scale_that_the_error_asks_for():
@@ -112,3 +160,16 @@ def test_a_time_of_zero_in_new_rows_is_read_as_in_the_model_s():
 def test_a_hazard_may_have_a_shape():
     fit = reml("Surv(time, died) ~ s(time, shape='decreasing')")
     assert (np.diff(fit.curve("time", scale="link").draws) <= 1e-9).all()
+
+
+@pytest.mark.parametrize("shape", ["", ", shape='decreasing'"])
+def test_an_argument_that_asks_for_the_default_changes_nothing(shape):
+    plain = reml(f"Surv(time, died) ~ s(time{shape})")
+    wordy = reml(f"Surv(time, died) ~ s(time{shape}, m=NA, bs=NULL, knots=NULL)")
+    assert wordy.deviance == pytest.approx(plain.deviance, abs=1e-8)
+
+
+def test_an_interaction_of_time_is_not_taken_for_the_baseline():
+    implied = reml("Surv(time, died) ~ t2(time, karno, ord=2)")
+    written = reml("Surv(time, died) ~ s(time) + t2(time, karno, ord=2)")
+    pd.testing.assert_frame_equal(implied.coefficients, written.coefficients)

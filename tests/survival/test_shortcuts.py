@@ -59,3 +59,16 @@ def test_running_totals_give_the_criterion_of_many_nodes(formula, method):
         np.testing.assert_allclose(getattr(ours, name), getattr(theirs, name), atol=2e-4)
     np.testing.assert_allclose(ours.mode.delta, theirs.mode.delta, atol=2e-4)
     assert theirs.neglected.max() > 0.005
+
+
+def test_a_multiplier_far_from_zero_does_not_overflow_the_course():
+    data = trial(600, (0.8, 1.6), 0.5)
+    treated, found = 1.0 * (data["arm"] == data["arm"].max()), []
+    data["time"] *= np.exp(-treated)
+    for origin in 100, 2000:  # The first is too near for any overflow.
+        dated = data.assign(year=origin + treated)
+        fit = bgam.Model("Surv(time, event) ~ s(time, by=I(year))", dated, "hazard")
+        asked = {"at": {"time": 0.3, "year": [origin, origin + 1]}, "scale": "survival"}
+        found.append(fit.fit("reml").curve("year", **asked).to_frame())
+    np.testing.assert_allclose(found[0]["estimate"], found[1]["estimate"], atol=0.002)
+    np.testing.assert_allclose(found[0]["sd"], found[1]["sd"], rtol=0.1)

@@ -72,6 +72,8 @@ class Plan:
         The offsets that are zero.
     others
         For a standardised curve, the data's rows in the columns that the cells only stand in for.
+    cohort
+        Which of the data's rows those are.
     notes, qualifiers
         What was done with the other columns, in full and for a label.
     """
@@ -89,7 +91,14 @@ class Plan:
         columns = dict.fromkeys((*self.estimand.covariates, *self.estimand.fitted_columns))
         free = [name for name in columns if name not in request.names]
         single = [name for name in free if not self.design.columns[name].entries]
-        self.mixture = mixture_of(self.estimand, request, single, self.levels, self.shares)
+        self.cohort = np.ones(len(self.shares), bool)
+        if request.others == "average" and {*free, *self.estimand.offset_columns} - {
+            *request.names
+        }:
+            self.cohort = cohort(self.estimand.spec)
+        # Later spells count only in a level that nobody starts in.
+        shares = self.shares * np.where(self.cohort, 1.0, 1e-12)
+        self.mixture = mixture_of(self.estimand, request, single, self.levels, shares)
         followers = self.mixture.followers
         self.stepped = {*self.mixture.keys, *(each.source for each in followers.values())}
         mixed = (*self.mixture.codes, *followers)
@@ -157,7 +166,6 @@ class Plan:
                 "others='average' cannot follow one subject's own serial process. Leave random= "
                 "and the subjects out, for the population's mean."
             )
-        self.cohort = cohort(estimand.spec)
         self.without = []
         own = dict.fromkeys([*estimand.offset_columns, *filter(None, [estimand.weight_column])])
         further = {c: self._usual(c) for c in own if c not in (*named, *free)}
@@ -324,7 +332,7 @@ class Plan:
             notes.append(f"At the own value of each {':'.join(mixture.keys)}: {', '.join(own)}.")
         weighted = " Rows count by their weight." if np.ptp(self.shares) else ""
         if self.others is not None:
-            rows = "rows" if self.cohort.all() else "rows that are at risk from the start"
+            rows = "rows" if self.cohort.all() else "rows taken for first spells"
             names = [name for name in self.design.columns if name in self.others.names]
             notes.append(
                 f"Standardised over the data's {self.cohort.sum():,} {rows}, which keep their own "

@@ -33,8 +33,8 @@ class Request:
         The columns that only `at` names, which it does more for than to choose their points.
     occurring
         Whether to keep to the combinations of `by` that some term covers in the data.
-    standardised
-        Whether the columns that it does not name are averaged over the data's rows.
+    others
+        What becomes of the columns that it does not name.
     summed
         For the smooth of a matrix, the values of a column that every row adds up over.
     """
@@ -45,7 +45,7 @@ class Request:
     n: int
     stated: tuple[str, ...]
     occurring: bool = False
-    standardised: bool = False
+    others: str = "median"
     summed: Mapping[str, Floats] = field(default_factory=dict)
 
     @classmethod
@@ -53,7 +53,7 @@ class Request:
         cls, x: Sequence[str], by: Sequence[str], at: Any, n: Any, others: Any = "median"
     ) -> Request:
         """Check a user's arguments."""
-        choice("value of others", others, ("median", "average"))
+        choice("value of others", others, ("median", "average", "rows"))
         at = _checked(at)
         if isinstance(n, bool) or not isinstance(n, Integral) or n < 2:
             raise BgamError(f"n is the number of grid points, a whole number from 2; got {n!r}.")
@@ -61,7 +61,12 @@ class Request:
             raise BgamError(f"{listing(both)} is given as x and in by. Keep one.")
         stated = tuple(name for name in at if name not in (*x, *by))
         listed = [name for name in stated if np.ndim(np.array(at[name], dtype=object))]
-        return cls(tuple(x), (*by, *listed), at, int(n), stated, standardised=others == "average")
+        return cls(tuple(x), (*by, *listed), at, int(n), stated, others=others)
+
+    @property
+    def standardised(self) -> bool:
+        """Whether the columns that it does not name are averaged over the data's rows."""
+        return self.others != "median"
 
     @property
     def names(self) -> tuple[str, ...]:

@@ -278,7 +278,7 @@ class Exposure:
         nodes, etas = self.nodes, self.form.apply(draws)
         etas -= etas[nodes.lasts][nodes.rows]
         with np.errstate(over="ignore"):
-            return nodes.totals(np.exp(etas, out=etas))
+            return nodes.integrals(np.exp(etas, out=etas))
 
 
 def training_forms(

@@ -134,7 +134,7 @@ def _integrals(
 ) -> Floats:
     nodes = clock.nodes(starts, stops, FEWEST)
     at_nodes = clock.table(table, nodes, {*table.numbers, *table.labels})
-    return nodes.totals(_hazard(moving, at_nodes, along))
+    return nodes.integrals(_hazard(moving, at_nodes, along))
 
 
 def _hazard(moving: Moving, table: Table, along: Along) -> Floats:

@@ -154,6 +154,16 @@ class Mean(Quantity):
         """Tell whether a term or an offset belongs to this predictor, by what it reads."""
         return not self.estimand.is_timed or (self.estimand.time in columns) == self.moving
 
+    def _level(self, draws: Draws) -> Floats:
+        """Return the terms that move at one row of the data, to be counted with the rest.
+
+        The two parts may be huge and cancel, as under ``s(time, by=year)``, and would overflow.
+        """
+        design, fitted = self.estimand.spec.design, self.estimand.fitted_terms("mu")
+        terms = (i for i in design.moving if i in fitted and design.terms[i].grouping is None)
+        values = {i: design.terms[i].values(design.table.take(slice(1))) for i in terms}
+        return linear_form(design, values, {}, np.zeros(1)).apply(draws)
+
     def input(self, which: Input, rows: Ints, draws: Draws, apart: Collection[int] = ()) -> Floats:
         """Evaluate one of the things that a mean is a function of, but for some random terms."""
         if which.kind == "variance":
@@ -167,6 +177,8 @@ class Mean(Quantity):
     def predictor(self, name: str, rows: Ints, draws: Draws, along: Along = ()) -> Floats:
         """Return a linear predictor or its derivative, rows by draws."""
         eta = self.form(name, rows, along).apply(draws)
+        if self.estimand.is_timed and self.estimand.spec.design.moving and not along:
+            eta += self._level(draws) * (-1 if self.moving else 1)
         if self.estimand.random == "new" and not draws.is_point:
             for number in self.estimand.terms_of(name, random=True):
                 if self._counts(self.estimand.spec.design.terms[number].columns):

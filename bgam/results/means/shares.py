@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from bgam.arrays import Bools, Floats
+from bgam.arrays import Bools, Floats, Ints
 from bgam.errors import BgamError
 from bgam.specification import Specification
 
-# This share of the rows may be miscounted, as when some were dropped for a missing value.
+# This share of the subjects may be miscounted.
 STRAY = 0.02
 
 
@@ -27,23 +27,42 @@ def row_shares(spec: Specification, *, as_rate: bool = True) -> Floats:
 def cohort(spec: Specification) -> Bools:
     """Mark one row for each subject to standardise over, or refuse if none can be told.
 
-    A subject may have several spells of follow-up, and those who last have the most. If the number
-    at risk never outgrows that at the start, the subjects are the rows that start then. If it does,
-    they are all the rows, provided that those cannot be each other's later spells.
+    A subject may have several spells of follow-up, and those who last have the most. A grouping
+    factor may name the subjects. Without one, only the times can show which rows go on from others.
     """
-    if (entry := spec.response.entry) is None:
-        return np.ones(len(spec.response.y), bool)
-    times, starts = np.unique(entry, return_counts=True)
-    stops = np.sort(spec.response.y)
-    before, ended = (np.searchsorted(stops, times, side) for side in ("left", "right"))
-    if (starts.cumsum() - ended).max() <= starts[0] * (1 + STRAY):
+    response = spec.response
+    if response.entry is None:
+        return np.ones(len(response.y), bool)
+    # A start that was computed may differ from its stop by rounding.
+    entry, stops = (np.round(each / response.y.max(), 10) for each in (response.entry, response.y))
+    for codes in spec.design.subjects.values():
+        if (firsts := _first_spells(codes, entry, stops)) is not None:
+            return firsts
+    # Whole weights are copies of a row. Others may change from spell to spell.
+    copies = np.ones(len(entry)) if (response.weights % 1).any() else response.weights
+    times, places = np.unique([entry, stops], return_inverse=True)
+    begun, ended = (np.bincount(own, copies, len(times)) for own in places.reshape(2, -1))
+    joined, total = np.minimum(begun, ended).sum(), copies.sum()
+    loose, stray = total - begun[0] - joined, STRAY * begun[0]
+    # A spell that was dropped for a missing value sets the next one loose.
+    if loose <= min(stray + spec.design.dropped_rows, joined):
         return entry == times[0]
-    if (later := np.minimum(starts, ended - before).sum()) <= STRAY * len(entry):
+    # Loose rows may be returns after a gap, unless more are at risk later than at the start.
+    entered = loose <= stray or (begun - ended).cumsum().max() > begun[0] + stray
+    if entered and joined <= STRAY * total:
         return np.ones(len(entry), bool)
     raise BgamError(
-        f"others='average' counts each subject once. Here subjects enter late, and {later:,} of "
-        f"the {len(entry):,} rows start where another stops, so some may have several rows. Cross "
-        "one row for each subject with the times that you want, and take "
-        "fit.predict(those, scale=...).average(by=...). If each row is a subject and the times are "
-        "only rounded, part them, as in Surv(start + 0.001, stop, event)."
+        f"others='average' counts each subject once, but of the {total:,.0f} rows {joined:,.0f} "
+        f"start where another stops, and {loose:,.0f} more start late. If each row is a subject, "
+        "pass others='rows'. If not, cross one row for each subject with the times that you want, "
+        "and take fit.predict(those, scale=...).average(by=...)."
     )
+
+
+def _first_spells(codes: Ints, entry: Floats, stops: Floats) -> Bools | None:
+    """Mark each group's earliest row, unless some group has two rows at risk at once."""
+    order = np.lexsort((entry, codes))
+    later = np.diff(codes[order]) == 0
+    if (entry[order][1:] < stops[order][:-1])[later].any():
+        return None
+    return np.append(True, ~later)[np.argsort(order)]
