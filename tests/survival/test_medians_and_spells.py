@@ -91,7 +91,7 @@ def test_late_entrants_are_standardised_over_unless_they_may_be_spells():
 )
 def test_late_entrants_that_look_like_spells_are_never_dropped(start):
     whole = spells(start)[0]
-    fit = reml("Surv(start, time, died) ~ karno", whole)
+    fit = reml("Surv(start, time, died) ~ karno", pd.concat([whole, whole.assign(karno=np.nan)]))
     with pytest.raises(bgam.BgamError, match="pass others='rows'"):
         standardised(fit)
     assert_standardised_over(DATA, fit, "rows")

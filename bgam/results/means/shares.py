@@ -44,12 +44,12 @@ def cohort(spec: Specification) -> Bools:
     begun, ended = (np.bincount(own, copies, len(times)) for own in places.reshape(2, -1))
     joined, total = np.minimum(begun, ended).sum(), copies.sum()
     loose, stray = total - begun[0] - joined, STRAY * begun[0]
+    grows = (begun - ended).cumsum().max() > begun[0] + stray
     # A spell that was dropped for a missing value sets the next one loose.
-    if loose <= min(stray + spec.design.dropped_rows, joined):
+    if not grows and loose <= min(stray + spec.design.dropped_rows, joined):
         return entry == times[0]
     # Loose rows may be returns after a gap, unless more are at risk later than at the start.
-    entered = loose <= stray or (begun - ended).cumsum().max() > begun[0] + stray
-    if entered and joined <= STRAY * total:
+    if (grows or loose <= stray) and joined <= STRAY * total:
         return np.ones(len(entry), bool)
     raise BgamError(
         f"others='average' counts each subject once, but of the {total:,.0f} rows {joined:,.0f} "
