@@ -18,6 +18,8 @@ from bgam.solvers.pattern import SOLVED, Inverse, Pattern
 # A factor is exact if it takes no more multiplications than this for each entry of the matrix,
 # at worst. A map's smooth patterns make iteration slow, so there it may take far more.
 AFFORDABLE, AFFORDABLE_FOR_MAPS = 1e3, 1e6
+# A single matrix is factored as it is if its groups, but for the largest, are smaller than this.
+FEW_CROSSED = 1000
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,6 +102,13 @@ class _Reordered:
         return found
 
 
+def _whole_levels(matrix: sparse.coo_array, shapes: Sequence[tuple[int, int]]) -> tuple[Ints, Ints]:
+    """Link all the coordinates of any two linked levels, as a dummy's zeros leave gaps."""
+    own = [sparse.kron(sparse.eye_array(n), np.ones((width, width))) for n, width in shapes]
+    together = sparse.block_diag(own, format="csr")
+    return (together @ abs(matrix) @ together).tocoo().coords
+
+
 def solver_of(
     matrix: sparse.csr_array,
     shapes: Sequence[tuple[int, int]],
@@ -111,14 +120,15 @@ def solver_of(
     It is `mixed` if a group's levels may be linked with each other, other than in a map.
     """
     sizes = np.array([levels * width for levels, width in shapes], np.int64)
-    if constraints is None and (mixed or sizes.sum() - sizes.max(initial=0) < 1000):
+    if constraints is None and (mixed or sizes.sum() - sizes.max(initial=0) < FEW_CROSSED):
         return sparse.linalg.splu(matrix.tocsc(), "MMD_AT_PLUS_A", diag_pivot_thresh=0.0)
     groups = np.split(np.arange(sizes.sum()), sizes.cumsum()[:-1])
     mapped = [bool(constraints and np.isin(constraints.pins, own).any()) for own in groups]
     turns = np.lexsort(np.array([-sizes, mapped]))
     order = np.concatenate([groups[j] for j in turns])
     upper = sparse.triu(matrix[order][:, order], format="coo")
-    pattern = Pattern([shapes[j] for j in turns], [upper.coords])
+    shapes = [shapes[j] for j in turns]
+    pattern = Pattern(shapes, [_whole_levels(upper, shapes)])
     entries = pattern.entries_of(upper)
     if constraints:
         constraints = Constraints(constraints.columns[order], np.argsort(order)[constraints.pins])

@@ -31,7 +31,7 @@ class Pattern:
         The coordinates come in groups, of so many levels with so many coordinates each. Those of
         one level are always linked.
     links
-        Pairs of arrays of further coordinates that are linked.
+        Pairs of arrays of further coordinates that are linked: all those of two levels, or none.
     """
 
     def __init__(

@@ -8,6 +8,7 @@ import pytest
 from scipy import linalg, sparse
 
 import bgam
+from bgam.design.terms.grouping import by_level
 from bgam.latent import arrangement
 from bgam.results.reports.tables import standard_errors
 from bgam.solvers import choice
@@ -118,6 +119,18 @@ def test_a_weak_crossed_effect_is_tested_as_by_the_dense_algebra(monkeypatch):
     found, wanted = (Tests(f.model.specification, f.posterior).smooths()[1:] for f in fits)
     assert wanted["p_value"].between(1e-5, 0.6).all()
     np.testing.assert_allclose(np.log(found["p_value"]), np.log(wanted["p_value"]), rtol=0.1)
+
+
+@pytest.mark.parametrize("columns", [[[1, 0], [1, 1]], [[1, 0], [0, 1]]])
+def test_checks_solve_for_the_crossed_slopes_of_a_factor(monkeypatch, columns):
+    monkeypatch.setattr(choice, "FEW_CROSSED", 0)
+    monkeypatch.setattr(choice, "AFFORDABLE", 0)
+    rng = np.random.default_rng(0)
+    values = rng.choice(np.array(columns, float), 600)
+    design = sparse.hstack([by_level(values, rng.integers(k, size=600), k) for k in (40, 60)])
+    matrix, right = (design.T @ design + sparse.eye_array(200)).tocsr(), rng.normal(size=200)
+    found = choice.solver_of(matrix, [(40, 2), (60, 2)]).solve(right)
+    np.testing.assert_allclose(found, np.linalg.solve(matrix.toarray(), right), atol=1e-8)
 
 
 @pytest.mark.parametrize("affordable", [0, np.inf])
