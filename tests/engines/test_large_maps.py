@@ -78,6 +78,21 @@ def test_a_map_that_may_be_flat_is_widened_and_tested_as_a_dense_one_is(monkeypa
     assert 0.01 < wanted < 0.9 and found == pytest.approx(wanted, abs=0.08)
 
 
+def test_what_a_map_smooths_away_is_no_evidence_of_region_effects(monkeypatch):
+    rng, region = np.random.default_rng(1), np.tile(np.arange(REGIONS), 2)
+    penalty = np.diag([float(len(own)) for own in NEIGHBOURS.values()])
+    for k, own in NEIGHBOURS.items():
+        penalty[k, own] = -1
+    p_values = []
+    for effects in rng.multivariate_normal(np.zeros(REGIONS), np.linalg.inv(penalty + 1), 8):
+        data = simulated(rows=2).assign(y=rng.normal(effects[region], 0.4))
+        fits = (m.fit("reml") for m in both(monkeypatch, f"{MAP} + (1 | region)", data, "gaussian"))
+        tests = (significance.Tests(fit.specification, fit.posterior).smooths() for fit in fits)
+        p_values.append([each["p_value"]["(1|region)"] for each in tests])
+    np.testing.assert_allclose(*np.transpose(p_values), atol=0.03)
+    assert np.median(p_values) > 0.2
+
+
 def test_it_is_saved_checked_and_drawn_within_its_constraint(monkeypatch, tmp_path):
     model, dense = both(monkeypatch, MAP, simulated(), neighbours=ISLANDS)
     fit = model.fit("reml")

@@ -185,7 +185,8 @@ class Tests:
 
         With ``V`` the covariance of all coefficients, the statistic is ``b' V_mm^-1 b``. Under the
         null, ``b`` has the covariance ``V_mm - (V S V)_mm``, where ``S`` holds the penalties of
-        this term and of the smooths, but not of other random effects, which stay random.
+        this term alone, so the others stay random. For mgcv's fits it holds the smooths' too. That
+        ignores their bias, which passes for an effect of each site beside a map or a surface.
         """
         design, posterior = self.spec.design, self.posterior
         term, where = design.terms[number], design.slices[number]
@@ -193,7 +194,8 @@ class Tests:
         precision = self._precision(term)
         others = np.zeros((factor.shape[1],) * 2)
         for other, place in zip(design.terms, design.slices, strict=True):
-            if other is not term and other.kind == "smooth" and other.penalties:
+            fixed = self.spec.like_mgcv and other.kind == "smooth"
+            if fixed and other is not term and other.penalties:
                 others += factor[place].T @ (self._precision(other) @ factor[place])
         if coupling := posterior.conditional.couples(where):
             return self._coupled_variance_test(number, coupling, precision, others)
