@@ -6,6 +6,7 @@ models that it spells alike. Set RSCRIPT for it.
 """
 
 import re
+import time
 import warnings
 from dataclasses import dataclass
 
@@ -15,7 +16,7 @@ import pandas as pd
 from scipy import signal, special
 
 import bgam
-from bgam.correlation import ARMA, CompoundSymmetry, Exponential, Gaussian, Unstructured
+from bgam.correlation import ARMA, CompoundSymmetry, Exponential, Gaussian, Matern, Unstructured
 
 SIZES = {"small": 600, "large": 12_000}
 CONTENDERS = ("reml", "nuts", "gam")
@@ -60,10 +61,25 @@ def simulate(rows, seed):
         "catch": rng.gamma(rng.poisson(mu**0.5) * 1.0, mu**0.5),
         "grade": np.digitize(eta + rng.logistic(size=rows), [-1, 0.5, 2]) + 1,
     }
+    moment, present = visit + 0.5 * rng.random(rows), rng.random(rows) > 0.3
+    wins, life = rng.binomial(10, rng.beta(6 * p, 6 * (1 - p))), mu * rng.weibull(1.5, rows)
+    follow_up = rng.uniform(0, 8, rows)
+    columns |= {
+        "wins": wins,
+        "losses": 10 - wins,
+        "hurdled": present * np.maximum(columns["count"], 1),
+        "hurdled_wide": present * np.maximum(counts, 1),
+        "hurdled_amount": present * columns["amount"],
+        "skewed": eta + 0.5 * np.sinh(np.arcsinh(rng.normal(size=rows)) + 0.5),
+        "choice": (np.c_[0 * x, eta - 0.5, z - x] + rng.gumbel(size=(rows, 3))).argmax(axis=1),
+        "life": np.minimum(life, follow_up),
+        "died": (life < follow_up).astype(int),
+        "outlying": rng.normal(eta + 0.5 * rng.standard_t(3, rows)[subject], 0.7),
+    }
     labels = {"id": subject, "item": item, "arm": arm, "site": subject // 5}
     return pd.DataFrame(
         {name: [f"{name}{code}" for code in codes] for name, codes in labels.items()}
-        | {"x": x, "z": z, "w": w, "visit": visit, "time": visit + 0.5 * rng.random(rows)}
+        | {"x": x, "z": z, "w": w, "visit": visit, "time": moment}
         | columns
     ).assign(
         below=lambda d: np.where(d["floored"] > 0, "none", "left"),
@@ -73,7 +89,7 @@ def simulate(rows, seed):
 
 @dataclass(frozen=True)
 class Variant:
-    """A model, and mgcv's name for its family if gam can fit it."""
+    """A model, and mgcv's name for its family if gam can fit it, with any `others` it needs."""
 
     formula: str | list[str]
     family: str = "gaussian"
@@ -81,6 +97,7 @@ class Variant:
     correlation: object = None
     link: str | None = None
     select: bool = False
+    others: tuple[str, ...] = ()
 
 
 TWO = "~ s(x) + s(z)"
@@ -97,6 +114,16 @@ VARIANTS = {
     "ordinal": Variant(f"grade {TWO}", "ordinal", "ocat(R=4)"),
     "inflated_poisson": Variant(f"inflated {TWO}", "zero_inflated_poisson"),
     "inflated_wide": Variant(f"inflated_wide {TWO}", "zero_inflated_negative_binomial"),
+    "lognormal": Variant(f"amount {TWO}", "lognormal"),
+    "beta_binomial": Variant(f"cbind(wins, losses) {TWO}", "beta_binomial"),
+    "shash": Variant(f"skewed {TWO}", "shash", "shash", others=("~ 1",) * 3),
+    "multinomial": Variant(f"choice {TWO}", "multinomial", "multinom(K=2)", others=(TWO,)),
+    "hurdle_poisson": Variant(f"hurdled {TWO}", "hurdle_poisson", "ziplss", others=("~ 1",)),
+    "hurdle_wide": Variant(f"hurdled_wide {TWO}", "hurdle_negative_binomial"),
+    "hurdle_gamma": Variant(f"hurdled_amount {TWO}", "hurdle_gamma"),
+    "hurdle_lognormal": Variant(f"hurdled_amount {TWO}", "hurdle_lognormal"),
+    "weibull": Variant(f"Surv(life, died) {TWO}", "weibull"),
+    "hazard": Variant(f"Surv(life, died) {TWO}", "hazard"),
     "censored_normal": Variant(f"censored(floored, below) {TWO}"),
     "censored_t": Variant(f"censored(floored, below) {TWO}", "student_t"),
     "censored_counts": Variant(f"censored(capped, above) {TWO}", "negative_binomial"),
@@ -117,6 +144,7 @@ VARIANTS = {
     "crossed_binary": Variant(f"mixed_binary {TWO} + (1 | id) + (1 | item)", "binomial"),
     "count_slopes": Variant(f"mixed_count {TWO} + (1 + x | id)", "poisson"),
     "count_curves": Variant(f'mixed_count {TWO} + s(x, id, bs="fs", m=1, k=5)', "poisson"),
+    "student_effects": Variant(f'outlying {TWO} + (1 | gr(id, dist="student"))'),
     "ar1": Variant(f"serial {TWO}", correlation=AR1),
     "arma": Variant(f"serial {TWO}", correlation=ARMA(time="visit", group="id", q=1)),
     "exponential": Variant(
@@ -125,6 +153,7 @@ VARIANTS = {
     "gaussian_correlation": Variant(
         f"serial {TWO}", correlation=Gaussian(time="time", group="id", nugget=True)
     ),
+    "matern": Variant(f"serial {TWO}", correlation=Matern(time="time", group="id", nugget=True)),
     "compound": Variant(f"mixed {TWO}", correlation=CompoundSymmetry(group="id")),
     "unstructured": Variant(f"serial {TWO}", correlation=Unstructured(time="visit", group="id")),
     "latent_poisson": Variant(f"serial_count {TWO}", "poisson", correlation=AR1),
@@ -158,17 +187,21 @@ def work(variant, method, data):
         result = harness.median_time(run, repeats(data))
         print("\n@stop", flush=True)
         return result
+    start = time.process_time()
     seconds, fit = harness.timed(run)
+    times = {"seconds": seconds, "cpu": time.process_time() - start}
     print("\n@stop", flush=True)
     effort = {"repairs": len(fit.posterior.notes), "steps": fit.posterior.stats["n_steps"].mean()}
-    return {"seconds": seconds, **harness.convergence(fit, data), **effort}
+    return {**times, **harness.convergence(fit, data), **effort}
 
 
 def time_gam(variant, data, limit):
     options = f'{variant.mgcv}, data, method="REML", select={str(variant.select).upper()}'
     response = re.match(r"\w+", variant.formula)[0]
-    warm_up = f"gam({response} ~ s(x, k=4), {options}, subset=1:240)"
-    call = f"gam({variant.formula}, {options})"
+    formulas = f"{response} ~ s(x, k=4)", variant.formula
+    if variant.others:
+        formulas = [f"list({', '.join([formula, *variant.others])})" for formula in formulas]
+    warm_up, call = f"gam({formulas[0]}, {options}, subset=1:240)", f"gam({formulas[1]}, {options})"
     return harness.run_r("calls.R", data, limit, call=call, warm_up=warm_up, repeats=repeats(data))
 
 
@@ -181,7 +214,8 @@ def tabulate(results):
         if {"gam", "reml"} <= set(seconds):
             row["gam over reml"] = seconds["gam"] / seconds["reml"]
         if "nuts" in seconds:
-            row |= {key: runs["nuts"][key] for key in ("ess", "steps", "repairs", "divergences")}
+            shown = "cpu", "ess", "steps", "repairs", "divergences"
+            row |= {key: runs["nuts"][key] for key in shown}
         rows.append(row)
     rows.append(harness.geometric_means(rows, "gam over reml"))
     return f"Seconds\n\n{harness.table(rows)}"
@@ -202,10 +236,10 @@ def main():
         for contender in options.contenders:
             if contender == "gam":
                 result = variant.mgcv and time_gam(variant, data, options.limit)
-            elif contender == "nuts" or not name.startswith("latent"):
+            elif contender == "nuts" or not name.startswith(("latent", "student_effects")):
                 result = harness.run_python(name, contender, options.limit)
             else:
-                continue  # empirical Bayes fits no latent process
+                continue  # empirical Bayes fits neither
             if result:
                 label = f"variety_{options.size}"
                 harness.save(options.folder, label, name, contender, result, tabulate)
