@@ -24,6 +24,10 @@ LEVEL = 0.01
 VISITS = 6
 SIGMA = {"sigma": bgam.Prior("LogNormal", mu=-0.7, sigma=0.5)}
 RANGE = {"range": bgam.Prior("LogNormal", mu=-1.5, sigma=0.7)}
+SPREAD = {
+    "sigma:Intercept": bgam.Prior("Normal", mu=-0.7, sigma=0.5),
+    "sigma:unpenalised": bgam.Prior("Normal", sigma=0.5),
+}
 # Formula, family, subjects, and priors besides those of the intercept and each tau.
 MODELS = {
     "gaussian": ("y ~ s(x, k=8) + s(z, k=5)", "gaussian", 8, SIGMA),
@@ -31,6 +35,8 @@ MODELS = {
     "poisson": ("y ~ s(x, k=8)", "poisson", 8, {}),
     "te": ("y ~ te(x, z, k=4)", "gaussian", 10, SIGMA),
     "exponential": ("y ~ s(x, k=5)", "gaussian", 10, SIGMA | RANGE),
+    # Few enough rows for the mean to be sampled given sigma.
+    "spread": (["y ~ s(x, k=8)", "sigma ~ s(x, k=5)"], "gaussian", 8, SPREAD),
     # Enough levels for the sampler to work in stages, as it would for thousands.
     "crossed": ("y ~ s(x, k=5) + (1 | id) + (1 | item)", "poisson", 40, {}),
     # A region for each row, which is enough for a sparse factor.
@@ -72,7 +78,7 @@ def template(case):
     return bgam.Model(formula, data, family, **options).specification
 
 
-def respond(spec, eta, hyper, rng):
+def respond(spec, eta, sd, hyper, rng):
     """Draw a response. Neither this nor `log_likelihood` uses the package's densities."""
     if spec.family.name == "binomial":
         return rng.binomial(1, special.expit(eta)).astype(float)
@@ -82,16 +88,16 @@ def respond(spec, eta, hyper, rng):
     if "range" in hyper:
         x = spec.design.data["x"].to_numpy().reshape(-1, VISITS, 1)
         errors = np.linalg.cholesky(np.exp(-np.abs(x - x.mT) / hyper["range"])) @ errors
-    return eta + hyper["sigma"] * errors.ravel()
+    return eta + sd * errors.ravel()
 
 
-def log_likelihood(spec, eta, hyper):
+def log_likelihood(spec, eta, sd, hyper):
     y = spec.response.y
     if spec.family.name == "binomial":
         return (y * eta - np.logaddexp(0, eta)).sum(axis=1)
     if spec.family.name == "poisson":
         return (y * eta - np.exp(eta)).sum(axis=1)
-    residuals, sd = y - eta, hyper["sigma"][:, None]
+    residuals = y - eta
     if "range" in hyper:
         gaps = np.diff(spec.design.data["x"], prepend=0.0)
         gaps[::VISITS] = np.inf
@@ -100,14 +106,21 @@ def log_likelihood(spec, eta, hyper):
     return (-0.5 * (residuals / sd) ** 2 - np.log(sd)).sum(axis=1)
 
 
+def predictors(spec, draws):
+    """Return the mean's linear predictor and any SD of the errors, draws by rows."""
+    etas = linear_predictors(spec, draws, slice(None))
+    sd = np.exp(etas["sigma"]) if "sigma" in etas else draws.hyper.get("sigma", np.ones(1))[:, None]
+    return etas["mu"], sd
+
+
 def quantities(spec, draws):
-    eta = linear_predictors(spec, draws, slice(None))["mu"]
+    eta, sd = predictors(spec, draws)
     return {
         **draws.hyper,
         "Intercept": draws.beta[:, 0],
         "last coefficient": draws.beta[:, -1],
         **{f"eta[{row}]": eta[:, row] for row in (0, 15, 29)},
-        "log-likelihood": log_likelihood(spec, eta, draws.hyper),
+        "log-likelihood": log_likelihood(spec, eta, sd, draws.hyper),
     }
 
 
@@ -127,8 +140,8 @@ def analyse(case, replicate):
     stages.ROTATED = stages.MANY_LEVELS
     rng, prior = replication.generator(case, replicate), template(case)
     true = prior_draws(prior, 1, 1, int(rng.integers(2**63)))
-    eta = linear_predictors(prior, true, slice(None))["mu"][0]
-    y = respond(prior, eta, true.hyper, rng)
+    (eta,), (sd,) = predictors(prior, true)
+    y = respond(prior, eta, sd, true.hyper, rng)
     spec = replace(prior, response=replace(prior.response, y=y))
     drawn, fitted = Coordinates(prior), Coordinates(spec)
     np.testing.assert_allclose(fitted.centre, drawn.centre, atol=1e-9)

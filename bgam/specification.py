@@ -176,6 +176,12 @@ class Specification:
         return bool(self.modelled) and self.series is not None and not self.latent
 
     @property
+    def spread_predictor(self) -> int | None:
+        """The number of the predictor that gives the family's dispersion, if one does."""
+        names = list(self.design.predictors)
+        return names.index(name) if (name := self.family.dispersion) in names else None
+
+    @property
     def visit(self) -> str | None:
         """The column for each of whose values the errors have an SD, though no formula says so."""
         implied = len(self.design.predictors) > len(self.design.formulas)

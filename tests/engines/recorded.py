@@ -40,6 +40,7 @@ def sampler_target(model, staged):
     anchor = anchor_at_mode(criterion.model, replace(state, hessian=9 * np.eye(len(z))))
     with (
         mock.patch.object(stages, "MANY_LEVELS", 4),
+        mock.patch.object(stages, "REWEIGHTED", 0),
         mock.patch.object(target, "worth_dividing", lambda *_: staged),
     ):
         built = target.Target(criterion.model, anchor)

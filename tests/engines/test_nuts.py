@@ -4,6 +4,7 @@ import _thread
 import signal
 import threading
 import time
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -50,6 +51,14 @@ def test_default_fits_converge(name):
     assert not posterior.stats["diverging"].any()
     assert array_stats.rhat(chains, chain_axis=1, draw_axis=2).max() <= 1.01
     assert array_stats.ess(chains, chain_axis=1, draw_axis=2).min() >= 1000
+
+
+def test_an_sd_that_varies_widely_over_few_rows_needs_no_repair():
+    data = pd.read_csv(Path(__file__).parents[1] / "reference/parity_data/mcycle.csv")
+    model = bgam.Model(["accel ~ s(times, k=20)", "sigma ~ s(times)"], data, like="mgcv")
+    posterior = model.fit(seed=1, progressbar=False).posterior
+    assert not posterior.notes
+    assert posterior.convergence["ess_bulk"] > 3000
 
 
 def test_a_one_way_layout_matches_quadrature():

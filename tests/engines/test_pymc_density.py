@@ -253,6 +253,20 @@ def test_grouping_factors_as_stages(formula, family, options, count, monkeypatch
     assert len(check(Model(formula, SHORT, family, **options))._stages) == count
 
 
+@pytest.mark.parametrize(
+    ("formulas", "family", "options"),
+    [
+        (["y ~ s(x, k=5) + offset(u)", "sigma ~ s(z, k=4) + offset(x)"], "gaussian", {}),
+        (["positive ~ x + (1 | arm)", "sigma ~ z + (1 | arm)"], "lognormal", {"weights": "w"}),
+        (["positive ~ x + s(z, k=4)", "shape ~ z"], "gamma", {"priors": {"x": Prior("Logistic")}}),
+    ],
+)
+def test_the_mean_given_its_spread(formulas, family, options, monkeypatch):
+    monkeypatch.setattr(stages, "UNSURE", 0.0)
+    target = check(Model(formulas, SHORT, family, **options))
+    assert target._stages[1].reweighted.columns.size
+
+
 def test_selection_and_more_rows_than_one_tile():
     formulas = ["y ~ s(x, k=4) + (1 | id)", "sigma ~ s(z, k=4) + (1 | site)"]
     check(Model(formulas, LONG, select=True))

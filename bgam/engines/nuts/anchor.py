@@ -47,6 +47,9 @@ class Anchor:
         takes over its variance, which leaves the coefficients' weights as they were.
     working
         ``Wz`` and ``W`` of each row, for a latent process.
+    spread
+        With a formula for the dispersion: each row's ``W`` and ``Wz`` for the mean, the slope of
+        ``log W`` in that predictor, and the predictor, less its offset, at which they hold.
     """
 
     centre: Floats
@@ -56,6 +59,7 @@ class Anchor:
     total: float = 0.0
     rates: Floats | None = None
     working: Floats | None = None
+    spread: Floats | None = None
 
 
 def first_anchor(spec: Specification) -> tuple[LatentModel, Anchor, bool, tuple[Problem, ...]]:
@@ -213,7 +217,8 @@ def _general(
                     rates[j] = (high - low) / (2 * step[j])
     if not model.spec.latent:
         system = likelihood.diagonal_gram(list(weights))
-        return Anchor(centre, root, system, layout.project(list(right)), rates=rates)
+        spread = _spread(model, likelihood, middle, centre[own])
+        return Anchor(centre, root, system, layout.project(list(right)), 0.0, rates, None, spread)
 
     family, response = model.spec.family, model.spec.response
     if rates.any() and not family.discrete and response.status is None:
@@ -231,6 +236,22 @@ def _general(
     return Anchor(
         centre, root, model.algebra.gram(blocks), layout.project(marginal), 0.0, rates, working
     )
+
+
+def _spread(
+    model: LatentModel, likelihood: GeneralLikelihood, etas: Floats, scalars: Floats
+) -> Floats | None:
+    """Return an anchor's `spread`, unless the weights are no simple multiple of a precision."""
+    spec, k = model.spec, model.spec.spread_predictor
+    if k is None or spec.response.status is not None or spec.shaped:
+        return None
+    own = etas - model.layout.offsets
+    with np.errstate(all="ignore"):
+        weights, scores = likelihood.linearise(etas, scalars)[:, 0]
+        moved = likelihood.stable_weights(etas + np.eye(len(etas))[k, :, None], scalars)[0]
+        rates = np.log(np.where(weights > 0, moved / weights, 1.0))
+        spread = np.stack([weights, weights * own[0] + scores, rates, own[k]])
+    return spread if np.isfinite(spread).all() else None
 
 
 class _Process:

@@ -17,7 +17,7 @@ from bgam.engines.nuts.crossing import Crossing
 from bgam.engines.nuts.fields import FieldStage
 from bgam.engines.nuts.kernel import entry, native, records
 from bgam.engines.nuts.other_priors import levels_record
-from bgam.engines.nuts.stages import Stage, divide, is_crossed, single_stage
+from bgam.engines.nuts.stages import Stage, divide, given_spread, is_crossed, single_stage
 from bgam.errors import Problem
 from bgam.latent.bordered import Bordered, BorderedSystem
 from bgam.latent.factorisation import Algebra
@@ -96,10 +96,13 @@ class Packed(ABC):
     def _bordered_stages(self, staged: bool) -> list[Stage]:
         system, right = self.anchor.system, self.anchor.right
         assert isinstance(system, BorderedSystem)
-        if not staged:
-            return [single_stage(self.layout, system, right)]
+        whole, spread = [single_stage(self.layout, system, right)], self.anchor.spread
+        if not staged and spread is None:
+            return whole
         prior = Bordered(self.components).add(system.scaled(0.0), self._weights())
-        return divide(self.layout, system, right, prior)
+        if staged or spread is None:
+            return divide(self.layout, system, right, prior)
+        return given_spread(self.layout, system, right, prior.border, spread) or whole
 
     @abstractmethod
     def to_beta(self, delta: Floats) -> Floats:
@@ -228,8 +231,14 @@ class Packed(ABC):
             arrays = own.data, self._position[own.indices], own.indptr
             coupling = sparse.csr_array(arrays, shape=(len(rows), first))
         frozen, rotation = self._frozen(stage), np.ascontiguousarray(stage.rotation)
+        reweighted = records.blank(records.Reweighted)
+        if stage.rows is not None:
+            columns, shifts, slopes = stage.rows
+            following = pack_coupling(sparse.csr_array(-slopes.T), leading)
+            reweighted = records.Reweighted(columns, shifts[None], following)
+        packed = pack_coupling(coupling, leading)
         return records.StageArrays(
-            first, self._precision(stage), frozen, pack_coupling(coupling, leading), rotation
+            first, self._precision(stage), frozen, packed, rotation, reweighted
         )
 
     def _precision(self, stage: Stage) -> records.Precision:

@@ -8,8 +8,8 @@ settle their variances, so that is close; and any such map leaves the posterior 
 """
 
 from collections import Counter
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import linalg, sparse
@@ -29,7 +29,21 @@ DENSE = 1500
 SMALL_FACTOR = 24
 # The cost of a row's density, measured in the operations of a factorisation.
 ROW = 80
+# The mean's weights follow a formula for the dispersion where the log of one has a larger SD than
+# this, and where the rows times the square of the columns are at most so many.
+UNSURE, REWEIGHTED = 0.4, 3_000_000
 UNMIXED: Floats = np.empty((0, 0))
+
+
+class Rows(NamedTuple):
+    """Columns by rows, with ``z`` last, all times the root of ``W``, whose log may move.
+
+    It moves by `shifts`, and by `slopes` times the first stage's coefficients.
+    """
+
+    columns: Floats
+    shifts: Floats
+    slopes: Floats
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +60,8 @@ class Stage:
         What the layout's border takes away from `right`, or None for the first stage.
     rotation
         An orthogonal mixing of the levels that the other fields refer to; empty for none.
+    rows
+        What takes the place of `system` and `right`, if the weights follow the first stage.
     """
 
     border: Ints
@@ -54,6 +70,7 @@ class Stage:
     right: Floats
     coupling: sparse.csr_array | None = None
     rotation: Floats = field(default_factory=UNMIXED.copy)
+    rows: Rows | None = None
 
 
 def single_stage(layout: Arrangement, system: BorderedSystem, right: Floats) -> Stage:
@@ -118,6 +135,33 @@ def divide(
         stages.append(levels_alone(levels, local, pulls[:, p], pulls[:, :p], rotation))
     stages.append(border_alone(remaining, schur[np.ix_(remaining, remaining)], schur[remaining, p]))
     return stages[::-1]
+
+
+def given_spread(
+    layout: Arrangement, system: BorderedSystem, right: Floats, prior: Floats, spread: Floats
+) -> list[Stage] | None:
+    """Put the mean after the other predictors, if their doubt about its weights calls for that.
+
+    Where few rows settle an SD, the mean's coefficients form a funnel with it. `spread` is an
+    `Anchor`'s, and `prior` the border's precision.
+    """
+    weights, weighted, rates, predictor = spread
+    main = layout.predictors == 0
+    own, first = np.flatnonzero(main), np.flatnonzero(~main)
+    affordable = layout.size == layout.border and len(weights) * layout.size**2 <= REWEIGHTED
+    if not (affordable and len(own) and len(first)):
+        return None
+    columns = np.array([layout.predict(unit) - layout.offsets for unit in np.eye(layout.size)])
+    slopes = rates * columns[first, layout.spec.spread_predictor]
+    information = system.border[np.ix_(first, first)]
+    solved = np.linalg.solve(information + prior[np.ix_(first, first)], slopes)
+    if not np.vecdot(slopes.T, solved.T).max() > UNSURE**2:
+        return None
+    roots = np.sqrt(weights)
+    whitened = np.vstack([columns[own, 0] * roots, weighted / np.where(roots > 0, roots, np.inf)])
+    last = border_alone(own, system.border[np.ix_(own, own)], right[own])
+    rows = Rows(whitened, -rates * predictor / 2, slopes / 2)
+    return [border_alone(first, information, right[first]), replace(last, rows=rows)]
 
 
 def border_alone(border: Ints, information: Floats, right: Floats) -> Stage:

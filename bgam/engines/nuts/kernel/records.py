@@ -122,6 +122,18 @@ class Coupling(NamedTuple):
     entries: Vector
 
 
+class Reweighted(NamedTuple):
+    """Rows whose weights follow the first stage, and which replace a border's `Frozen` part.
+
+    `columns` is p + 1 by n, with ``z`` last, and times the root of ``W`` at the anchor. The logs of
+    the factors on that root are `shifts`, less the `coupling` times the first stage.
+    """
+
+    columns: Matrix
+    shifts: Matrix
+    coupling: Coupling
+
+
 class StageArrays(NamedTuple):
     """A `bgam.engines.nuts.stages.Stage`, whose coefficients start at `first`."""
 
@@ -130,6 +142,7 @@ class StageArrays(NamedTuple):
     frozen: Frozen
     coupling: Coupling
     rotation: Matrix
+    reweighted: Reweighted
 
 
 class Field(NamedTuple):

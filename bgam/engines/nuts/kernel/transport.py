@@ -10,8 +10,19 @@ import numpy as np
 
 from bgam.arrays import Floats, Ints
 from bgam.engines.nuts.kernel import blocks
-from bgam.engines.nuts.kernel.native import PLAIN, POTRI, TRANSPOSED, TRTRI, inner, multiply
-from bgam.engines.nuts.kernel.records import Coupling, Precision, StageArrays
+from bgam.engines.nuts.kernel.native import (
+    GEMM,
+    PLAIN,
+    POTRI,
+    SYRK,
+    TRANSPOSED,
+    TRTRI,
+    UPPER,
+    call,
+    inner,
+    multiply,
+)
+from bgam.engines.nuts.kernel.records import Coupling, Precision, Reweighted, StageArrays
 from bgam.engines.nuts.kernel.triangular import (
     cholesky,
     eliminate,
@@ -19,6 +30,7 @@ from bgam.engines.nuts.kernel.triangular import (
     solve_lower,
     solve_upper,
 )
+from bgam.symbolic import elementary as el
 
 
 @inner
@@ -59,6 +71,46 @@ def _rotate(rotation: Floats, blas: Ints, how: int, vector: Floats, out: Floats)
 
 
 @inner
+def _reweigh(reweighted: Reweighted, blas: Ints, delta: Floats, border: Floats) -> Floats:
+    """Set the `border` from the rows as the first stage weights them, and return those rows."""
+    size, n = reweighted.columns.shape
+    rows = np.empty((size, n))
+    if size:
+        factors = given(reweighted.coupling, blas, delta, reweighted.shifts)
+        for i in range(n):
+            factors[0, i] = el.exp(factors[0, i])
+        for j in range(size):
+            for i in range(n):
+                rows[j, i] = reweighted.columns[j, i] * factors[0, i]
+        call(blas[SYRK], (UPPER, TRANSPOSED, size, n, 1.0, rows, n, 0.0, border, size))
+    return rows
+
+
+@inner
+def _unweigh(
+    coupling: Coupling,
+    blas: Ints,
+    rows: Floats,
+    adjoint: Floats,
+    solved: Floats,
+    mean: Floats,
+    gradient: Floats,
+) -> None:
+    """Reverse `_reweigh`, given the arguments and the result of `factor_adjoint`."""
+    size, n = rows.shape
+    p = size - 1
+    for r in range(p):
+        for c in range(p):
+            adjoint[r, c] += solved[r] * mean[c]
+        adjoint[r, p] = -solved[r]
+    passed, slopes = np.empty((p, n)), np.zeros((1, n))
+    call(blas[GEMM], (PLAIN, PLAIN, n, p, size, 1.0, rows, n, adjoint, size, 0.0, passed, n))
+    for r in range(p):
+        blocks.add_product(slopes, 0, -2.0, rows, r, passed, r)
+    pass_back(coupling, blas, slopes[0], gradient)
+
+
+@inner
 def forward(
     stage: StageArrays,
     blas: Ints,
@@ -78,6 +130,7 @@ def forward(
 
     # Factor H, the subjects first. `inverse` becomes the inverse of the border's factor.
     prior, inverse = np.zeros((p + q, p + q)), frozen.border.copy()
+    rows = _reweigh(stage.reweighted, blas, delta, inverse)
     for t in range(len(precision.entries)):
         r, c, j = precision.places[t, 0], precision.places[t, 1], precision.places[t, 2]
         prior[r, c] += precision.entries[t] * values[j]
@@ -106,7 +159,7 @@ def forward(
         for i in range(size):
             own[i] += mean[i]
     _rotate(stage.rotation, blas, np.int64(TRANSPOSED), own, delta[first:])
-    return volume, squares, prior, inverse, cross, roots, noise, reduced, mean, own
+    return volume, squares, prior, inverse, cross, roots, noise, reduced, mean, own, rows
 
 
 @inner
@@ -173,7 +226,7 @@ def backward(
 
     Returns its log prior with the map's volume, and the derivative in the scale.
     """
-    volume, squares, prior, inverse, cross, roots, noise, reduced, mean, own = state
+    volume, squares, prior, inverse, cross, roots, noise, reduced, mean, own, rows = state
     first, precision = stage.first, stage.precision
     p, q, size = len(inverse) - 1, stage.frozen.width, len(own)
     pull = np.empty(size)
@@ -188,8 +241,11 @@ def backward(
         for i in range(size):
             u_slopes[first + i] = scale * white[i]
         pass_back(stage.coupling, blas, solved, gradient)
-    factor_adjoint(
-        precision, blas, inverse, cross, roots, noise, reduced, white, solved, mean, slopes
+    factor, whole = (inverse, cross, roots), len(rows) > 0
+    adjoint = factor_adjoint(
+        precision, blas, *factor, noise, reduced, white, solved, mean, whole, slopes
     )
+    if whole:
+        _unweigh(stage.reweighted.coupling, blas, rows, adjoint, solved, mean, gradient)
     spread = blocks.dot(white.reshape((1, size)), 0, noise.reshape((1, size)), 0)
     return volume + half - quadratic / 2, (quadratic + spread) / scale

@@ -129,13 +129,15 @@ def factor_adjoint(
     white: Floats,
     solved: Floats,
     mean: Floats,
+    whole: bool,
     slopes: Floats,
-) -> None:
+) -> Floats:
     """Add to the weights' `slopes` all that comes through ``H``: the map and ``-log|L|``.
 
     For the gradient g in the coefficients, `white` is ``L^-1 g`` and `solved` is ``H^-1 g``.
     `noise` is ``scale * u``, and `reduced` comes from its `solve_upper`. With ``K = L^-1``,
     the derivative in H is ``-solved mean' - K' (I/2 + lower half of noise white') K``.
+    Returns the border's part of the last product: if not `whole`, perhaps only its diagonal.
     """
     p, (q, subjects), places = len(inverse) - 1, reduced.shape, precision.places
     middle, running = np.zeros((p + 1, p + 1)), np.zeros(p)
@@ -146,7 +148,7 @@ def factor_adjoint(
             middle[i, j] = own_share * inverse[i, j] + u * running[j]
             running[j] += a * inverse[i, j]
             diagonal[j] += inverse[i, j] * middle[i, j]
-    if p and (subjects or len(precision.starts) <= p):
+    if p and (whole or subjects or len(precision.starts) <= p):
         stride = p + 1
         shape = (PLAIN, TRANSPOSED, p, p, p)
         call(blas[GEMM], (*shape, 1.0, middle, stride, inverse, stride, 0.0, adjoint, stride))
@@ -181,3 +183,4 @@ def factor_adjoint(
         else:
             both = local[r - p, c - p] + local[c - p, r - p]
         slopes[places[t, 2]] -= precision.entries[t] * both * (0.5 if r == c else 1.0)
+    return adjoint
