@@ -36,7 +36,7 @@ def edf_draws(spec: Specification, posterior: Posterior, count: int = 100) -> Fl
         # Under a log link the weights have no prior mean, so they are taken at the prior's centre.
         delta, process = np.zeros_like(delta), None
     anchor = anchor_at_draws(model, z, delta, process)
-    terms, components = spec.design.terms, model.components
+    terms, components = model.spec.design.terms, model.components
     edf = np.tile(
         [float(t.size - (len(t.field.pins) if t.field else 0)) for t in terms], (len(some), 1)
     )
