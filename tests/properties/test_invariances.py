@@ -137,6 +137,8 @@ def test_terms_differences_and_slopes_agree_with_predictions(recipe):
         columns.append(fit.specification.design.weights)  # And on the row's weight.
     if case.family == "hazard":
         columns.append("y")  # The running time.
+    if fit.specification.family.truncated and "exposure" in fit.specification.design.columns:
+        columns.append("exposure")  # A hurdle's count has no rate, so a curve holds the median.
     row = rows.iloc[[0]].assign(exposure=1.0)
     at = {name: row[name].iloc[0] for name in columns} | {"x": [row["x"].iloc[0]]}
 
