@@ -4,6 +4,7 @@ The times are CPU seconds on one thread, from the data frame to the fit, and the
 --repeats. GPBoost has a polynomial of degree 9 for the smooth, and gives no standard errors.
 "bgam" chooses k, and "bgam_k10" has as many columns as GPBoost. Those are by REML, and
 "nuts" is the default fit with its summary, once a small one has loaded the sampler.
+"nuts_one_chain" runs one of its four chains.
 Set GPBOOST to a Python that has it, and INSTEVAL to a CSV file of lme4::InstEval. The other data
 are simulated.
 """
@@ -60,8 +61,8 @@ def by_reml(model):
     model.fit("reml")
 
 
-def by_nuts(model):
-    fit = model.fit(seed=1, cores=1, progressbar=False)
+def by_nuts(model, **options):
+    fit = model.fit(seed=1, cores=1, progressbar=False, **options)
     fit.summary()
     return {"repairs": len(fit.posterior.notes), **fit.posterior.convergence}
 
@@ -69,7 +70,7 @@ def by_nuts(model):
 def by_bgam(name, formula=CROSSED, fit=by_reml):
     import bgam
 
-    if fit is by_nuts:
+    if fit is not by_reml:
         by_nuts(bgam.Model("y ~ x", crossed(50, 2)))
     size, kind = name.split("_")
     if size == "map":
@@ -105,6 +106,7 @@ CONTENDERS = {
     "bgam_k10": partial(by_bgam, formula=CROSSED.replace("s(x)", "s(x, k=10)")),
     "gpboost": by_gpboost,
     "nuts": partial(by_bgam, fit=by_nuts),
+    "nuts_one_chain": partial(by_bgam, fit=partial(by_nuts, chains=1)),
 }
 
 
