@@ -6,7 +6,10 @@ import pytest
 
 import bgam
 from bgam.design.smooths import field
+from bgam.engines.nuts import edf
+from bgam.posterior import SampledPosterior
 from bgam.results.reports import significance
+from bgam.solvers.choice import Inverter
 
 SIDE, REGIONS = 10, 100
 NEIGHBOURS = {
@@ -91,6 +94,23 @@ def test_what_a_map_smooths_away_is_no_evidence_of_region_effects(monkeypatch):
         p_values.append([each["p_value"]["(1|region)"] for each in tests])
     np.testing.assert_allclose(*np.transpose(p_values), atol=0.03)
     assert np.median(p_values) > 0.2
+
+
+def test_the_edf_of_draws_is_that_of_an_inverse_for_each_from_only_a_few(monkeypatch):
+    formula, data = f"{MAP} + (1 | region)", simulated(0.2, 0.15, family="gaussian", rows=2)
+    fit, built = both(monkeypatch, formula, data, "gaussian")[0].fit("reml"), []
+    rng, keys = np.random.default_rng(0), fit.posterior.point
+    # The map's SD and that of the regions' own effects trade off.
+    errors = rng.normal(size=(3, 100)) * 0.05 + np.outer([0.6, -0.3, 0], rng.normal(size=100))
+    hyper = dict(zip(keys, 0.2 * np.exp(errors), strict=True))
+    beta = fit.posterior.coefficients(slice(None))[:100]
+    draws = SampledPosterior(method="nuts", chains=1, beta=beta, hyper=hyper)
+    invert = Inverter.__call__
+    monkeypatch.setattr(Inverter, "__call__", lambda *given: built.append(1) or invert(*given))
+    found = edf.edf_draws(fit.specification, draws).mean(axis=0)
+    assert len(built) == edf.INVERSES
+    monkeypatch.setattr(edf, "INVERSES", 100)
+    np.testing.assert_allclose(found, edf.edf_draws(fit.specification, draws).mean(0), rtol=0.03)
 
 
 def test_it_is_saved_checked_and_drawn_within_its_constraint(monkeypatch, tmp_path):

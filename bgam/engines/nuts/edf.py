@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from bgam.arrays import Floats
-from bgam.engines.nuts.anchor import anchor_at_draws
+from bgam.arrays import Floats, Ints
+from bgam.engines.nuts.anchor import Anchor, anchor_at_draws
 from bgam.engines.shapes import as_free
 from bgam.latent.model import LatentModel
 from bgam.posterior import Posterior
@@ -40,22 +40,36 @@ def edf_draws(spec: Specification, posterior: Posterior, count: int = 100) -> Fl
     edf = np.tile(
         [float(t.size - (len(t.field.pins) if t.field else 0)) for t in terms], (len(some), 1)
     )
+    weights = np.array([_relative_weights(model, anchor, point) for point in z])
     inner = np.r_[0:0, *(p.weights for p in components.parts if p.local and model.layout.groups)]
-    held = np.ones(components.count)
-    for i, point in enumerate(z):
-        hyper, weights, _ = model.constrain(point)
-        scale = 1.0
-        if anchor.rates is None:
-            scale = hyper["sigma"] ** -2
-        elif not spec.latent:
-            scale = float(np.exp(anchor.rates @ (point - anchor.centre)[model.familial]))
-        weights, system = weights / scale, anchor.system
-        if i % max(len(some) // INVERSES, 1) == 0:
-            held = weights
-        weights[inner] = held[inner]
+    for i in _share_inverses(weights, inner) if inner.size else range(len(z)):
+        system = anchor.system
         if not spec.normal_priors:
             system = system.stretched(np.sqrt(stretches[i]))
-        lost = weights * model.algebra.factorise(system, weights).shrinkage()
+        # While one factor lives, the next can use its sparse inverse.
+        factor = model.algebra.factorise(system, weights[i])
+        lost = weights[i] * factor.shrinkage()
         for block, part in components.terms:
             edf[i, terms.index(block.term)] -= lost[part.weights].sum()
     return np.maximum(edf, 0.0)
+
+
+def _relative_weights(model: LatentModel, anchor: Anchor, z: Floats) -> Floats:
+    """Return the prior's weights, in the units of the anchor's information."""
+    hyper, weights, _ = model.constrain(z)
+    if anchor.rates is None:
+        return weights * hyper["sigma"] ** 2
+    if model.spec.latent:
+        return weights
+    return weights / np.exp(anchor.rates @ (z - anchor.centre)[model.familial])
+
+
+def _share_inverses(weights: Floats, inner: Ints) -> Ints:
+    """Sort the draws into sets of like `inner` weights, and give each its most central ones."""
+    own = weights[:, inner]
+    logs = np.log(own[:, (own > 0).all(axis=0)])
+    order = np.argsort(np.linalg.svd(logs - logs.mean(axis=0), full_matrices=False)[0][:, 0])
+    for like in np.array_split(order, min(INVERSES, len(order))):
+        distances = np.linalg.norm(logs[like] - logs[like].mean(axis=0), axis=1)
+        weights[np.ix_(like, inner)] = own[like[distances.argmin()]]
+    return order
