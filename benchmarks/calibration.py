@@ -15,8 +15,11 @@ from scipy import special, stats
 import bgam
 from bgam.engines.nuts import stages
 from bgam.engines.prior_draws import prior_draws
+from bgam.latent import arrangement
 from bgam.latent.coordinates import Coordinates
+from bgam.latent.model import LatentModel
 from bgam.results.estimates.linear_forms import linear_predictors
+from bgam.solvers import choice
 
 REPLICATES = 300
 KEPT = 99  # Draws left after thinning, so ranks run from 0 to 99.
@@ -137,12 +140,16 @@ def analyse(case, replicate):
 
     from bgam.engines.nuts.sampling import sample
 
-    stages.ROTATED = stages.MANY_LEVELS
+    # These limits send the small crossed model the way of one with thousands of levels.
+    stages.ROTATED, arrangement.SMALL_FACTOR = stages.MANY_LEVELS, stages.SMALL_FACTOR
+    arrangement.CROSSED = choice.AFFORDABLE = 0
     rng, prior = replication.generator(case, replicate), template(case)
     true = prior_draws(prior, 1, 1, int(rng.integers(2**63)))
     (eta,), (sd,) = predictors(prior, true)
     y = respond(prior, eta, sd, true.hyper, rng)
     spec = replace(prior, response=replace(prior.response, y=y))
+    sparse = LatentModel(spec, small=stages.smallest_apart(spec)).layout.groups
+    assert bool(sparse) == (case in ("crossed", "map"))
     drawn, fitted = Coordinates(prior), Coordinates(spec)
     np.testing.assert_allclose(fitted.centre, drawn.centre, atol=1e-9)
     np.testing.assert_allclose(fitted.transform, drawn.transform, atol=1e-9)
