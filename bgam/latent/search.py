@@ -351,7 +351,8 @@ def descend(
         if better is None or (state.value - better.value < tolerance / 10 and gain < 1e-5):
             return replace(state, hessian=hessian), bool(gain < 1e-3)
         # A determinant that nears zero makes a bottomless dip, which is not worth following.
-        stalled = gain > 1 and state.value - better.value < gain / 20
+        # Among many subjects such dips are everywhere, and each promises little.
+        stalled = gain > 0.01 and state.value - better.value < gain / (20 if gain > 1 else 100)
         stalled &= np.abs(better.z - state.z).max() < (0.05 if criterion.wary else 1e-2)
         stalls = stalls + int(stalled) if stalled or criterion.wary else 0
         state = better

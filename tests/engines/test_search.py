@@ -185,3 +185,16 @@ def test_a_correlation_at_its_limit_leaves_the_intervals_free_of_the_rows_order(
         assert fit.hyperparameters.loc["corr[(1+z|id):Intercept,z]", "estimate"] < -0.99
         sds.append(fit.predict(data, scale="link", random="fitted").to_frame()["sd"])
     np.testing.assert_allclose(*sds, rtol=0.005)
+
+
+def test_a_search_does_not_crawl_along_the_folds_of_many_subjects(monkeypatch):
+    data, steps, line_search = known_truths.generate(41, 1301).data, itertools.count(), search._line_search
+
+    def counted(*arguments):
+        assert next(steps) < 100
+        return line_search(*arguments)
+
+    spec = bgam.Model("y ~ te(x, z, k=13) + arm + (1 | id)", data, "shash").specification
+    monkeypatch.setattr(search, "_line_search", counted)
+    search.minimise(Criterion(spec.without_priors(), "reml"), 0.02)
+    assert next(steps) > 5
