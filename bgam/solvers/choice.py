@@ -13,7 +13,7 @@ from scipy import linalg, sparse
 from bgam.arrays import Floats, Ints
 from bgam.solvers.direct import Elimination
 from bgam.solvers.iterative import FIRST_PROBES, MOST_PROBES, Iteration
-from bgam.solvers.pattern import SOLVED, Inverse, Pattern
+from bgam.solvers.pattern import SOLVED, Inverse, Pattern, block_diagonal
 
 # A factor is exact if it takes no more multiplications than this for each entry of the matrix,
 # at worst. A map's smooth patterns make iteration slow, so there it may take far more.
@@ -104,8 +104,7 @@ class _Reordered:
 
 def _whole_levels(matrix: sparse.coo_array, shapes: Sequence[tuple[int, int]]) -> tuple[Ints, Ints]:
     """Link all the coordinates of any two linked levels, as a dummy's zeros leave gaps."""
-    own = [sparse.kron(sparse.eye_array(n), np.ones((width, width))) for n, width in shapes]
-    together = sparse.block_diag(own, format="csr")
+    together = block_diagonal([np.ones((levels, width, width)) for levels, width in shapes])
     return (together @ abs(matrix) @ together).tocoo().coords
 
 

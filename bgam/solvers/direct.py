@@ -36,7 +36,9 @@ class _Panel(NamedTuple):
     later: Ints
 
 
-def _factor(matrix: sparse.csc_array, order: str = "NATURAL") -> Any:
+def unpivoted(matrix: sparse.csc_array, reorder: bool = False) -> Any:
+    """Factor a symmetric matrix so that ``U`` is ``D L'``, perhaps in an order that fills less."""
+    order = "MMD_AT_PLUS_A" if reorder else "NATURAL"
     try:
         # SciPy loads this submodule at first use, which keeps it out of `import bgam`.
         return sparse.linalg.splu(matrix, order, 0.0, 1, 4, {"SymmetricMode": True})
@@ -69,7 +71,7 @@ class Elimination:
         # Nothing cancels in the factor of this matrix, so it has every entry that any can have.
         links = np.bincount(np.append(pattern.rows, pattern.columns)) - 2.0
         entries = np.where(pattern.rows == pattern.columns, links[pattern.rows] + 1e-6, -1.0)
-        factor = _factor(pattern.whole(entries).tocsc(), "MMD_AT_PLUS_A")
+        factor = unpivoted(pattern.whole(entries).tocsc(), reorder=True)
         lower = _lower(factor)
         # Columns that follow the tree depth first share most of their rows with their neighbours.
         below = lower.indices[np.minimum(lower.indptr[:-1] + 1, lower.nnz - 1)]
@@ -91,7 +93,7 @@ class Elimination:
     def __call__(self, entries: Floats, *_: int) -> Direct:
         """Factor a matrix."""
         source, *layout = self._layout
-        return Direct(self, _factor(sparse.csc_array((entries[source], *layout))))
+        return Direct(self, unpivoted(sparse.csc_array((entries[source], *layout))))
 
     @cached_property
     def panels(self) -> list[_Panel]:

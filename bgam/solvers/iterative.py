@@ -17,7 +17,7 @@ import numpy as np
 from scipy import sparse
 
 from bgam.arrays import Floats, Ints
-from bgam.solvers.pattern import BATCH, SOLVED, Inverse, Pattern, block_times
+from bgam.solvers.pattern import BATCH, SOLVED, Inverse, Pattern, block_diagonal, block_times
 
 # The share of a probe that is left unsolved.
 PROBED = 3e-3
@@ -73,17 +73,6 @@ def _inverse_roots(blocks: Floats) -> Floats:
     return np.linalg.inv(np.linalg.cholesky(blocks)).mT
 
 
-def _block_diagonal(stacks: list[Floats]) -> sparse.csr_array:
-    widths = np.concatenate([np.full(len(s) * s.shape[1], s.shape[1], np.int32) for s in stacks])
-    starts, columns, size = np.append(np.int32(0), widths.cumsum(dtype=np.int32)), [], 0
-    for stack in stacks:
-        own = size + np.arange(len(stack) * stack.shape[1], dtype=np.int32)
-        columns.append(np.broadcast_to(own.reshape(len(stack), 1, -1), stack.shape).ravel())
-        size += len(own)
-    entries = np.concatenate([stack.ravel() for stack in stacks])
-    return sparse.csr_array((entries, np.concatenate(columns), starts), (size, size))
-
-
 class Iterative(Inverse):
     """An inverse by conjugate gradients.
 
@@ -105,7 +94,7 @@ class Iterative(Inverse):
         shape = split, pattern.size - split
         self._link = sparse.csr_array((scaled[plan.across], *plan.layout), shape)
         self._back = self._link.T
-        self._first, self._rest = _block_diagonal([first]), _block_diagonal(self._roots[1:])
+        self._first, self._rest = block_diagonal([first]), block_diagonal(self._roots[1:])
         own = sparse.csr_array((entries[plan.rest.data], plan.rest.indices, plan.rest.indptr))
         self._turned = self._first.T, self._rest.T.tocsr()
         self._own = self._turned[1] @ own @ self._rest
@@ -158,7 +147,7 @@ class Iterative(Inverse):
         rest = self._turned[1] @ right[self.plan.split :] - self._back @ first
         if start is not None:
             inverses = [1 / r if r.shape[1] == 1 else np.linalg.inv(r) for r in self._roots[1:]]
-            start = _block_diagonal(inverses) @ start[self.plan.split :]
+            start = block_diagonal(inverses) @ start[self.plan.split :]
         return self._lift(self._descended(rest, share, start), first)
 
     def _lanczos(self, columns: Floats, steps: int = 0) -> tuple[Floats, Floats, int]:

@@ -22,6 +22,20 @@ def block_times(left: Floats, right: Floats) -> Floats:
     return left * right if left.shape[-1] == 1 else left @ right
 
 
+def block_diagonal(stacks: list[Floats]) -> sparse.csr_array:
+    """Put the square matrices of some stacks along a diagonal."""
+    widths = np.concatenate([np.full(len(s) * s.shape[1], s.shape[1], np.int32) for s in stacks])
+    starts, columns, size = np.append(np.int32(0), widths.cumsum(dtype=np.int32)), [], 0
+    for stack in stacks:
+        own = size + np.arange(len(stack) * stack.shape[1], dtype=np.int32)
+        columns.append(
+            np.broadcast_to(own.reshape(len(stack), 1, stack.shape[1]), stack.shape).ravel()
+        )
+        size += len(own)
+    entries = np.concatenate([stack.ravel() for stack in stacks])
+    return sparse.csr_array((entries, np.concatenate(columns), starts), (size, size))
+
+
 class Pattern:
     """The upper triangle of a matrix, row by row. A matrix is then a vector of its entries.
 

@@ -120,7 +120,10 @@ def test_it_is_saved_checked_and_drawn_within_its_constraint(monkeypatch, tmp_pa
     loaded = bgam.load(tmp_path / "map.nc")
     assert str(loaded.summary()) == str(fit.summary())
     pd.testing.assert_frame_equal(loaded.predict().to_frame(), fit.predict().to_frame())
-    assert str(fit.check()).splitlines()[:1] == str(dense.fit("reml").check()).splitlines()[:1]
+    other = dense.fit("reml")
+    assert str(fit.check()).splitlines()[:1] == str(other.check()).splitlines()[:1]
+    sizes = (each.summary()["Smooths and random effects"]["size"] for each in (fit, other))
+    pd.testing.assert_series_equal(*sizes)
     design = fit.specification.design
     for each in (fit, model.prior_fit(seed=1, draws=20)):
         effects = design.training[2] @ each.posterior.coefficients(design.slices[2])[:50].T

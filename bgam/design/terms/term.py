@@ -95,6 +95,11 @@ class Term(ABC):
         return self.width * (len(self.grouping.levels) if self.grouping else 1)
 
     @property
+    def dimension(self) -> int:
+        """The `size`, less the constraints of any `field`."""
+        return self.size - (len(self.field.pins) if self.field else 0)
+
+    @property
     def signed(self) -> int:
         """How many of the coefficients, from the first on, may not be negative."""
         return 0

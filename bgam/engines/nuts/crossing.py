@@ -18,6 +18,7 @@ from bgam.latent.bordered import BorderedSystem
 from bgam.latent.coupled import CoupledSystem
 from bgam.latent.factorisation import Algebra, System
 from bgam.latent.precision import Components
+from bgam.solvers.pattern import block_diagonal
 
 # A product of sparse matrices is formed for so many rows at a time, as it may be dense.
 ROWS = 500
@@ -74,7 +75,7 @@ class Crossing:
         for k, levels in enumerate(self.factors):
             root = np.linalg.inv(np.linalg.cholesky(blocks[k] + self._prior(levels, weights)))
             rest = range(k + 1, len(self.groups))
-            white = {j: (_diagonal(root) @ links[k, j]).tocsc() for j in rest}
+            white = {j: (block_diagonal([root]) @ links[k, j]).tocsc() for j in rest}
             for j in rest:
                 blocks[j] = _less_squares(blocks[j], white[j])
             for i, j in combinations(rest, 2):
@@ -94,7 +95,8 @@ class Crossing:
         later = []
         for k, levels in enumerate(self.factors):
             earlier = range(k + 1, len(self.groups))
-            pulls = _diagonal(blocks[k] + self._prior(levels, weights)) @ means[levels.ravel()]
+            whole = block_diagonal([blocks[k] + self._prior(levels, weights)])
+            pulls = whole @ means[levels.ravel()]
             pulls += sum(links[k, j] @ means[self.groups[j].ravel()] for j in earlier)
             parts = sparse.hstack(
                 [sparse.csr_array(-pulls[:, :-1]), *(links[k, j] for j in earlier)]
@@ -115,13 +117,9 @@ class Crossing:
 def _sparse(system: System) -> sparse.csr_array:
     """Return the whole of a matrix."""
     assert isinstance(system, BorderedSystem | CoupledSystem)
-    rest = _diagonal(system.local) if isinstance(system, BorderedSystem) else system.sparse()
+    rest = block_diagonal([system.local]) if isinstance(system, BorderedSystem) else system.sparse()
     cross = sparse.csr_array(system.cross.reshape(rest.shape[0], len(system.border)))
     return sparse.block_array([[sparse.csr_array(system.border), cross.T], [cross, rest]]).tocsr()
-
-
-def _diagonal(blocks: Floats) -> sparse.csr_array:
-    return sparse.bsr_array((blocks, np.arange(len(blocks)), np.arange(len(blocks) + 1))).tocsr()
 
 
 def _less_squares(blocks: Floats, white: sparse.csc_array) -> Floats:

@@ -37,9 +37,7 @@ def edf_draws(spec: Specification, posterior: Posterior, count: int = 100) -> Fl
         delta, process = np.zeros_like(delta), None
     anchor = anchor_at_draws(model, z, delta, process)
     terms, components = model.spec.design.terms, model.components
-    edf = np.tile(
-        [float(t.size - (len(t.field.pins) if t.field else 0)) for t in terms], (len(some), 1)
-    )
+    edf = np.tile([float(term.dimension) for term in terms], (len(some), 1))
     weights = np.array([_relative_weights(model, anchor, point) for point in z])
     inner = np.r_[0:0, *(p.weights for p in components.parts if p.local and model.layout.groups)]
     for i in _share_inverses(weights, inner) if inner.size else range(len(z)):

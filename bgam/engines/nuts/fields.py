@@ -12,12 +12,12 @@ import numpy as np
 from scipy import sparse
 from scipy.interpolate import BSpline
 from scipy.sparse.csgraph import connected_components
-from scipy.sparse.linalg import splu
 
 from bgam import symbolic as sym
 from bgam.arrays import Floats, Ints
 from bgam.engines.nuts.crossing import Crossing
 from bgam.engines.nuts.kernel import records
+from bgam.solvers.direct import unpivoted
 
 # The tables reach so many SDs from the anchor, and have knots at most so far apart.
 REACH, SPACING = 4.5, 1.25
@@ -182,7 +182,4 @@ class FieldStage:
 
 
 def _factor(penalty: sparse.csr_array, information: Floats, reorder: bool = False) -> Any:
-    """Factor a curvature without pivoting, so that ``U`` is ``D L'``."""
-    matrix = sparse.csc_array(penalty + sparse.diags_array(information))
-    order = "MMD_AT_PLUS_A" if reorder else "NATURAL"
-    return splu(matrix, order, diag_pivot_thresh=0.0, options={"SymmetricMode": True})
+    return unpivoted(sparse.csc_array(penalty + sparse.diags_array(information)), reorder)

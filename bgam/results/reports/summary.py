@@ -54,7 +54,7 @@ def summary(
             "Rubin's rules. from_imputation is the share of a coefficient's variance that they add."
         ]
     else:
-        smooths.insert(0, "size", np.array([term.size for term in design.terms])[penalised])
+        smooths.insert(0, "size", np.array([t.dimension for t in design.terms])[penalised])
         coefficients = tables.coefficients(spec, posterior, tables.parametric(design), prob)
         if normal := posterior.normal:
             coefficients["p_value"] = terms["coefficients"]["p_value"]
