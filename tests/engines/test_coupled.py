@@ -81,6 +81,23 @@ def test_crossed_factors_are_fitted_as_by_the_dense_algebra(monkeypatch, name):
     assert_alike(fitted(monkeypatch, "iterative", formula, data, **options), exact, 0.05, 0.05)
 
 
+@pytest.mark.parametrize(
+    ("term", "family"), [("(1 + x || a)", "gaussian"), ('s(x, a, bs="fs", k=5)', "poisson")]
+)
+def test_an_sd_that_vanishes_does_not_widen_the_rest_of_its_term(monkeypatch, term, family):
+    rng = np.random.default_rng(5)
+    a, b, x = rng.integers(110, size=1200), rng.integers(70, size=1200), rng.uniform(size=1200)
+    eta = np.sin(5 * x) + rng.normal(0, 0.4, 110)[a] + rng.normal(0, 0.3, 70)[b]
+    y = rng.normal(eta), rng.poisson(np.exp(eta))
+    data = pd.DataFrame({"y": y[family == "poisson"], "x": x, "a": a.astype(str), "b": b})
+    formula = f"y ~ s(x, k=8) + {term} + (1 | b)"
+    fit, exact = (fitted(monkeypatch, w, formula, data, family=family) for w in ("direct", "dense"))
+    assert min(exact.posterior.point.values()) < 0.05
+    assert fit.aic == pytest.approx(exact.aic, abs=3.0)
+    found, wanted = (each.predict(scale="link").to_frame()["sd"] for each in (fit, exact))
+    np.testing.assert_allclose(found, wanted, rtol=0.05)
+
+
 def test_ml_holds_the_fixed_effects_still(monkeypatch):
     fits = (
         fitted(monkeypatch, way, *DESIGNS["random"][:2], "ml") for way in ("iterative", "dense")

@@ -209,10 +209,16 @@ def _coupled_spread(factor: CoupledFactor, directions: Floats) -> tuple[Floats, 
     for part in rest.algebra.parts:
         own = np.isin(rest.algebra.own, np.r_[part.weights])
         weights, second = rest.weights[own], rest.second[np.ix_(own, own)]
-        shrunk = weights @ second @ weights / (weights @ rest.first[own])
-        spread = np.sum(directions[part.weights] * (second @ directions[part.weights])) / 4
-        gained += float(spread * np.maximum(1 - shrunk, 0.0))
-        widths[part.weights] += spread / part.index.size
+        # One of a term's SDs can vanish while another does not. Correlated effects move as one.
+        sets, sizes = np.ones((1, len(weights))), np.array([part.index.size])
+        if part.diagonal:
+            sets = np.eye(len(weights))
+            sizes = len(part.index) * np.count_nonzero(part.matrices, axis=(1, 2))
+        shrunk = sets @ (weights * (second @ weights)) / (sets @ (weights * rest.first[own]))
+        moves = directions[part.weights]
+        spread = np.maximum(sets @ np.vecdot(moves, second @ moves), 0.0) / 4
+        gained += float(spread @ np.maximum(1 - shrunk, 0.0))
+        widths[part.weights] += spread / sizes @ sets
     return widths, gained
 
 
