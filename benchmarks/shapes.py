@@ -42,10 +42,12 @@ TRUTHS = {
 }
 # One chain has the posterior of a default fit, for a fraction of its cost.
 METHODS: dict[str, tuple[str, dict[str, Any]]] = {
-    "nuts": ("nuts", {}),
+    "nuts": ("nuts", {"cores": 1}),
     "chain": ("nuts", {"chains": 1, "tune": 150, "target_accept": 0.95}),
     "reml": ("reml", {}),
 }
+# The CPU seconds that two cores get through in 5 s, as only the chains are shared out.
+SLOW = 9.0
 SCAM = """
 suppressMessages(library(scam))
 data <- read.csv(file("stdin"))
@@ -66,7 +68,8 @@ def simulate(truth: Truth, rows: int, seed: list[int]) -> pd.DataFrame:
 
 def error(fit: bgam.Fit, data: pd.DataFrame) -> float:
     """Return the root-mean-square error at the data."""
-    return float(np.sqrt(np.mean((fit.predict().to_frame()["estimate"] - data["f"]) ** 2)))
+    fitted = fit.model.design_matrix().to_numpy() @ fit.posterior.centre()
+    return float(np.sqrt(np.mean((fitted - data["f"]) ** 2)))
 
 
 def score(truth: Truth, data: pd.DataFrame, method: str, seed: int) -> dict[str, Any]:
@@ -85,9 +88,10 @@ def score(truth: Truth, data: pd.DataFrame, method: str, seed: int) -> dict[str,
         "rmse": error(fit, data),
         "free": error(free, data),
         "clean": not fit.posterior.convergence.get("divergences"),
+        "rerun": method == "nuts" and bool(fit.posterior.notes),
         "warned": bool(fit.posterior.problems),
         "cpu": seconds,
-        "under_5_s": seconds < 5,
+        "slow": seconds > SLOW,
     }
     if truth.flat:
         gain = curve.difference("x", reference=data["x"].min())

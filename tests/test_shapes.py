@@ -139,10 +139,27 @@ def test_the_estimate_of_empirical_bayes_is_the_nearest_with_the_shape():
     )
     free, x = fit.posterior.free, fit.model.design_matrix().to_numpy()
     scaled = x / np.linalg.norm(x @ free.covariance.factor, axis=1, keepdims=True)
-    bounds = np.r_[-np.inf, np.zeros(8)], np.inf
-    nearest = optimize.lsq_linear(scaled, scaled @ free.mean, bounds, method="bvls").x
+    own = scaled[:, 1:]
+    nearest = optimize.lsq_linear(own, own @ free.mean[1:], (0, np.inf), method="bvls").x
     assert free.mean.min() < -1e-3
-    assert_allclose(fit.posterior.mean, nearest, atol=1e-5)
+    # The curve is centred, so the intercept has no reason to move.
+    assert_allclose(fit.posterior.mean, np.r_[free.mean[0], nearest], atol=1e-5)
+
+
+@pytest.mark.parametrize("other", ["(1 | id)", "s(twin)", 's(twin, shape="increasing")'])
+def test_other_terms_make_up_for_a_projection(other):
+    rng, subject = np.random.default_rng(1), np.arange(300) % 30
+    x = rng.random(30)[subject]
+    twin = x + 0.05 * rng.normal(size=30)[subject]
+    f = rng.normal(size=30)[subject] - x if "id" in other else 2 * twin - 0.1 * x
+    data = pd.DataFrame({"x": x, "twin": twin, "id": subject, "y": rng.normal(f, 0.2)})
+    fit = Model(f'y ~ s(x, shape="increasing") + {other}', data).fit("reml")
+    free = Model(f"y ~ s(x) + {other if 'id' in other else 's(twin)'}", data).fit("reml")
+    assert fit.posterior.free_mean[1:10].min() < -1e-3
+    held, loose = fit.predict().to_frame(), free.predict().to_frame()
+    assert np.abs((held["estimate"] - loose["estimate"]) / loose["sd"]).max() < 1
+    assert held["sd"].mean() < 1.3 * loose["sd"].mean()
+    assert_shape(curves(fit, WIDE.assign(twin=0.5, id=1)), ["increasing"])
 
 
 @pytest.mark.parametrize("method", ["nuts", "reml"])
@@ -203,6 +220,21 @@ def test_the_kernel_has_the_density_of_pymc(formula, options):
         assert_allclose(target.log_density(point)[1], slopes, rtol=1e-5, atol=1e-5)
         differences.append(kernel[0] - logp - log_jacobian)
     assert np.ptp(differences) < 1e-5
+
+
+def test_large_crossed_factors_stay_sparse(monkeypatch):
+    model = Model('y ~ s(x, shape="increasing", k=6) + (1 | id) + (1 | day)', DATA)
+    dense = model.fit(**QUICK).predict().to_frame()
+    for name, value in {"MANY_LEVELS": 4, "ROTATED": 3}.items():
+        monkeypatch.setattr(f"bgam.engines.nuts.stages.{name}", value)
+    for name, value in {"SMALL_FACTOR": 4, "CROSSED": 0}.items():
+        monkeypatch.setattr(f"bgam.latent.arrangement.{name}", value)
+    spec = model.specification
+    target = ShapedTarget.first(spec, *first_anchor(spec.without_shapes())[:2])
+    assert len(target.layout.groups) == 2
+    sparse = model.fit(**QUICK).predict().to_frame()
+    assert np.abs((sparse["estimate"] - dense["estimate"]) / dense["sd"]).max() < 0.3
+    assert_allclose(sparse["sd"], dense["sd"], rtol=0.25)
 
 
 @pytest.mark.filterwarnings("ignore:The chains have")
@@ -266,6 +298,9 @@ def test_the_draws_of_empirical_bayes_allow_for_the_bias_of_the_penalty():
         ('s(x, shape="convex", fx=TRUE)', "no fx="),
         ('s(x, bs="mpi", m=2)', "no m="),
         ('x + s(x, shape="increasing")', "overlaps"),
+        ('s(x, shape="increasing", id=1) + s(z, id=1)', "differ in shape"),
+        ('s(z, bs="cr", fx=TRUE, id=1) + s(x, bs="mpi", id=1)', "differ in shape"),
+        ('s(x, bs="mpi", id=1) + s(z, bs="mpd", id=1)', "differ in shape"),
     ],
 )
 def test_refusals(terms, message):

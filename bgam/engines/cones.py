@@ -4,9 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy import optimize
+from scipy.sparse.csgraph import connected_components
 
 from bgam.arrays import Floats, Ints
 from bgam.covariance import Covariance
+from bgam.design.design import Design
+from bgam.engines.shapes import Signed
 from bgam.errors import Problem
 from bgam.specification import Specification
 
@@ -14,11 +17,13 @@ from bgam.specification import Specification
 CONTRADICTED = 4.0
 # This share of the usual weight keeps a coefficient in place where no row sees it.
 RIDGE = 1e-8
+# A direction with less than this share of the largest SD is rounding error.
+RANK = 1e-11
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Cone:
-    """The curves that have one term's shape.
+    """The curves that have the shapes of some terms.
 
     Attributes
     ----------
@@ -26,7 +31,7 @@ class Cone:
         The coefficients that may not be negative. `root` times a change in them has the length
         of the change in the fitted values.
     following, regression
-        The unpenalised coefficients that make up for such a change, and by how much.
+        The other coefficients, which make up for such a change, and by how much.
     """
 
     signed: Ints
@@ -51,48 +56,65 @@ class Cone:
 
 
 def impose(
-    spec: Specification, free: Floats, covariance: Covariance
+    spec: Specification, free: Floats, covariance: Covariance, conditional: Covariance
 ) -> tuple[Floats, tuple[Cone, ...], tuple[Problem, ...]]:
-    """Return the coefficients nearest to the `free` ones, the cones, and any that the data deny."""
+    """Return the coefficients nearest to the `free` ones, the cones, and any that the data deny.
+
+    The standard errors are `covariance`'s. `conditional` is the one given the smoothing parameters.
+    """
+    design, signed = spec.design, Signed(spec).index
+    following, factor = np.delete(np.arange(design.size), signed), conditional.factor
+    # All else keeps its distribution given the curves. Random effects and smooths of related
+    # covariates must make up for a curve's move, or the fitted values would leave the data.
+    sds = np.linalg.norm(factor[signed], axis=1)
+    regression = factor[following] @ (np.linalg.pinv(factor[signed] / sds[:, None], RANK) / sds)
+    owners = np.repeat(np.arange(len(design.terms)), [term.signed for term in design.terms])
     nearest, cones, problems = free.copy(), [], []
-    for number, term in enumerate(spec.design.terms):
-        if not term.signed:
-            continue
-        cone, columns = _cone(spec, covariance, number)
-        own = free[cone.signed]
-        nearest[cone.signed] = cone.nearest(own[None])[0]
-        nearest[cone.following] += cone.regression @ (change := nearest[cone.signed] - own)
+    for numbers in _overlapping(design):
+        own = np.isin(owners, numbers)
+        moves = np.zeros((design.size, own.sum()))
+        moves[signed[own]], moves[following] = np.eye(own.sum()), regression[:, own]
+        columns, index = _standardised(design, covariance, numbers)
+        columns = columns @ moves[index]
+        shares = spec.family.frequencies(spec.response).shares(len(columns))
+        weighted = columns * np.sqrt(shares)[:, None]
+        ridge = np.sqrt(RIDGE * np.square(weighted).sum(axis=0).mean()) * np.eye(own.sum())
+        root = np.linalg.qr(np.vstack([weighted, ridge]), mode="r")
+        cone = Cone(signed=signed[own], root=root, following=following, regression=moves[following])
+        nearest[cone.signed] = cone.nearest(free[None, cone.signed])[0]
+        nearest[following] += cone.regression @ (change := (nearest - free)[cone.signed])
         cones.append(cone)
         if np.abs(columns @ change).max() > CONTRADICTED:
+            worst = max(
+                numbers, key=lambda n: np.abs(columns @ (change * (owners[own] == n))).max()
+            )
+            label = design.terms[worst].label
             message = (
-                f"The data clearly do not have the shape given to {term.label}, or they jump where "
+                f"The data clearly do not have the shape given to {label}, or they jump where "
                 "a curve cannot. So its band is wrong. Plot the fit without shape=."
             )
-            problems.append(Problem(message, terms=(term.label,)))
+            problems.append(Problem(message, terms=(label,)))
     return nearest, tuple(cones), tuple(problems)
 
 
-def _cone(spec: Specification, covariance: Covariance, number: int) -> tuple[Cone, Floats]:
-    """Return a term's cone, and its columns less their following, in each row's standard errors.
+def _overlapping(design: Design) -> list[Ints]:
+    """Group the terms with shapes that add up on some row, and so must move together."""
+    numbers = np.flatnonzero([term.signed for term in design.terms])
+    rows = np.array([np.any(design.training[n], axis=1) for n in numbers])
+    predictors = np.array([design.terms[n].predictor for n in numbers])
+    count, groups = connected_components((rows @ rows.T) & (predictors[:, None] == predictors))
+    return [numbers[groups == group] for group in range(count)]
 
-    The distance is between fitted values. In the posterior's own metric a projected curve would
-    only touch its limit here and there, and a flat stretch would never be flat.
+
+def _standardised(design: Design, covariance: Covariance, numbers: Ints) -> tuple[Floats, Ints]:
+    """Return the columns of some terms and of the unpenalised ones, and their coefficients' places.
+
+    Each row is in its standard errors. In the posterior's own metric a projected curve would only
+    touch its limit here and there, and a flat stretch would never be flat.
     """
-    design, positions = spec.design, np.arange(spec.design.size)
-    term = design.terms[number]
-    others = [
-        n for n, t in enumerate(design.terms) if t.predictor == term.predictor and not t.penalties
-    ]
-    index = np.concatenate([positions[design.slices[n]] for n in (number, *others)])
-    columns = np.hstack([design.training[n] for n in (number, *others)])
+    predictor = design.terms[numbers[0]].predictor
+    others = [n for n, t in enumerate(design.terms) if t.predictor == predictor and not t.penalties]
+    index = np.r_[*(design.slices[n] for n in (*numbers, *others))]
+    columns = np.hstack([design.training[n] for n in (*numbers, *others)])
     variance = covariance.spread(columns, index)[0]
-    columns /= np.sqrt(np.where(variance > 0, variance, np.inf))[:, None]
-    shares = spec.family.frequencies(spec.response).shares(len(columns))
-    own, rest = np.hsplit(columns * np.sqrt(shares)[:, None], [term.signed])
-    units = np.linalg.norm(rest, axis=0) + np.finfo(float).tiny
-    regression = -np.linalg.lstsq(rest / units, own)[0] / units[:, None]
-    ridge = np.sqrt(RIDGE * np.square(own).sum(axis=0).mean()) * np.eye(term.signed)
-    root = np.linalg.qr(np.vstack([own + rest @ regression, ridge]), mode="r")
-    signed, following = np.split(index, [term.signed])
-    cone = Cone(signed=signed, root=root, following=following, regression=regression)
-    return cone, columns[:, : term.signed] + columns[:, term.signed :] @ regression
+    return columns / np.sqrt(np.where(variance > 0, variance, np.inf))[:, None], index

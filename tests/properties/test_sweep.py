@@ -39,7 +39,9 @@ def test_further_terms_fit_and_converge(number):
         assert converged(finished(case, "nuts"))
 
 
-@pytest.mark.parametrize("number", shaped_cases.SWEEP[6:12])
-def test_shapes_fit(number):
-    case = further_cases.numbered(number)
+# One well-specified case of each kind, with a family that is quick to sample.
+@pytest.mark.parametrize("place", [12, 7, 20, 3, 22, 5])
+def test_shapes_fit_and_converge(place):
+    case = further_cases.numbered(shaped_cases.SWEEP[place])
     assert finished(case, case.method)["outcome"] == "fit"
+    assert converged(finished(case, "nuts"))

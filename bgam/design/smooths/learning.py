@@ -155,7 +155,7 @@ def _linked(requests: Sequence[SmoothRequest]) -> list[tuple[int, ...]]:
 def _sharing_options(members: list[SmoothRequest]) -> list[SmoothRequest]:
     """Give all the smooths of one ``id`` the same arguments, which must not conflict."""
 
-    def shape(request: SmoothRequest) -> object:
+    def form(request: SmoothRequest) -> object:
         levels = [each.levels if isinstance(each, Factor) else None for each in request.covariates]
         random = request.grouping is None, list(request.random_margins)
         return request.function, levels, random, isinstance(request.by, Numeric)
@@ -167,7 +167,10 @@ def _sharing_options(members: list[SmoothRequest]) -> list[SmoothRequest]:
             for name, value in request.options.items()
             if name != "id" and options.setdefault(name, value) != value
         ]
-        if clashes or shape(request) != shape(first):
+        # A shape is a claim about one curve, so it is never passed on as the other arguments are.
+        if ("shape" in request.options) != ("shape" in first.options):
+            clashes = ["shape"]
+        if clashes or form(request) != form(first):
             what = " and ".join(clashes) or "their kind, variables or kind of by"
             raise request.refuse(
                 f"it shares id={options['id']!r}, and so one basis, with {first.text}, but they "

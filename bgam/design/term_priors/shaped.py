@@ -14,9 +14,10 @@ from bgam.priors import Parameter, Prior
 SIZE, SIZE_SD = 0.5, 0.7
 # So much of its average is taken off a slope or a curvature, and what falls below zero is zero.
 FLAT_SLOPE, FLAT_CURVATURE = 0.4, 0.1
-# The priors of the walk's SD. Data say little of how a curvature varies, so a prior that let it be
-# nearly constant would round off every corner, and with confidence.
-SLOPE_SD, CURVATURE_SD = Prior("HalfNormal", sigma=2.5), Prior("Gamma", alpha=10, beta=2)
+# The priors of the walk's SD. A slope's favours a straight line, with a long tail for corners. Data
+# say little of how a curvature varies, so a prior that let it be nearly constant would round off
+# every corner, and with confidence.
+SLOPE_SD, CURVATURE_SD = Prior("Exponential", lam=0.6), Prior("Gamma", alpha=10, beta=2)
 # A floor under that SD, which keeps the precision within rounding's reach.
 STILL = 1e-3
 

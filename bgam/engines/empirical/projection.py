@@ -64,11 +64,11 @@ class ProjectedPosterior(NormalPosterior):
     @override
     def coefficients(self, index: Ints | slice) -> Floats:
         draws, index = self._loosened(index), np.arange(len(self.mean))[index]
-        for number, cone in enumerate(self.cones):
-            for column, j in np.argwhere(index[:, None] == cone.following):
-                draws[:, column] += self._projected[number][1] @ cone.regression[j]
-            for column, j in np.argwhere(index[:, None] == cone.signed):
-                draws[:, column] = self._projected[number][0][:, j]
+        for cone, (found, change) in zip(self.cones, self._projected, strict=True):
+            own = np.isin(index, cone.following)
+            draws[:, own] += change @ cone.regression[cone.following.searchsorted(index[own])].T
+            own = np.isin(index, cone.signed)
+            draws[:, own] = found[:, cone.signed.searchsorted(index[own])]
         return draws
 
 
@@ -85,7 +85,7 @@ def fit_projected(spec: Specification, **options: Any) -> NormalPosterior:
     free = fit_empirical(spec.without_shapes(), **options)
     if not numbers:
         return free
-    mean, cones, problems = impose(spec, free.mean, free.covariance)
+    mean, cones, problems = impose(spec, free.mean, free.covariance, free.conditional)
     note = (
         "Each curve with a shape was fitted freely, and its estimate and draws were moved to the "
         "nearest that have the shape. The tau, edf, tests and criteria are the free fit's."

@@ -18,10 +18,11 @@ from bgam.engines.cones import impose
 from bgam.engines.nuts.anchor import Anchor, anchor_at_draws
 from bgam.engines.nuts.kernel import records
 from bgam.engines.nuts.packed import code
-from bgam.engines.nuts.stages import SMALL_FACTOR
+from bgam.engines.nuts.stages import smallest_apart
 from bgam.engines.nuts.target import Target, anchor_weights
 from bgam.engines.shapes import Signed
 from bgam.latent.bordered import BorderedSystem
+from bgam.latent.coupled import CoupledSystem
 from bgam.latent.model import LatentModel
 from bgam.specification import Specification
 
@@ -48,7 +49,7 @@ class ShapedTarget(Target):
         self._signed = signed = Signed(model.spec)
         self._own = own = model.layout.place[signed.index]
         system = linear.system
-        assert isinstance(system, BorderedSystem)
+        assert isinstance(system, BorderedSystem | CoupledSystem)
         self._shear = shear = _shear(model, system.border)
         p, normal = len(shear), beta[:, signed.index]
         actual = model.to_delta(signed.applied(beta))
@@ -69,18 +70,15 @@ class ShapedTarget(Target):
         change[:, own] = shear[:, own] @ mean
         border = change.T @ system.border @ change
         border[np.ix_(own, own)] = information
-        system = BorderedSystem(border, system.cross @ change, system.local)
+        system = replace(system, border=border, cross=system.cross @ change)
         right = system @ sampled.mean(axis=0) + scores.mean(axis=0)
         super().__init__(model, replace(linear, system=system, right=right))
 
     @classmethod
     def first(cls, spec: Specification, free: LatentModel, anchor: Anchor) -> "ShapedTarget":
         """Make a rough start from the anchor of the `free` model, which has no shapes."""
-        model, signed = (
-            LatentModel(spec, proper=True, stand_in=True, small=SMALL_FACTOR),
-            Signed(spec),
-        )
-        rng = np.random.default_rng(0)
+        model = LatentModel(spec, proper=True, stand_in=True, small=smallest_apart(spec))
+        signed, rng = Signed(spec), np.random.default_rng(0)
         weights, scale = anchor_weights(free, anchor)
         factor = free.algebra.factorise(anchor.system, weights)
         mode, noise = factor.solve(anchor.right), rng.standard_normal((100, factor.root.shape[1]))
@@ -98,8 +96,8 @@ class ShapedTarget(Target):
         delta = np.broadcast_to(model.to_delta(free.to_beta(mode)), beta.shape)
         target = cls(model, anchor_at_draws(model, z, delta, None), beta)
         centre = free.to_beta(mode)
-        root = (free.to_beta(mode + scale * factor.root.T) - centre).T
-        target.problems = impose(spec, centre, Covariance(factor=root))[2]
+        covariance = Covariance(factor=(free.to_beta(mode + scale * factor.root.T) - centre).T)
+        target.problems = impose(spec, centre, covariance, covariance)[2]
         return target
 
     @override
