@@ -143,8 +143,9 @@ class Components:
         terms = self.layout.spec.design.terms
         first, second = factor.traces()
         lost = weights * np.array([first, second @ weights])
-        traces = np.array([[term.dimension for term in terms]] * 2, float)
+        traces = np.array([[term.size for term in terms]] * 2, float)
         for block, part in self.terms:
             traces[:, terms.index(block.term)] -= lost[:, part.weights].sum(axis=1)
+            traces[:, terms.index(block.term)] -= len(part.field.pins) if part.field else 0
         edf, reference = np.maximum(traces, 0.0)
         return edf, reference
