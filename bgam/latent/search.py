@@ -22,7 +22,7 @@ LONGEST_STEP = 2.5
 REACH = 21.0
 # Effects' correlations stop short of 1 once so little is to be gained. Any nearer, the precision is
 # so large that rounding spoils the Hessian, and the intervals depend on the order of the rows.
-SINGULAR = 1e-4
+SINGULAR = 5e-5
 # The most steps with the exact Hessian, after a search with the average information.
 EXACT_STEPS = 20
 # The least tolerance where traces are differenced, and in a hurry where they are probed too.
