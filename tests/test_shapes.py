@@ -148,7 +148,7 @@ def test_the_estimate_of_empirical_bayes_is_the_nearest_with_the_shape():
 
 @pytest.mark.parametrize("other", ["(1 | id)", "s(twin)", 's(twin, shape="increasing")'])
 def test_other_terms_make_up_for_a_projection(other):
-    rng, subject = np.random.default_rng(1), np.arange(300) % 30
+    rng, subject = np.random.default_rng(3), np.arange(300) % 30
     x = rng.random(30)[subject]
     twin = x + 0.05 * rng.normal(size=30)[subject]
     f = rng.normal(size=30)[subject] - x if "id" in other else 2 * twin - 0.1 * x

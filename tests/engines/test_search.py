@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from properties import known_truths
 from properties.generated import TERMS, generate
 from scipy import special, stats
 
