@@ -162,6 +162,17 @@ def test_other_terms_make_up_for_a_projection(other):
     assert_shape(curves(fit, WIDE.assign(twin=0.5, id=1)), ["increasing"])
 
 
+def test_one_curve_is_not_traded_for_another_when_a_third_term_can_make_up():
+    rng = np.random.default_rng(7)
+    x = rng.random(400)
+    u, z = x + 0.1 * rng.normal(size=400), x + 0.02 * rng.normal(size=400)
+    y = rng.normal(1.5 * u + 5 * np.minimum(x, 0.4) + np.sin(5 * z), 0.4)
+    data = pd.DataFrame({"x": x, "u": u, "z": z, "y": y})
+    fit = Model('y ~ s(u, bs="mpi") + s(x, bs="mpi") + s(z)', data).fit("reml")
+    line = fit.term("s(u)", data).to_frame()
+    assert_allclose(line["estimate"], 1.5 * (u - u.mean()), atol=0.4)
+
+
 @pytest.mark.parametrize("method", ["nuts", "reml"])
 def test_a_shape_that_the_data_deny_is_warned_of(method):
     model = Model('y ~ s(x, shape="decreasing")', DATA)

@@ -74,27 +74,31 @@ def impose(
         own = np.isin(owners, numbers)
         moves = np.zeros((design.size, own.sum()))
         moves[signed[own]], moves[following] = np.eye(own.sum()), regression[:, own]
-        columns, index = _standardised(design, covariance, numbers)
-        columns = columns @ moves[index]
-        shares = spec.family.frequencies(spec.response).shares(len(columns))
-        weighted = columns * np.sqrt(shares)[:, None]
-        ridge = np.sqrt(RIDGE * np.square(weighted).sum(axis=0).mean()) * np.eye(own.sum())
-        root = np.linalg.qr(np.vstack([weighted, ridge]), mode="r")
+        # By their sum alone, curves of related covariates could be traded for each other freely.
+        sets = [*numbers[:, None], numbers] if len(numbers) > 1 else [numbers]
+        pairs = (_standardised(design, covariance, each) for each in sets)
+        views = [columns @ moves[index] for columns, index in pairs]
+        root = _root(views, spec.family.frequencies(spec.response).shares(len(views[0])))
         cone = Cone(signed=signed[own], root=root, following=following, regression=moves[following])
         nearest[cone.signed] = cone.nearest(free[None, cone.signed])[0]
         nearest[following] += cone.regression @ (change := (nearest - free)[cone.signed])
         cones.append(cone)
-        if np.abs(columns @ change).max() > CONTRADICTED:
-            worst = max(
-                numbers, key=lambda n: np.abs(columns @ (change * (owners[own] == n))).max()
-            )
-            label = design.terms[worst].label
+        moved = np.array([np.abs(view @ change).max() for view in views])
+        if moved.max() > CONTRADICTED:
+            label = design.terms[numbers[moved[: len(numbers)].argmax()]].label
             message = (
                 f"The data clearly do not have the shape given to {label}, or they jump where "
                 "a curve cannot. So its band is wrong. Plot the fit without shape=."
             )
             problems.append(Problem(message, terms=(label,)))
     return nearest, tuple(cones), tuple(problems)
+
+
+def _root(views: list[Floats], shares: Floats) -> Floats:
+    """Return a triangular root of the mean squares of some sets of rows, added up."""
+    roots = np.vstack([np.linalg.qr(view * np.sqrt(shares)[:, None], mode="r") for view in views])
+    ridge = np.sqrt(RIDGE * np.square(roots).sum(axis=0).mean()) * np.eye(roots.shape[1])
+    return np.linalg.qr(np.vstack([roots, ridge]), mode="r")
 
 
 def _overlapping(design: Design) -> list[Ints]:
