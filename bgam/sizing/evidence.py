@@ -78,6 +78,10 @@ class Evidence:
         """The same under those `weights`."""
         return self.calmed_as(self)
 
+    def judge(self, term: SmoothTerm) -> Self:
+        """Return `calm`, but not for a hurdle's zeros: the noise of its amounts is not theirs."""
+        return self if term.predictor == self.spec.family.hurdle else self.calm
+
     def calmed_as(self, other: Self) -> Self:
         """Refit under the `weights` of this model, or of the same with other bases."""
         if (other.weights == 1).all():

@@ -88,15 +88,17 @@ class _Trial:
             with _unless_refused(), quietly():  # The first design has given every warning.
                 design, bases = plan(choices := trial.choices | changes)
                 larger = self.of(replace(self.spec, design=design), bases, choices, self.predictors)
-                if kind != "pattern" or larger._gain_over(trial) > GAIN:
+                if kind != "pattern" or larger._gain_over(trial, changes) > GAIN:
                     trial = larger
                     continue
             tried |= {(place, kind) for place in changes}
         return trial
 
-    def _gain_over(self, other: Self) -> float:
-        own = self.evidence.calmed_as(other.evidence)
-        return other.evidence.calm.pilot.state.value - own.pilot.state.value
+    def _gain_over(self, other: Self, changes: Changes) -> float:
+        plain = other.evidence
+        old = plain.judge(next(b.terms[0] for b in plain.bases if b.place in changes))
+        new = self.evidence if old is plain else self.evidence.calmed_as(plain)
+        return old.pilot.state.value - new.pilot.state.value
 
     def _proposal(self, tried: set[tuple[Place, str]]) -> tuple[str, Changes] | None:
         """Return the first kind of change that some bases ask for and have not `tried`."""
@@ -117,13 +119,14 @@ class _Trial:
 
     def _fuller(self, bases: list[FreeBasis]) -> Changes:
         plain = self.evidence
-        full = [b for b in bases if b.k < b.most and plain.loads[b] > 1 and plain.calm.loads[b] > 1]
-        return self._enlarged(dict.fromkeys(sorted(full, key=lambda b: -plain.calm.loads[b]), 1))
+        full = [b for b in bases if b.k < b.most and plain.loads[b] > 1]
+        loads = {b: load for b in full if (load := plain.judge(b.terms[0]).loads[b]) > 1}
+        return self._enlarged(dict.fromkeys(sorted(loads, key=lambda b: -loads[b]), 1))
 
     def _finer(self, bases: list[FreeBasis]) -> Changes:
         plain, bases = self.evidence, [basis for basis in bases if basis.k < basis.most]
         terms = dict.fromkeys(term for basis in bases for term in basis.terms)
-        found = {t: plain.calm.misfit(t) for t in terms if plain.misfit(t).chance < LEVEL}
+        found = {t: plain.judge(t).misfit(t) for t in terms if plain.misfit(t).chance < LEVEL}
         # One term's pattern may show along the others' covariates, so they take turns.
         term = min(found, key=found.__getitem__, default=None)
         if term is None or found[term].chance > LEVEL:
@@ -156,7 +159,8 @@ class _Trial:
             steep = plain.loads[basis] > CURVED and levels_off(plain.pilot, basis)
             learn = partial(learn_stiffness, basis=basis, bent=bent, steep=steep)
             if (bent or steep) and (found := learn(plain.pilot)) is not None:
-                found = found if plain.calm is plain else learn(plain.calm.pilot)
+                calm = plain.judge(basis.terms[0])
+                found = found if calm is plain else learn(calm.pilot)
                 if found is not None:
                     changes[basis.place] = Choice(max(old.growth, STEP if bent else 1.0), found)
         return changes

@@ -90,7 +90,7 @@ def row_scores(
         scores, unit, curvature = own**2 / unit - 1, spec.copies, 2 * spec.copies
     else:
         scores, curvature = score_and_information(spec, hyper, etas, predictor)
-        known = predictor in family.contrasts or (
+        known = predictor in (*family.contrasts, family.hurdle) or (
             predictor == "mu"
             and family.information(spec.response.rows, etas["mu"], values) is not None
         )

@@ -28,3 +28,16 @@ def test_amounts_are_flagged_far_into_where_there_are_only_zeros():
     with warnings.catch_warnings(action="error"):
         fit.curve("x", parameter="hu")
         fit.predict({"x": [0.7]})
+
+
+def test_the_share_of_zeros_is_the_binomial_fit_of_them():
+    rng = np.random.default_rng(0)
+    x = np.floor(rng.gamma(0.5, 200, 700))
+    zero = rng.random(700) < np.where(x == 0, 0.75, 0.05)
+    # The amounts are noisier at one end, which is no reason to doubt the zeros there.
+    amounts = rng.lognormal(np.log1p(x) / 2, np.where(x < 20, 1.5, 0.4))
+    data = {"x": x, "zero": zero, "y": ~zero * amounts}
+    fit = bgam.Model(["y ~ s(x)", "hu ~ s(x)"], data, "hurdle_lognormal").fit("reml")
+    alone = bgam.Model("zero ~ s(x)", data, "binomial").fit("reml").predict().to_frame()
+    shares = fit.predict(parameter="hu").to_frame()
+    np.testing.assert_allclose(shares["estimate"], alone["estimate"], atol=1e-3)

@@ -55,7 +55,8 @@ def pilot_fit(spec: Specification) -> Optimum:
     if spec.scaled_errors:
         return _reduced(spec, "reml", ROUGH)
     # Under a formula or censoring, a family's parameter may run off slowly unless it has its prior.
-    if not spec.modelled and spec.response.status is None:
+    # A hurdle's zeros are a binomial model, and that prior would keep a steep curve from growing.
+    if all(p.key == spec.family.hurdle for p in spec.modelled) and spec.response.status is None:
         with suppress(BgamError):
             criterion = _criterion(spec, "reml")
             return Optimum(criterion, *minimise(criterion, ROUGH))
