@@ -155,7 +155,7 @@ def test_other_terms_make_up_for_a_projection(other):
     data = pd.DataFrame({"x": x, "twin": twin, "id": subject, "y": rng.normal(f, 0.2)})
     fit = Model(f'y ~ s(x, shape="increasing") + {other}', data).fit("reml")
     free = Model(f"y ~ s(x) + {other if 'id' in other else 's(twin)'}", data).fit("reml")
-    assert fit.posterior.free_mean[1:10].min() < -1e-3
+    assert fit.posterior.free_mean[fit.specification.design.slices[1]].min() < -1e-3
     held, loose = fit.predict().to_frame(), free.predict().to_frame()
     assert np.abs((held["estimate"] - loose["estimate"]) / loose["sd"]).max() < 1
     assert held["sd"].mean() < 1.3 * loose["sd"].mean()
