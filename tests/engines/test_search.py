@@ -189,7 +189,8 @@ def test_a_correlation_at_its_limit_leaves_the_intervals_free_of_the_rows_order(
 
 
 def test_a_search_does_not_crawl_along_the_folds_of_many_subjects(monkeypatch):
-    data, steps, line_search = known_truths.generate(41, 1301).data, itertools.count(), search._line_search
+    data = known_truths.generate(41, 1301).data
+    steps, line_search = itertools.count(), search._line_search
 
     def counted(*arguments):
         assert next(steps) < 100
