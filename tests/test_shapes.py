@@ -173,6 +173,16 @@ def test_one_curve_is_not_traded_for_another_when_a_third_term_can_make_up():
     assert_allclose(line["estimate"], 1.5 * (u - u.mean()), atol=0.4)
 
 
+@pytest.mark.filterwarnings("ignore::bgam.BgamWarning")
+def test_loo_of_empirical_bayes_agrees_with_refits_and_tells_a_wrong_shape():
+    right, wrong = (
+        Model(f'y ~ s(x, shape="{shape}", k=8)', DATA[:40], fixed={"sigma": 0.3}).fit("reml")
+        for shape in ("convex", "concave")
+    )
+    assert right.loo().elpd == pytest.approx(right.kfold(40, progressbar=False).elpd, abs=0.5)
+    assert wrong.loo().elpd < right.loo().elpd - 10
+
+
 @pytest.mark.parametrize("method", ["nuts", "reml"])
 def test_a_shape_that_the_data_deny_is_warned_of(method):
     model = Model('y ~ s(x, shape="decreasing")', DATA)

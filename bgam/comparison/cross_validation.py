@@ -17,7 +17,7 @@ from arviz_stats.utils import ELPDDataLOO, ELPDDataLOOKFold
 from bgam.arguments import read_seed
 from bgam.arrays import Floats, Ints
 from bgam.comparison.held_out import HeldOut
-from bgam.comparison.psis import FEWEST_DRAWS, leave_out, log_mean_exp
+from bgam.comparison.psis import FEWEST_DRAWS, leave_out, leave_out_by, log_mean_exp
 from bgam.comparison.scores import MOST_COPIES, Scores
 from bgam.comparison.tasks import check_executor, run_tasks
 from bgam.comparison.units import read_units
@@ -68,9 +68,16 @@ def loo(
     efficiency = _efficiency(sampled) if size == sampled.size else 1.0
     found = np.empty((3, len(units)))
     taken = np.minimum(units.copies, 1.0)
+    # Draws that were moved to have a shape are no posterior. Their weights are the free draws'.
+    free = None
+    if (normal := posterior.normal) and normal.free is not normal:
+        free = held.draws(as_sampled(spec, normal.free))
 
     def score(chosen: Ints) -> None:
         density, share = held.density(draws, chosen), taken[chosen]
+        if free is not None:
+            found[:, chosen] = leave_out_by(density, held.density(free, chosen) * share)
+            return
         if (share == 1).all():
             found[:, chosen] = leave_out(density, efficiency)
             return

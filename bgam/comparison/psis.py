@@ -6,6 +6,7 @@ draws; only the tail needs sorting, and all units can share each step.
 References
 ----------
 Vehtari, Simpson, Gelman, Yao and Gabry (2024), "Pareto smoothed importance sampling", JMLR 25(72).
+Ionides (2008), "Truncated importance sampling", JCGS 17, 295-311.
 Zhang and Stephens (2009), "A new and efficient estimation method for the generalized Pareto
 distribution", Technometrics 51, 316-325.
 """
@@ -38,6 +39,18 @@ def leave_out(density: Floats, efficiency: float = 1.0) -> Floats:
     starts = range(0, density.shape[1], BATCH)
     with np.errstate(all="ignore"):
         return np.hstack([_smooth(density[:, i : i + BATCH].T, tail) for i in starts])
+
+
+def leave_out_by(density: Floats, source: Floats) -> Floats:
+    """Do as `leave_out` for draws made from others, under which the log density is `source`.
+
+    The weights are cut at the root of their number times their mean (Ionides, 2008).
+    """
+    logs = -np.fmax(source, -1e300)
+    logs -= logs.max(axis=0)
+    logs = np.minimum(logs, log_mean_exp(logs) + np.log(len(logs)) / 2)
+    elpd = log_mean_exp(logs + np.fmax(density, -np.inf)) - log_mean_exp(logs)
+    return np.stack([elpd, leave_out(source)[1], log_mean_exp(density)])
 
 
 def _smooth(density: Floats, tail: int) -> Floats:
