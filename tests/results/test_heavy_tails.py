@@ -22,3 +22,13 @@ def test_the_population_count_of_three_groups_is_not_set_by_one_draw(band):
     typical = fit.curve("x", n=5, scale="link")
     means = typical.draws.mean(["chain", "draw"])
     np.testing.assert_allclose(typical.to_frame(band=band)["estimate"], means)
+
+
+@pytest.mark.filterwarnings("ignore:Extrapolation")
+def test_draws_that_overflow_give_an_infinite_sd():
+    rng = np.random.default_rng(0)
+    data = {"x": rng.random(80), "y": rng.lognormal(size=80) * (rng.random(80) < 0.7)}
+    fit = bgam.Model(["y ~ x", "hu ~ 1"], data, "hurdle_lognormal").fit("reml")
+    table = fit.curve("x", at={"x": [0.5, 30, 1e4]}).to_frame()
+    assert list(np.isfinite(table["sd"])) == [True, True, False]
+    assert table["sd"].iloc[-1] == np.inf

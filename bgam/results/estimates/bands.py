@@ -147,6 +147,8 @@ def _summarise(values: Floats, tail: float, robust: bool) -> tuple[Floats, Bools
         levels = (
             np.quantile(values[suspects], _LEVELS, axis=1) if len(suspects) else np.empty((5, 0))
         )
+        if (lost := np.isnan(levels)).any():  # Draws that overflowed cannot be interpolated.
+            levels[lost] = np.quantile(values[suspects], _LEVELS, axis=1, method="nearest")[lost]
         lowest, below, median, above, highest = levels
         values -= mean[:, None]
         spread = np.sqrt(np.vecdot(values, values) / max(count - 1, 1))
