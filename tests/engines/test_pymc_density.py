@@ -133,7 +133,7 @@ class Reference:
         return np.r_[head, np.linalg.solve(slope, rest - origin)], np.linalg.slogdet(slope)[1]
 
 
-def check(model, small=4):
+def check(model, small=4, draws=None):
     spec, rng = at_nodes(model.specification), np.random.default_rng(0)
     if spec.scaled_errors:
         target = Target(*first_anchor(spec)[:2])
@@ -141,6 +141,10 @@ def check(model, small=4):
         criterion = Criterion(spec, "posterior", small=small)
         state = minimise(criterion, tolerance=0.01)[0]
         target = Target(criterion.model, anchor_at_mode(criterion.model, state))
+    if draws is not None:
+        points = rng.standard_normal((len(draws), target.full_dimension))
+        z, delta, process = target.unpack(np.hstack([draws, points[:, draws.shape[1] :]]))
+        target = target.refitted(z, target.to_beta(delta), process)
     reference = Reference(model)
     m, size = reference.m, target.full_dimension
 
@@ -153,11 +157,16 @@ def check(model, small=4):
         z, (rest,) = unpack(point[:m], point[None, m:])
         # The map is affine but for t effects, where differences of the fourth order are enough.
         h = 1.0 if spec.normal_priors else 0.01
+        stencil = {-2: 1 / 12, -1: -2 / 3, 1: 2 / 3, 2: -1 / 12}.items()
         slope = sum(
             weight / h * unpack(point[:m], point[m:] + k * h * np.eye(size - m))[1]
-            for k, weight in {-2: 1 / 12, -1: -2 / 3, 1: 2 / 3, 2: -1 / 12}.items()
+            for k, weight in stencil
         )
         own, log_jacobian = reference.locate(z, rest)
+        if draws is not None:
+            steps = 0.002 * np.eye(m, size)
+            bent = sum(weight * target.unpack(point + k * steps)[0] for k, weight in stencil)
+            log_jacobian -= np.linalg.slogdet(bent)[1]
         return own, np.linalg.slogdet(slope)[1] - log_jacobian
 
     def expected(point):
@@ -341,6 +350,30 @@ def test_correlated_lognormal_errors_with_random_effects_and_user_priors():
 def test_latent_processes(family, structure, others):
     formulas = [f"{RESPONSES[family]} ~ s(x, k=4) + (1 | site) + offset(0.1 * u)", *others]
     check(Model(formulas, SHORT, family, correlation=structure))
+
+
+@pytest.mark.parametrize(
+    ("formula", "family"),
+    [("I(wins > 4) ~ z + s(x, k=4) + (1 | id)", "binomial"), ("grade ~ x + z", "ordinal")],
+)
+def test_a_latent_process_that_sets_the_predictors_scale(formula, family):
+    options = {"correlation": ARMA(time="day", group="id"), "priors": {"z": Prior("Logistic")}}
+    check(Model(formula, SHORT, family, **options))
+
+
+@pytest.mark.parametrize(
+    ("formula", "family"),
+    [
+        ("positive ~ x", "gamma"),
+        ("I(wins > 4) ~ x + (1 | gr(id, dist='student'))", "binomial"),
+    ],
+)
+def test_hyperparameters_straightened_by_lopsided_draws(formula, family):
+    a, b, c = np.random.default_rng(1).standard_normal((3, 400))
+    draws = np.column_stack([np.exp(0.6 * a) - 1, 0.2 * a * a - np.exp(0.5 * b), 0.5 * c])
+    model = Model(formula, SHORT, family, correlation=ARMA(time="day", group="id"))
+    target = check(model, draws=draws)
+    assert len(target.anchor.hinges) >= 2
 
 
 def test_a_latent_process_that_alternates():

@@ -15,16 +15,28 @@ BLOCK, DEPTH = 12, 12
 TOLERATED = 1.6
 STEP = 0.1
 LEAST = 1e-6
+# An average is over so many mirrored points. A steeper slope there is a wall, and counts as this.
+PAIRS, STEEPEST = 8, 6.0
 
 type Gradient = Callable[[Floats], Floats]
 
 
-def lean(gradient: Gradient, dimension: int, count: int) -> Floats:
+def lean(gradient: Gradient, dimension: int, count: int, skewed: bool) -> Floats:
     """Return how far the other coordinates move with each of the first `count`.
 
-    As the curvature in them is about 1, that is the change of their slope.
+    As the curvature in them is about 1, that is the change of their slope. If they are `skewed`
+    it is averaged over them, since their mean then moves apart from their mode.
     """
-    changes = [(gradient(step) - gradient(-step))[count:] for step in np.eye(count, dimension) / 2]
+
+    def slope(point: Floats) -> Floats:
+        if not skewed:
+            return gradient(point)[count:]
+        noise = np.random.default_rng(0).standard_normal((PAIRS, dimension))
+        noise[:, :count] = 0.0
+        slopes = [gradient(point + own)[count:] for own in (*noise, *-noise)]
+        return np.clip(slopes, -STEEPEST, STEEPEST).mean(axis=0)
+
+    changes = [slope(step) - slope(-step) for step in np.eye(count, dimension) / 2]
     return np.nan_to_num(np.reshape(changes, (count, dimension - count)), posinf=0.0, neginf=0.0)
 
 

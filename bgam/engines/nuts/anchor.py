@@ -12,6 +12,7 @@ from scipy import linalg
 
 from bgam.arrays import Floats
 from bgam.engines.nuts.stages import smallest_apart
+from bgam.engines.nuts.warp import Hinge
 from bgam.engines.spread import SigmaTerms
 from bgam.errors import BgamError, Problem
 from bgam.latent.arrangement import diagonal_blocks, transform_pieces
@@ -50,6 +51,8 @@ class Anchor:
     spread
         With a formula for the dispersion: each row's ``W`` and ``Wz`` for the mean, the slope of
         ``log W`` in that predictor, and the predictor, less its offset, at which they hold.
+    hinges
+        What bends the hyperparameters, after `centre` and `root` have given them.
     """
 
     centre: Floats
@@ -60,6 +63,7 @@ class Anchor:
     rates: Floats | None = None
     working: Floats | None = None
     spread: Floats | None = None
+    hinges: tuple[Hinge, ...] = ()
 
 
 def first_anchor(spec: Specification) -> tuple[LatentModel, Anchor, bool, tuple[Problem, ...]]:

@@ -18,6 +18,7 @@ from bgam.engines.nuts.fields import FieldStage
 from bgam.engines.nuts.kernel import entry, native, records
 from bgam.engines.nuts.other_priors import levels_record
 from bgam.engines.nuts.stages import Stage, divide, given_spread, is_crossed, single_stage
+from bgam.engines.nuts.warp import warped
 from bgam.errors import Problem
 from bgam.latent.bordered import Bordered, BorderedSystem
 from bgam.latent.factorisation import Algebra
@@ -157,7 +158,8 @@ class Packed(ABC):
             directions, sizes = adjustment.stretches(self._gradient, self.dimension, where, most)
             self._adjust(first=own.start, directions=directions, stretches=sizes)
         if leaning:
-            self._adjust(lean=adjustment.lean(self._gradient, self.dimension, m))
+            skewed = self.kind == records.LATENT
+            self._adjust(lean=adjustment.lean(self._gradient, self.dimension, m, skewed))
 
     def _adjust(self, **changes: Any) -> None:
         self._record = self._record._replace(adjustment=self._record.adjustment._replace(**changes))
@@ -196,6 +198,10 @@ class Packed(ABC):
             values = [*values[:weights], *scalars, *values[weights:]]
             weights += len(scalars)
         others = np.array([native.pack(each) for each in self._others], np.int64, ndmin=2)
+        if self.anchor.hinges:
+            bent, volume = warped(self.anchor.hinges, zs)
+            *values, rest = sym.substitute([*values, rest], dict(zip(zs, bent, strict=True)))
+            rest = rest + volume
         slopes = [sym.symbol(f"slope {i}") for i in range(len(values))]
         linear = rest + sum(slope * value for slope, value in zip(slopes, values, strict=True))
         return records.Hyper(
@@ -295,6 +301,8 @@ class Packed(ABC):
         )
         m, size = len(self.anchor.centre), self.layout.size
         process = out[:, m + size :] if self.kind == records.LATENT else None
+        if self.anchor.hinges:
+            out[:, :m] = np.transpose(warped(self.anchor.hinges, list(out[:, :m].T))[0])
         return out[:, :m], out[:, m + self._position], process
 
 

@@ -1,5 +1,6 @@
 """A formula's model in the form that the kernel samples."""
 
+from dataclasses import replace
 from typing import Any, override
 
 import numpy as np
@@ -10,6 +11,7 @@ from bgam.engines.nuts.anchor import Anchor, anchor_at_draws
 from bgam.engines.nuts.kernel import records
 from bgam.engines.nuts.packed import Packed, code
 from bgam.engines.nuts.stages import ROW, worth_dividing
+from bgam.engines.nuts.warp import straightened
 from bgam.latent.likelihood import NormalLikelihood
 from bgam.latent.model import LatentModel
 from bgam.latent.row_density import RowDensity
@@ -51,8 +53,8 @@ class Target(Packed):
         series = int(np.isin(row_program.code[:, 0], SUMMED).sum())
         self.rows = 0 if self.integrated else len(spec.response.y) * (1 + SERIES_COST * series)
         hyper, design = self._hyper(row_scalars), self._design(row_program, row_data)
-        # The correlations move sigma's coefficients, which frozen weights cannot follow.
-        self._seal(hyper, design, self._serial(), leaning=spec.scaled_errors)
+        # Frozen weights cannot follow how correlations move sigma's coefficients, or a process.
+        self._seal(hyper, design, self._serial(), leaning=spec.scaled_errors or spec.latent)
 
     @override
     def to_beta(self, delta: Floats) -> Floats:
@@ -61,7 +63,10 @@ class Target(Packed):
     @override
     def refitted(self, z: Floats, beta: Floats, process: Floats | None) -> "Target":
         model = self.model
-        return Target(model, anchor_at_draws(model, z, model.to_delta(beta), process))
+        # Only a process gains by hinges. A map's tables would not span their range.
+        hinges, z = straightened(z) if model.spec.latent and not self._fields else ((), z)
+        anchor = anchor_at_draws(model, z, model.to_delta(beta), process)
+        return Target(model, replace(anchor, hinges=hinges))
 
     def _row_program(self) -> tuple[records.Code, list[Floats], list[sym.Expr]]:
         """Return the rows' program, its data, and its scalars as expressions of ``z``."""
@@ -91,16 +96,29 @@ class Target(Packed):
             scale = sym.exp(sum(s * (-r / 2) for s, r in zip(shifts, anchor.rates, strict=True)))
             if spec.latent:
                 rest += sum(sym.where(sym.less(s * s, FARTHEST**2), 0.0, -np.inf) for s in shifts)
-        gain: Any = 1.0
-        if spec.latent:
-            gain, scale = 1 / (scale * scale), 1.0
-        weights = [weight * scale * scale for weight in [*coordinates.weights(hyper), 1.0]]
-        values = [*weights, scale, *row_scalars]
+        gain, unit = self._following(scale) if spec.latent else (1.0, scale)
+        weights = [weight * unit * unit for weight in [*coordinates.weights(hyper), 1.0]]
+        values = [*weights, 1.0 if spec.latent else scale, *row_scalars]
         if spec.series is not None and spec.latent:
-            values += [hyper[LATENT_SD], *spec.series.decay(hyper), gain]
+            values += [hyper[LATENT_SD], *spec.series.decay(hyper), gain, unit]
         elif spec.series is not None:
             values += spec.series.natural(hyper)
         return self._hyper_record(zs, hyper, values, len(weights), rest)
+
+    def _following(self, noise: Any) -> tuple[Any, Any]:
+        """Return the factors on a process's weights and on the whole predictor.
+
+        The rows' `noise` is their SD, relative to the anchor's. Single outcomes of a few kinds tell
+        only the predictor's size against its own noise, so all of it grows with the process's SD.
+        The weights then fall as a probit's do under expectation propagation.
+        """
+        model, family = self.model, self.model.spec.family
+        if not family.categorical or family.walls or model.spec.counts.mean() >= 2:
+            return 1 / (noise * noise), 1.0
+        own = 1 / (2 * np.pi * float(family.link.slope(0.0)) ** 2)
+        before = model.constrain(self.anchor.centre)[0][LATENT_SD] ** 2
+        now, share = sym.square(model.hyper[LATENT_SD]), 1 - 2 / np.pi
+        return (own + share * before) / (own + share * now), sym.sqrt((own + now) / (own + before))
 
     @override
     def _weights(self) -> Floats:

@@ -97,7 +97,7 @@ def _likelihood(
         state, total = process.forward(serial, values[end:], u, eta)
         if only_map:
             for i in range(n):
-                u_slopes[serial.ints[i]] = state[process.PROCESS, i]
+                u_slopes[serial.ints[i]] = state[process.PROCESS, i + 1]
             return total
         total += sweep(design, functions, np.int64(DENSITY), *shared)
         process.backward(serial, values[end:], state, eta, u_slopes, slopes[end:])
@@ -175,6 +175,10 @@ def evaluate(dimension: int, point: Any, slope: Any, value: Any, record: Any) ->
         for j in range(0 if k else len(fields)):
             regions = unpack(fields[j].ctypes.data, FIELD)
             field.forward(regions, blas, values, normals, delta, kept[j])
+    # Beside a process the stages give the coefficients in units of its last scalar.
+    growth, grown = values[-1], size if kind == LATENT else 0
+    for i in range(grown):
+        delta[i] *= growth
     total, bent = 0.0, 0 if only_map else len(bend.places)
     before = np.empty(2 * bent)
     if bent:
@@ -187,7 +191,7 @@ def evaluate(dimension: int, point: Any, slope: Any, value: Any, record: Any) ->
     if kind == EXTERNAL and not only_map:
         total += _external(external, blas, own[1:], own_slopes[1:], delta, gradient)
     elif kind == LATENT or not (only_map or integrated):
-        u, u_slopes = x[m + size :], out[m + size :]
+        u, u_slopes = straight[size:], out[m + size :]
         likelihood = (kind, only_map, design, serial, functions, own, own_slopes)
         total += _likelihood(*likelihood, delta, gradient, u, u_slopes)
     if only_map:
@@ -206,6 +210,10 @@ def evaluate(dimension: int, point: Any, slope: Any, value: Any, record: Any) ->
     for row in hyper.others:
         other = unpack(row.ctypes.data, LEVELS)
         total += levels.update(other, other.ratio, functions, values, slopes, delta, gradient)
+    for i in range(grown):
+        delta[i] /= growth
+        slopes[-1] += gradient[i] * delta[i]
+        gradient[i] *= growth
     for k in range(len(stages) - 1, -1, -1):
         for j in range(0 if k else len(fields)):
             regions = unpack(fields[j].ctypes.data, FIELD)

@@ -55,7 +55,7 @@ class Hyper(NamedTuple):
 
 
 class Adjustment(NamedTuple):
-    """A fixed linear map of the standard normals that give the coefficients.
+    """A fixed linear map of the standard normals that give the coefficients and any process.
 
     Unless `lean` is empty, ``x @ lean`` is added to them. Then those from `first` on grow by
     `stretches` along each of the orthonormal rows of `directions`.
