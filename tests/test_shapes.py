@@ -334,3 +334,16 @@ def test_methods_that_cannot_hold_a_shape_say_so():
         bgam.gee('y ~ s(x, bs="mpi")', DATA, group="id")
     with pytest.raises(BgamError, match="only NUTS uses"):
         Model('y ~ s(x, bs="mpi")', DATA, fixed={"tau[s(x)]": 1}).fit("reml")
+
+
+def test_a_latent_process_makes_up_the_rest_of_a_shaped_curve():
+    # Counts this large fix the sum of the curve and the process to about 0.01.
+    rng = np.random.default_rng(3)
+    data = pd.DataFrame({"x": rng.random(60), "id": np.arange(60) // 6, "day": np.arange(60) % 6})
+    data["y"] = rng.poisson(np.exp(9 + 2 * data["x"] ** 3 + rng.normal(0, 0.3, 60)))
+    errors = ARMA(time="day", group="id")
+    fit = Model('y ~ s(x, k=5, shape="increasing")', data, "poisson", correlation=errors).fit(
+        **QUICK
+    )
+    y, eta = data["y"].to_numpy(), fit.predict(scale="link").draws.to_numpy()
+    assert_allclose(np.mean(y * (eta - np.log(y)) ** 2), 1, atol=0.1)

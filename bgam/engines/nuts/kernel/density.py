@@ -179,7 +179,7 @@ def evaluate(dimension: int, point: Any, slope: Any, value: Any, record: Any) ->
     growth, grown = values[-1], size if kind == LATENT else 0
     for i in range(grown):
         delta[i] *= growth
-    total, bent = 0.0, 0 if only_map else len(bend.places)
+    total, bent = 0.0, len(bend.places)
     before = np.empty(2 * bent)
     if bent:
         for i in range(bent):
@@ -199,6 +199,8 @@ def evaluate(dimension: int, point: Any, slope: Any, value: Any, record: Any) ->
             out[i] = inputs[i]
         for i in range(size):
             out[m + i] = delta[i]
+        for i in range(bent):
+            out[m + bend.places[i]] = before[i]
         return 0
 
     if bent:
