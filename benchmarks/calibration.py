@@ -31,6 +31,8 @@ SPREAD = {
     "sigma:Intercept": bgam.Prior("Normal", mu=-0.7, sigma=0.5),
     "sigma:unpenalised": bgam.Prior("Normal", sigma=0.5),
 }
+PROCESS = RANGE | {"latent_sd": bgam.Prior("HalfNormal", sigma=1.5)}
+SHAPE = {"shape": bgam.Prior("LogNormal", mu=2, sigma=1)}
 # Formula, family, subjects, and priors besides those of the intercept and each tau.
 MODELS = {
     "gaussian": ("y ~ s(x, k=8) + s(z, k=5)", "gaussian", 8, SIGMA),
@@ -40,6 +42,8 @@ MODELS = {
     "exponential": ("y ~ s(x, k=5)", "gaussian", 10, SIGMA | RANGE),
     # Few enough rows for the mean to be sampled given sigma.
     "spread": (["y ~ s(x, k=8)", "sigma ~ s(x, k=5)"], "gaussian", 8, SPREAD),
+    "process_binary": ("y ~ s(x, k=5)", "binomial", 20, PROCESS),
+    "process_gamma": ("y ~ s(x, k=5)", "gamma", 20, PROCESS | SHAPE),
     # Enough levels for the sampler to work in stages, as it would for thousands.
     "crossed": ("y ~ s(x, k=5) + (1 | id) + (1 | item)", "poisson", 40, {}),
     # A region for each row, which is enough for a sparse factor.
@@ -70,12 +74,13 @@ def template(case):
     x = np.sort(rng.random((subjects, VISITS))).ravel()
     data = pd.DataFrame({"x": x, "z": rng.random(len(x)), "id": rows // VISITS, "y": rows % 2})
     data["item"], data["region"] = rng.permutation(rows % 35), rows
+    data["y"] += family == "gamma"
     priors = priors | {
         "Intercept": bgam.Prior("Normal", mu=0.5, sigma=0.7),
         "tau": bgam.Prior("HalfNormal", sigma=1),
         "unpenalised": bgam.Prior("Normal", sigma=0.5),
     }
-    errors = bgam.correlation.Exponential(time="x", group="id") if case == "exponential" else None
+    errors = bgam.correlation.Exponential(time="x", group="id") if "range" in priors else None
     knots = {"region": neighbours(len(rows))} if case == "map" else None
     options = {"priors": priors, "correlation": errors, "knots": knots}
     return bgam.Model(formula, data, family, **options).specification
@@ -87,6 +92,8 @@ def respond(spec, eta, sd, hyper, rng):
         return rng.binomial(1, special.expit(eta)).astype(float)
     if spec.family.name == "poisson":
         return rng.poisson(np.exp(eta)).astype(float)
+    if spec.family.name == "gamma":
+        return rng.gamma(hyper["shape"], np.exp(eta) / hyper["shape"])
     errors = rng.standard_normal((len(eta) // VISITS, VISITS, 1))
     if "range" in hyper:
         x = spec.design.data["x"].to_numpy().reshape(-1, VISITS, 1)
@@ -100,6 +107,9 @@ def log_likelihood(spec, eta, sd, hyper):
         return (y * eta - np.logaddexp(0, eta)).sum(axis=1)
     if spec.family.name == "poisson":
         return (y * eta - np.exp(eta)).sum(axis=1)
+    if spec.family.name == "gamma":
+        shape = hyper["shape"][:, None]
+        return stats.gamma.logpdf(y, shape, scale=np.exp(eta) / shape).sum(axis=1)
     residuals = y - eta
     if "range" in hyper:
         gaps = np.diff(spec.design.data["x"], prepend=0.0)
