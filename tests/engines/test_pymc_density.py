@@ -376,6 +376,22 @@ def test_hyperparameters_straightened_by_lopsided_draws(formula, family):
     assert len(target.anchor.hinges) >= 2
 
 
+@pytest.mark.parametrize("family", ["negative_binomial", "zero_inflated_negative_binomial"])
+def test_a_latent_process_beside_a_counts_extra_variance(family):
+    check(Model("count ~ x", SHORT, family, correlation=ARMA(time="day", group="id")))
+
+
+def test_a_process_keeps_the_poisson_part_of_a_counts_variance():
+    errors = ARMA(time="day", group="id")
+    spec = Model("count ~ x", SHORT, "negative_binomial", correlation=errors).specification
+    model, anchor = first_anchor(spec)[:2]
+    # The working variance is 1 / mu + 1 / theta.
+    _, weights, shares = anchor.working
+    assert_allclose(anchor.rates, [1.0])
+    theta = model.constrain(anchor.centre)[0]["theta"]
+    assert_allclose(shares, weights[spec.series.markov[0]] / theta)
+
+
 def test_a_latent_process_that_alternates():
     priors = {"phi": Prior("Uniform", lower=-0.9, upper=-0.2)}
     structure = ARMA(time="day", group="id")

@@ -47,7 +47,8 @@ class Anchor:
         Under a latent process they apply to `working` alone: as the noise shrinks the process
         takes over its variance, which leaves the coefficients' weights as they were.
     working
-        ``Wz`` and ``W`` of each row, for a latent process.
+        For a latent process, ``Wz`` and ``W`` of each row, and, in order of time, the share of
+        ``1 / W`` that follows the `rates`.
     spread
         With a formula for the dispersion: each row's ``W`` and ``Wz`` for the mean, the slope of
         ``log W`` in that predictor, and the predictor, less its offset, at which they hold.
@@ -231,15 +232,44 @@ def _general(
         with np.errstate(all="ignore"):
             exact = weights[0] * (family.link.link(response.y) - layout.offsets[0])
         right[0] = np.where(np.isfinite(exact), exact, right[0])
+    shares = np.ones(len(response.y))
+    if family.discrete and not family.categorical and own.any():
+        rates, shares = _overdispersion(likelihood, middle, centre[own])
     # The coefficients see the rows through the process: their weights are W - W (W + Q)^-1 W.
     process = _Process(model, model.constrain(centre)[0], weights[0])
 
     blocks = diagonal_blocks([lambda x: process.marginalise(weights[0][:, None] * x), *weights[1:]])
     marginal = [process.marginalise(right[0][:, None])[:, 0], *right[1:]]
-    working = np.stack([right[0] + weights[0] * layout.offsets[0], weights[0]])
+    working = np.stack(
+        [right[0] + weights[0] * layout.offsets[0], weights[0], shares[process.order]]
+    )
     return Anchor(
         centre, root, model.algebra.gram(blocks), layout.project(marginal), 0.0, rates, working
     )
+
+
+def _overdispersion(
+    likelihood: GeneralLikelihood, etas: Floats, scalars: Floats
+) -> tuple[Floats, Floats]:
+    """Return the `rates` of a count's extra variance, and its share of each row's ``1 / W``.
+
+    The rest is the Poisson or binomial variance, which stays when the extra part vanishes.
+    """
+    rates, shares = np.zeros(len(scalars)), np.zeros(etas.shape[1])
+    for step in np.eye(len(scalars)):
+        with np.errstate(all="ignore"):
+            low, mid, high = (
+                likelihood.stable_weights(etas, scalars + k * step)[0] for k in (-1, 0, 1)
+            )
+            changes = mid / high - 1
+            ratios = changes / (1 - mid / low)
+            if not (steady := (ratios > 0) & (ratios < np.inf)).any():
+                continue
+            ratio = np.median(ratios[steady])
+            own = np.where(steady, changes / (ratio - 1), 0.0).clip(0.0, 1.0)
+        if own.sum() * abs(np.log(ratio)) > shares.sum() * np.abs(rates).sum():
+            rates, shares = -np.log(ratio) * step, own
+    return rates, shares
 
 
 def _spread(

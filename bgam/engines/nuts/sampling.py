@@ -30,6 +30,8 @@ TUNE = 300
 FEW_ROWS = 300
 # Up to this many steps for each draw, a short run shows its anchor to have been a fair one.
 FEW_STEPS = 40
+# A hyperparameter crawls if its successive draws have this correlation.
+CRAWLING = 0.75
 # A shape's posterior is far from normal on any number of rows.
 SHAPED = 0.99
 # Until the scales are adapted, a few trajectories run to their limit. Beside many levels those
@@ -76,7 +78,7 @@ def sample(
         target = ShapedTarget.first(spec, model, anchor) if spec.shaped else Target(model, anchor)
         if is_crossed(model.layout):
             settings = replace(settings, depth=SHALLOW)
-        run = run_checked(target, settings, seed, int(rough or spec.shaped))
+        run = run_checked(target, settings, seed, 2 if spec.latent else int(rough or spec.shaped))
     hyper = {**run.hyper, **spec.fixed_draws(run.size)}
     beta = Signed(spec).applied(run.beta)
     return replace(run, beta=beta, hyper=hyper, problems=problems + target.problems + run.problems)
@@ -93,7 +95,10 @@ def run_checked(
         short = replace(settings, draws=100, tune=150, target_accept=accept)
         z, run = _run(target, short, rng, "Exploring")
         target, steps = _refreshed(target, z, run), run.stats["n_steps"].mean()
-        if not FEW_STEPS < steps < before / 1.5:
+        # A process's hyperparameters can crawl along a ridge, of which one short run sees little.
+        jumps = np.diff(z, axis=0).var(axis=0)
+        crawled = run.latent is not None and (jumps < 2 * (1 - CRAWLING) * z.var(axis=0)).any()
+        if not (crawled or FEW_STEPS < steps < before / 1.5):
             break
         before = steps
     run = _run_and_repair(target, settings, rng)

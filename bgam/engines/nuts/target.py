@@ -96,17 +96,17 @@ class Target(Packed):
             scale = sym.exp(sum(s * (-r / 2) for s, r in zip(shifts, anchor.rates, strict=True)))
             if spec.latent:
                 rest += sum(sym.where(sym.less(s * s, FARTHEST**2), 0.0, -np.inf) for s in shifts)
-        gain, unit = self._following(scale) if spec.latent else (1.0, scale)
+        noisy, unit = self._following(scale) if spec.latent else (1.0, scale)
         weights = [weight * unit * unit for weight in [*coordinates.weights(hyper), 1.0]]
         values = [*weights, 1.0 if spec.latent else scale, *row_scalars]
         if spec.series is not None and spec.latent:
-            values += [hyper[LATENT_SD], *spec.series.decay(hyper), gain, unit]
+            values += [hyper[LATENT_SD], *spec.series.decay(hyper), noisy, unit]
         elif spec.series is not None:
             values += spec.series.natural(hyper)
         return self._hyper_record(zs, hyper, values, len(weights), rest)
 
     def _following(self, noise: Any) -> tuple[Any, Any]:
-        """Return the factors on a process's weights and on the whole predictor.
+        """Return the factors on the rows' noise variance and on the whole predictor.
 
         The rows' `noise` is their SD, relative to the anchor's. Single outcomes of a few kinds tell
         only the predictor's size against its own noise, so all of it grows with the process's SD.
@@ -114,11 +114,11 @@ class Target(Packed):
         """
         model, family = self.model, self.model.spec.family
         if not family.categorical or family.walls or model.spec.counts.mean() >= 2:
-            return 1 / (noise * noise), 1.0
+            return noise * noise, 1.0
         own = 1 / (2 * np.pi * float(family.link.slope(0.0)) ** 2)
         before = model.constrain(self.anchor.centre)[0][LATENT_SD] ** 2
         now, share = sym.square(model.hyper[LATENT_SD]), 1 - 2 / np.pi
-        return (own + share * before) / (own + share * now), sym.sqrt((own + now) / (own + before))
+        return (own + share * now) / (own + share * before), sym.sqrt((own + now) / (own + before))
 
     @override
     def _weights(self) -> Floats:

@@ -2,8 +2,8 @@
 
 With the working weights frozen its conditional precision is tridiagonal, so the map from
 standard normals and the way back both cost O(n). The process's `scalars` are its SD, the sign
-of its correlation over a unit of time, its rate of decay, and the factors on the weights and on
-the working response.
+of its correlation over a unit of time, its rate of decay, and the factors on the rows' noise
+variance and on the working response.
 """
 
 import math
@@ -16,9 +16,9 @@ from bgam.engines.nuts.kernel.records import Serial
 from bgam.symbolic import elementary as el
 
 # The rows of the state: the correlation with the step before, the innovation's precision, the
-# weighted working residual, the variance and the pull given the next step, the process, and its
-# noise. Step i is in column i + 1, between two columns of zeros.
-RHO, PRECISION, RESIDUAL, VARIANCE, RIGHT, PROCESS, NOISE = range(7)
+# weighted working residual, the variance and the pull given the next step, the process, its
+# noise, and the factor on the weight. Step i is in column i + 1, between two columns of zeros.
+RHO, PRECISION, RESIDUAL, VARIANCE, RIGHT, PROCESS, NOISE, GAIN = range(8)
 
 
 @inner
@@ -45,17 +45,19 @@ def forward(serial: Serial, scalars: Floats, u: Floats, eta: Floats) -> tuple[Fl
     The loops that wait on the step before do nothing that a SIMD loop can do.
     """
     order, gaps, working = serial.ints, serial.floats, serial.working
-    n, sd, sign, rate, gain = len(order), scalars[0], scalars[1], scalars[2], scalars[3]
-    s, logs, growth = _padded(np.int64(7), n), np.empty(n), scalars[4]
+    n, sd, sign, rate, noisy = len(order), scalars[0], scalars[1], scalars[2], scalars[3]
+    s, logs, growth = _padded(np.int64(8), n), np.empty(n), scalars[4]
     rhos, precisions, variances, noise = s[RHO, 1:], s[PRECISION, 1:], s[VARIANCE, 1:], s[NOISE, 1:]
     for i in range(n):
         decay = el.choose(gaps[i] < math.inf, rate * gaps[i], math.inf)
         odd = gaps[i] - 2.0 * np.floor(gaps[i] / 2.0) == 1.0
         rhos[i] = el.exp(-decay) * el.choose(odd, sign, 1.0)
         precisions[i] = -1.0 / (sd * sd * el.expm1(-2.0 * decay))
+    for i in range(n):
+        s[GAIN, i + 1] = 1.0 / (1.0 - working[2, i] + working[2, i] * noisy)
     variance = right = 0.0
     for i in range(n):
-        row, link = np.uint64(order[i]), rhos[i] * precisions[i]
+        row, link, gain = np.uint64(order[i]), rhos[i] * precisions[i], s[GAIN, i + 1]
         diagonal = gain * working[1, row] + precisions[i] + rhos[i + 1] ** 2 * precisions[i + 1]
         s[RESIDUAL, i + 1] = residual = growth * working[0, row] - working[1, row] * eta[row]
         s[RIGHT, i + 1] = right = gain * residual + link * variance * right
@@ -78,7 +80,7 @@ def backward(
 ) -> None:
     """Reverse `forward`: correct `score`, and fill in the derivatives in u and the scalars."""
     order, gaps, working = serial.ints, serial.floats, serial.working
-    n, sd, gain = len(order), scalars[0], scalars[3]
+    n, sd = len(order), scalars[0]
     rhos, precisions, variances, process = s[RHO], s[PRECISION], s[VARIANCE], s[PROCESS]
     # The derivatives in the process, in RIGHT, and in the diagonal of the conditional precision.
     d = _padded(np.int64(3), n)
@@ -89,15 +91,16 @@ def backward(
         own = score[np.uint64(order[i])] - pull + following * rhos[i + 2]
         by_process[i + 1] = carried = own + rhos[i + 1] * precisions[i + 1] * variances[i] * carried
         pull = following
-    right = diagonal = by_gain = by_growth = 0.0
+    right = diagonal = by_noisy = by_growth = 0.0
     for step in range(n):
         k, j, row = np.uint64(n - step), np.uint64(n - step + 1), np.uint64(order[n - 1 - step])
-        link = rhos[j] * precisions[j] * variances[k]
+        link, gain = rhos[j] * precisions[j] * variances[k], s[GAIN, k]
         own = by_process[k] * (process[k] - s[NOISE, k] / 2) + 0.5 + link * right * s[RIGHT, k]
         by_diagonal[k] = diagonal = link * link * diagonal - variances[k] * own
         by_right[k] = right = by_process[k] * variances[k] + link * right
         score[row] -= right * gain * working[1, row]
-        by_gain += right * s[RESIDUAL, k] + diagonal * working[1, row]
+        by_gain = right * s[RESIDUAL, k] + diagonal * working[1, row]
+        by_noisy -= by_gain * gain * gain * working[2, np.uint64(n - 1 - step)]
         by_growth += right * gain * working[0, row]
     for i in range(n):
         u_slopes[i] = by_process[i + 1] * math.sqrt(variances[i + 1])
@@ -114,5 +117,5 @@ def backward(
         by_rate += el.choose(gaps[i] < math.inf, by_rho * precision * rho * gaps[i], 0.0)
     slopes[0] -= 2 * by_sd / sd
     slopes[2] -= by_rate
-    slopes[3] += by_gain
+    slopes[3] += by_noisy
     slopes[4] += by_growth

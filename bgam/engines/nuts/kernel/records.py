@@ -201,7 +201,7 @@ class Serial(NamedTuple):
     For correlated errors, `address` is its compiled density, `ints` and `floats` are that
     function's own data, and `working` holds the response and the roots of its weights. For a
     latent process, `ints` is the rows' order in time, `floats` the gaps before them, and
-    `working` holds ``W z`` and ``W``.
+    `working` is the anchor's.
     """
 
     address: int
