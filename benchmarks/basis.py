@@ -6,6 +6,7 @@ with ``like="mgcv"``, whose k stays at 10, to compare the RMSE and the CPU time.
 
 ``--against FOLDER`` instead times ``Model(...).fit("reml")`` in turns with the copy of bgam in that
 folder, as ``git archive REVISION bgam | tar -x -C FOLDER`` makes it, where the basis does not grow.
+bgam 0.1.0 also needs ``uv pip install --no-deps --target FOLDER formulae``.
 """
 
 import multiprocessing
