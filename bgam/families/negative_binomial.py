@@ -17,6 +17,8 @@ from bgam.symbolic import Value
 
 # Beyond this theta the tails are Poisson's, and the incomplete beta function loses its digits.
 _POISSON = 1e9
+# Beyond these log odds, 1 - x keeps fewer than five digits.
+_FAR = 25.0
 
 
 @dataclass(frozen=True)
@@ -51,8 +53,12 @@ class NegativeBinomial(Counts):
     @override
     def row_log_tail(self, rows: Rows, eta: Value, p: Extras) -> Value:
         y, theta, left = rows.y, capped(p["theta"], _POISSON), sym.less(rows.status, 0.0)
-        x = sym.expit(rows.status * self._log_odds(eta, {"theta": theta}))
-        tail = sym.log_betainc(sym.where(left, theta, y), sym.where(left, y + 1, theta), x)
+        a, b = sym.where(left, theta, y), sym.where(left, y + 1, theta)
+        odds = rows.status * self._log_odds(eta, {"theta": theta})
+        x = sym.expit(odds)
+        # Where x rounds towards 1, the other tail is the first term of its series in 1 - x.
+        other = log_rising(a, b) - sym.gammaln(b + 1) + b * (sym.log(a) - sym.maximum(odds, _FAR))
+        tail = sym.where(sym.less(_FAR, odds), sym.log(-sym.expm1(other)), sym.log_betainc(a, b, x))
         # A count of "0 or more" is certain, wherever the mean is possible.
         return sym.where(sym.equal(y + left, 0.0), x - x, tail)
 

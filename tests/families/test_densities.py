@@ -6,6 +6,7 @@ from families.cases import CENSORABLE, EVERY_LINK, EXTRAS, Compound, case, raw
 from numpy.testing import assert_allclose
 from scipy import optimize, stats
 
+from bgam import symbolic as sym
 from bgam.families import Rows, get_family
 from bgam.families.links import LINKS
 from bgam.families.tweedie import Tweedie
@@ -28,6 +29,21 @@ def test_log_density_is_scipys(name, link, censored):
         expected = expected * c.rows.weights
     assert_allclose(c.family.log_density(c.rows, c.eta, c.p), expected, rtol=1e-9, atol=1e-12)
     assert_allclose(c.derivatives([])[0], expected, rtol=1e-9, atol=1e-12)
+
+
+@pytest.mark.parametrize("theta", [0.02, 0.2, 3.0])
+def test_a_count_censored_far_below_its_mean_keeps_its_tail_and_derivatives(theta):
+    def expected(eta):
+        return np.log1p(-stats.nbinom.cdf(13, theta, theta / (theta + np.exp(eta))))
+
+    eta, at = sym.symbol("eta"), np.array([10.0, 20.0, 24.0, 27.0, 40.0, 120.0, 520.0])
+    rows = case("negative_binomial", censored=True).rows._replace(y=14.0, weights=1.0, status=1.0)
+    tail = get_family("negative_binomial").log_density(rows, eta, {"theta": theta})
+    (score,) = sym.gradient(tail, [eta])
+    found = sym.evaluator([tail, score, *sym.gradient(score, [eta])], [eta])(at)
+    down, here, up = (expected(at + step) for step in (-0.01, 0, 0.01))
+    wanted = [here, (up - down) / 0.02, (up - 2 * here + down) / 0.01**2]
+    assert_allclose(found, wanted, rtol=1e-3, atol=1e-8)
 
 
 @pytest.mark.parametrize(("name", "link"), EVERY_LINK)
