@@ -43,9 +43,11 @@ class Model(Reported):
         A pandas or Polars frame. The model keeps its own copy of the columns that it uses.
     family
         ``gaussian``, ``binomial`` (or ``bernoulli``), ``poisson``, ``gamma``,
-        ``negative_binomial``, ``beta``, ``student_t``, ``lognormal``, ``tweedie``, ``ordinal``,
-        ``zero_inflated_poisson`` or ``zero_inflated_negative_binomial``; for a time to an event,
-        ``hazard`` or ``weibull``.
+        ``negative_binomial``, ``beta``, ``beta_binomial``, ``student_t``, ``shash``, ``lognormal``,
+        ``tweedie``, ``ordinal``, ``multinomial``, ``zero_inflated_poisson``,
+        ``zero_inflated_negative_binomial``, or ``hurdle_`` before ``poisson``,
+        ``negative_binomial``, ``gamma`` or ``lognormal``; for a time to an event, ``hazard`` or
+        ``weibull``.
     link
         By default the family's usual one; log for ``gamma``.
     weights
