@@ -179,3 +179,12 @@ def test_document_aligns_tables_and_skips_empty_sections():
     assert document["Table"] is table
     with pytest.raises(bgam.BgamError, match="Did you mean 'Table'"):
         document["table"]
+
+
+def test_the_null_deviance_is_that_of_a_weighted_constant_and_the_offset():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame(rng.uniform(0.1, 3, (60, 3)), columns=["x", "o", "w"])
+    data["y"] = rng.normal(data["x"] + data["o"] + data["w"])
+    fit = bgam.Model("y ~ s(x) + offset(o)", data, weights="w").fit("reml")
+    null = np.linalg.lstsq(np.sqrt(data[["w"]]), np.sqrt(data["w"]) * (data["y"] - data["o"]))[1]
+    assert fit.deviance_explained == pytest.approx(1 - fit.deviance / null[0])

@@ -101,6 +101,8 @@ def _null_deviance(spec: Specification, values: dict[str, Floats]) -> float:
             total = float(family.deviance(rows, offset + level, values).sum())
         return total if np.isfinite(total) else np.inf
 
+    if (normal := spec.normal_response) is not None:
+        return deviance(float((normal - offset) @ rows.weights / np.sum(rows.weights)))
     # Without an offset, the second is the answer for any exponential family.
     with np.errstate(all="ignore"):
         pooled = family.link.link(np.average(rows.y, weights=spec.counts))
@@ -116,6 +118,4 @@ def _null_deviance(spec: Specification, values: dict[str, Floats]) -> float:
         while (trial := deviance(level + step)) > best and abs(step) > 1e-6 * h:
             step /= 2
         level, best = level + step, trial
-        if spec.normal_response is not None:
-            break
     return best
