@@ -214,7 +214,7 @@ def _learn(
     elif _needs_centring(first, block) and rows.holds_constant:
         mean = frequencies.shares(len(x)) @ values
         block, change = block.centred(mean, float(np.vdot(values, values)) / len(x))
-        values = values @ change
+        values = (change.T @ values.T).T  # Column by column, which later passes read faster.
     block, values = rows.finish(block, values, point)
     if first.function == "s" and first.options.get("fx"):
         block = block.unpenalised()
