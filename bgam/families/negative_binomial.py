@@ -19,6 +19,8 @@ from bgam.symbolic import Value
 _POISSON = 1e9
 # Beyond these log odds, 1 - x keeps fewer than five digits.
 _FAR = 25.0
+# So far beyond the log of its first shape, one term of the other tail's series is exact.
+_POWER = 40.0
 
 
 @dataclass(frozen=True)
@@ -55,10 +57,13 @@ class NegativeBinomial(Counts):
         y, theta, left = rows.y, capped(p["theta"], _POISSON), sym.less(rows.status, 0.0)
         a, b = sym.where(left, theta, y), sym.where(left, y + 1, theta)
         odds = rows.status * self._log_odds(eta, {"theta": theta})
-        x = sym.expit(odds)
-        # Where x rounds towards 1, the other tail is the first term of its series in 1 - x.
-        other = log_rising(a, b) - sym.gammaln(b + 1) + b * (sym.log(a) - sym.maximum(odds, _FAR))
-        tail = sym.where(sym.less(_FAR, odds), sym.log(-sym.expm1(other)), sym.log_betainc(a, b, x))
+        # Where x rounds towards 1, the other tail is found from 1 - x, if that tail is the smaller.
+        far = sym.less(sym.maximum(_FAR, sym.log((a + 1) / (b + 1))), odds)
+        # Further out it is a power of 1 - x, whose own derivatives would overflow.
+        held = capped(odds, _POWER + sym.log1p(a))
+        x = sym.expit(sym.where(far, -held, odds))
+        found = sym.log_betainc(sym.where(far, b, a), sym.where(far, a, b), x)
+        tail = sym.where(far, sym.log(-sym.expm1(found + b * (held - odds))), found)
         # A count of "0 or more" is certain, wherever the mean is possible.
         return sym.where(sym.equal(y + left, 0.0), x - x, tail)
 

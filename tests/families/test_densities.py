@@ -31,13 +31,15 @@ def test_log_density_is_scipys(name, link, censored):
     assert_allclose(c.derivatives([])[0], expected, rtol=1e-9, atol=1e-12)
 
 
+@pytest.mark.parametrize("count", [14.0, 2e10])
 @pytest.mark.parametrize("theta", [0.02, 0.2, 3.0])
-def test_a_count_censored_far_below_its_mean_keeps_its_tail_and_derivatives(theta):
+def test_a_count_censored_far_below_its_mean_keeps_its_tail_and_derivatives(theta, count):
     def expected(eta):
-        return np.log1p(-stats.nbinom.cdf(13, theta, theta / (theta + np.exp(eta))))
+        return np.log1p(-stats.nbinom.cdf(count - 1, theta, theta / (theta + np.exp(eta))))
 
     eta, at = sym.symbol("eta"), np.array([10.0, 20.0, 24.0, 27.0, 40.0, 120.0, 520.0])
-    rows = case("negative_binomial", censored=True).rows._replace(y=14.0, weights=1.0, status=1.0)
+    at = at[at > np.log(count)]
+    rows = case("negative_binomial", censored=True).rows._replace(y=count, weights=1.0, status=1.0)
     tail = get_family("negative_binomial").log_density(rows, eta, {"theta": theta})
     (score,) = sym.gradient(tail, [eta])
     found = sym.evaluator([tail, score, *sym.gradient(score, [eta])], [eta])(at)
