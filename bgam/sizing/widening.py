@@ -25,6 +25,8 @@ MOST_ROUNDS = 20
 # Censored rows fit any mean that is far enough out, and under a wide prior that region outweighs a
 # few exact rows. So there the unpenalised coefficients' SD starts at this many prior scales.
 CENSORED_SD = 2.5
+# A fall in the log-likelihood that is more than the search's own error.
+FALL = 0.01
 
 
 def widened(spec: Specification) -> Specification:
@@ -35,16 +37,24 @@ def widened(spec: Specification) -> Specification:
     sizes = {p.key for p in spec.parameters if p.name in names} - spec.chosen_keys
     sizes -= {p.key for prior in spec.term_priors if prior.bends for p in prior.term.penalties}
     free = [name for name in spec.design.predictors if name not in spec.unpenalised_sds]
-    if spec.response.status is not None and "mu" in free:
+    censored = spec.response.status is not None
+    if censored and "mu" in free:
         start = {"mu": CENSORED_SD * spec.prior_scale}
         spec = replace(spec, unpenalised_sds={**spec.unpenalised_sds, **start})
-    sound = spec
+    first = sound = spec
+    to_beat = -np.inf
     for _ in range(MOST_ROUNDS):
         try:
             with one_blas_thread():
                 model, state, _ = find_mode(spec.without_shapes())
         except BgamError:
             break  # If even the first round fails, the sampler will say why.
+        if state.mode.loglik < to_beat - FALL:
+            # The mean only follows its prior outwards, while the spread grows to cover the few
+            # exact rows. The data did not ask for that, so start again and hold that prior.
+            free.remove("mu")
+            spec, sound, to_beat = first, first, -np.inf
+            continue
         sound, delta = spec, state.mode.delta[model.layout.place]
         distances = {name: model.coordinates.distance(name, delta) for name in free}
         wider = {
@@ -52,6 +62,7 @@ def widened(spec: Specification) -> Specification:
             for name, distance in distances.items()
             if distance > FARTHEST
         }
+        to_beat = state.mode.loglik if censored and "mu" in wider else -np.inf
         # These wait their turn, or a curve would make up for a line that is held back.
         parameters = tuple(
             _admitting(p, state.hyper[p.key]) if p.key in sizes and not wider else p

@@ -207,6 +207,15 @@ def test_a_group_that_is_wholly_censored_is_not_pushed_far_beyond_the_limit():
     assert found["lower"] < 3 < found["upper"] < 15
 
 
+def test_a_few_exact_counts_do_not_let_the_prior_run_off():
+    case = generate_truth(39, 101)
+    assert (case.data["status"] == "none").sum() == 4
+    with pytest.warns(bgam.BgamWarning, match="Separation"):
+        fit = bgam.Model(data=case.data, **case.arguments).fit(seed=1, progressbar=False)
+    found, truth = fit.predict().to_frame(), case.mean(case.data)
+    assert np.mean((found["lower"] < truth) & (truth < found["upper"])) > 0.85
+
+
 def test_counts_so_large_that_rounding_shows_in_their_density():
     case = generate_truth(21, 284)
     assert case.data["y"].max() > 1e10
