@@ -188,3 +188,21 @@ def test_the_null_deviance_is_that_of_a_weighted_constant_and_the_offset():
     fit = bgam.Model("y ~ s(x) + offset(o)", data, weights="w").fit("reml")
     null = np.linalg.lstsq(np.sqrt(data[["w"]]), np.sqrt(data["w"]) * (data["y"] - data["o"]))[1]
     assert fit.deviance_explained == pytest.approx(1 - fit.deviance / null[0])
+
+
+@pytest.mark.parametrize("mean", ["1", "t"])
+def test_a_formula_for_sigma_weights_the_deviance_beside_correlated_errors(mean):
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"id": np.repeat(np.arange(40), 6), "t": np.tile(np.arange(6), 40)})
+    data["y"] = rng.normal(data["t"], np.exp(data["t"] / 2))
+    errors = bgam.correlation.ARMA(time="t", group="id")
+    fit = bgam.Model([f"y ~ {mean}", "sigma ~ t"], data, correlation=errors).fit("reml")
+    mu, sigma = (
+        fit.predict(parameter=name, scale="link").to_frame()["estimate"] for name in ("mu", "sigma")
+    )
+    weights = np.exp(-2 * sigma)
+    deviance, null = (
+        weights @ (data["y"] - level) ** 2 for level in (mu, np.average(data["y"], weights=weights))
+    )
+    assert fit.deviance == pytest.approx(deviance)
+    assert fit.deviance_explained == pytest.approx(1 - deviance / null, abs=1e-6)

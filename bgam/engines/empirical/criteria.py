@@ -57,7 +57,6 @@ def criteria_of(
     spec = criterion.spec
     family, rows, eta = spec.family, spec.response.rows, etas["mu"]
     n, values = spec.copies.sum(), spec.family_values(state.hyper, etas)
-    deviance = float(family.deviance(rows, eta, values).sum())
     key = family.dispersion
     if isinstance(criterion.model.likelihood, NormalLikelihood):
         squares = criterion.model.likelihood.squares(state.hyper, state.mode.delta)
@@ -73,8 +72,7 @@ def criteria_of(
     df += sum(parameter.key not in spec.term_keys for parameter in spec.parameters)
     criteria = {
         **information_criteria(spec, loglik, df),
-        "deviance": deviance,
-        "null_deviance": _null_deviance(spec, values),
+        **deviances(spec, eta, values),
         "scale": family.scale(point) if key in point else 1.0,
     }
     return {name: float(value) for name, value in criteria.items()}
@@ -86,8 +84,14 @@ def information_criteria(spec: Specification, loglik: float, df: float) -> dict[
     return {"loglik": loglik, "df": df, "aic": 2 * df - 2 * loglik, "bic": bic}
 
 
+def deviances(spec: Specification, eta: Floats, values: dict[str, Floats]) -> dict[str, float]:
+    """Return the deviance of a predictor and that of a constant, at the family's `values`."""
+    deviance = float(spec.family.deviance(spec.response.rows, eta, values).sum())
+    return {"deviance": deviance, "null_deviance": _null_deviance(spec, values)}
+
+
 def _null_deviance(spec: Specification, values: dict[str, Floats]) -> float:
-    """Return the least deviance of a constant plus the offset, by successive parabolas."""
+    """Return the least deviance of a constant plus the offset."""
     family, rows = spec.family, spec.response.rows
     offset = spec.design.offset(spec.design.table)
     constants, design = family.null_extras(spec.response), spec.design
@@ -102,7 +106,8 @@ def _null_deviance(spec: Specification, values: dict[str, Floats]) -> float:
         return total if np.isfinite(total) else np.inf
 
     if (normal := spec.normal_response) is not None:
-        return deviance(float((normal - offset) @ rows.weights / np.sum(rows.weights)))
+        return deviance(float(np.average(normal - offset, weights=rows.weights)))
+    # Successive parabolas, from the better of two starts.
     # Without an offset, the second is the answer for any exponential family.
     with np.errstate(all="ignore"):
         pooled = family.link.link(np.average(rows.y, weights=spec.counts))

@@ -8,7 +8,7 @@ from scipy import linalg
 
 from bgam.arrays import Floats
 from bgam.covariance import Covariance
-from bgam.engines.empirical.criteria import information_criteria
+from bgam.engines.empirical.criteria import deviances, information_criteria
 from bgam.engines.empirical.uncertainty import covariance_root, unit_rows
 from bgam.engines.spread import Settled
 from bgam.errors import BgamError, Problem, listing
@@ -75,6 +75,8 @@ def with_spread(found: Settled, reduced: NormalPosterior, interval: Interval) ->
         criteria["score"] += found.volume(found.logs)
     df = criteria["df"] - len(spread.keys) + float(edf.sum())
     criteria |= information_criteria(spec, criteria["loglik"], df)
+    etas = {name: spec.design.linear_predictor(name, mean) for name in spec.design.predictors}
+    criteria |= deviances(spec, etas["mu"], spec.family_values(point, etas))
     small = reduced.small_sample
     assert small is not None
     return replace(
