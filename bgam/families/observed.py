@@ -11,8 +11,10 @@ from bgam.families.response import INTERVAL, Rows
 def observe(name: str, kind: Any, arguments: dict[str, Any], rows: Rows, dims: Any) -> Any:
     """Observe `rows` under ``kind(**arguments)``, wrapped only as far as the data need."""
     y, weights, status = rows.y, rows.weights, rows.status
+    # PyMC narrows integers to 32 bits, but casts floats straight to the distribution's type.
+    observed = y.astype(float)
     if status is None and np.all(weights == 1):
-        return kind(name, **arguments, observed=y, dims=dims)
+        return kind(name, **arguments, observed=observed, dims=dims)
 
     def exact(*values: Any) -> Any:
         """Take the arguments in order, then the size."""
@@ -39,4 +41,6 @@ def observe(name: str, kind: Any, arguments: dict[str, Any], rows: Rows, dims: A
         return weights * density
 
     # Predictive draws come from `exact`: the limits of rows that were not censored are unknown.
-    return pm.CustomDist(name, *arguments.values(), dist=exact, logp=logp, observed=y, dims=dims)
+    return pm.CustomDist(
+        name, *arguments.values(), dist=exact, logp=logp, observed=observed, dims=dims
+    )

@@ -190,3 +190,11 @@ def test_pymc_samples_a_model_whose_labels_hold_commas():
     expected = ours.predict().to_frame()
     gaps = (theirs.predict().to_frame()["estimate"] - expected["estimate"]) / expected["sd"]
     assert gaps.abs().max() < 0.6  # four Monte Carlo errors at an ESS of 50
+
+
+@pytest.mark.parametrize("weights", [None, "w"])
+@pytest.mark.parametrize("family", ["poisson", "negative_binomial", "zero_inflated_poisson"])
+def test_counts_in_the_billions_reach_pymc_whole(family, weights):
+    data = {"y": np.array([0, 3, 8, 5_712_000_000, 4_603_000_000]), "w": [1, 2, 1, 2, 1]}
+    model = Model("y ~ 1", data, family, weights=weights).to_pymc()
+    assert_array_equal(model.rvs_to_values[model.observed_RVs[0]].eval(), data["y"])
