@@ -25,6 +25,8 @@ FINEST, MANY_CELLS = 1024, 40
 MOST_WAVES, SETS = 256, 8
 # The chance of a false alarm in a summary, for each smooth.
 CLEAR = 1e-4
+# A free value in every cell must add this to twice the log-likelihood, or there is nothing to fit.
+LEAST_GAIN = 1.0
 
 
 class Scores(NamedTuple):
@@ -107,19 +109,26 @@ def misfit(spec: Specification, term: SmoothTerm, given: Scores) -> Misfit:
         return Misfit()
     if term.entries:
         return Misfit(*summed_misfit(spec, term, given.own, given.unit))
-    x, copies, (scores, unit, _) = [each.values(table) for each in numeric], spec.copies, given
+    x, copies = [each.values(table) for each in numeric], spec.copies
+    scores, unit, curvature = given
     if isinstance(term.by, Numeric):
         by = term.by.values(table)
-        scores, unit = scores * by, unit * by**2
+        scores, unit, curvature = scores * by, unit * by**2, curvature * by**2
     elif term.by is not None:
         own = np.flatnonzero(term.covers(table))
-        scores, unit, copies, *x = (values[own] for values in (scores, unit, copies, *x))
+        scores, unit, curvature, copies, *x = (
+            values[own] for values in (scores, unit, curvature, copies, *x)
+        )
     side = max(round(min(FINEST, copies.sum()) ** (1 / len(numeric))), 1)
     places, shape = zip(*(_cells(column, side) for column in x), strict=True)
     cells = np.ravel_multi_index(places, shape) if len(x) > 1 else places[0]
-    total, information = (np.bincount(cells, part, math.prod(shape)) for part in (scores, unit))
+    total, information, bend = (
+        np.bincount(cells, part, math.prod(shape)) for part in (scores, unit, abs(curvature))
+    )
     filled = information > 1e-9 * information.max()
-    if not total[filled].any():
+    # The test has no scale, so it would find a pattern in the vanishing residuals of rows that
+    # are predicted perfectly.
+    if np.sum(total[filled] ** 2 / np.maximum(bend[filled], np.finfo(float).tiny)) < LEAST_GAIN:
         return Misfit()
     unit = np.where(filled, information, np.inf)
     waves = scipy.fft.dctn((total / np.sqrt(unit)).reshape(shape), norm="ortho").ravel() ** 2

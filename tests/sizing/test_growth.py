@@ -375,3 +375,15 @@ def test_a_gentle_levelling_is_not_taken_for_a_steep_start():
         return "graded" in repr(bgam.Model("y ~ s(x)", data))
 
     assert sum(map(is_graded, range(20))) <= 4
+
+
+@pytest.mark.parametrize("family", ["binomial", "poisson"])
+def test_a_group_without_events_has_no_pattern_to_miss(family):
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"x": rng.uniform(size=1200), "g": ["a", "b"] * 600})
+    data["y"] = (data["g"] == "a") * rng.binomial(1, 0.5 + 0.45 * np.sin(30 * data["x"]))
+    with pytest.warns(bgam.BgamWarning, match="Separation"):
+        fit = bgam.Model("y ~ g + s(x, by=g, k=5)", data, family=family).fit("reml")
+        notes = " ".join(fit.summary()["Notes"])
+    assert "s(x):g[a] limits the fit" in notes
+    assert "s(x):g[b] limits the fit" not in notes
