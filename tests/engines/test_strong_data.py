@@ -210,8 +210,10 @@ def test_a_group_that_is_wholly_censored_is_not_pushed_far_beyond_the_limit():
 def test_a_few_exact_counts_do_not_let_the_prior_run_off():
     case = generate_truth(39, 101)
     assert (case.data["status"] == "none").sum() == 4
+    # Many rows share one lower limit, whose Monte Carlo error at the default draws can cross them.
     with pytest.warns(bgam.BgamWarning, match="Separation"):
-        fit = bgam.Model(data=case.data, **case.arguments).fit(seed=1, progressbar=False)
+        model = bgam.Model(data=case.data, **case.arguments)
+        fit = model.fit(seed=1, draws=4000, progressbar=False)
     found, truth = fit.predict().to_frame(), case.mean(case.data)
     assert np.mean((found["lower"] < truth) & (truth < found["upper"])) > 0.85
 
