@@ -23,6 +23,8 @@ class Signed:
     ----------
     index
         Their positions among all the coefficients.
+    steps
+        Which of the variables are a walk's steps. The others are the curves' sizes.
     """
 
     def __init__(self, spec: Specification) -> None:
@@ -30,6 +32,7 @@ class Signed:
         places = [where.start + j for term, where in pairs for j in range(term.signed)]
         self.index: Ints = np.array(places, np.int64)
         terms = [term for term in spec.design.terms if term.signed]
+        self.steps = np.array([j < t.signed - 1 for t in terms for j in range(t.signed)], bool)
         self._terms = [
             (Shaped(term), span, spec.scale_of(term.predictor))
             for term, span in zip(terms, spans([term.signed for term in terms]), strict=True)

@@ -14,7 +14,7 @@ from bgam.engines.joint.anchor import first_anchor
 from bgam.engines.joint.graph import Graph
 from bgam.engines.joint.model import JointModel
 from bgam.engines.names import draws_attributes
-from bgam.engines.nuts.sampling import SHAPED, TUNE, run_checked, settings_for
+from bgam.engines.nuts.sampling import TUNE, run_checked, settings_for
 from bgam.engines.part import JointDraws
 from bgam.engines.pymc.definition import free_draws
 from bgam.engines.shapes import Signed
@@ -26,6 +26,8 @@ with announce():
     from bgam.engines.joint.target import JointTarget
 
 ACCEPT, EXPLORATIONS = 0.9, 3
+# A shape's posterior is far from normal on any number of rows.
+SHAPED = 0.99
 # Where a mixture's curves cross, each way of joining them up is a mode.
 SEARCHES = 12
 # The R-hat beyond which the chains disagree about a single row.

@@ -13,8 +13,6 @@ from bgam.engines.nuts.packed import Packed
 from bgam.errors import BgamError
 from bgam.progress import progress_bar
 
-# A step turns the point by this angle. Near half a turn it would only flip the point's sign.
-LONGEST_STEP = 1.3
 # A trajectory doubles at most so many times.
 DEEPEST = 10
 # ArviZ's names for nutpie's statistics.
@@ -65,7 +63,7 @@ def run_chains(
         maxdepth=settings.depth,
         # The target is nearly standard normal, and this integrator follows that part exactly.
         exact_normal_trajectory=True,
-        max_step_size=LONGEST_STEP,
+        max_step_size=target.longest_step(settings.target_accept),
         progress_bar=False,
         progress_callback=report if settings.progressbar else None,
         return_raw_trace=True,

@@ -29,6 +29,8 @@ from bgam.symbolic.program import assemble
 
 # So many directions may be stretched, and more while that costs less than reading the rows.
 FEWEST = 8
+# A step turns the point by this angle. Near half a turn it would only flip the point's sign.
+LONGEST_STEP = 1.3
 
 
 class Packed(ABC):
@@ -116,6 +118,10 @@ class Packed(ABC):
     @abstractmethod
     def _weights(self) -> Floats:
         """Return the prior precision's weights at the anchor, on the scale of its ``X'WX``."""
+
+    def longest_step(self, accept: float) -> float:
+        """Return the limit on a step, in a run that aims for some acceptance rate."""
+        return LONGEST_STEP
 
     def _bend(self) -> records.Bend:
         """Return the map from the transport's coordinates to the likelihood's, if they differ."""

@@ -19,7 +19,7 @@ from bgam.threads import available_cores, one_blas_thread
 with announce():
     from bgam.engines.nuts.chains import DEEPEST, Settings, run_chains
     from bgam.engines.nuts.packed import Packed
-    from bgam.engines.nuts.shaped import ShapedTarget
+    from bgam.engines.nuts.shaped import ACCEPT, ShapedTarget
     from bgam.engines.nuts.stages import is_crossed
     from bgam.engines.nuts.target import Target
 
@@ -32,8 +32,6 @@ FEW_ROWS = 300
 FEW_STEPS = 40
 # A hyperparameter crawls if its successive draws have this correlation.
 CRAWLING = 0.75
-# A shape's posterior is far from normal on any number of rows.
-SHAPED = 0.99
 # Until the scales are adapted, a few trajectories run to their limit. Beside many levels those
 # would be a fifth of the work, so a first run there has this limit on the doublings.
 SHALLOW = 6
@@ -66,7 +64,7 @@ def sample(
     size = spec.design.size + len(spec.parameters) + len(spec.response.y) * spec.latent
     careful = len(spec.response.y) <= FEW_ROWS or not spec.normal_priors
     careful |= any(term.field for term in spec.design.terms)
-    accept = target_accept or (SHAPED if spec.shaped else 0.9 if careful else 0.8)
+    accept = target_accept or (ACCEPT if spec.shaped else 0.9 if careful else 0.8)
     settings = settings_for(size, draws, chains, tune, cores, accept, progressbar)
     # The chains are the parallelism: BLAS threads would only fight them for the cores.
     with one_blas_thread(), announce():

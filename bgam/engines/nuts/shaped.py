@@ -10,6 +10,7 @@ from types import SimpleNamespace
 from typing import override
 
 import numpy as np
+from scipy import linalg
 
 from bgam import symbolic as sym
 from bgam.arrays import Floats
@@ -28,6 +29,11 @@ from bgam.specification import Specification
 
 # At most so many unpenalised coordinates move with one shape.
 MOST_FOLLOWING = 6
+# A walk's slopes are damped to no less than this share.
+LEAST_TRUST = 0.3
+# The acceptance rate that a shape needs, and the longest step at that rate. A nearly straight curve
+# accepts far longer ones, which diverge on its rare visits to a rough one.
+ACCEPT, CAREFUL_STEP = 0.97, 0.15
 # NumPy's functions for arrays of expressions.
 SYMBOLIC = SimpleNamespace(
     exp=np.frompyfunc(sym.exp, 1, 1),
@@ -61,11 +67,12 @@ class ShapedTarget(Target):
         sampled[:, own] = normal
         # The information and the score in the sampled coordinates, averaged over the draws.
         inner = shear[:, own].T @ system.border @ shear[:, own]
-        mean, information = np.zeros((2, len(own), len(own)))
-        for score, slopes in zip(scores, map(signed.slopes, normal), strict=True):
-            score[own] = score[own] @ slopes
-            mean += slopes / len(beta)
-            information += slopes.T @ inner @ slopes / len(beta)
+        slopes = np.array([signed.slopes(draw) for draw in normal])
+        prior = (anchor_weights(model, linear)[0] @ model.components.diagonals)[own]
+        walks = slopes[..., signed.steps]
+        slopes[..., signed.steps] = walks @ _damping(walks.mT @ inner @ walks, prior[signed.steps])
+        scores[:, own] = np.einsum("dc,dcv->dv", scores[:, own], slopes)
+        mean, information = slopes.mean(axis=0), (slopes.mT @ inner @ slopes).mean(axis=0)
         change = shear.copy()
         change[:, own] = shear[:, own] @ mean
         border = change.T @ system.border @ change
@@ -116,6 +123,10 @@ class ShapedTarget(Target):
         return self.model.to_beta(delta)
 
     @override
+    def longest_step(self, accept: float) -> float:
+        return CAREFUL_STEP * ((1 - accept) / (1 - ACCEPT)) ** 0.25
+
+    @override
     def _mean(self) -> Floats:
         return self._middle
 
@@ -138,6 +149,22 @@ class ShapedTarget(Target):
             code([prior, *after], before),
             code(sym.gradient(linear, before), [*before, *pulls]),
         )
+
+
+def _damping(informations: Floats, prior: Floats) -> Floats:
+    """Return the map that damps a walk's slopes, by the share of its information that is usual.
+
+    Much of the mean information comes from the few draws at the edge of a flat stretch, and a
+    transport that believed it would leave a funnel with ``tau``. The mean of the variances, given
+    the `prior` precisions, hardly sees those draws. In a normal posterior the two agree.
+    """
+    sds, one = prior**-0.5, np.eye(len(prior))
+    precisions = informations * sds * sds[:, None] + one
+    usual = np.linalg.inv(np.linalg.inv(precisions).mean(axis=0))
+    # Where the data say nothing, the share is 1.
+    shares, vectors = linalg.eigh(usual - 0.999 * one, precisions.mean(axis=0) - 0.999 * one)
+    vectors *= sds[:, None]
+    return vectors * np.maximum(shares, LEAST_TRUST) @ np.linalg.inv(vectors)
 
 
 def _shear(model: LatentModel, information: Floats) -> Floats:
