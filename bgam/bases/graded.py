@@ -11,6 +11,8 @@ from bgam.bases.cubic import interpolating_splines
 
 # A covariate is skewed if half of its distinct values fit in this share of its range.
 CROWDED = 0.1
+# Over many orders of magnitude, half of those fit in this share of theirs. So many can show that.
+STILL_CROWDED, FEWEST = 0.25, 16
 # In a tail, the stiffness grows as this power of the distance from the bulk. At 3, the curve
 # would be as smooth in the covariate's logarithm there as it is in the covariate within the bulk.
 POWER = 2.5
@@ -61,7 +63,7 @@ def stretches(values: Floats) -> tuple[Floats, Floats]:
     kept = values[ranks.round().astype(np.int64)]
     if not is_skewed(values):
         return kept, np.zeros(len(kept) - 1)
-    low, high = _narrowest(kept)
+    low, high = _bulk(kept)
     distances = np.maximum(np.abs(2 * kept - low - high) / (high - low), 1.0)
     # The nearer end counts, so that a curve can turn at once towards a far outlier.
     return kept, POWER * np.log(np.minimum(distances[1:], distances[:-1]))
@@ -71,6 +73,15 @@ def is_skewed(values: Floats) -> bool:
     """Tell whether sorted, distinct values crowd into a small part of their range."""
     low, high = _narrowest(values)
     return len(values) > 3 and bool(high - low < CROWDED * (values[-1] - values[0]))
+
+
+def _bulk(values: Floats) -> tuple[float, float]:
+    """Return the ends of the narrowest half, or of its own, for as long as that is crowded too."""
+    low, high = _narrowest(values)
+    inner = values[(low <= values) & (values <= high)]
+    if len(inner) >= FEWEST and np.ptp(_narrowest(inner)) < STILL_CROWDED * (high - low):
+        return _bulk(inner)
+    return low, high
 
 
 def _narrowest(values: Floats) -> tuple[float, float]:

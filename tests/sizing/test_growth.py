@@ -202,6 +202,19 @@ def test_a_skewed_covariate(sign):
     assert np.mean(shares) > 0.9
 
 
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_covariate_over_many_orders_of_magnitude(sign):
+    shares = []
+    for seed in range(5):
+        data, rng = frame(400, seed)
+        logs = rng.normal(0, 3, 400)
+        data = data.assign(x=sign * np.exp(logs), y=np.sin(logs) + data["noise"])
+        fitted = bgam.Model("y ~ s(x)", data).fit("reml").predict().to_frame()
+        inside = (fitted["lower"] <= np.sin(logs)) & (np.sin(logs) <= fitted["upper"])
+        shares.append(inside[logs < -2].mean())
+    assert np.mean(shares) > 0.75
+
+
 def test_a_far_outlier_leaves_the_curve_free_to_bend():
     data, _ = frame(500)
     truth = waves(data["x"], 2)
