@@ -347,3 +347,10 @@ def test_a_latent_process_makes_up_the_rest_of_a_shaped_curve():
     )
     y, eta = data["y"].to_numpy(), fit.predict(scale="link").draws.to_numpy()
     assert_allclose(np.mean(y * (eta - np.log(y)) ** 2), 1, atol=0.1)
+
+
+def test_the_limits_of_coefficients_follow_the_level_asked_for():
+    fit = Model('y ~ z + s(x, shape="increasing")', DATA).fit("reml")
+    (line,) = [each for each in str(fit.summary(prob=0.5)).splitlines() if each.startswith("  z ")]
+    sd, lower, upper = map(float, line.split()[2:5])
+    assert upper - lower == pytest.approx(2 * stats.norm.ppf(0.75) * sd, 0.1)

@@ -200,3 +200,10 @@ def test_a_search_does_not_crawl_along_the_folds_of_many_subjects(monkeypatch):
     monkeypatch.setattr(search, "_line_search", counted)
     search.minimise(Criterion(spec.without_priors(), "reml"), 0.02)
     assert next(steps) > 5
+
+
+def test_a_search_starts_afresh_if_there_is_no_mode_where_the_pilot_ended():
+    case = known_truths.generate(40, 252)  # Student's t, 81% censored
+    with pytest.warns(bgam.BgamWarning, match="Separation"):
+        fit = bgam.Model(data=case.data, **case.arguments).fit("reml")
+    assert np.isfinite(fit.posterior.centre()).all()

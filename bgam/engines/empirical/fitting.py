@@ -76,7 +76,11 @@ def optimum(spec: Specification, method: str, pilot: Optimum | None = None) -> O
     if criterion.method == method and criterion.spec.likelihood is spec.likelihood:
         return Optimum(criterion, *minimise(criterion, start=state))
     criterion = _criterion(spec, method)
-    return Optimum(criterion, *minimise(criterion, start=state.z))
+    # Without the pilot's priors there may be no mode where it ended.
+    with suppress(NoStartError):
+        return Optimum(criterion, *minimise(criterion, start=state.z))
+    criterion = _criterion(spec, method)
+    return Optimum(criterion, *minimise(criterion))
 
 
 def _reduced(spec: Specification, method: str, tolerance: float = 1e-9) -> Optimum:
@@ -233,7 +237,8 @@ def _steadied(spec: Specification) -> Problem:
     family = spec.family
     causes = [f"the {family.link.name} link takes a mean to the end of its range"]
     causes *= bool(family.walls)
-    causes += [f"the data do not hold {p.key} in place" for p in spec.modelled]
+    if spec.modelled:
+        causes.append(f"the data do not hold {listing(p.key for p in spec.modelled)} in place")
     return Problem(
         f"The likelihood has no clear maximum, as {' or '.join(causes)}. A penalty was added to "
         "give it one, so the estimates and intervals are approximate. NUTS needs no such penalty."

@@ -43,7 +43,7 @@ def coefficients(
         reach = sd * critical_values(df, prob)
         table = np.column_stack([mean, sd, mean - reach, mean + reach])
         if normal.free is not normal:
-            table[:, 1:] = summarise(normal.coefficients(index))[:, 1:]
+            table[:, 1:] = summarise(normal.coefficients(index), prob)[:, 1:]
     else:
         parts = chunks(np.arange(spec.design.size)[index], CHUNK // posterior.size)
         tables = (summarise(Draws(posterior).coefficients(part).T, prob) for part in parts)
