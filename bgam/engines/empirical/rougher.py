@@ -121,7 +121,7 @@ def _columns(
     line = Line(criterion, own, weights, delta, factor)
     taus = state.hyper[parameter.key] / np.sqrt(eased) * np.exp(SHIFTS)
     least = np.interp(np.log(eased) / 2, SHIFTS, line.change) - MISLED
-    change = np.where(line.change < least, np.inf, line.change)
+    change = np.where(_misled(line.change, least), np.inf, line.change)
     shares = special.softmax(parameter.log_prior(taus) + SHIFTS - change)
 
     (axes,) = line.axes
@@ -134,3 +134,12 @@ def _columns(
     # The other coefficients follow by their regression on these, which is the same for any tau.
     given = axes @ factor.root[line.index]
     return factor.root @ (given.T @ (lacking / line.variances[len(SHIFTS) // 2, :, None]))
+
+
+def _misled(change: Floats, least: float) -> Bools:
+    """Mark where a line is below `least`, and all from the brow of its first fall to there."""
+    marked = change < least
+    if (rough := np.flatnonzero(marked & (SHIFTS > 0))).size:
+        rises = np.flatnonzero((np.diff(change, prepend=np.inf) > 0)[: rough[0]])
+        marked[max(rises.max(initial=0), len(SHIFTS) // 2 + 1) :] = True
+    return marked
