@@ -72,6 +72,12 @@ def error(fit: bgam.Fit, data: pd.DataFrame) -> float:
     return float(np.sqrt(np.mean((fitted - data["f"]) ** 2)))
 
 
+def width(curve: bgam.Estimate) -> float:
+    """Return the mean width of the simultaneous band."""
+    band = curve.to_frame(band="simultaneous")
+    return float((band["upper"] - band["lower"]).mean())
+
+
 def score(truth: Truth, data: pd.DataFrame, method: str, seed: int) -> dict[str, Any]:
     """Fit one data set, with the shape and without."""
     method, options = METHODS[method]
@@ -87,6 +93,7 @@ def score(truth: Truth, data: pd.DataFrame, method: str, seed: int) -> dict[str,
         "covered": bool(((band["lower"] <= true) & (true <= band["upper"])).all()),
         "rmse": error(fit, data),
         "free": error(free, data),
+        "width": width(curve) / width(free.curve("x")),
         "clean": not fit.posterior.convergence.get("divergences"),
         "rerun": method == "nuts" and bool(fit.posterior.notes),
         "warned": bool(fit.posterior.problems),

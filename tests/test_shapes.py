@@ -139,8 +139,8 @@ def test_the_estimate_of_empirical_bayes_is_the_nearest_with_the_shape():
     )
     free, x = fit.posterior.free, fit.model.design_matrix().to_numpy()
     scaled = x / np.linalg.norm(x @ free.covariance.factor, axis=1, keepdims=True)
-    own = scaled[:, 1:]
-    nearest = optimize.lsq_linear(own, own @ free.mean[1:], (0, np.inf), method="bvls").x
+    lower = np.r_[-np.inf, np.zeros(x.shape[1] - 1)]
+    nearest = optimize.lsq_linear(scaled, scaled @ free.mean, (lower, np.inf), method="bvls").x[1:]
     assert free.mean.min() < -1e-3
     # The curve is centred, so the intercept has no reason to move.
     assert_allclose(fit.posterior.mean, np.r_[free.mean[0], nearest], atol=1e-5)
@@ -354,3 +354,23 @@ def test_the_limits_of_coefficients_follow_the_level_asked_for():
     (line,) = [each for each in str(fit.summary(prob=0.5)).splitlines() if each.startswith("  z ")]
     sd, lower, upper = map(float, line.split()[2:5])
     assert upper - lower == pytest.approx(2 * stats.norm.ppf(0.75) * sd, 0.1)
+
+
+def test_a_denied_shape_gets_no_spike_where_rows_are_few():
+    rng = np.random.default_rng(0)
+    x = np.r_[rng.beta(1, 1.5, 3000), 1.1, 1.2]
+    data = pd.DataFrame({"x": x, "y": rng.normal(np.sin(2 * np.pi * x) + 8 * x**2)})
+    with pytest.warns(BgamWarning, match="do not have the shape"):
+        fit = Model('y ~ s(x, shape="decreasing")', data).fit("reml")
+    assert np.ptp(fit.curve("x").to_frame()["estimate"]) < 0.01
+
+
+def test_a_sure_rise_is_not_doubted():
+    rng = np.random.default_rng(0)
+    x = rng.gamma(4, 1, 2000)
+    data, end = pd.DataFrame({"x": x, "y": rng.normal(x)}), pd.DataFrame({"x": [x.max()]})
+    free, held = (
+        Model(formula, data).fit("reml").predict(end).to_frame().iloc[0]
+        for formula in ("y ~ s(x)", 'y ~ s(x, shape="increasing")')
+    )
+    assert held["lower"] > free["lower"] - free["sd"]

@@ -1,9 +1,10 @@
 """The curves nearest to a free fit that have a model's shapes, and whether the data allow them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import optimize
+from scipy import linalg, optimize
 from scipy.sparse.csgraph import connected_components
 
 from bgam.arrays import Floats, Ints
@@ -19,6 +20,8 @@ CONTRADICTED = 4.0
 RIDGE = 1e-8
 # A direction with less than this share of the largest SD is rounding error.
 RANK = 1e-11
+# A coefficient that is so many SDs above zero is not doubted, and one SD before that it is fully.
+SURE = 2.0
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -42,11 +45,13 @@ class Cone:
     def nearest(self, free: Floats, caution: Floats | None = None) -> Floats:
         """Project draws of the signed coefficients.
 
-        With `caution`, each is a lasso whose threshold is so many of the draws' SDs.
+        With `caution`, each is a lasso whose threshold, where the sign is in doubt, is so many of
+        the draws' SDs.
         """
         targets, moved = free @ self.root.T, (free < 0).any(axis=1)
         if caution is not None:
             thresholds = (targets @ self.root).std(axis=0)
+            thresholds *= np.clip(SURE - free.mean(axis=0) / free.std(axis=0), 0, 1)
             targets -= np.outer(caution, np.linalg.solve(self.root.T, thresholds))
             moved |= caution > 0
         found = free.copy()
@@ -76,9 +81,8 @@ def impose(
         moves[signed[own]], moves[following] = np.eye(own.sum()), regression[:, own]
         # By their sum alone, curves of related covariates could be traded for each other freely.
         sets = [*numbers[:, None], numbers] if len(numbers) > 1 else [numbers]
-        pairs = (_standardised(design, covariance, each) for each in sets)
-        views = [columns @ moves[index] for columns, index in pairs]
-        root = _root(views, spec.family.frequencies(spec.response).shares(len(views[0])))
+        views, levels = zip(*(_view(design, covariance, each, moves) for each in sets), strict=True)
+        root = _root(views, levels, spec.family.frequencies(spec.response).shares(len(views[0])))
         cone = Cone(signed=signed[own], root=root, following=following, regression=moves[following])
         nearest[cone.signed] = cone.nearest(free[None, cone.signed])[0]
         nearest[following] += cone.regression @ (change := (nearest - free)[cone.signed])
@@ -94,9 +98,15 @@ def impose(
     return nearest, tuple(cones), tuple(problems)
 
 
-def _root(views: list[Floats], shares: Floats) -> Floats:
-    """Return a triangular root of the mean squares of some sets of rows, added up."""
-    roots = np.vstack([np.linalg.qr(view * np.sqrt(shares)[:, None], mode="r") for view in views])
+def _root(views: Sequence[Floats], levels: Sequence[Floats], shares: Floats) -> Floats:
+    """Return a triangular root of the mean squares of some sets of rows, added up.
+
+    What their `levels` can absorb does not count. Otherwise a spike where few rows lie would be a
+    cheap way to shift the rest of a centred curve.
+    """
+    weights = np.sqrt(shares)[:, None]
+    pairs = ((v * weights, linalg.orth(u * weights)) for v, u in zip(views, levels, strict=True))
+    roots = np.vstack([np.linalg.qr(v - u @ (u.T @ v), mode="r") for v, u in pairs])
     ridge = np.sqrt(RIDGE * np.square(roots).sum(axis=0).mean()) * np.eye(roots.shape[1])
     return np.linalg.qr(np.vstack([roots, ridge]), mode="r")
 
@@ -110,8 +120,10 @@ def _overlapping(design: Design) -> list[Ints]:
     return [numbers[groups == group] for group in range(count)]
 
 
-def _standardised(design: Design, covariance: Covariance, numbers: Ints) -> tuple[Floats, Ints]:
-    """Return the columns of some terms and of the unpenalised ones, and their coefficients' places.
+def _view(
+    design: Design, covariance: Covariance, numbers: Ints, moves: Floats
+) -> tuple[Floats, Floats]:
+    """Return what `moves` do to some terms plus the unpenalised ones, and the latter's columns.
 
     Each row is in its standard errors. In the posterior's own metric a projected curve would only
     touch its limit here and there, and a flat stretch would never be flat.
@@ -121,4 +133,6 @@ def _standardised(design: Design, covariance: Covariance, numbers: Ints) -> tupl
     index = np.r_[*(design.slices[n] for n in (*numbers, *others))]
     columns = np.hstack([design.training[n] for n in (*numbers, *others)])
     variance = covariance.spread(columns, index)[0]
-    return columns / np.sqrt(np.where(variance > 0, variance, np.inf))[:, None], index
+    columns /= np.sqrt(np.where(variance > 0, variance, np.inf))[:, None]
+    levels = columns[:, sum(design.terms[n].size for n in numbers) :]
+    return columns @ moves[index], levels / np.linalg.norm(levels, axis=0)
