@@ -282,11 +282,11 @@ class Specification:
     @property
     def shaped(self) -> bool:
         """Whether a term is held to a shape."""
-        return any(term.signed for term in self.design.terms)
+        return any(prior.bends for prior in self.term_priors)
 
     def without_shapes(self) -> Specification:
         """Return the model in which the same bases have the usual prior, and may take any shape."""
-        return self._with_normal({term for term in self.design.terms if term.signed})
+        return self._with_normal({prior.term for prior in self.term_priors if prior.bends})
 
     def _with_normal(self, others: set[Term]) -> Specification:
         if not others:
@@ -301,7 +301,7 @@ class Specification:
         usual = {
             p.key: p
             for term in others
-            if term.signed
+            if prior_of(term).bends
             for p in TermPrior(term).parameters(self.scale_of(term.predictor))
         }
         kept = {p.key: p for p in self.parameters if p.key not in lost} | usual

@@ -62,15 +62,15 @@ def impose(
 
     The standard errors are `covariance`'s. `conditional` is the one given the smoothing parameters.
     """
-    design, signed = spec.design, Signed(spec).index
+    design, shapes = spec.design, Signed(spec)
+    signed, owners = shapes.index, shapes.owners
     following, factor = np.delete(np.arange(design.size), signed), conditional.factor
     # All else keeps its distribution given the curves. Random effects and smooths of related
     # covariates must make up for a curve's move, or the fitted values would leave the data.
     sds = np.linalg.norm(factor[signed], axis=1)
     regression = factor[following] @ (np.linalg.pinv(factor[signed] / sds[:, None], RANK) / sds)
-    owners = np.repeat(np.arange(len(design.terms)), [term.signed for term in design.terms])
     nearest, cones, problems = free.copy(), [], []
-    for numbers in _overlapping(design):
+    for numbers in _overlapping(design, np.unique(owners)):
         own = np.isin(owners, numbers)
         moves = np.zeros((design.size, own.sum()))
         moves[signed[own]], moves[following] = np.eye(own.sum()), regression[:, own]
@@ -101,9 +101,8 @@ def _root(views: list[Floats], shares: Floats) -> Floats:
     return np.linalg.qr(np.vstack([roots, ridge]), mode="r")
 
 
-def _overlapping(design: Design) -> list[Ints]:
+def _overlapping(design: Design, numbers: Ints) -> list[Ints]:
     """Group the terms with shapes that add up on some row, and so must move together."""
-    numbers = np.flatnonzero([term.signed for term in design.terms])
     rows = np.array([np.any(design.training[n], axis=1) for n in numbers])
     predictors = np.array([design.terms[n].predictor for n in numbers])
     count, groups = connected_components((rows @ rows.T) & (predictors[:, None] == predictors))

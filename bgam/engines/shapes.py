@@ -1,5 +1,6 @@
 """The coefficients to which a model's shapes give a sign."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -7,13 +8,18 @@ import numpy as np
 
 from bgam.arrays import Floats, Ints
 from bgam.bases.product import spans
-from bgam.design.term_priors.shaped import Shaped
+from bgam.design.term_priors import prior_of
+from bgam.design.term_priors.bent import BentPrior
 from bgam.posterior import Posterior
 from bgam.specification import Specification
 
 STEP = 1e-6
-# In units of the prior scale, the tau of a curve that is as good as straight.
-STRAIGHT = 1e-4
+
+
+def bent_priors(spec: Specification) -> dict[int, BentPrior]:
+    """Return the priors that bend, by their terms' numbers."""
+    priors = enumerate(map(prior_of, spec.design.terms))
+    return {number: prior for number, prior in priors if isinstance(prior, BentPrior)}
 
 
 class Signed:
@@ -21,21 +27,22 @@ class Signed:
 
     Attributes
     ----------
-    index
-        Their positions among all the coefficients.
+    index, owners
+        Their positions among all the coefficients, and their terms' numbers.
     steps
-        Which of the variables are a walk's steps. The others are the curves' sizes.
+        Which of the variables are a walk's steps.
     """
 
     def __init__(self, spec: Specification) -> None:
-        pairs = zip(spec.design.terms, spec.design.slices, strict=True)
-        places = [where.start + j for term, where in pairs for j in range(term.signed)]
+        priors, slices = bent_priors(spec), spec.design.slices
+        counts = [prior.signed for prior in priors.values()]
+        places = [slices[n].start + j for n, prior in priors.items() for j in range(prior.signed)]
         self.index: Ints = np.array(places, np.int64)
-        terms = [term for term in spec.design.terms if term.signed]
-        self.steps = np.array([j < t.signed - 1 for t in terms for j in range(t.signed)], bool)
+        self.owners: Ints = np.repeat(list(priors), counts)
+        self.steps = np.array([step for prior in priors.values() for step in prior.steps], bool)
         self._terms = [
-            (Shaped(term), span, spec.scale_of(term.predictor))
-            for term, span in zip(terms, spans([term.signed for term in terms]), strict=True)
+            (prior, span, spec.scale_of(prior.term.predictor))
+            for prior, span in zip(priors.values(), spans(counts), strict=True)
         ]
 
     def of(self, normal: Any, xp: Any = np) -> Any:
@@ -50,6 +57,11 @@ class Signed:
     def variables(self, positive: Floats) -> Floats:
         """Invert `of`, for draws without a zero."""
         return np.hstack([p.unbend(positive[:, span] / scale) for p, span, scale in self._terms])
+
+    def starts(self, normal: Floats) -> Iterator[tuple[str, Floats]]:
+        """Yield each hyperparameter's key and rough values, for draws of the variables."""
+        for prior, span, _ in self._terms:
+            yield from prior.start(normal[:, span]).items()
 
     def applied(self, beta: Floats) -> Floats:
         """Return all the coefficients, given them with the variables in the place of these."""
@@ -67,11 +79,12 @@ def as_free(spec: Specification, posterior: Posterior) -> tuple[Specification, P
     if not spec.shaped or (sampled := posterior.sampled) is None:
         return spec.without_shapes(), posterior
     squares: dict[str, list[Floats]] = {}
-    for term, where in zip(spec.design.terms, spec.design.slices, strict=True):
-        if term.signed:
-            (penalty,), beta = term.penalties, sampled.beta[:, where]
-            square = np.vecdot(beta @ penalty.matrix, beta) / penalty.rank
-            least = (STRAIGHT * spec.scale_of(term.predictor)) ** 2
-            squares.setdefault(penalty.key, []).append(np.maximum(square, least))
+    for number, prior in bent_priors(spec).items():
+        beta, scale = (
+            sampled.beta[:, spec.design.slices[number]],
+            spec.scale_of(prior.term.predictor),
+        )
+        for key, square in prior.free_variances(beta, scale).items():
+            squares.setdefault(key, []).append(square)
     taus = {key: np.sqrt(np.mean(own, axis=0)) for key, own in squares.items()}
     return spec.without_shapes(), replace(sampled, hyper={**sampled.hyper, **taus})

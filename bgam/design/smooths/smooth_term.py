@@ -103,12 +103,6 @@ class SmoothTerm(Term):
         """Whether it is held to be convex or concave."""
         return not {"convex", "concave"}.isdisjoint(self.shape)
 
-    @property
-    def signed(self) -> int:
-        """How many of the coefficients, from the first on, the shape keeps from being negative."""
-        sloped = len(self.shape) - self.curved
-        return self.penalties[0].rank + sloped if self.distribution == "shaped" else 0
-
     @cached_property
     def functions(self) -> Functions:
         """The term's columns as functions of `covariates`, before ``by`` is applied."""

@@ -9,24 +9,22 @@ from bgam.design.term_priors.student import CorrelatedStudent, Student
 from bgam.design.terms.term import Term
 from bgam.errors import unknown
 
-# By whether a level's effects are correlated, and then by the formula's ``dist=``.
+# By whether a level's effects are correlated, and then by the term's `distribution`.
 PRIORS: dict[bool, dict[str, type[TermPrior]]] = {
-    False: {"gaussian": TermPrior, "student": Student, "replaced": Replaced},
+    False: {"gaussian": TermPrior, "student": Student, "replaced": Replaced, "shaped": Shaped},
     True: {"gaussian": Correlated, "student": CorrelatedStudent, "replaced": CorrelatedReplaced},
 }
 
 
 def check_offered(label: str, distribution: str) -> None:
     """Refuse a ``dist=`` that a formula cannot ask for."""
-    offered = [name for name, kind in PRIORS[False].items() if kind.known]
+    offered = [name for name, kind in PRIORS[False].items() if kind.offered]
     if distribution not in offered:
         raise unknown(f"distribution for {label},", distribution, offered)
 
 
 def prior_of(term: Term) -> TermPrior:
     """Return the prior of a term that has penalties."""
-    if term.distribution == "shaped":
-        return Shaped(term)
     kinds = PRIORS[term.correlated]
     if term.distribution not in kinds:
         check_offered(term.label, term.distribution)

@@ -29,16 +29,18 @@ class TermPrior:
     ----------
     known
         Whether the distribution is known at all.
+    offered
+        Whether a formula may ask for it by ``dist=``.
     bends
-        Whether the normal prior is exactly that of other variables, which `bend` makes into the
-        coefficients.
+        Whether it is a `BentPrior`: the normal prior is exactly that of other variables, which
+        `bend` makes into the coefficients.
     joint_prior, joint
         The default prior that some hyperparameters have together, if any, and those.
     guarded
         The keys of hyperparameters whose bounds can trap a search for the optimum.
     """
 
-    gaussian = known = True
+    gaussian = known = offered = True
     bends = False
     joint_prior: Prior | None = None
     joint: tuple[Parameter, ...] = ()

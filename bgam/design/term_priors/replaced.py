@@ -9,7 +9,7 @@ from bgam.design.term_priors.correlated import Correlated
 class Replaced(TermPrior):
     """The draws of the coefficients and hyperparameters stand, and nothing else follows."""
 
-    gaussian = known = False
+    gaussian = known = offered = False
 
     @property
     def notes(self) -> tuple[str, ...]:

@@ -5,8 +5,9 @@ from typing import Any, override
 
 import numpy as np
 
-from bgam.arrays import Floats
-from bgam.design.term_priors.base import HyperValues, TermPrior
+from bgam.arrays import Bools, Floats
+from bgam.design.term_priors.base import HyperValues
+from bgam.design.term_priors.bent import BentPrior
 from bgam.errors import BgamError
 from bgam.priors import Parameter, Prior
 
@@ -20,19 +21,30 @@ FLAT_SLOPE, FLAT_CURVATURE = 0.4, 0.1
 SLOPE_SD, CURVATURE_SD = Prior("Exponential", lam=0.6), Prior("Gamma", alpha=10, beta=2)
 # A floor under that SD, which keeps the precision within rounding's reach.
 STILL = 1e-3
+# In units of the prior scale, the tau of a curve that is as good as straight.
+STRAIGHT = 1e-4
 
 
-class Shaped(TermPrior):
-    """The normal prior is that of variables, which `bend` turns into the signed coefficients.
+class Shaped(BentPrior):
+    """The variables are the walk's steps and the curve's size.
 
-    They are the walk's steps and the curve's size. Apart, these leave the sampler no narrow, curved
-    ridge. The size can be exactly zero, and so can the derivative on any stretch: otherwise every
-    band would report a rise where there is none. The straight line of a pair of shapes is the
-    walk's last place, as it hardly differs from a bend at the curve's flatter end.
+    Apart, these leave the sampler no narrow, curved ridge. The size can be exactly zero, and so can
+    the derivative on any stretch: otherwise every band would report a rise where there is none.
+    The straight line of a pair of shapes is the walk's last place, as it hardly differs from a bend
+    at the curve's flatter end.
     """
 
-    gaussian, bends = False, True
     term: Any  # A smooth, whose class lies above this layer.
+
+    @property
+    @override
+    def signed(self) -> int:
+        return self.term.penalties[0].rank + len(self.term.shape) - self.term.curved
+
+    @property
+    @override
+    def steps(self) -> Bools:
+        return np.arange(self.signed) < self.signed - 1
 
     @override
     def require_gaussian(self, what: str, remedy: str = "Work from the draws") -> None:
@@ -58,14 +70,13 @@ class Shaped(TermPrior):
         splines = self.term.basis.evaluate(x, (order,))[:, :count]
         heights = np.abs(splines).max(axis=0)
         shares = np.linalg.lstsq(splines / heights, np.ones(len(x)))[0] / heights
-        shares = np.append(shares, shares.sum())[: self.term.signed]
+        shares = np.append(shares, shares.sum())[: self.signed]
         return shares / shares.sum()
 
     @cached_property
     def simplified(self) -> tuple[Floats, Floats, bool]:
         """The steps' precision, and then the size's."""
-        count = self.term.signed
-        steps = np.diag(np.arange(count) < count - 1)
+        count, steps = self.signed, np.diag(self.steps)
         # At this scale tau is the walk's root-mean-square SD about its mean.
         walk, size = steps * (count - 1 / count) / 6, (np.eye(count) - steps) / SIZE_SD**2
         return np.eye(self.term.width), np.stack([walk, size]), True
@@ -74,16 +85,27 @@ class Shaped(TermPrior):
         (tau,) = self.taus(hyper)
         return [1.0 / (tau * tau + STILL**2), 1.0]
 
+    @override
     def bend(self, normal: Any, scale: float, xp: Any) -> Any:
-        """Return the signed coefficients along the last axis, given a large effect's size."""
         walk, even = xp.cumsum(normal[..., :-1], axis=-1), self._even[:, None]
         grown = xp.exp(xp.concatenate([0.0 * walk[..., :1], walk], axis=-1))
         kept = xp.maximum(grown - grown @ even * self._flat, 0.0)
         root = xp.maximum(normal[..., -1:] + SIZE, 0.0)
         return kept * self._even * (root * root * root * scale / (kept @ even))
 
+    @override
     def unbend(self, positive: Floats) -> Floats:
-        """Invert `bend`, for draws without a zero."""
         size = positive.sum(axis=1, keepdims=True)
         logs = np.log(positive / (size * self._even) + self._flat / (1 - self._flat))
         return np.hstack([np.diff(logs), np.cbrt(size) - SIZE])
+
+    @override
+    def start(self, normal: Floats) -> dict[str, Floats]:
+        (penalty,), walk = self.term.penalties, self.simplified[1][0]
+        return {penalty.key: np.sqrt(np.vecdot(normal @ walk, normal) / self.signed)}
+
+    @override
+    def free_variances(self, beta: Floats, scale: float) -> dict[str, Floats]:
+        (penalty,) = self.term.penalties
+        square = np.vecdot(beta @ penalty.matrix, beta) / penalty.rank
+        return {penalty.key: np.maximum(square, (STRAIGHT * scale) ** 2)}

@@ -100,11 +100,6 @@ class Term(ABC):
         return self.size - (len(self.field.pins) if self.field else 0)
 
     @property
-    def signed(self) -> int:
-        """How many of the coefficients, from the first on, may not be negative."""
-        return 0
-
-    @property
     def field(self) -> Field | None:
         """The effects of a large map, which are the first coefficients. Its values are sparse."""
         return None

@@ -12,6 +12,7 @@ from bgam.arrays import Floats, Ints
 from bgam.design.term_priors import TermPrior
 from bgam.engines.cones import Cone, impose
 from bgam.engines.empirical.fitting import fit_empirical
+from bgam.engines.shapes import bent_priors
 from bgam.errors import BgamError
 from bgam.posterior import NormalPosterior
 from bgam.specification import Specification
@@ -74,8 +75,7 @@ class ProjectedPosterior(NormalPosterior):
 
 def fit_projected(spec: Specification, **options: Any) -> NormalPosterior:
     """Fit as `fit_empirical` does, and then impose any shapes."""
-    design = spec.design
-    numbers = [number for number, term in enumerate(design.terms) if term.signed]
+    design, numbers = spec.design, list(bent_priors(spec))
     for number in numbers:
         if (key := design.terms[number].penalties[0].key) in spec.fixed:
             raise BgamError(

@@ -93,11 +93,9 @@ class ShapedTarget(Target):
         beta[:, signed.index] = signed.variables(np.abs(beta[:, signed.index]))
         z = anchor.centre + rng.standard_normal((len(beta), len(anchor.centre))) @ anchor.root.T
         z = z[:, [free.keys.index(key) for key in model.keys]]
-        for block in model.coordinates.blocks:
-            if block.term.signed and (key := block.term.penalties[0].key) in model.keys:
-                normal, j = beta[:, block.index[0]], model.keys.index(key)
-                parameter = spec.parameters[j]
-                tau = np.sqrt(np.vecdot(normal @ block.matrices[0], normal) / block.rank)
+        for key, tau in signed.starts(beta[:, signed.index]):
+            if key in model.keys:
+                parameter = spec.parameters[j := model.keys.index(key)]
                 tau = tau.clip(parameter.quantile(0.1), parameter.quantile(0.95))
                 z[:, j] = parameter.unconstrain(tau) + 0.3 * rng.standard_normal(len(z))
         delta = np.broadcast_to(model.to_delta(free.to_beta(mode)), beta.shape)
@@ -170,7 +168,7 @@ def _damping(informations: Floats, prior: Floats) -> Floats:
 def _shear(model: LatentModel, information: Floats) -> Floats:
     """Return the map of the border by which unpenalised coordinates make up for the shapes."""
     shear, place = np.eye(len(information)), model.layout.place
-    for block in (block for block in model.coordinates.blocks if block.term.signed):
+    for block in (block for block in model.coordinates.blocks if block.prior.bends):
         own, free = place[block.index[0]], place[model.coordinates.standard[block.term.predictor]]
         overlap = np.square(information[np.ix_(free, own)]).sum(axis=1)
         free = free[np.argsort(-overlap / (information[free, free] + 1e-300))[:MOST_FOLLOWING]]
