@@ -18,7 +18,7 @@ from bgam.design.design import Design
 from bgam.design.readings import Variable, variables_of
 from bgam.design.roles import Roles
 from bgam.design.smooths.schemes import scheme_of
-from bgam.design.smooths.smooth_term import SmoothRequest
+from bgam.design.smooths.smooth_term import Signs, SmoothRequest
 from bgam.design.terms.coding import code_terms
 from bgam.design.terms.effects import Effect
 from bgam.design.terms.linear import Product
@@ -53,9 +53,7 @@ def with_baseline(penalised: Penalised, column: str, roles: Roles) -> Penalised:
     def is_baseline(item: SmoothRequest | Effect) -> bool:
         if isinstance(item, Effect) or item.grouping or isinstance(item.by, Numeric):
             return False
-        crossed = item.function == "ti" or scheme_of(item.options.get("bs")).zero_sum
-        partial = "ord" in item.options or (crossed and len(item.covariates) > 1)
-        return not partial and any(each.columns == (column,) for each in item.covariates)
+        return item.has_main_effects and any(each.columns == (column,) for each in item.covariates)
 
     if any(map(is_baseline, penalised)):
         return penalised
@@ -104,12 +102,9 @@ def on_log_scale(
     def changed(item: SmoothRequest | Effect) -> SmoothRequest | Effect:
         if isinstance(item, Effect) or "knots" in item.options:
             return item
-        if shape := item.options.get("shape"):
+        if item.shape:
             # A curve rises in log time just where it does in time, but bends otherwise.
-            if (
-                not set(shape) <= {"increasing", "decreasing"}
-                or item.covariates[0].expression != name
-            ):
+            if Signs.of(item.shape).curvature or item.covariates[0].expression != name:
                 return item
             return replace(item, covariates=(replace(item.covariates[0], expression=scaled),))
         named = [b for b in as_tuple(item.options.get("bs")) if b and not scheme_of(b).by_level]

@@ -22,12 +22,12 @@ from bgam.formula.arguments import as_tuple
 def anchored(
     block: Block, request: SmoothRequest, columns: Mapping[str, Column], x: Floats
 ) -> tuple[Block, Floats, Floats]:
-    """Make a block that was learned from `x` zero at ``pc``, as `Block.centred`; add the point."""
+    """Make a block that was learned from `x` zero at ``pc``, as `constrained`; add the point."""
     if request.grouping is not None or scheme_of(request.options.get("bs")).zero_sum:
         raise request.refuse(
             "pc= cannot tie down a curve for each level of this kind. Write s(x, by=g, pc=...)."
         )
-    if _lacks_constant(request):
+    if not request.has_constant:
         raise request.refuse(
             "pc= sets a smooth's constant, and this term has none, so it would bend the fit. "
             f"Leave pc out, or write the whole surface as te({', '.join(request.labels)}, pc=...)."
@@ -45,14 +45,7 @@ def anchored(
     plain = (0,) * x.shape[1]
     values = block.basis.evaluate(np.vstack([point, x[:: len(x) // 50 + 1]]), plain)
     values = values @ block.transform
-    return *block.centred(values[0], float(np.vdot(values, values)) / len(values)), point
-
-
-def _lacks_constant(request: SmoothRequest) -> bool:
-    """Tell whether a tensor product has left the constant out, as an interaction does."""
-    if request.function == "ti":
-        return any(centred in (None, True) for centred in as_tuple(request.options.get("mc", True)))
-    return 0 not in as_tuple(request.options.get("ord", 0))
+    return *block.constrained(values[0], float(np.vdot(values, values)) / len(values)), point
 
 
 def _entries(request: SmoothRequest) -> tuple[Any, ...]:

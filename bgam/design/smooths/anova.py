@@ -73,7 +73,7 @@ def anova_block(product: Block, margins: list[Block], request: SmoothRequest) ->
     null = np.eye(len(kept))[:, np.isin(kept, np.concatenate(free))]
     whole = len(kept) == product.width
     basis = product.basis if whole else product.basis.combine(product.transform[:, kept])
-    return Block(basis, np.eye(len(kept)), penalties, null)
+    return Block(basis, np.eye(len(kept)), penalties, null, centred=not null.shape[1])
 
 
 def _parts(margin: Block, full: bool) -> list[tuple[str, list[int]]]:

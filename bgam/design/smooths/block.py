@@ -28,19 +28,33 @@ class Roughness(NamedTuple):
 class Block:
     """The columns ``basis @ transform`` with their penalties.
 
-    `null` has orthonormal columns that span the unpenalised coefficients. It is carried along
-    because a decomposition could not recover it as accurately once the columns are mixed.
+    Attributes
+    ----------
+    null
+        Orthonormal columns that span the unpenalised coefficients. It is carried along because a
+        decomposition could not recover it as accurately once the columns are mixed.
+    centred
+        Whether its construction has dealt with the constant, so that it needs no centring.
+    distribution
+        The name of the term's prior.
     """
 
     basis: Functions
     transform: Floats
     penalties: tuple[Roughness, ...]
     null: Floats
+    centred: bool = False
+    distribution: str = "gaussian"
 
     @property
     def width(self) -> int:
         """The number of columns."""
         return self.transform.shape[1]
+
+    @property
+    def rigid(self) -> bool:
+        """Whether its prior rests on these very columns, which may then not be mixed or dropped."""
+        return self.distribution != "gaussian"
 
     def functions(self) -> Functions:
         """Return the columns as functions."""
@@ -50,9 +64,9 @@ class Block:
     def changed(self, matrix: Floats) -> Block:
         """Re-express the block in the columns ``columns @ matrix``, for an invertible matrix."""
         null = np.linalg.qr(np.linalg.solve(matrix, self.null))[0]
-        return Block(self.basis, self.transform @ matrix, self._penalties_in(matrix), null)
+        return self._in(matrix, self._penalties_in(matrix), null)
 
-    def centred(self, mean: Floats, square: float) -> tuple[Block, Floats]:
+    def constrained(self, mean: Floats, square: float) -> tuple[Block, Floats]:
         """Constrain the columns, given their means and summed mean squares, to average zero.
 
         Returns the new block, and the matrix that takes the old columns to the new.
@@ -71,13 +85,13 @@ class Block:
                 new._replace(rank=old.rank - (not _meets(direction @ null_space(*old[:2]))))
                 for old, new in zip(self.penalties, penalties, strict=True)
             )
-        return Block(self.basis, self.transform @ keep, penalties, keep.T @ null), keep
+        return self._in(keep, penalties, keep.T @ null), keep
 
     def without(self, directions: Floats) -> tuple[Block, Floats]:
-        """Remove the unpenalised coefficients ``null @ directions``; returns as `centred` does."""
+        """Remove the unpenalised coefficients ``null @ directions``; returns as `constrained`."""
         keep = complement(self.null @ directions)
         null = keep.T @ self.null @ complement(directions)
-        return Block(self.basis, self.transform @ keep, self._penalties_in(keep), null), keep
+        return self._in(keep, self._penalties_in(keep), null), keep
 
     def unpenalised(self) -> Block:
         """Drop the penalties."""
@@ -112,6 +126,9 @@ class Block:
             scales = [whole if j in parts else scale for j, scale in enumerate(scales)]
         pairs = zip(self.penalties, scales, strict=True)
         return replace(self, penalties=tuple(p._replace(matrix=p.matrix * s) for p, s in pairs))
+
+    def _in(self, matrix: Floats, penalties: tuple[Roughness, ...], null: Floats) -> Block:
+        return replace(self, transform=self.transform @ matrix, penalties=penalties, null=null)
 
     def _penalties_in(self, matrix: Floats) -> tuple[Roughness, ...]:
         products = [matrix.T @ penalty.matrix @ matrix for penalty in self.penalties]

@@ -100,4 +100,4 @@ def zero_sum_block(learner: Learner) -> Block:
             Roughness(kronecker(np.outer(cell, cell), matrix), rank, ",".join(name))
             for cell, name in zip(cells, names, strict=True)
         ]
-    return replace(block, penalties=tuple(penalties))
+    return replace(block, penalties=tuple(penalties), centred=True)

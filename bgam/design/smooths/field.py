@@ -95,7 +95,9 @@ def field_block(learner: Learner, select: bool) -> tuple[Field, Block] | None:
     shares = np.bincount(context.x[:, 0].astype(int), context.counts, len(regions))
     shares /= shares.sum()
     table = np.eye(context.limit(count))[islands] / np.sqrt(np.bincount(islands))
-    block = Block(Lookup(table), np.eye(count), (), np.eye(count)).centred(shares @ table, 0.0)[0]
+    block = Block(Lookup(table), np.eye(count), (), np.eye(count)).constrained(shares @ table, 0.0)[
+        0
+    ]
     columns = np.linalg.qr(np.column_stack([shares, table @ block.transform]))[0]
     pins = np.unique(islands, return_index=True)[1]
     return Field.scaled(penalty, Constraints(columns, pins), shares), block

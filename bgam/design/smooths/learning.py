@@ -27,7 +27,6 @@ from bgam.design.smooths.smooth_term import SmoothRequest, SmoothTerm
 from bgam.design.smooths.tensor import tensor_block
 from bgam.design.terms.field import Field
 from bgam.design.terms.term import Penalty, prefix_of
-from bgam.formula.arguments import as_tuple
 
 
 @dataclass(eq=False)
@@ -168,7 +167,7 @@ def _sharing_options(members: list[SmoothRequest]) -> list[SmoothRequest]:
             if name != "id" and options.setdefault(name, value) != value
         ]
         # A shape is a claim about one curve, so it is never passed on as the other arguments are.
-        if ("shape" in request.options) != ("shape" in first.options):
+        if bool(request.shape) != bool(first.shape):
             clashes = ["shape"]
         if clashes or form(request) != form(first):
             what = " and ".join(clashes) or "their kind, variables or kind of by"
@@ -200,8 +199,7 @@ def _learn(
     first, point = members[0], None
     if rows.is_empty:
         raise first.refuse("its by variable is zero in every row. Take the term out.")
-    shaped = "shape" in first.options
-    block = shaped_block(learner, rows.multiplier) if shaped else _block(learner)
+    block = _block(learner, rows)
 
     x, frequencies = rows.some()
     values = block.basis.evaluate(x, (0,) * x.shape[1])
@@ -211,31 +209,24 @@ def _learn(
     elif first.function == "s" and first.grouping is not None:
         block, change = random_curves(block, x, values, frequencies)
         values = values @ change
-    elif _needs_centring(first, block) and rows.holds_constant:
+    elif not block.centred and rows.holds_constant:
         mean = frequencies.shares(len(x)) @ values
-        block, change = block.centred(mean, float(np.vdot(values, values)) / len(x))
+        block, change = block.constrained(mean, float(np.vdot(values, values)) / len(x))
         values = (change.T @ values.T).T  # Column by column, which later passes read faster.
     block, values = rows.finish(block, values, point)
     if first.function == "s" and first.options.get("fx"):
         block = block.unpenalised()
-    if select and not shaped:  # A shape's own prior lets it vanish.
+    if select and not block.rigid:  # Its own prior lets it vanish.
         block = block.with_null_penalty()
     members = [_with_regions(request, learner.regions) for request in members]
     return block.scaled(rows.gram(block, values)), members, np.split(values, len(members))
 
 
-def _needs_centring(request: SmoothRequest, block: Block) -> bool:
-    """Whether the construction leaves a free constant in the term."""
-    if request.function == "t2":
-        return block.null.shape[1] > 0
-    schemes = map(scheme_of, as_tuple(request.options.get("bs")))
-    centred = request.function == "ti" or "shape" in request.options
-    return not centred and not any(each.zero_sum or each.effects for each in schemes)
-
-
-def _block(learner: Learner) -> Block:
+def _block(learner: Learner, rows: Rows) -> Block:
     request = learner.request
     positions, kind = list(range(len(request.covariates))), request.options.get("bs")
+    if request.shape:
+        return shaped_block(learner, rows.multiplier)
     if request.function != "s":
         return tensor_block(learner)
     if scheme_of(kind).zero_sum:
@@ -290,7 +281,7 @@ def _separate(drafts: list[_Draft], parametric: Floats) -> list[str]:
     drafts = sorted(
         (draft for draft in drafts if draft.block.null.shape[1]),
         key=lambda draft: (
-            "shape" not in draft.request.options,
+            not draft.block.rigid,
             len(draft.request.covariates),
             draft.request.by is not None,
         ),
@@ -310,7 +301,7 @@ def _separate(drafts: list[_Draft], parametric: Floats) -> list[str]:
             raise draft.request.refuse(
                 f"{draft.label} adds nothing to {where or 'the model'}. Take one of them out."
             )
-        if count and "shape" in draft.request.options:
+        if count and draft.block.rigid:
             raise draft.request.refuse(
                 f"{draft.label} overlaps {where or 'itself on its rows'}, and a curve with a shape "
                 "cannot give up a part. Take out the term that repeats it, such as x beside s(x)."
@@ -365,8 +356,8 @@ def _finish(draft: _Draft) -> SmoothTerm:
         basis=block.basis,
         transform=block.transform,
         null_dimension=block.null.shape[1],
-        shape=request.options.get("shape", ()),
-        distribution="shaped" if "shape" in request.options else "gaussian",
+        shape=request.shape,
+        distribution=block.distribution,
     )
 
 

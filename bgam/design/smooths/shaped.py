@@ -13,12 +13,10 @@ from bgam.bases.piecewise import Piecewise
 from bgam.design.data.covariate import Numeric
 from bgam.design.smooths.block import Block, Roughness
 from bgam.design.smooths.margin import Learner
-from bgam.design.smooths.smooth_term import SmoothRequest
+from bgam.design.smooths.smooth_term import CURVATURES, SLOPES, Signs, SmoothRequest
 from bgam.errors import unknown
 from bgam.formula.arguments import as_tuple
 
-# The sign that each shape gives the first derivative, or the second.
-SLOPES, CURVATURES = {"increasing": 1, "decreasing": -1}, {"convex": 1, "concave": -1}
 SCAM = {
     "mpi": ("increasing",),
     "mpd": ("decreasing",),
@@ -79,8 +77,7 @@ def shaped_block(learner: Learner, multiplier: Floats | None) -> Block:
     then the constant that a `multiplier` needs. Each column has a root mean square of 1. The knots
     and the penalty are a graded smooth's, so a pilot fit moves the knots to where the curve bends.
     """
-    shape = learner.request.options["shape"]
-    slope, curvature = (sum(signs.get(s, 0) for s in shape) for signs in (SLOPES, CURVATURES))
+    slope, curvature = Signs.of(learner.request.shape)
     order = 2 if curvature else 1
     context = learner.context([0], {"k": learner.request.options.get("k")})
     if context.knots != (None,):
@@ -126,7 +123,8 @@ def shaped_block(learner: Learner, multiplier: Floats | None) -> Block:
     matrix = replace(curves, coefficients=curves.coefficients * roots).roughness(2)
     null = linalg.block_diag(sizes[:count, None], np.eye(len(sizes) - count))[:, order - 1 :]
     null /= np.linalg.norm(null, axis=0)
-    return Block(curves, np.eye(len(sizes)), (Roughness(matrix, k - 2, ""),), null)
+    penalties = (Roughness(matrix, k - 2, ""),)
+    return Block(curves, np.eye(len(sizes)), penalties, null, centred=True, distribution="shaped")
 
 
 def _integral(pieces: Floats, widths: Floats, from_right: bool = False) -> Floats:

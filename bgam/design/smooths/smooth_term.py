@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,12 +11,28 @@ from bgam.arrays import Bools, Floats
 from bgam.bases.basis import Functions, row_chunks
 from bgam.design.data.covariate import Entries, Factor, Numeric, chain, columns_read
 from bgam.design.data.table import Table
+from bgam.design.smooths.schemes import scheme_of
 from bgam.design.smooths.sites import Sites
 from bgam.design.terms.grouping import Grouping
 from bgam.design.terms.term import Term, too_rough
 from bgam.errors import BgamError
+from bgam.formula.arguments import as_tuple
 
 type Reading = Numeric | Factor | Entries
+
+SLOPES, CURVATURES = {"increasing": 1, "decreasing": -1}, {"convex": 1, "concave": -1}
+
+
+class Signs(NamedTuple):
+    """The signs that a shape gives the first derivative and the second; 0 leaves one free."""
+
+    slope: int
+    curvature: int
+
+    @classmethod
+    def of(cls, shape: tuple[str, ...]) -> "Signs":
+        """Read a shape's names."""
+        return cls(*(sum(signs.get(name, 0) for name in shape) for signs in (SLOPES, CURVATURES)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,6 +71,24 @@ class SmoothRequest:
         for place, label in self.random_margins.items():
             labels.insert(place, label)
         return labels
+
+    @property
+    def shape(self) -> tuple[str, ...]:
+        """What the curve is to be held to, if anything."""
+        return tuple(self.options.get("shape", ()))
+
+    @property
+    def has_constant(self) -> bool:
+        """Whether its functions include the constant, which an interaction leaves out."""
+        if self.function == "ti":
+            return not any(mc in (None, True) for mc in as_tuple(self.options.get("mc", True)))
+        return 0 in as_tuple(self.options.get("ord", 0))
+
+    @property
+    def has_main_effects(self) -> bool:
+        """Whether it is sure to hold each covariate's own curve, and not only their interplay."""
+        crossed = self.function == "ti" or scheme_of(self.options.get("bs")).zero_sum
+        return "ord" not in self.options and not (crossed and len(self.covariates) > 1)
 
     def read(self) -> tuple[tuple[Reading, ...], Reading | None]:
         """Give the covariates and ``by`` as a term holds them, with those of a matrix marked."""
@@ -101,7 +135,7 @@ class SmoothTerm(Term):
     @property
     def curved(self) -> bool:
         """Whether it is held to be convex or concave."""
-        return not {"convex", "concave"}.isdisjoint(self.shape)
+        return bool(Signs.of(self.shape).curvature)
 
     @cached_property
     def functions(self) -> Functions:

@@ -6,6 +6,7 @@ it is the term's grouping, and in one level's block it is a single constant with
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import reduce
 from typing import Any
 
@@ -69,7 +70,10 @@ def tensor_block(learner: Learner) -> Block:
         dimensions.append(len(group))
         context.limit(math.prod(margin.width for margin in margins))
     product = product_block(margins, dimensions, tags)
-    return anova_block(product, margins, request) if in_parts else product
+    if in_parts:
+        return anova_block(product, margins, request)
+    effects = any(scheme_of(name).effects for name in names)
+    return replace(product, centred=effects or request.function == "ti")
 
 
 def product_block(
@@ -177,7 +181,9 @@ def _ridge(size: int) -> Block:
 def _centred(block: Block, context: Context) -> Block:
     values = block.basis.evaluate(context.x, (0,) * len(context.names))
     shares = context.counts / context.counts.sum()
-    return block.centred(shares @ values, float(np.einsum("n,nk,nk->", shares, values, values)))[0]
+    return block.constrained(
+        shares @ values, float(np.einsum("n,nk,nk->", shares, values, values))
+    )[0]
 
 
 def _as_values(block: Block, context: Context) -> Block:
