@@ -1,16 +1,16 @@
 """What every family shares: reading the response, weights and censoring."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
-from scipy import special
 
 from bgam import symbolic as sym
 from bgam.arrays import Floats, Ints
 from bgam.errors import BgamError, listing
+from bgam.families.censoring import log_censored, visible_spread
 from bgam.families.links import Link, Rule
 from bgam.families.response import INTERVAL, RawResponse, Response, Rows
 from bgam.frequencies import Frequencies
@@ -179,22 +179,7 @@ class Family(ABC):
             return 1.0
         start, frequencies = self.single_starts(response)
         spread = frequencies.sd(start) if np.ptp(start) > 0 else float(abs(start[0]))
-        return spread / self._visible_spread(response)
-
-    def _visible_spread(self, response: Response) -> float:
-        """Return the share of its SD that a normal response keeps if it is censored this often."""
-        if response.status is None:
-            return 1.0
-        mean = self.frequencies(response).mean
-        tails = np.array([mean(response.status == side) for side in (-1, 1)])
-        tails = tails[tails > 0]
-        if not 0 < tails.sum() < 1 - 1e-12:
-            return 1.0  # A refit may have left out every censored row, or every exact one.
-        # What clipping each tail takes from the mean, outwards, and from the mean square.
-        limits = -special.ndtri(tails)
-        densities = np.exp(-(limits**2) / 2) / np.sqrt(2 * np.pi)
-        shifts, losses = densities - limits * tails, tails * (1 - limits**2) + limits * densities
-        return float(np.sqrt(1 - losses.sum() - (shifts[0] - shifts[1:].sum()) ** 2))
+        return spread / visible_spread(response, self.frequencies(response))
 
     def describe(self, response: Response) -> str:
         """Return one line on the family, its link and how the response was read."""
@@ -302,29 +287,10 @@ class Family(ABC):
             if rows.status is not None:
                 exact = sym.equal(rows.status, 0.0)
                 # Tails are slow to compute, but a NaN passes through them at once.
-                tail = self._log_censored(rows, sym.where(exact, np.nan, eta), p)
+                censored = sym.where(exact, np.nan, eta)
+                tail = log_censored(self.row_log_tail, rows, censored, p, self.discrete)
                 value = sym.where(exact, value, tail)
             return self.case_weights(rows) * value
-
-    def _log_censored(self, rows: Rows, eta: Value, p: Extras) -> Value:
-        """Return the log probability of each row's tail or interval."""
-        if rows.upper is None:
-            return self.row_log_tail(rows, eta, p)
-        between = sym.equal(rows.status, INTERVAL)
-        tail = self.row_log_tail(rows._replace(status=sym.where(between, 1.0, rows.status)), eta, p)
-        # An interval is a difference of the two tails that are small, and so keep their digits.
-        low, step = between * sym.less(np.log(0.5), tail), float(self.discrete)
-
-        def beyond(y: Value, side: Value, wanted: Value) -> Value:
-            return self.row_log_tail(
-                rows._replace(y=y, status=side), sym.where(wanted, eta, np.nan), p
-            )
-
-        outer = sym.where(low, beyond(rows.upper, -1.0, low), tail)
-        inner = beyond(sym.where(low, rows.y - step, rows.upper + step), 1.0 - 2.0 * low, between)
-        whole = low * sym.equal(rows.y, 0.0) * step  # No count is below zero.
-        rest = sym.where(whole, 0.0, sym.log(-sym.expm1(inner - outer)))
-        return sym.where(between, outer + rest, tail)
 
     def log_survival(self, time: Value, eta: Value, p: Extras) -> Value:
         """Return the log probability that a `lifetime` goes on beyond a positive time."""
@@ -468,31 +434,6 @@ class Family(ABC):
     @abstractmethod
     def distribution(self, response: Response, eta: Any, p: Extras) -> PymcArguments:
         """Return PyMC's distribution and its arguments, for tensors `eta` and `p`."""
-
-
-class OwnDistribution:
-    """A distribution that PyMC lacks, with the interface of its classes.
-
-    A subclass gives ``_random`` and ``_logp``, as ``pm.CustomDist`` takes them.
-    """
-
-    _random: ClassVar[Callable[..., Any]]
-    _logp: ClassVar[Callable[..., Any]]
-
-    def __new__(cls, name: str, observed: np.ndarray, dims: Any, **arguments: Any) -> Any:
-        """Add the observed variable to the model in context."""
-        import pymc as pm
-
-        own = {"random": cls._random, "logp": cls._logp}
-        return pm.CustomDist(name, *arguments.values(), **own, observed=observed, dims=dims)
-
-    @classmethod
-    def dist(cls, size: Any, **arguments: Any) -> Any:
-        """Return the distribution, outside any model."""
-        import pymc as pm
-
-        own = {"random": cls._random, "logp": cls._logp}
-        return pm.CustomDist.dist(*arguments.values(), **own, size=size)
 
 
 def _shape(rows: Rows, eta: Floats, p: Extras) -> tuple[int, ...]:

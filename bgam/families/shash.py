@@ -14,9 +14,10 @@ from scipy import special
 
 from bgam import symbolic as sym
 from bgam.arrays import Floats
-from bgam.families.base import Extras, OwnDistribution, PymcArguments
+from bgam.families.base import Extras, PymcArguments
 from bgam.families.gaussian import LocationScale, sigma_parameter
 from bgam.families.links import Rule
+from bgam.families.own_distribution import OwnDistribution
 from bgam.families.response import Response, Rows
 from bgam.families.special import normal_log_density, summit
 from bgam.priors import Parameter, Prior

@@ -10,8 +10,9 @@ from scipy import special
 
 from bgam import symbolic as sym
 from bgam.arrays import Floats
-from bgam.families.base import Extras, Family, OwnDistribution, PymcArguments
+from bgam.families.base import Extras, Family, PymcArguments
 from bgam.families.counts import poisson_draw
+from bgam.families.own_distribution import OwnDistribution
 from bgam.families.response import RawResponse, Response, Rows
 from bgam.priors import Parameter, Prior, Report
 from bgam.symbolic import Value
