@@ -35,8 +35,8 @@ class Block:
         decomposition could not recover it as accurately once the columns are mixed.
     centred
         Whether its construction has dealt with the constant, so that it needs no centring.
-    distribution
-        The name of the term's prior.
+    prior
+        The name of the term's prior, if that is not the normal one that the penalties give.
     """
 
     basis: Functions
@@ -44,7 +44,7 @@ class Block:
     penalties: tuple[Roughness, ...]
     null: Floats
     centred: bool = False
-    distribution: str = "gaussian"
+    prior: str | None = None
 
     @property
     def width(self) -> int:
@@ -54,7 +54,7 @@ class Block:
     @property
     def rigid(self) -> bool:
         """Whether its prior rests on these very columns, which may then not be mixed or dropped."""
-        return self.distribution != "gaussian"
+        return self.prior is not None
 
     def functions(self) -> Functions:
         """Return the columns as functions."""

@@ -357,7 +357,7 @@ def _finish(draft: _Draft) -> SmoothTerm:
         transform=block.transform,
         null_dimension=block.null.shape[1],
         shape=request.shape,
-        distribution=block.distribution,
+        distribution=block.prior or "gaussian",
     )
 
 

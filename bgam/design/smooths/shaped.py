@@ -124,7 +124,7 @@ def shaped_block(learner: Learner, multiplier: Floats | None) -> Block:
     null = linalg.block_diag(sizes[:count, None], np.eye(len(sizes) - count))[:, order - 1 :]
     null /= np.linalg.norm(null, axis=0)
     penalties = (Roughness(matrix, k - 2, ""),)
-    return Block(curves, np.eye(len(sizes)), penalties, null, centred=True, distribution="shaped")
+    return Block(curves, np.eye(len(sizes)), penalties, null, centred=True, prior="shaped")
 
 
 def _integral(pieces: Floats, widths: Floats, from_right: bool = False) -> Floats:
