@@ -188,7 +188,7 @@ def _check_latent(family: Family, structure: Structure, markov: bool) -> None:
             f"Correlated errors need a {family.name} response with the identity link and no "
             "censoring. Drop one of those, or the correlation."
         )
-    if family.contrasts:
+    if not family.takes_correlation:
         raise BgamError(
             f"The {family.name} family takes no serial correlation. For rows that share a subject, "
             "add random effects, such as (1 | subject)."

@@ -162,6 +162,16 @@ def test_a_copy_of_the_ordinal_family_answers_alike(data, monkeypatch, tmp_path)
     assert_same(*(answers(fit, data, tmp_path, "probability") for fit in fits))
 
 
+def test_a_family_of_several_predictors_need_not_be_a_softmax(data, monkeypatch):
+    plain = type("Plain", (FAMILIES["multinomial"],), {"name": "plain", "softmax": False})
+    monkeypatch.setitem(FAMILIES, "plain", plain)
+    fits = (
+        bgam.Model("grade ~ x + g", data.assign(g=data.day > 2), name)
+        for name in ("multinomial", "plain")
+    )
+    assert_same(*([model.fit("reml", seed=1).curve("x").to_frame()] for model in fits))
+
+
 @pytest.mark.parametrize(
     "formula", ["y ~ x + s(region, bs='{}')", "y ~ te(x, region, bs=c('cr', '{}'))"]
 )

@@ -211,7 +211,7 @@ def _score(fitted: Fitted, predictor: str) -> tuple[Floats, Floats, Bools]:
     bears |= not bears.any()
     score = np.nan_to_num(score, posinf=0.0, neginf=0.0)
     squares, information = np.square(score / copies), information / copies
-    if predictor not in ("mu", *fitted.spec.family.contrasts):
+    if predictor not in fitted.spec.family.location_predictors:
         information = bears * np.average(squares, weights=copies * bears)
     information = np.nan_to_num(information, posinf=0.0)
     # Observed information can be negative, and any can vanish in a perfectly predicted row.

@@ -31,7 +31,7 @@ def r_squared(spec: Specification, posterior: Posterior) -> pd.DataFrame:
         )
     if spec.family.running:
         raise BgamError("A hazard has no mean response, and so no R-squared. Use fit.loo().")
-    if spec.family.contrasts:
+    if not spec.family.has_numeric_mean:
         raise BgamError(
             "Categories in no order have no variance to explain. Use deviance_explained of a fit "
             "by 'reml', or loo()."

@@ -144,7 +144,7 @@ class Fitted:
             return self.whiten(self.quantile_at(eta))
         if kind == "quantile":
             return self.quantile_at(eta)
-        if family.contrasts:
+        if not family.has_numeric_mean:
             if kind != "deviance":
                 raise BgamError(
                     f"Unordered categories have no {kind} residuals. Use 'quantile' or 'deviance'."

@@ -57,6 +57,12 @@ class Family(ABC):
     has_response: ClassVar[bool] = True
     #: Whether an observation is one of a few outcomes, so that only the link gives eta a scale.
     categorical: ClassVar[bool] = False
+    #: Whether the categories' probabilities are the softmax of ``-eta`` and the `contrasts`.
+    softmax: ClassVar[bool] = False
+    #: False if the response's values only label categories, so that a difference means nothing.
+    has_numeric_mean: ClassVar[bool] = True
+    #: Whether rows can be serially correlated, by their errors or by a latent process in eta.
+    takes_correlation: ClassVar[bool] = True
     #: Whether it defines `row_log_tail`.
     censorable: ClassVar[bool] = False
     #: Whether it describes positive times, so that it takes ``Surv()`` and has survival curves.
@@ -240,10 +246,6 @@ class Family(ABC):
         """If categories have no order, those but the first. Each is an extra with a formula."""
         return ()
 
-    def combinations(self, response: Response) -> Floats | None:
-        """Return, as rows, any fewer combinations of the predictors that fix the density."""
-        return None
-
     def ranks(self, y: Floats) -> Ints:
         """Number the categories of some responses from 0."""
         return np.searchsorted(self.scores, y)
@@ -251,6 +253,29 @@ class Family(ABC):
     def probabilities(self, eta: Value, p: Extras) -> list[Value]:
         """Return the probability of each category in turn, in symbolic operations."""
         return [sym.exp(self.row_log_density(Rows(score), eta, p)) for score in self.scores]
+
+    # Several predictors
+
+    @property
+    def location_predictors(self) -> tuple[str, ...]:
+        """The predictors that act on the mean, and through the `link`."""
+        return ("mu",)
+
+    def combinations(self, response: Response) -> Floats | None:
+        """Return, as rows, any fewer combinations of the predictors that fix the density."""
+        return None
+
+    def has_exact_information(self, predictor: str) -> bool:
+        """Tell whether the observed information about an extra's predictor is the expected one."""
+        return predictor == self.hurdle
+
+    def summary_predictor(self, etas: Mapping[str, Floats]) -> Floats:
+        """Return the one value for each row against which residuals are plotted."""
+        return etas["mu"]
+
+    def describe_predictor(self, predictor: str, label: str) -> str | None:
+        """Name a predictor of the response `label` for an axis, if the usual name would not do."""
+        return None
 
     # The extra parameters
 

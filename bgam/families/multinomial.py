@@ -1,5 +1,6 @@
 """Categories in no order, by the multinomial logit model."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any, Self, override
@@ -24,11 +25,32 @@ class Multinomial(Categories):
     name = "multinomial"
     links = ("logit",)
     most_levels = 20
+    softmax = True
+    has_numeric_mean = takes_correlation = False
 
     @property
     @override
     def contrasts(self) -> tuple[str, ...]:
         return self.levels[1:]
+
+    @property
+    @override
+    def location_predictors(self) -> tuple[str, ...]:
+        return ("mu", *self.contrasts)
+
+    @override
+    def has_exact_information(self, predictor: str) -> bool:
+        return predictor in self.contrasts
+
+    @override
+    def summary_predictor(self, etas: Mapping[str, Floats]) -> Floats:
+        """Return the log odds of all the other categories against the first."""
+        return etas["mu"] + np.logaddexp.reduce([etas[level] for level in self.contrasts])
+
+    @override
+    def describe_predictor(self, predictor: str, label: str) -> str | None:
+        odds = f"log odds of {label} against {self.levels[0]}"
+        return odds if predictor in self.contrasts else None
 
     @override
     def prepare(self, raw: RawResponse) -> tuple[Self, Response]:

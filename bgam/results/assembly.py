@@ -148,7 +148,7 @@ def mean_at(
 ) -> tuple[Mean, list[str]]:
     """Check complete rows and set up their mean; also return what should be said about them."""
     spec = estimand.spec
-    kind = Chance if spec.family.contrasts and estimand.scale == "probability" else Mean
+    kind = Chance if spec.family.softmax and estimand.scale == "probability" else Mean
     mean, notes = kind(estimand=estimand, posterior=posterior, table=table, seed=seed), []
     if not len(table):
         return mean, []

@@ -92,7 +92,7 @@ def row_scores(
         scores, unit, curvature = own**2 / unit - 1, spec.copies, 2 * spec.copies
     else:
         scores, curvature = score_and_information(spec, hyper, etas, predictor)
-        known = predictor in (*family.contrasts, family.hurdle) or (
+        known = family.has_exact_information(predictor) or (
             predictor == "mu"
             and family.information(spec.response.rows, etas["mu"], values) is not None
         )

@@ -110,7 +110,7 @@ def _finding(model: Linearised, ordering: Ordering, correlation: float) -> Findi
     structure = f"{'ARMA' if regular else 'Exponential'}({', '.join(arguments)})"
     other = "a random slope or smooth" if subjects.columns else "a missing term or random effect"
     remedy = f"Try correlation=bgam.correlation.{structure}, or look for {other}."
-    if spec.family.contrasts:  # Unordered categories take no serial correlation.
+    if not spec.family.takes_correlation:
         remedy = f"Look for {other}."
     message = f"{seen}, so the intervals are wrong and smooths may be following the noise. {remedy}"
     return Finding("autocorrelation", term, message)

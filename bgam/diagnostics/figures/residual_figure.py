@@ -60,11 +60,9 @@ def _overview(fitted: Fitted, kind: str) -> Figure:
     normal = special.ndtri((ranks - 0.5) / n)
     line = centre + spread * np.vstack([normal[some - 1], band])
     drawing.quantiles(qq, normal, np.sort(values), normal[some - 1], line, name)
-    spec, eta = fitted.spec, fitted.etas["mu"][shown]
+    spec, eta = fitted.spec, fitted.spec.family.summary_predictor(fitted.etas)[shown]
     if spec.family.running:
         eta = predictor_at(spec, Draws(fitted.posterior, None), "mu", "fitted", None)[shown, 0]
-    if odds := [fitted.etas[name][shown] for name in spec.family.contrasts]:
-        eta = eta + np.logaddexp.reduce(odds)  # All the other categories against the first.
     bins = bins_of(eta, np.ones(n), int(np.clip(n // 25, 1, 15)))
     means = np.array([[eta[rows].mean(), values[rows].mean()] for rows in bins])
     drawing.against_predictor(trend, eta, values, means, name)

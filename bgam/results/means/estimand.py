@@ -344,7 +344,7 @@ class Estimand:
 
     def link_of(self, predictor: str) -> Link:
         """Return the link between a predictor and its parameter."""
-        if predictor in ("mu", *self.spec.family.contrasts):
+        if predictor in self.spec.family.location_predictors:
             return self.spec.family.link
         own = next(p for p in self.spec.modelled if p.key == predictor)
         return LINKS[("identity", "log", "logit")[np.isfinite([own.lower, own.upper]).sum()]]

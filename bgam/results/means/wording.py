@@ -46,8 +46,8 @@ def _label(estimand: Estimand) -> str:
     family, response = estimand.spec.family, estimand.spec.response.label
     if not family.has_response:
         return response
-    if estimand.parameter in family.contrasts:
-        return f"log odds of {response} against {(estimand.spec.response.levels or ' ')[0]}"
+    if own := family.describe_predictor(estimand.parameter, response):
+        return own
     if estimand.parameter != "mu":
         name = f"{estimand.parameter} of {response}"
         return f"{_link(estimand)}({name})" if _link(estimand) else name
