@@ -10,7 +10,6 @@ from bgam.arrays import Floats
 from bgam.compiling import announce
 from bgam.engines.convergence import diagnosed, shortfalls
 from bgam.engines.nuts.anchor import first_anchor
-from bgam.engines.shapes import Signed
 from bgam.errors import BgamError, Problem
 from bgam.posterior import SampledPosterior
 from bgam.specification import UNPENALISED_SD, Specification
@@ -19,15 +18,11 @@ from bgam.threads import available_cores, one_blas_thread
 with announce():
     from bgam.engines.nuts.chains import DEEPEST, Settings, run_chains
     from bgam.engines.nuts.packed import Packed
-    from bgam.engines.nuts.shaped import ACCEPT, ShapedTarget
+    from bgam.engines.nuts.shaped import ShapedTarget
     from bgam.engines.nuts.stages import is_crossed
     from bgam.engines.nuts.target import Target
 
 TUNE = 300
-# Up to this many rows, the posterior is far from normal and steps are cheap, so smaller steps
-# cost less than the repairs that they save. They do for heavy-tailed effects too, and for a map,
-# whose SD trades off against that of the regions' own effects.
-FEW_ROWS = 300
 # Up to this many steps for each draw, a short run shows its anchor to have been a fair one.
 FEW_STEPS = 40
 # A hyperparameter crawls if its successive draws have this correlation.
@@ -62,9 +57,8 @@ def sample(
 ) -> SampledPosterior:
     """Draw from the posterior. The draws depend on the seed, and not on `cores`."""
     size = spec.design.size + len(spec.parameters) + len(spec.response.y) * spec.latent
-    careful = len(spec.response.y) <= FEW_ROWS or not spec.normal_priors
-    careful |= any(term.field for term in spec.design.terms)
-    accept = target_accept or (ACCEPT if spec.shaped else 0.9 if careful else 0.8)
+    kind = ShapedTarget if spec.shaped else Target
+    accept = target_accept or kind.accept(spec)
     settings = settings_for(size, draws, chains, tune, cores, accept, progressbar)
     # The chains are the parallelism: BLAS threads would only fight them for the cores.
     with one_blas_thread(), announce():
@@ -73,12 +67,12 @@ def sample(
         if problems and wide and target_accept is None:
             # A wide prior against the wall of separated data always ends up needing small steps.
             settings = replace(settings, target_accept=CAUTION[1])
-        target = ShapedTarget.first(spec, model, anchor) if spec.shaped else Target(model, anchor)
+        target = kind.first(spec, model, anchor)
         if is_crossed(model.layout):
             settings = replace(settings, depth=SHALLOW)
-        run = run_checked(target, settings, seed, 2 if spec.latent else int(rough or spec.shaped))
+        run = run_checked(target, settings, seed, target.explorations(rough))
     hyper = {**run.hyper, **spec.fixed_draws(run.size)}
-    beta = Signed(spec).applied(run.beta)
+    beta = target.coefficients(run.beta)
     return replace(run, beta=beta, hyper=hyper, problems=problems + target.problems + run.problems)
 
 

@@ -82,8 +82,8 @@ class ShapedTarget(Target):
         super().__init__(model, replace(linear, system=system, right=right))
 
     @classmethod
+    @override
     def first(cls, spec: Specification, free: LatentModel, anchor: Anchor) -> "ShapedTarget":
-        """Make a rough start from the anchor of the `free` model, which has no shapes."""
         model = LatentModel(spec, proper=True, stand_in=True, small=smallest_apart(spec))
         signed, rng = Signed(spec), np.random.default_rng(0)
         weights, scale = anchor_weights(free, anchor)
@@ -105,9 +105,23 @@ class ShapedTarget(Target):
         target.problems = impose(spec, centre, covariance, covariance)[2]
         return target
 
+    @staticmethod
+    @override
+    def accept(spec: Specification) -> float:
+        return ACCEPT
+
+    @override
+    def explorations(self, rough: bool) -> int:
+        # Its first anchor is borrowed from the free model, and so always rough.
+        return super().explorations(rough=True)
+
+    @override
+    def coefficients(self, beta: Floats) -> Floats:
+        return self._signed.applied(beta)
+
     @override
     def refitted(self, z: Floats, beta: Floats, process: Floats | None) -> "ShapedTarget":
-        delta = self.model.to_delta(self._signed.applied(beta))
+        delta = self.model.to_delta(self.coefficients(beta))
         return ShapedTarget(self.model, anchor_at_draws(self.model, z, delta, process), beta)
 
     @override

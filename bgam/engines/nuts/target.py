@@ -15,10 +15,14 @@ from bgam.engines.nuts.warp import straightened
 from bgam.latent.likelihood import NormalLikelihood
 from bgam.latent.model import LatentModel
 from bgam.latent.row_density import RowDensity
-from bgam.specification import LATENT_SD
+from bgam.specification import LATENT_SD, Specification
 from bgam.symbolic.operations import Op
 
 TILE = 256
+# Up to this many rows, the posterior is far from normal and steps are cheap, so smaller steps
+# cost less than the repairs that they save. They do for heavy-tailed effects too, and for a map,
+# whose SD trades off against that of the regions' own effects.
+FEW_ROWS = 300
 # A design with more entries than this is kept in single precision, as reading it from memory is
 # most of the cost. Only a linear predictor's distance from the anchor is rounded.
 LARGE = 100_000
@@ -55,6 +59,25 @@ class Target(Packed):
         hyper, design = self._hyper(row_scalars), self._design(row_program, row_data)
         # Frozen weights cannot follow how correlations move sigma's coefficients, or a process.
         self._seal(hyper, design, self._serial(), leaning=spec.scaled_errors or spec.latent)
+
+    @classmethod
+    def first(cls, spec: Specification, free: LatentModel, anchor: Anchor) -> "Target":
+        """Start from the anchor of the `free` model, which is `spec` without any shapes."""
+        return cls(free, anchor)
+
+    @staticmethod
+    def accept(spec: Specification) -> float:
+        """Return the acceptance rate that a model needs."""
+        careful = len(spec.response.y) <= FEW_ROWS or not spec.normal_priors
+        return 0.9 if careful or any(term.field for term in spec.design.terms) else 0.8
+
+    def explorations(self, rough: bool) -> int:
+        """Return how many short runs may improve the first anchor, which may be `rough`."""
+        return 2 if self.model.spec.latent else int(rough)
+
+    def coefficients(self, beta: Floats) -> Floats:
+        """Return the model's coefficients, given draws as `to_beta` has them."""
+        return beta
 
     @override
     def to_beta(self, delta: Floats) -> Floats:
