@@ -334,6 +334,11 @@ class NormalPosterior(Posterior):
         return self
 
     @property
+    def is_projected(self) -> bool:
+        """Whether a shape was imposed, so that it differs from `free`."""
+        return self.free is not self
+
+    @property
     @override
     def size(self) -> int:
         return NORMAL_DRAWS

@@ -70,7 +70,7 @@ def loo(
     taken = np.minimum(units.copies, 1.0)
     # Draws that were moved to have a shape are no posterior. Their weights are the free draws'.
     free = None
-    if (normal := posterior.normal) and normal.free is not normal:
+    if (normal := posterior.normal) and normal.is_projected:
         free = held.draws(as_sampled(spec, normal.free))
 
     def score(chosen: Ints) -> None:

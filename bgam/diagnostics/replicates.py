@@ -124,7 +124,7 @@ class _FewDraws(NormalPosterior):
 
 def _fewer(posterior: Posterior, draws: int) -> Posterior:
     normal = posterior.normal
-    if normal is None or normal.free is not normal or 2 * draws > FEW_DRAWS:
+    if normal is None or normal.is_projected or 2 * draws > FEW_DRAWS:
         return posterior
     return _FewDraws(**{each.name: getattr(normal, each.name) for each in fields(NormalPosterior)})
 

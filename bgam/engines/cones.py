@@ -1,6 +1,7 @@
 """The curves nearest to a free fit that have a model's shapes, and whether the data allow them."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy import optimize
@@ -55,10 +56,18 @@ class Cone:
         return found
 
 
+class Imposed(NamedTuple):
+    """The coefficients nearest to a free fit's, their cones, and the shapes that the data deny."""
+
+    mean: Floats
+    cones: tuple[Cone, ...]
+    problems: tuple[Problem, ...]
+
+
 def impose(
     spec: Specification, free: Floats, covariance: Covariance, conditional: Covariance
-) -> tuple[Floats, tuple[Cone, ...], tuple[Problem, ...]]:
-    """Return the coefficients nearest to the `free` ones, the cones, and any that the data deny.
+) -> Imposed:
+    """Project the `free` coefficients on to the model's shapes.
 
     The standard errors are `covariance`'s. `conditional` is the one given the smoothing parameters.
     """
@@ -83,15 +92,21 @@ def impose(
         nearest[cone.signed] = cone.nearest(free[None, cone.signed])[0]
         nearest[following] += cone.regression @ (change := (nearest - free)[cone.signed])
         cones.append(cone)
-        moved = np.array([np.abs(view @ change).max() for view in views])
-        if moved.max() > CONTRADICTED:
-            label = design.terms[numbers[moved[: len(numbers)].argmax()]].label
-            message = (
-                f"The data clearly do not have the shape given to {label}, or they jump where "
-                "a curve cannot. So its band is wrong. Plot the fit without shape=."
-            )
-            problems.append(Problem(message, terms=(label,)))
-    return nearest, tuple(cones), tuple(problems)
+        problems += _contradiction(design, numbers, [view @ change for view in views])
+    return Imposed(nearest, tuple(cones), tuple(problems))
+
+
+def _contradiction(design: Design, numbers: Ints, moves: list[Floats]) -> list[Problem]:
+    """Report a projection that went too far, given each term's move and then any of their sum."""
+    moved = np.abs(moves).max(axis=1)
+    if moved.max() > CONTRADICTED:
+        label = design.terms[numbers[moved[: len(numbers)].argmax()]].label
+        message = (
+            f"The data clearly do not have the shape given to {label}, or they jump where "
+            "a curve cannot. So its band is wrong. Plot the fit without shape=."
+        )
+        return [Problem(message, terms=(label,))]
+    return []
 
 
 def _root(views: list[Floats], shares: Floats) -> Floats:

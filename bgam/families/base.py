@@ -287,6 +287,12 @@ class Family(ABC):
         """Return the best constants for the extras that the null deviance must not leave fitted."""
         return {}
 
+    def is_noiseless(self, extra: Parameter, value: float) -> bool:
+        """Tell whether an extra has gone so far from its start that the response has no noise."""
+        if extra.name not in {"sigma", "shape", "phi"} - set(self.limiting):
+            return False
+        return value / extra.start < 1e-5 if extra.name == "sigma" else value / extra.start > 1e8
+
     def report(self, values: Extras) -> Report:
         """Return the extras as users see them. `values` holds those without a formula."""
         return {key: (None, np.asarray(values[key])) for key in self.predictable if key in values}

@@ -309,16 +309,14 @@ def _confounding(spec: Specification, keys: tuple[str, ...]) -> Problem:
 def _exact_fit(spec: Specification, hyper: dict[str, float]) -> tuple[Problem, ...]:
     """Describe a fit whose noise has vanished, as far as the search can follow it."""
     for parameter in spec.parameters:
-        noise = parameter.name in {"sigma", "shape", "phi"} - set(spec.family.limiting)
-        if noise and parameter.key in spec.family_keys:
-            ratio = hyper[parameter.key] / parameter.start
-            if ratio < 1e-5 if parameter.name == "sigma" else ratio > 1e8:
-                message = (
-                    f"The model reproduces {spec.response.label!r} exactly, or most of it, so the "
-                    "intervals have no width. Check that the response was not computed from the "
-                    "covariates, and that the model is not too flexible for these rows."
-                )
-                return (Problem(message),)
+        own = parameter.key in spec.family_keys
+        if own and spec.family.is_noiseless(parameter, hyper[parameter.key]):
+            message = (
+                f"The model reproduces {spec.response.label!r} exactly, or most of it, so the "
+                "intervals have no width. Check that the response was not computed from the "
+                "covariates, and that the model is not too flexible for these rows."
+            )
+            return (Problem(message),)
     return ()
 
 

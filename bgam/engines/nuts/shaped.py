@@ -102,7 +102,7 @@ class ShapedTarget(Target):
         target = cls(model, anchor_at_draws(model, z, delta, None), beta)
         centre = free.to_beta(mode)
         covariance = Covariance(factor=(free.to_beta(mode + scale * factor.root.T) - centre).T)
-        target.problems = impose(spec, centre, covariance, covariance)[2]
+        target.problems = impose(spec, centre, covariance, covariance).problems
         return target
 
     @staticmethod

@@ -21,7 +21,7 @@ _WEIGHTS = np.exp(-0.5 * _NODES**2) / np.exp(-0.5 * _NODES**2).sum()
 def applies(quantity: Quantity, draws: Draws) -> bool:
     """Tell whether a quantity has such bands."""
     normal = draws.posterior.normal
-    return normal is not None and normal.free is normal and quantity.monotone() is not None
+    return normal is not None and not normal.is_projected and quantity.monotone() is not None
 
 
 def band(quantity: Quantity, rows: Ints, draws: Draws, prob: float, *, jointly: bool) -> Floats:

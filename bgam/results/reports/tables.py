@@ -42,7 +42,7 @@ def coefficients(
         mean, (sd, df) = normal.mean[index], standard_errors(normal, index)
         reach = sd * critical_values(df, prob)
         table = np.column_stack([mean, sd, mean - reach, mean + reach])
-        if normal.free is not normal:
+        if normal.is_projected:
             table[:, 1:] = summarise(normal.coefficients(index), prob)[:, 1:]
     else:
         parts = chunks(np.arange(spec.design.size)[index], CHUNK // posterior.size)
