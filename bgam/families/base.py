@@ -111,7 +111,8 @@ class Family(ABC):
             raise BgamError(
                 f"Response {raw.label!r} holds labels ({listing(raw.levels, 5)}), and family "
                 f"{self.name!r} needs numbers. Convert it with pandas.to_numeric, or use "
-                "family='binomial' for two labels or family='ordinal' for ordered ones."
+                "family='binomial' for two labels, family='ordinal' for ordered ones or "
+                "family='multinomial' for others."
             )
         response = self._response(raw, raw.values)
         self.check_support(raw)

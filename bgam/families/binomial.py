@@ -140,5 +140,5 @@ def _check_labels(label: str, levels: tuple[str, ...]) -> None:
         raise BgamError(
             f"Response {label!r} has the label{'s' * (len(levels) > 1)} {listing(levels)}, "
             "and family 'binomial' needs exactly two. Recode it as 0 and 1, or use "
-            "family='ordinal' for ordered categories."
+            "family='ordinal' for ordered categories or family='multinomial' for others."
         )

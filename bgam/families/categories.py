@@ -55,10 +55,11 @@ class Categories(Family):
 
     @override
     def check_support(self, raw: RawResponse) -> None:
+        kind, order = ("an ordered", ", ordered=True") if self.has_numeric_mean else ("a", "")
         raw.refuse(
             raw.values != np.round(raw.values),
-            f"family {self.name!r} needs integers or an ordered Categorical",
-            "Convert it with pandas.Categorical(values, ordered=True).",
+            f"family {self.name!r} needs integers or {kind} Categorical",
+            f"Convert it with pandas.Categorical(values{order}).",
         )
 
     def counts(self, response: Response, more: float = 0.5) -> Floats:

@@ -100,8 +100,8 @@ class Estimand:
         choice("parameter with a formula", parameter, spec.design.predictors)
         if scale == "probability" and (not spec.family.scores or parameter != "mu"):
             raise BgamError(
-                "scale='probability' gives the categories of an ordinal model, but the family is "
-                f"{spec.family.name}. Use scale='response'."
+                "scale='probability' gives the categories of an ordinal or multinomial model, but "
+                f"the family is {spec.family.name}. Use scale='response'."
             )
         left_out = {i for label in names_in(exclude, "exclude") for i in spec.design.select(label)}
         terms = tuple(i for i in range(len(spec.design.terms)) if i not in left_out)
