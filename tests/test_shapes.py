@@ -12,6 +12,7 @@ import bgam
 from bgam import BgamError, BgamWarning, Model
 from bgam.correlation import ARMA
 from bgam.design.smooths.shaped import SCAM
+from bgam.design.term_priors import PRIORS
 from bgam.engines.cones import Cone
 from bgam.engines.nuts.anchor import first_anchor
 from bgam.engines.nuts.shaped import ShapedTarget
@@ -241,6 +242,26 @@ def test_the_kernel_has_the_density_of_pymc(formula, options):
         assert_allclose(target.log_density(point)[1], slopes, rtol=1e-5, atol=1e-5)
         differences.append(kernel[0] - logp - log_jacobian)
     assert np.ptp(differences) < 1e-5
+
+
+def test_another_bent_prior_is_one_entry(monkeypatch):
+    class Doubled(PRIORS[False]["shaped"]):
+        def bend(self, normal, scale, xp):
+            return super().bend(normal, 2 * scale, xp)
+
+        def unbend(self, positive):
+            return super().unbend(positive / 2)
+
+    formula, normal = 'y ~ s(x, shape="increasing", k=5)', np.full(4, 0.3)
+    usual = Signed(Model(formula, DATA).specification).of(normal)
+    monkeypatch.setitem(PRIORS[False], "shaped", Doubled)
+    assert_allclose(Signed(Model(formula, DATA).specification).of(normal), 2 * usual)
+    test_the_kernel_has_the_density_of_pymc(formula, {})
+
+
+def test_a_formula_cannot_name_the_prior_of_a_shape():
+    with pytest.raises(bgam.BgamError, match="distribution for"):
+        Model('y ~ (1 | gr(id, dist="shaped"))', DATA)
 
 
 def test_large_crossed_factors_stay_sparse(monkeypatch):

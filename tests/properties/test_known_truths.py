@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from properties import further_truths
+from properties import further_truths, shaped_cases
 from properties.known_truths import FAMILIES, generate, levels_of
 from properties.scoring import score
 
@@ -73,8 +73,9 @@ def test_reml_covers_sharp_curves_in_large_data():
     assert found["mean"] >= 0.85, found
 
 
-def test_reml_covers_with_the_further_terms():
-    chosen = (further_truths.generate(SEED, number) for number in range(30))
+@pytest.mark.parametrize("numbers", [range(30), shaped_cases.TRUTHS[:12]], ids=["free", "shaped"])
+def test_reml_covers_with_the_further_terms(numbers):
+    chosen = (further_truths.generate(SEED, number) for number in numbers)
     records = [score(case, "reml", 0) for case in chosen if len(case.data) < 400]
     for measure in ("mean", "band"):
         assert np.mean([record[measure] for record in records]) >= 0.85

@@ -26,6 +26,12 @@ def test_nuts_converges_or_warns(number):
     assert converged(record) if case.hazard in AWKWARD else not unwarned(record)
 
 
+# The later families that are quick to sample.
+@pytest.mark.parametrize("place", [0, 2, 3, 4, 5, 7])
+def test_nuts_converges_for_the_later_families(place):
+    assert converged(finished(numbered(MORE[place]), "nuts"))
+
+
 def test_the_prior_answers_for_every_family():
     for number in [*range(12), *MORE]:
         assert finished(numbered(number), "prior")["outcome"] == "fit"
