@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg, optimize
@@ -60,22 +61,30 @@ class Cone:
         return found
 
 
+class Imposed(NamedTuple):
+    """The coefficients nearest to a free fit's, their cones, and the shapes that the data deny."""
+
+    mean: Floats
+    cones: tuple[Cone, ...]
+    problems: tuple[Problem, ...]
+
+
 def impose(
     spec: Specification, free: Floats, covariance: Covariance, conditional: Covariance
-) -> tuple[Floats, tuple[Cone, ...], tuple[Problem, ...]]:
-    """Return the coefficients nearest to the `free` ones, the cones, and any that the data deny.
+) -> Imposed:
+    """Project the `free` coefficients on to the model's shapes.
 
     The standard errors are `covariance`'s. `conditional` is the one given the smoothing parameters.
     """
-    design, signed = spec.design, Signed(spec).index
+    design, shapes = spec.design, Signed(spec)
+    signed, owners = shapes.index, shapes.owners
     following, factor = np.delete(np.arange(design.size), signed), conditional.factor
     # All else keeps its distribution given the curves. Random effects and smooths of related
     # covariates must make up for a curve's move, or the fitted values would leave the data.
     sds = np.linalg.norm(factor[signed], axis=1)
     regression = factor[following] @ (np.linalg.pinv(factor[signed] / sds[:, None], RANK) / sds)
-    owners = np.repeat(np.arange(len(design.terms)), [term.signed for term in design.terms])
     nearest, cones, problems = free.copy(), [], []
-    for numbers in _overlapping(design):
+    for numbers in _overlapping(design, np.unique(owners)):
         own = np.isin(owners, numbers)
         moves = np.zeros((design.size, own.sum()))
         moves[signed[own]], moves[following] = np.eye(own.sum()), regression[:, own]
@@ -87,15 +96,21 @@ def impose(
         nearest[cone.signed] = cone.nearest(free[None, cone.signed])[0]
         nearest[following] += cone.regression @ (change := (nearest - free)[cone.signed])
         cones.append(cone)
-        moved = np.array([np.abs(view @ change).max() for view in views])
-        if moved.max() > CONTRADICTED:
-            label = design.terms[numbers[moved[: len(numbers)].argmax()]].label
-            message = (
-                f"The data clearly do not have the shape given to {label}, or they jump where "
-                "a curve cannot. So its band is wrong. Plot the fit without shape=."
-            )
-            problems.append(Problem(message, terms=(label,)))
-    return nearest, tuple(cones), tuple(problems)
+        problems += _contradiction(design, numbers, [view @ change for view in views])
+    return Imposed(nearest, tuple(cones), tuple(problems))
+
+
+def _contradiction(design: Design, numbers: Ints, moves: list[Floats]) -> list[Problem]:
+    """Report a projection that went too far, given each term's move and then any of their sum."""
+    moved = np.abs(moves).max(axis=1)
+    if moved.max() > CONTRADICTED:
+        label = design.terms[numbers[moved[: len(numbers)].argmax()]].label
+        message = (
+            f"The data clearly do not have the shape given to {label}, or they jump where "
+            "a curve cannot. So its band is wrong. Plot the fit without shape=."
+        )
+        return [Problem(message, terms=(label,))]
+    return []
 
 
 def _root(views: Sequence[Floats], levels: Sequence[Floats], shares: Floats) -> Floats:
@@ -111,9 +126,8 @@ def _root(views: Sequence[Floats], levels: Sequence[Floats], shares: Floats) -> 
     return np.linalg.qr(np.vstack([roots, ridge]), mode="r")
 
 
-def _overlapping(design: Design) -> list[Ints]:
+def _overlapping(design: Design, numbers: Ints) -> list[Ints]:
     """Group the terms with shapes that add up on some row, and so must move together."""
-    numbers = np.flatnonzero([term.signed for term in design.terms])
     rows = np.array([np.any(design.training[n], axis=1) for n in numbers])
     predictors = np.array([design.terms[n].predictor for n in numbers])
     count, groups = connected_components((rows @ rows.T) & (predictors[:, None] == predictors))

@@ -1,16 +1,16 @@
 """What every family shares: reading the response, weights and censoring."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
-from scipy import special
 
 from bgam import symbolic as sym
 from bgam.arrays import Floats, Ints
 from bgam.errors import BgamError, listing
+from bgam.families.censoring import log_censored, visible_spread
 from bgam.families.links import Link, Rule
 from bgam.families.response import INTERVAL, RawResponse, Response, Rows
 from bgam.frequencies import Frequencies
@@ -57,6 +57,12 @@ class Family(ABC):
     has_response: ClassVar[bool] = True
     #: Whether an observation is one of a few outcomes, so that only the link gives eta a scale.
     categorical: ClassVar[bool] = False
+    #: Whether the categories' probabilities are the softmax of ``-eta`` and the `contrasts`.
+    softmax: ClassVar[bool] = False
+    #: False if the response's values only label categories, so that a difference means nothing.
+    has_numeric_mean: ClassVar[bool] = True
+    #: Whether rows can be serially correlated, by their errors or by a latent process in eta.
+    takes_correlation: ClassVar[bool] = True
     #: Whether it defines `row_log_tail`.
     censorable: ClassVar[bool] = False
     #: Whether it describes positive times, so that it takes ``Surv()`` and has survival curves.
@@ -105,7 +111,8 @@ class Family(ABC):
             raise BgamError(
                 f"Response {raw.label!r} holds labels ({listing(raw.levels, 5)}), and family "
                 f"{self.name!r} needs numbers. Convert it with pandas.to_numeric, or use "
-                "family='binomial' for two labels or family='ordinal' for ordered ones."
+                "family='binomial' for two labels, family='ordinal' for ordered ones or "
+                "family='multinomial' for others."
             )
         response = self._response(raw, raw.values)
         self.check_support(raw)
@@ -179,22 +186,7 @@ class Family(ABC):
             return 1.0
         start, frequencies = self.single_starts(response)
         spread = frequencies.sd(start) if np.ptp(start) > 0 else float(abs(start[0]))
-        return spread / self._visible_spread(response)
-
-    def _visible_spread(self, response: Response) -> float:
-        """Return the share of its SD that a normal response keeps if it is censored this often."""
-        if response.status is None:
-            return 1.0
-        mean = self.frequencies(response).mean
-        tails = np.array([mean(response.status == side) for side in (-1, 1)])
-        tails = tails[tails > 0]
-        if not 0 < tails.sum() < 1 - 1e-12:
-            return 1.0  # A refit may have left out every censored row, or every exact one.
-        # What clipping each tail takes from the mean, outwards, and from the mean square.
-        limits = -special.ndtri(tails)
-        densities = np.exp(-(limits**2) / 2) / np.sqrt(2 * np.pi)
-        shifts, losses = densities - limits * tails, tails * (1 - limits**2) + limits * densities
-        return float(np.sqrt(1 - losses.sum() - (shifts[0] - shifts[1:].sum()) ** 2))
+        return spread / visible_spread(response, self.frequencies(response))
 
     def describe(self, response: Response) -> str:
         """Return one line on the family, its link and how the response was read."""
@@ -255,10 +247,6 @@ class Family(ABC):
         """If categories have no order, those but the first. Each is an extra with a formula."""
         return ()
 
-    def combinations(self, response: Response) -> Floats | None:
-        """Return, as rows, any fewer combinations of the predictors that fix the density."""
-        return None
-
     def ranks(self, y: Floats) -> Ints:
         """Number the categories of some responses from 0."""
         return np.searchsorted(self.scores, y)
@@ -266,6 +254,29 @@ class Family(ABC):
     def probabilities(self, eta: Value, p: Extras) -> list[Value]:
         """Return the probability of each category in turn, in symbolic operations."""
         return [sym.exp(self.row_log_density(Rows(score), eta, p)) for score in self.scores]
+
+    # Several predictors
+
+    @property
+    def location_predictors(self) -> tuple[str, ...]:
+        """The predictors that act on the mean, and through the `link`."""
+        return ("mu",)
+
+    def combinations(self, response: Response) -> Floats | None:
+        """Return, as rows, any fewer combinations of the predictors that fix the density."""
+        return None
+
+    def has_exact_information(self, predictor: str) -> bool:
+        """Tell whether the observed information about an extra's predictor is the expected one."""
+        return predictor == self.hurdle
+
+    def summary_predictor(self, etas: Mapping[str, Floats]) -> Floats:
+        """Return the one value for each row against which residuals are plotted."""
+        return etas["mu"]
+
+    def describe_predictor(self, predictor: str, label: str) -> str | None:
+        """Name a predictor of the response `label` for an axis, if the usual name would not do."""
+        return None
 
     # The extra parameters
 
@@ -276,6 +287,12 @@ class Family(ABC):
     def null_extras(self, response: Response) -> dict[str, float]:
         """Return the best constants for the extras that the null deviance must not leave fitted."""
         return {}
+
+    def is_noiseless(self, extra: Parameter, value: float) -> bool:
+        """Tell whether an extra has gone so far from its start that the response has no noise."""
+        if extra.name not in {"sigma", "shape", "phi"} - set(self.limiting):
+            return False
+        return value / extra.start < 1e-5 if extra.name == "sigma" else value / extra.start > 1e8
 
     def report(self, values: Extras) -> Report:
         """Return the extras as users see them. `values` holds those without a formula."""
@@ -302,29 +319,10 @@ class Family(ABC):
             if rows.status is not None:
                 exact = sym.equal(rows.status, 0.0)
                 # Tails are slow to compute, but a NaN passes through them at once.
-                tail = self._log_censored(rows, sym.where(exact, np.nan, eta), p)
+                censored = sym.where(exact, np.nan, eta)
+                tail = log_censored(self.row_log_tail, rows, censored, p, self.discrete)
                 value = sym.where(exact, value, tail)
             return self.case_weights(rows) * value
-
-    def _log_censored(self, rows: Rows, eta: Value, p: Extras) -> Value:
-        """Return the log probability of each row's tail or interval."""
-        if rows.upper is None:
-            return self.row_log_tail(rows, eta, p)
-        between = sym.equal(rows.status, INTERVAL)
-        tail = self.row_log_tail(rows._replace(status=sym.where(between, 1.0, rows.status)), eta, p)
-        # An interval is a difference of the two tails that are small, and so keep their digits.
-        low, step = between * sym.less(np.log(0.5), tail), float(self.discrete)
-
-        def beyond(y: Value, side: Value, wanted: Value) -> Value:
-            return self.row_log_tail(
-                rows._replace(y=y, status=side), sym.where(wanted, eta, np.nan), p
-            )
-
-        outer = sym.where(low, beyond(rows.upper, -1.0, low), tail)
-        inner = beyond(sym.where(low, rows.y - step, rows.upper + step), 1.0 - 2.0 * low, between)
-        whole = low * sym.equal(rows.y, 0.0) * step  # No count is below zero.
-        rest = sym.where(whole, 0.0, sym.log(-sym.expm1(inner - outer)))
-        return sym.where(between, outer + rest, tail)
 
     def log_survival(self, time: Value, eta: Value, p: Extras) -> Value:
         """Return the log probability that a `lifetime` goes on beyond a positive time."""
@@ -468,31 +466,6 @@ class Family(ABC):
     @abstractmethod
     def distribution(self, response: Response, eta: Any, p: Extras) -> PymcArguments:
         """Return PyMC's distribution and its arguments, for tensors `eta` and `p`."""
-
-
-class OwnDistribution:
-    """A distribution that PyMC lacks, with the interface of its classes.
-
-    A subclass gives ``_random`` and ``_logp``, as ``pm.CustomDist`` takes them.
-    """
-
-    _random: ClassVar[Callable[..., Any]]
-    _logp: ClassVar[Callable[..., Any]]
-
-    def __new__(cls, name: str, observed: np.ndarray, dims: Any, **arguments: Any) -> Any:
-        """Add the observed variable to the model in context."""
-        import pymc as pm
-
-        own = {"random": cls._random, "logp": cls._logp}
-        return pm.CustomDist(name, *arguments.values(), **own, observed=observed, dims=dims)
-
-    @classmethod
-    def dist(cls, size: Any, **arguments: Any) -> Any:
-        """Return the distribution, outside any model."""
-        import pymc as pm
-
-        own = {"random": cls._random, "logp": cls._logp}
-        return pm.CustomDist.dist(*arguments.values(), **own, size=size)
 
 
 def _shape(rows: Rows, eta: Floats, p: Extras) -> tuple[int, ...]:

@@ -82,8 +82,8 @@ class ShapedTarget(Target):
         super().__init__(model, replace(linear, system=system, right=right))
 
     @classmethod
+    @override
     def first(cls, spec: Specification, free: LatentModel, anchor: Anchor) -> "ShapedTarget":
-        """Make a rough start from the anchor of the `free` model, which has no shapes."""
         model = LatentModel(spec, proper=True, stand_in=True, small=smallest_apart(spec))
         signed, rng = Signed(spec), np.random.default_rng(0)
         weights, scale = anchor_weights(free, anchor)
@@ -93,23 +93,35 @@ class ShapedTarget(Target):
         beta[:, signed.index] = signed.variables(np.abs(beta[:, signed.index]))
         z = anchor.centre + rng.standard_normal((len(beta), len(anchor.centre))) @ anchor.root.T
         z = z[:, [free.keys.index(key) for key in model.keys]]
-        for block in model.coordinates.blocks:
-            if block.term.signed and (key := block.term.penalties[0].key) in model.keys:
-                normal, j = beta[:, block.index[0]], model.keys.index(key)
-                parameter = spec.parameters[j]
-                tau = np.sqrt(np.vecdot(normal @ block.matrices[0], normal) / block.rank)
+        for key, tau in signed.starts(beta[:, signed.index]):
+            if key in model.keys:
+                parameter = spec.parameters[j := model.keys.index(key)]
                 tau = tau.clip(parameter.quantile(0.1), parameter.quantile(0.95))
                 z[:, j] = parameter.unconstrain(tau) + 0.3 * rng.standard_normal(len(z))
         delta = np.broadcast_to(model.to_delta(free.to_beta(mode)), beta.shape)
         target = cls(model, anchor_at_draws(model, z, delta, None), beta)
         centre = free.to_beta(mode)
         covariance = Covariance(factor=(free.to_beta(mode + scale * factor.root.T) - centre).T)
-        target.problems = impose(spec, centre, covariance, covariance)[2]
+        target.problems = impose(spec, centre, covariance, covariance).problems
         return target
+
+    @staticmethod
+    @override
+    def accept(spec: Specification) -> float:
+        return ACCEPT
+
+    @override
+    def explorations(self, rough: bool) -> int:
+        # Its first anchor is borrowed from the free model, and so always rough.
+        return super().explorations(rough=True)
+
+    @override
+    def coefficients(self, beta: Floats) -> Floats:
+        return self._signed.applied(beta)
 
     @override
     def refitted(self, z: Floats, beta: Floats, process: Floats | None) -> "ShapedTarget":
-        delta = self.model.to_delta(self._signed.applied(beta))
+        delta = self.model.to_delta(self.coefficients(beta))
         return ShapedTarget(self.model, anchor_at_draws(self.model, z, delta, process), beta)
 
     @override
@@ -170,7 +182,7 @@ def _damping(informations: Floats, prior: Floats) -> Floats:
 def _shear(model: LatentModel, information: Floats) -> Floats:
     """Return the map of the border by which unpenalised coordinates make up for the shapes."""
     shear, place = np.eye(len(information)), model.layout.place
-    for block in (block for block in model.coordinates.blocks if block.term.signed):
+    for block in (block for block in model.coordinates.blocks if block.prior.bends):
         own, free = place[block.index[0]], place[model.coordinates.standard[block.term.predictor]]
         overlap = np.square(information[np.ix_(free, own)]).sum(axis=1)
         free = free[np.argsort(-overlap / (information[free, free] + 1e-300))[:MOST_FOLLOWING]]
