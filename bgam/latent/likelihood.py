@@ -241,9 +241,12 @@ class GeneralLikelihood:
         """Return the stable weights and the scores, each predictors by rows."""
         return np.array([self._stand_in(etas, scalars), self._first(etas, scalars)[1:]])
 
+    def curvatures(self, etas: Floats, scalars: Floats) -> list[tuple[Floats, ...]]:
+        """Return the rows' observed information, for each pair of predictors."""
+        return list(batched(self._second(etas, scalars), len(etas)))
+
     def _observed(self, delta: Floats, etas: Floats, scalars: Floats) -> System:
-        weights = self._second(etas, scalars)
-        return self.algebra.gram(list(batched(weights, len(etas))))
+        return self.algebra.gram(self.curvatures(etas, scalars))
 
     def _point(
         self, delta: Floats, scalars: Floats, weights: Floats

@@ -205,6 +205,7 @@ def _general(
 ) -> Anchor:
     """Linearise the scores about some draws of the predictors, at the central hyperparameters."""
     layout, own = model.layout, model.familial
+    family, predictors = model.spec.family, model.spec.design.predictors
     with np.errstate(all="ignore"):
         pairs = (likelihood.linearise(eta, centre[own]) for eta in etas)
         weights, scores = np.nan_to_num(sum(pairs) / len(etas), posinf=0.0, neginf=0.0)
@@ -221,11 +222,19 @@ def _general(
                 if abs(low + high - 2 * mid) < 0.1:
                     rates[j] = (high - low) / (2 * step[j])
     if not model.spec.latent:
-        system = likelihood.diagonal_gram(list(weights))
+        blocks = diagonal_blocks(list(weights))
+        if len(middle) > 1 and all(map(family.has_exact_information, predictors[1:])):
+            # Categories compete for each row. Other families' cross terms are mostly noise.
+            with np.errstate(all="ignore"):
+                cross = sum(np.array(likelihood.curvatures(eta, centre[own])) for eta in etas)
+            cross = np.nan_to_num(cross / len(etas)) * (1 - np.eye(len(middle)))[..., None]
+            right += np.einsum("jki,ki->ji", cross, middle - layout.offsets)
+            blocks = list(cross + np.eye(len(middle))[..., None] * weights)
+        system = model.algebra.gram(blocks)
         spread = _spread(model, likelihood, middle, centre[own])
         return Anchor(centre, root, system, layout.project(list(right)), 0.0, rates, None, spread)
 
-    family, response = model.spec.family, model.spec.response
+    response = model.spec.response
     if rates.any() and not family.discrete and response.status is None:
         # As the noise vanishes the process must pass through the data themselves. A working
         # response that is only near them would leave a funnel there.
