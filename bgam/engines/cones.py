@@ -1,11 +1,10 @@
 """The curves nearest to a free fit that have a model's shapes, and whether the data allow them."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy import linalg, optimize
+from scipy import optimize
 from scipy.sparse.csgraph import connected_components
 
 from bgam.arrays import Floats, Ints
@@ -84,14 +83,15 @@ def impose(
     sds = np.linalg.norm(factor[signed], axis=1)
     regression = factor[following] @ (np.linalg.pinv(factor[signed] / sds[:, None], RANK) / sds)
     nearest, cones, problems = free.copy(), [], []
+    shares = spec.family.frequencies(spec.response).shares(len(spec.copies))
     for numbers in _overlapping(design, np.unique(owners)):
         own = np.isin(owners, numbers)
         moves = np.zeros((design.size, own.sum()))
         moves[signed[own]], moves[following] = np.eye(own.sum()), regression[:, own]
         # By their sum alone, curves of related covariates could be traded for each other freely.
         sets = [*numbers[:, None], numbers] if len(numbers) > 1 else [numbers]
-        views, levels = zip(*(_view(design, covariance, each, moves) for each in sets), strict=True)
-        root = _root(views, levels, spec.family.frequencies(spec.response).shares(len(views[0])))
+        views = [_view(design, covariance, each, moves, shares) for each in sets]
+        root = _root(views, shares)
         cone = Cone(signed=signed[own], root=root, following=following, regression=moves[following])
         nearest[cone.signed] = cone.nearest(free[None, cone.signed])[0]
         nearest[following] += cone.regression @ (change := (nearest - free)[cone.signed])
@@ -113,15 +113,9 @@ def _contradiction(design: Design, numbers: Ints, moves: list[Floats]) -> list[P
     return []
 
 
-def _root(views: Sequence[Floats], levels: Sequence[Floats], shares: Floats) -> Floats:
-    """Return a triangular root of the mean squares of some sets of rows, added up.
-
-    What their `levels` can absorb does not count. Otherwise a spike where few rows lie would be a
-    cheap way to shift the rest of a centred curve.
-    """
-    weights = np.sqrt(shares)[:, None]
-    pairs = ((v * weights, linalg.orth(u * weights)) for v, u in zip(views, levels, strict=True))
-    roots = np.vstack([np.linalg.qr(v - u @ (u.T @ v), mode="r") for v, u in pairs])
+def _root(views: list[Floats], shares: Floats) -> Floats:
+    """Return a triangular root of the mean squares of some sets of rows, added up."""
+    roots = np.vstack([np.linalg.qr(view * np.sqrt(shares)[:, None], mode="r") for view in views])
     ridge = np.sqrt(RIDGE * np.square(roots).sum(axis=0).mean()) * np.eye(roots.shape[1])
     return np.linalg.qr(np.vstack([roots, ridge]), mode="r")
 
@@ -135,10 +129,11 @@ def _overlapping(design: Design, numbers: Ints) -> list[Ints]:
 
 
 def _view(
-    design: Design, covariance: Covariance, numbers: Ints, moves: Floats
-) -> tuple[Floats, Floats]:
-    """Return what `moves` do to some terms plus the unpenalised ones, and the latter's columns.
+    design: Design, covariance: Covariance, numbers: Ints, moves: Floats, shares: Floats
+) -> Floats:
+    """Return what `moves` do to the rows of some terms, beyond what unpenalised terms can absorb.
 
+    Were that counted, a spike where few rows lie would be a cheap way to shift a centred curve.
     Each row is in its standard errors. In the posterior's own metric a projected curve would only
     touch its limit here and there, and a flat stretch would never be flat.
     """
@@ -148,5 +143,6 @@ def _view(
     columns = np.hstack([design.training[n] for n in (*numbers, *others)])
     variance = covariance.spread(columns, index)[0]
     columns /= np.sqrt(np.where(variance > 0, variance, np.inf))[:, None]
-    levels = columns[:, sum(design.terms[n].size for n in numbers) :]
-    return columns @ moves[index], levels / np.linalg.norm(levels, axis=0)
+    view, levels = columns @ moves[index], columns[:, sum(design.terms[n].size for n in numbers) :]
+    levels, weights = levels / np.linalg.norm(levels, axis=0), np.sqrt(shares)[:, None]
+    return view - levels @ np.linalg.lstsq(levels * weights, view * weights)[0]

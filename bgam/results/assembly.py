@@ -240,7 +240,8 @@ def on_grid(
         )
     if estimand.q and (plan.others or len(grid.table) > len(grid.layout.grid)):
         notes.append("The centiles are those of all these rows taken together.")
-    meaning = meaning_of(estimand, [*plan.notes, *notes, *flag_extrapolation(estimand, grid.table)])
+    notes += flag_extrapolation(estimand, grid.table, plan.others.table if plan.others else None)
+    meaning = meaning_of(estimand, [*plan.notes, *notes])
     meaning = replace(
         meaning,
         qualifiers=(*meaning.qualifiers, *plan.qualifiers),

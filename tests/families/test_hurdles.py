@@ -30,6 +30,15 @@ def test_amounts_are_flagged_far_into_where_there_are_only_zeros():
         fit.predict({"x": [0.7]})
 
 
+def test_an_average_over_such_rows_is_flagged_too():
+    rng = np.random.default_rng(0)
+    x, g = rng.random(400), rng.choice(["a", "b"], 400)
+    y = (rng.random(400) < 0.5) * (x < 0.6) * rng.gamma(3, 1, 400)
+    fit = bgam.Model("y ~ s(x) + g", {"x": x, "g": g, "y": y}, "hurdle_gamma").fit("reml")
+    with pytest.warns(bgam.BgamWarning, match="where y is above zero"):
+        fit.curve("g", others="average")
+
+
 def test_the_share_of_zeros_is_the_binomial_fit_of_them():
     rng = np.random.default_rng(0)
     x = np.floor(rng.gamma(0.5, 200, 700))

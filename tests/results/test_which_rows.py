@@ -293,3 +293,15 @@ def test_rare_simulated_events_keep_their_means():
     y = np.random.default_rng(0).random(600) < 1 / (1 + np.exp(-x))
     simulated = with_draws(reml("y ~ x", {"x": x, "y": y}, "binomial"), 1000).simulate()
     assert_allclose(values(simulated), matrix(simulated).mean(axis=0))
+
+
+@pytest.mark.parametrize("term", ['s(lat, long, bs="sos", k=20)', 's(long, bs="cc", period=360)'])
+def test_a_longitude_is_held_at_one_place_however_it_is_coded(term):
+    rng = np.random.default_rng(0)
+    lat, long, z = rng.uniform(-40, 0, 201), rng.uniform(140, 200, 201), rng.random(201)
+    data = pd.DataFrame({"lat": lat, "z": z, "y": rng.normal(long / 10 + z, 0.1)})
+    east, signed = (
+        bgam.Model(f"y ~ z + {term}", data.assign(long=own)).fit("reml").curve("z", n=2).to_frame()
+        for own in (long, (long + 180) % 360 - 180)
+    )
+    np.testing.assert_allclose(signed["estimate"], east["estimate"], atol=0.05)

@@ -19,6 +19,7 @@ from bgam.errors import BgamError, listing
 from bgam.formula.functions import FUNCTIONS
 from bgam.formula.nodes import Node
 from bgam.results.curves import offsets, ties
+from bgam.results.curves.cycles import ROUND, cycle_of, unwrapped
 from bgam.results.curves.mixture import Levels, Mixture, mixture_of
 from bgam.results.curves.request import Request, as_read
 from bgam.results.curves.running import Run, observed_axis, running_axis
@@ -32,7 +33,6 @@ from bgam.results.means.processes import refuse_unseen
 from bgam.results.means.shares import cohort, row_shares
 from bgam.results.means.standardised import Others
 
-ROUND = 0.75  # The share of a cycle that data must span to go round it, as four quarters do.
 MOST_POINTED = 5000
 MOST_LISTED = 3  # Held or averaged columns that a label spells out.
 
@@ -185,16 +185,12 @@ class Plan:
         """The length of the cycle, if the curve is nothing but one and the data go round it."""
         if self.run is None or self.run.axis.scale is not None:
             return None
-        run, name, periods = self.run, self.run.axis.name, set()
-        for term in (term for term in self.estimand.used if name in term.columns):
-            if not isinstance(term, SmoothTerm) or name not in term.periodic_columns:
-                return None
-            own = {term.covariates[i].expression: p for i, p in term.basis.periods().items()}
-            periods.add(own.get(run.variable.expression, np.nan))
+        run, name = self.run, self.run.axis.name
+        cycle = cycle_of(self.estimand.used, name, run.variable.expression)
         counted = (each for each in self.estimand.offsets if each not in self.without)
-        if len(periods) != 1 or any(name in each.columns for each in counted):
+        if cycle is None or any(name in each.columns for each in counted):
             return None
-        period = float(np.ptp(run.places(np.array([0.0, *periods]))))
+        period = float(np.ptp(run.places(np.array([0.0, cycle]))))
         return period if run.axis.high - run.axis.low >= ROUND * period else None
 
     # What the data say of each column
@@ -208,8 +204,11 @@ class Plan:
 
     def _quantiles(self, name: str, levels: list[float]) -> pd.Index:
         x = self.design.table.numbers[name]
-        found = observed_axis(name, x, self._readings(name)).quantiles(x, self.shares, levels)
-        return self._decoded(name, np.unique(found))
+        cycle = cycle_of(self.estimand.used, name, Node("name", name))
+        joined = x if cycle is None else unwrapped(x, cycle)
+        axis = observed_axis(name, joined, self._readings(name))
+        found = np.asarray(axis.quantiles(joined, self.shares, levels))
+        return self._decoded(name, np.unique(found - (cycle or 0.0) * (found > x.max())))
 
     def _usual(self, name: str) -> pd.Index:
         """Return a number's median, a matrix's mean row, or any one value of a factor."""

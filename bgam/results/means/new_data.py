@@ -81,8 +81,13 @@ def telling_rows(table: Table) -> np.ndarray:
     return np.unique(np.concatenate([[0, *table.extremes(table.numbers)], *rows]))
 
 
-def flag_extrapolation(estimand: Estimand, table: Table) -> Sequence[str]:
-    """Warn about covariates beyond the range of the data, and return the sentences."""
+def flag_extrapolation(
+    estimand: Estimand, table: Table, averaged: Table | None = None
+) -> Sequence[str]:
+    """Warn about covariates beyond the range of the data, and return the sentences.
+
+    `averaged` has the data's own rows in the columns that `table` only stands in for.
+    """
     design, notes = estimand.spec.design, {}
     if (time := estimand.time) in table.numbers and len(table):
         check_times(time, table)
@@ -112,19 +117,20 @@ def flag_extrapolation(estimand: Estimand, table: Table) -> Sequence[str]:
                 note = _beyond(column, seen[ours == level], asked[theirs == level], 0.0, whose)
                 notes[variable.label] = note
     if estimand.spec.family.hurdle and len(table):
-        notes = _beyond_amounts(estimand, table) | notes
+        notes = _beyond_amounts(estimand, table, averaged or table) | notes
     if notes:
         warn(f"{' '.join(notes.values())} Results there rest on the model's form, not on data.")
     return list(notes.values())
 
 
-def _beyond_amounts(estimand: Estimand, table: Table) -> dict[str, str]:
+def _beyond_amounts(estimand: Estimand, table: Table, averaged: Table) -> dict[str, str]:
     """Describe the covariates that take a hurdle's amounts far into where there are only zeros."""
     spec, notes = estimand.spec, {}
     terms = [term for term in estimand.used if term.predictor != spec.family.hurdle]
     for variable, _ in _bounded(estimand, terms):
         column = spec.design.columns.get(variable.label) or Column(variable.label, "numeric")
-        seen, asked = variable.values(spec.design.table), variable.values(table)
+        rows = averaged if set(variable.columns) <= set(averaged.numbers) else table
+        seen, asked = variable.values(spec.design.table), variable.values(rows)
         whose = f"its range where {spec.response.label} is above zero"
         if note := _beyond(column, seen[spec.response.y > 0], asked, FAR * np.ptp(seen), whose):
             notes[variable.label] = note
