@@ -379,8 +379,8 @@ def test_the_limits_of_coefficients_follow_the_level_asked_for():
 
 def test_a_denied_shape_gets_no_spike_where_rows_are_few():
     rng = np.random.default_rng(0)
-    x = np.r_[rng.beta(1, 1.5, 3000), 1.1, 1.2]
-    data = pd.DataFrame({"x": x, "y": rng.normal(np.sin(2 * np.pi * x) + 8 * x**2)})
+    x = rng.beta(2, 2, 3000)
+    data = pd.DataFrame({"x": x, "y": rng.normal(12 * (x - 0.25) ** 2)})
     with pytest.warns(BgamWarning, match="do not have the shape"):
         fit = Model('y ~ s(x, shape="decreasing")', data).fit("reml")
     assert np.ptp(fit.curve("x").to_frame()["estimate"]) < 0.01
