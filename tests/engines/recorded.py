@@ -44,7 +44,7 @@ def sampler_target(model, staged):
         mock.patch.object(target, "worth_dividing", lambda *_: staged),
     ):
         built = target.Target(criterion.model, anchor)
-    if model.specification.latent:
+    if not model.specification.scaled_errors:
         built._adjust(lean=np.empty((0, 0)))  # It is an average over draws, which rotate.
     return built.log_density, built.dimension, len(anchor.centre)
 

@@ -228,3 +228,24 @@ def test_only_the_largest_of_very_many_coefficients_may_pass_1_01(coefficients, 
     convergence = diagnose(draws["hyper"], draws["beta"], np.zeros(4000), 4)
     assert 1.01 < convergence["r_hat"] < 1.014
     assert ("r_hat" in shortfalls(convergence, 4000)) == fails
+
+
+def tangled():
+    rng = np.random.default_rng(0)
+    x = rng.random(600)
+    eta = np.sin(5 * x)
+    return pd.DataFrame(
+        {
+            "x": x,
+            "skewed": eta + 0.5 * np.sinh(np.arcsinh(rng.normal(size=600)) + 0.5),
+            "choice": (np.c_[0 * x, eta, x, -x] + rng.gumbel(size=(600, 4))).argmax(axis=1),
+        }
+    )
+
+
+@pytest.mark.parametrize(("response", "family"), [("skewed", "shash"), ("choice", "multinomial")])
+def test_what_trades_off_in_the_likelihood_mixes_at_once(response, family):
+    model = bgam.Model(f"{response} ~ s(x, k=8)", tangled(), family)
+    run = model.fit(seed=1, chains=2, draws=500, progressbar=False).posterior
+    assert not run.notes
+    assert run.convergence["ess_bulk"] > 400

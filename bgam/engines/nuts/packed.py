@@ -29,6 +29,8 @@ from bgam.symbolic.program import assemble
 
 # So many directions may be stretched, and more while that costs less than reading the rows.
 FEWEST = 8
+# Where rows are independent, a lean of fewer SDs than this is mostly the noise of measuring it.
+UPRIGHT = 0.5
 # A step turns the point by this angle. Near half a turn it would only flip the point's sign.
 LONGEST_STEP = 1.3
 
@@ -164,8 +166,11 @@ class Packed(ABC):
             directions, sizes = adjustment.stretches(self._gradient, self.dimension, where, most)
             self._adjust(first=own.start, directions=directions, stretches=sizes)
         if leaning:
-            skewed = self.kind == records.LATENT
-            self._adjust(lean=adjustment.lean(self._gradient, self.dimension, m, skewed))
+            moves = adjustment.lean(
+                self._gradient, self.dimension, m, self.kind != records.CORRELATED
+            )
+            if self.kind != records.INDEPENDENT or np.linalg.norm(moves, axis=1).max() > UPRIGHT:
+                self._adjust(lean=moves)
 
     def _adjust(self, **changes: Any) -> None:
         self._record = self._record._replace(adjustment=self._record.adjustment._replace(**changes))

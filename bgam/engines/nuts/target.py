@@ -57,8 +57,12 @@ class Target(Packed):
         series = int(np.isin(row_program.code[:, 0], SUMMED).sum())
         self.rows = 0 if self.integrated else len(spec.response.y) * (1 + SERIES_COST * series)
         hyper, design = self._hyper(row_scalars), self._design(row_program, row_data)
-        # Frozen weights cannot follow how correlations move sigma's coefficients, or a process.
-        self._seal(hyper, design, self._serial(), leaning=spec.scaled_errors or spec.latent)
+        # Frozen weights cannot follow how correlations move sigma's coefficients, or a process,
+        # or how a skew or a cutpoint moves the intercept.
+        shifted = bool(row_scalars) and spec.normal_response is None and not spec.shaped
+        self._seal(
+            hyper, design, self._serial(), leaning=spec.scaled_errors or spec.latent or shifted
+        )
 
     @classmethod
     def first(cls, spec: Specification, free: LatentModel, anchor: Anchor) -> "Target":
