@@ -42,12 +42,12 @@ TRUTHS = {
 }
 # One chain has the posterior of a default fit, for a fraction of its cost.
 METHODS: dict[str, tuple[str, dict[str, Any]]] = {
-    "nuts": ("nuts", {"cores": 1}),
-    "chain": ("nuts", {"chains": 1, "tune": 150, "target_accept": 0.95}),
+    "nuts": ("nuts", {}),
+    "chain": ("nuts", {"chains": 1, "tune": 150}),
     "reml": ("reml", {}),
 }
-# The CPU seconds that two cores get through in 5 s, as only the chains are shared out.
-SLOW = 9.0
+# In seconds, which mean something only on an idle machine.
+SLOW = 5.0
 SCAM = """
 suppressMessages(library(scam))
 data <- read.csv(file("stdin"))
@@ -81,10 +81,10 @@ def width(curve: bgam.Estimate) -> float:
 def score(truth: Truth, data: pd.DataFrame, method: str, seed: int) -> dict[str, Any]:
     """Fit one data set, with the shape and without."""
     method, options = METHODS[method]
-    start = time.process_time()
+    start = time.perf_counter()
     model = bgam.Model(f'y ~ s(x, shape="{truth.shape}")', data)
     fit = model.fit(method, seed=seed, progressbar=False, **options)
-    seconds = time.process_time() - start
+    seconds = time.perf_counter() - start
     free = bgam.Model("y ~ s(x)", data).fit(method, seed=seed, progressbar=False, **options)
     curve = fit.curve("x")
     band = curve.to_frame(band="simultaneous")
@@ -97,7 +97,7 @@ def score(truth: Truth, data: pd.DataFrame, method: str, seed: int) -> dict[str,
         "clean": not fit.posterior.convergence.get("divergences"),
         "rerun": method == "nuts" and bool(fit.posterior.notes),
         "warned": bool(fit.posterior.problems),
-        "cpu": seconds,
+        "seconds": seconds,
         "slow": seconds > SLOW,
     }
     if truth.flat:
