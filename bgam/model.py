@@ -167,8 +167,8 @@ class Model(Reported):
             NUTS's warm-up draws in each chain, 300 by default.
         target_accept
             The acceptance rate that NUTS's first run aims for: by default 0.8, or 0.9 on up to
-            300 rows or with t effects, and more for steep, separated data. A run that diverges or
-            mixes badly is redone with more care, and the summary says so.
+            300 rows or with t effects or a large map, and more for a shape or steep, separated
+            data. A run that diverges or mixes badly is redone, and the summary says so.
         cores
             How many chains run at once; by default as many as there are cores.
         smoothing_uncertainty

@@ -185,8 +185,8 @@ def _is_constant(design: Design, predictor: str) -> bool:
 def _check_latent(family: Family, structure: Structure, markov: bool) -> None:
     if family.normal_errors:
         raise BgamError(
-            f"Correlated errors need a {family.name} response with the identity link and no "
-            "censoring. Drop one of those, or the correlation."
+            f"Correlated errors need a {family.name} response with the {family.links[0]} link and "
+            "no censoring. Drop one of those, or the correlation."
         )
     if not family.takes_correlation:
         raise BgamError(
