@@ -11,11 +11,13 @@ import numpy as np
 import pandas as pd
 import pytest
 from arviz_stats.base import array_stats
+from properties.generated import numbered
 from scipy import special, stats
 
 import bgam
 from bgam.engines.convergence import diagnose, shortfalls
-from bgam.engines.nuts import sampling
+from bgam.engines.nuts import chains, sampling
+from bgam.engines.nuts.anchor import first_anchor
 
 BENCHMARKS = {
     "tumour_oxygen": ("StO2 ~ Group + s(Day, by=Group, k=5)", "gaussian"),
@@ -249,3 +251,11 @@ def test_what_trades_off_in_the_likelihood_mixes_at_once(response, family):
     run = model.fit(seed=1, chains=2, draws=500, progressbar=False).posterior
     assert not run.notes
     assert run.convergence["ess_bulk"] > 400
+
+
+def test_no_chain_starts_where_it_could_never_move():
+    # Separated categories under the cloglog link, whose density falls doubly exponentially.
+    model, anchor, *_ = first_anchor(numbered(718).model().specification)
+    target = sampling.Target(model, anchor)
+    start = chains._as_nutpie_model(target).initial_point_func
+    assert min(target.log_density(start(seed))[0] for seed in range(200)) > -1e5

@@ -15,6 +15,8 @@ from bgam.progress import progress_bar
 
 # A trajectory doubles at most so many times.
 DEEPEST = 10
+# A chain that starts so far below the centre's log density, for each coordinate, may never move.
+HOPELESS = 1000.0
 # ArviZ's names for nutpie's statistics.
 STATISTICS = {
     "diverging": "diverging",
@@ -108,14 +110,16 @@ def _as_nutpie_model(target: Packed) -> CompiledPyMCModel:
     model, or a Python function, which would hold the GIL at every step.
     """
     dimension = target.dimension
+    lowest = target.log_density(np.zeros(dimension))[0] - HOPELESS * dimension
 
     def initial_point(seed: int) -> Floats:
         # Twice the posterior's spread in the hyperparameters, so that R-hat can see a failure.
-        # The spread shrinks while the point lies outside the model's support.
+        # The spread shrinks while the point lies outside the model's support, or as good as.
         point = np.random.default_rng(seed).standard_normal(dimension)
         point[: len(target.anchor.centre)] = np.clip(2 * point[: len(target.anchor.centre)], -3, 3)
         for _ in range(20):
-            if np.isfinite(np.append(*target.log_density(point))).all():
+            value, gradient = target.log_density(point)
+            if np.isfinite(np.append(value, gradient)).all() and not value < lowest:
                 break
             point /= 2
         return point
