@@ -1,6 +1,7 @@
 """Sample the posterior by NUTS, check the draws, and try again if they are not good enough."""
 
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -181,10 +182,12 @@ def _work(target: Packed, run: SampledPosterior) -> float:
 def _refreshed(target: Packed, z: Floats, run: SampledPosterior) -> Packed:
     some = slice(None, None, max(run.size // 400, 1))
     process = None if run.latent is None else run.latent[some]
-    refitted = target.refitted(z[some], run.beta[some], process)
-    # The draws of a stuck chain may centre it on a point that the data rule out.
-    usable = np.isfinite(np.append(*refitted.log_density(np.zeros(refitted.dimension)))).all()
-    return refitted if usable else target
+    # The draws of a stuck chain may have absurd weights, or a centre that the data rule out.
+    with suppress(np.linalg.LinAlgError):
+        refitted = target.refitted(z[some], run.beta[some], process)
+        if np.isfinite(np.append(*refitted.log_density(np.zeros(refitted.dimension)))).all():
+            return refitted
+    return target
 
 
 def _run(

@@ -34,6 +34,8 @@ LEAST_TRUST = 0.3
 # The acceptance rate that a shape needs, and the longest step at that rate. A nearly straight curve
 # accepts far longer ones, which diverge on its rare visits to a rough one.
 ACCEPT, CAREFUL_STEP = 0.97, 0.15
+# The first anchor's curves are at most so many times as large as the nearest that have the shapes.
+GENEROUS = 2.0
 # NumPy's functions for arrays of expressions.
 SYMBOLIC = SimpleNamespace(
     exp=np.frompyfunc(sym.exp, 1, 1),
@@ -90,7 +92,15 @@ class ShapedTarget(Target):
         factor = free.algebra.factorise(anchor.system, weights)
         mode, noise = factor.solve(anchor.right), rng.standard_normal((100, factor.root.shape[1]))
         beta = free.to_beta(mode + scale * noise @ factor.root.T)
-        beta[:, signed.index] = signed.variables(np.abs(beta[:, signed.index]))
+        centre = free.to_beta(mode)
+        covariance = Covariance(factor=(free.to_beta(mode + scale * factor.root.T) - centre).T)
+        imposed = impose(spec, centre, covariance, covariance)
+        for cone in imposed.cones:
+            own = beta[:, cone.signed]
+            # The wiggles of a free curve, all turned one way, can add up to an impossible rise.
+            share = GENEROUS * cone.nearest(own).sum() / np.abs(own).sum()
+            beta[:, cone.signed] = np.abs(own) * np.clip(share, 1e-6, 1.0)
+        beta[:, signed.index] = signed.variables(beta[:, signed.index])
         z = anchor.centre + rng.standard_normal((len(beta), len(anchor.centre))) @ anchor.root.T
         z = z[:, [free.keys.index(key) for key in model.keys]]
         for key, tau in signed.starts(beta[:, signed.index]):
@@ -98,11 +108,9 @@ class ShapedTarget(Target):
                 parameter = spec.parameters[j := model.keys.index(key)]
                 tau = tau.clip(parameter.quantile(0.1), parameter.quantile(0.95))
                 z[:, j] = parameter.unconstrain(tau) + 0.3 * rng.standard_normal(len(z))
-        delta = np.broadcast_to(model.to_delta(free.to_beta(mode)), beta.shape)
+        delta = np.broadcast_to(model.to_delta(centre), beta.shape)
         target = cls(model, anchor_at_draws(model, z, delta, None), beta)
-        centre = free.to_beta(mode)
-        covariance = Covariance(factor=(free.to_beta(mode + scale * factor.root.T) - centre).T)
-        target.problems = impose(spec, centre, covariance, covariance).problems
+        target.problems = imposed.problems
         return target
 
     @staticmethod
