@@ -121,7 +121,7 @@ def _columns(
     line = Line(criterion, own, weights, delta, factor)
     taus = state.hyper[parameter.key] / np.sqrt(eased) * np.exp(SHIFTS)
     least = np.interp(np.log(eased) / 2, SHIFTS, line.change) - MISLED
-    change = np.where(_misled(line.change, least), np.inf, line.change)
+    change = _trusted(line.change, least)
     shares = special.softmax(parameter.log_prior(taus) + SHIFTS - change)
 
     (axes,) = line.axes
@@ -136,10 +136,9 @@ def _columns(
     return factor.root @ (given.T @ (lacking / line.variances[len(SHIFTS) // 2, :, None]))
 
 
-def _misled(change: Floats, least: float) -> Bools:
-    """Mark where a line is below `least`, and all from the brow of its first fall to there."""
-    marked = change < least
-    if (rough := np.flatnonzero(marked & (SHIFTS > 0))).size:
-        rises = np.flatnonzero((np.diff(change, prepend=np.inf) > 0)[: rough[0]])
-        marked[max(rises.max(initial=0), len(SHIFTS) // 2 + 1) :] = True
-    return marked
+def _trusted(change: Floats, least: float) -> Floats:
+    """Rule out where a line is below `least`. If it falls there later, end it at a clear rise."""
+    misled, rough = change < least, SHIFTS > 0
+    if (misled & rough).any():
+        misled |= np.logical_or.accumulate(rough & (misled | (change > least + 2 * MISLED)))
+    return np.where(misled, np.inf, change)
